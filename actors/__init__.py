@@ -1,0 +1,1 @@
+"""Thin Ray actors and their supervisor. The only importer of Ray."""

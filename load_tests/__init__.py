@@ -1,0 +1,1 @@
+"""Benchmarks that drive the real controller against a sandbox."""

@@ -1,0 +1,1 @@
+"""Everything that observes, decides and writes, free of Ray."""

@@ -1,0 +1,1 @@
+"""The three kinds as models, and slim views of what the controller watches."""

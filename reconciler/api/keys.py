@@ -1,0 +1,52 @@
+"""Labels, annotations and finalizers. They are stored in clusters, so none may change."""
+
+from typing import Final
+
+GROUP: Final = "orchestration.aibrix.ai"
+VERSION: Final = "v1alpha1"
+API_VERSION: Final = "orchestration.aibrix.ai/v1alpha1"
+
+# AIBrix's keys, which its gateway and autoscaler read.
+SERVICE_NAME: Final = "storm-service-name"
+SERVICE_REVISION: Final = "storm-service-revision"
+ROLESET_NAME: Final = "roleset-name"
+ROLE_NAME: Final = "role-name"
+TEMPLATE_HASH: Final = "role-template-hash"
+REVISION_OWNER: Final = "name"
+REVISION_HASH: Final = "controller.kubernetes.io/hash"
+REVISION: Final = "stormservice.orchestration.aibrix.ai/revision"
+ROLESET_INDEX: Final = "stormservice.orchestration.aibrix.ai/roleset-index"
+ROLE_REVISION: Final = "stormservice.orchestration.aibrix.ai/role-revision"
+ROLE_REVISION_NAME: Final = "stormservice.orchestration.aibrix.ai/role-revision-name"
+REPLICA_INDEX: Final = "stormservice.orchestration.aibrix.ai/role-replica-index"
+PODSET_NAME: Final = "stormservice.orchestration.aibrix.ai/podset-name"
+MEMBER_INDEX: Final = "stormservice.orchestration.aibrix.ai/pod-group-index"
+IN_PLACE_TARGET: Final = "stormservice.orchestration.aibrix.ai/in-place-update-target-hash"
+IN_PLACE_STATE: Final = "stormservice.orchestration.aibrix.ai/in-place-update-state"
+IN_PLACE_PENDING: Final = "stormservice.orchestration.aibrix.ai/in-place-update-pending-reason"
+IN_PLACE_GATE: Final = "stormservice.orchestration.aibrix.ai/in-place-update-ready"
+
+FINALIZERS: Final = {
+    "StormService": "orchestration.aibrix.ai/stormservice-finalizer",
+    "RoleSet": "orchestration.aibrix.ai/roleset-finalizer",
+    "PodSet": "orchestration.aibrix.ai/podset-finalizer",
+}
+
+# Our own keys.
+PREFIX: Final = "stormray.dev/"
+SLOT: Final = "stormray.dev/slot"
+OWNER_SLOT: Final = "stormray.dev/owner-slot"
+# Annotation: a copy of the labels that the controller owns, from which lost ones are restored.
+LABEL_RECORD: Final = "stormray.dev/labels"
+# Annotation: the object may have had children before it had a slot.
+ADOPTED: Final = "stormray.dev/adopted"
+# Annotation: our hash of the template that a replica runs, where its label holds another controller's.
+ADOPTED_HASH: Final = "stormray.dev/template-hash"
+# Annotation on a RoleSet under a service-wide scope: how many RoleSets its service wanted.
+SERVICE_REPLICAS: Final = "stormray.dev/service-replicas"
+# Annotations on a planned pod: its `PinKind`, and the node whose room it was promised.
+PIN: Final = "stormray.dev/pin"
+PLANNED_NODE: Final = "stormray.dev/planned-node"
+
+HOSTNAME: Final = "kubernetes.io/hostname"
+ZONE: Final = "topology.kubernetes.io/zone"

@@ -1,0 +1,24 @@
+"""The vocabulary that specs, the placement actor and rendered pods share."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Scope = Literal["StormService", "RoleSet", "Role"]
+PinMode = Literal["Auto", "Node", "Domain", "None"]
+WhenUnplaceable = Literal["Delegate", "Hold"]
+PlacedReason = Literal["Planned", "Split", "Delegated", "Held"]
+PinKind = Literal["Node", "Domain", "None", "Delegated"]
+
+
+class Pin(Struct, frozen=True):
+    """Where one pod must go.
+
+    `Node` requires `node` by name. `Domain` and `Delegated` require `labels`, which may be empty.
+    Those three are recorded in the pod's annotations, with `node` if set: the node whose room the
+    pod was promised. `None` leaves the pod exactly as AIBrix would make it.
+    """
+
+    kind: PinKind
+    node: str = ""
+    labels: tuple[tuple[str, str], ...] = ()

@@ -1,0 +1,1 @@
+"""Kubernetes access. The only importer of kubernetes-asyncio."""

@@ -1,0 +1,1 @@
+"""Pure decisions about where groups go. No I/O, no clock."""

@@ -1,0 +1,1 @@
+"""Pure: names, hashes and child objects."""

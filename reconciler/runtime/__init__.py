@@ -1,0 +1,1 @@
+"""Plain asyncio classes that observe, plan and apply."""
