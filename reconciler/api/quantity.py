@@ -8,7 +8,9 @@ _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
     **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
 }
-_QUANTITY = re.compile(r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,2})|([A-Za-z]{0,2}))", re.A)
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,2})|([A-Za-z]{0,2}))", re.A
+)
 
 
 def parse_quantity(value: object) -> Fraction:

@@ -26,9 +26,9 @@ def selects(selector: Json | None, labels: Mapping[str, str]) -> bool:
     """Kubernetes' LabelSelector: an absent one matches nothing, an empty one everything."""
     if selector is None:
         return False
-    return all(labels.get(key) == value for key, value in (selector.get("matchLabels") or {}).items()) and all(
-        meets(requirement, labels) for requirement in selector.get("matchExpressions") or ()
-    )
+    return all(
+        labels.get(key) == value for key, value in (selector.get("matchLabels") or {}).items()
+    ) and all(meets(requirement, labels) for requirement in selector.get("matchExpressions") or ())
 
 
 def meets(requirement: Json, labels: Mapping[str, str]) -> bool:

@@ -1,0 +1,54 @@
+"""What can go wrong with a request."""
+
+import msgspec
+
+from reconciler.api.errors import StormrayError
+
+
+class KubeError(StormrayError):
+    """A request that did not succeed."""
+
+
+class Unreachable(KubeError):
+    """No complete answer arrived, so a write may or may not have been applied."""
+
+
+class ApiError(KubeError):
+    """The API server's refusal, in its own words."""
+
+    def __init__(self, code: int, reason: str, message: str, retry_after: float | None = None) -> None:
+        super().__init__(code, reason, message, retry_after)
+        self.code, self.reason, self.message, self.retry_after = code, reason, message, retry_after
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class NotFound(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    """The name is taken, or a precondition failed."""
+
+
+class Gone(ApiError):
+    """The resource version is too old to watch or page from."""
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+
+
+def refusal(code: int, body: bytes, retry_after: str | None = None) -> ApiError:
+    """The error for a response, or for a watch's ERROR event, whose code is in its body."""
+    try:
+        status = msgspec.json.decode(body, type=_Status)
+    except msgspec.DecodeError:
+        status = _Status(message=body[:200].decode(errors="replace"))
+    code = code or status.code
+    kind = {404: NotFound, 409: Conflict, 410: Gone}.get(code, ApiError)
+    wait = float(retry_after) if retry_after and retry_after.isdecimal() else None
+    return kind(code, status.reason, " ".join(status.message.split()) or f"HTTP {code}", wait)

@@ -1,0 +1,42 @@
+"""The kinds that Stormray reads or writes, and their URLs."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from reconciler.api.keys import API_VERSION
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    plural: str
+    kind: str
+    namespaced: bool = True
+
+    def path(self, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
+        parts = ["apis" if "/" in self.api_version else "api", self.api_version]
+        if namespace and self.namespaced:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts += [self.plural, quote(name, safe=""), subresource]
+        return "/" + "/".join(filter(None, parts))
+
+
+PODS = Resource("v1", "pods", "Pod")
+SERVICES = Resource("v1", "services", "Service")
+EVENTS = Resource("v1", "events", "Event")
+CLAIMS = Resource("v1", "persistentvolumeclaims", "PersistentVolumeClaim")
+SERVICE_ACCOUNTS = Resource("v1", "serviceaccounts", "ServiceAccount")
+NODES = Resource("v1", "nodes", "Node", namespaced=False)
+NAMESPACES = Resource("v1", "namespaces", "Namespace", namespaced=False)
+VOLUMES = Resource("v1", "persistentvolumes", "PersistentVolume", namespaced=False)
+REVISIONS = Resource("apps/v1", "controllerrevisions", "ControllerRevision")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses", "PriorityClass", namespaced=False)
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "runtimeclasses", "RuntimeClass", namespaced=False)
+CRDS = Resource(
+    "apiextensions.k8s.io/v1", "customresourcedefinitions", "CustomResourceDefinition", namespaced=False
+)
+STORMSERVICES = Resource(API_VERSION, "stormservices", "StormService")
+ROLESETS = Resource(API_VERSION, "rolesets", "RoleSet")
+PODSETS = Resource(API_VERSION, "podsets", "PodSet")
+
+OUR_KINDS = {resource.kind: resource for resource in (STORMSERVICES, ROLESETS, PODSETS)}

@@ -1,0 +1,106 @@
+"""An indexed cache that never runs behind this process's own writes.
+
+The answer to a write is stored at once, and resource versions keep the watch, which arrives later,
+from undoing it. So a reconcile needs no separate record of writes that it has not seen yet.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Generic, Protocol, TypeVar
+
+Key = tuple[str, str]
+
+
+class Stored(Protocol):
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def uid(self) -> str: ...
+    @property
+    def version(self) -> str: ...
+
+
+T = TypeVar("T", bound=Stored)
+
+
+class Store(Generic[T]):
+    def __init__(
+        self,
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        indexes: Mapping[str, Callable[[T], Hashable]] | None = None,
+    ) -> None:
+        """`on_change(old, new)` never pairs two UIDs: a namesake comes as a removal and an addition."""
+        self._on_change = on_change
+        self._items: dict[Key, T] = {}
+        self._indexers = dict(indexes or {})
+        self._indexes: dict[str, dict[Hashable, dict[Key, T]]] = {name: {} for name in self._indexers}
+        # The resource version that the watch has reached.
+        self.version = 0
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(list(self._items.values()))
+
+    def get(self, namespace: str, name: str) -> T | None:
+        return self._items.get((namespace, name))
+
+    def by(self, index: str, value: Hashable) -> list[T]:
+        return list(self._indexes[index].get(value, {}).values())
+
+    def put(self, item: T) -> None:
+        """Store `item`, unless something newer has its name."""
+        old = self._items.get((item.namespace, item.name))
+        if old is None or int(item.version) > int(old.version):
+            self.overwrite(item)
+
+    def assume(self, item: T) -> bool:
+        """Store a write's answer. False if the watch has passed it, and so knows better."""
+        if int(item.version) <= self.version:
+            return False
+        self.put(item)
+        return True
+
+    def overwrite(self, item: T) -> None:
+        key = (item.namespace, item.name)
+        old = self._items.get(key)
+        if old is not None and old.uid != item.uid:
+            self.remove(old)
+            old = None
+        self._items[key] = item
+        for name, indexer in self._indexers.items():
+            value = indexer(item)
+            if old is not None and (before := indexer(old)) != value:
+                self._unindex(name, before, key)
+            self._indexes[name].setdefault(value, {})[key] = item
+        self._on_change(old, item)
+
+    def remove(self, item: T) -> None:
+        """Forget `item`, but not a successor that has its name."""
+        key = (item.namespace, item.name)
+        old = self._items.get(key)
+        if old is None or old.uid != item.uid:
+            return
+        del self._items[key]
+        for name, indexer in self._indexers.items():
+            self._unindex(name, indexer(old), key)
+        self._on_change(old, None)
+
+    def merge_listing(self, items: Iterable[T], version: int) -> list[T]:
+        """Take in a complete listing, and return what was stored before it and is missing from it."""
+        listed = {(item.namespace, item.name): item for item in items}
+        missing = [
+            old for key, old in self._items.items() if key not in listed and int(old.version) <= version
+        ]
+        for item in listed.values():
+            self.put(item)
+        self.version = version
+        return missing
+
+    def _unindex(self, index: str, value: Hashable, key: Key) -> None:
+        bucket = self._indexes[index][value]
+        del bucket[key]
+        if not bucket:
+            del self._indexes[index][value]

@@ -1,0 +1,193 @@
+"""HTTP to the API server: rate limit, timeouts, credentials and retries.
+
+Requests go through aiohttp directly, because kubernetes-asyncio's generated methods cost several
+times the CPU and have no timeouts. Watches have a pool of their own, so writes cannot starve them.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
+from tenacity.wait import wait_random_exponential
+
+from reconciler.api.errors import one_line
+from reconciler.kube.access import Access
+from reconciler.kube.credentials import Credentials
+from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
+
+JSON = "application/json"
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    connect: float = 10.0
+    request: float = 60.0
+    # The server is asked to end each watch after this long; one silent for `grace` longer is dead.
+    watch: float = 75.0
+    grace: float = 15.0
+    attempts: int = 5
+
+
+class RateLimit:
+    """A token bucket. Callers are served in the order they arrive."""
+
+    def __init__(self, qps: float, burst: int) -> None:
+        self._qps, self._burst = qps, float(burst)
+        self._tokens, self._at = float(burst), time.monotonic()
+        self.waited = 0.0
+
+    async def take(self) -> None:
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._at) * self._qps) - 1
+        self._at = now
+        if self._tokens < 0:
+            wait = -self._tokens / self._qps
+            self.waited += wait
+            await asyncio.sleep(wait)
+
+
+def is_transient(error: BaseException) -> bool:
+    return isinstance(error, Unreachable) or (
+        isinstance(error, ApiError) and (error.code == 429 or error.code >= 500)
+    )
+
+
+def _pause(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    if isinstance(error, ApiError) and error.retry_after is not None:
+        return min(error.retry_after, 60.0)
+    return wait_random_exponential(multiplier=0.1, max=2.0)(state)
+
+
+class Transport:
+    def __init__(self, access: Access, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
+        self.limit = RateLimit(access.qps, access.burst)
+        # Requests made, by verb and status code; code 0 is no answer.
+        self.requests: Counter[tuple[str, int]] = Counter()
+        self._credentials = Credentials(access)
+
+    async def open(self) -> None:
+        await self._credentials.current()
+        self._calls, self._watches = (
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=limit),
+                headers={"User-Agent": "stormray"},
+                cookie_jar=aiohttp.DummyCookieJar(),
+                read_bufsize=1 << 20,
+            )
+            for limit in (64, 0)
+        )
+
+    async def close(self) -> None:
+        await self._calls.close()
+        await self._watches.close()
+
+    def retrying(self) -> AsyncRetrying:
+        return AsyncRetrying(
+            retry=retry_if_exception(is_transient),
+            wait=_pause,
+            stop=stop_after_attempt(self.timeouts.attempts),
+            reraise=True,
+        )
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        """A request that is safe to repeat, retried through transient failures."""
+        return await self.retrying()(self.once, method, path, params, body, headers)
+
+    async def once(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        await self.limit.take()
+        timeout = aiohttp.ClientTimeout(total=self.timeouts.request, sock_connect=self.timeouts.connect)
+        async with self._exchange(self._calls, method, path, params, body, headers, timeout) as response:
+            return await response.read()
+
+    async def lines(
+        self, path: str, params: Mapping[str, str], headers: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[list[bytes], None]:
+        """A watch, as batches of whole lines."""
+        await self.limit.take()
+        limits = self.timeouts
+        params = {**params, "watch": "true", "timeoutSeconds": str(max(1, round(limits.watch)))}
+        timeout = aiohttp.ClientTimeout(connect=limits.connect, sock_read=limits.watch + limits.grace)
+        async with self._exchange(self._watches, "GET", path, params, None, headers, timeout) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *whole, rest = (rest + chunk).split(b"\n")
+                yield whole
+
+    @asynccontextmanager
+    async def _exchange(
+        self,
+        session: aiohttp.ClientSession,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        body: bytes | None,
+        headers: Mapping[str, str] | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        verb = "WATCH" if session is self._watches else method
+        identity = await self._credentials.current()
+        try:
+            for may_renew in (True, False):
+                sent = {"Accept": JSON, "Content-Type": JSON, **(headers or {})}
+                if identity.authorization:
+                    sent["Authorization"] = identity.authorization
+                async with session.request(
+                    method,
+                    identity.server + path,
+                    params=params,
+                    data=body,
+                    headers=sent,
+                    ssl=identity.tls,
+                    server_hostname=identity.server_name,
+                    proxy=identity.proxy,
+                    timeout=timeout,
+                    allow_redirects=False,
+                ) as response:
+                    self.requests[verb, response.status] += 1
+                    if response.status < 300:
+                        yield response
+                        return
+                    error = refusal(
+                        response.status, await response.read(), response.headers.get("Retry-After")
+                    )
+                if error.code != 401:
+                    raise error
+                if may_renew:
+                    identity = await self._credentials.renew(identity)
+            raise ApiError(
+                401, "Unauthorized", f"the API server at {identity.server} refused the credentials"
+            )
+        except aiohttp.InvalidURL as error:
+            raise KubeError(f"the kubeconfig's server address {identity.server!r} is not a URL") from error
+        except (aiohttp.ClientError, OSError) as error:
+            self.requests[verb, 0] += 1
+            cause = "no answer in time" if isinstance(error, TimeoutError) else _cause(error)
+            raise Unreachable(f"cannot reach the API server at {identity.server}: {cause}") from error
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error, aiohttp.ClientSSLError):
+        refused = isinstance(error.os_error, ConnectionRefusedError)
+        return "connection refused" if refused else one_line(error.os_error)
+    return one_line(error)

@@ -1,0 +1,154 @@
+"""Kubernetes' verbs, answering in undecoded JSON so that each caller decodes only what it needs."""
+
+from collections.abc import AsyncIterator
+from typing import Literal
+
+import msgspec
+
+from reconciler.api.jsontypes import Json
+from reconciler.kube.errors import ApiError, NotFound, Unreachable
+from reconciler.kube.resources import Resource
+from reconciler.kube.transport import Transport, is_transient
+
+PAGE_SIZE = 500
+PatchType = Literal["merge", "strategic", "json"]
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+
+
+def metadata_only(kind: str = "PartialObjectMetadata") -> dict[str, str]:
+    return {"Accept": f"application/json;as={kind};g=meta.k8s.io;v=v1"}
+
+
+class _ListMeta(msgspec.Struct):
+    version: str = msgspec.field(name="resourceVersion")
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta
+    # No default: an answer without this key is not an empty list.
+    items: list[msgspec.Raw] | None
+
+
+_pages = msgspec.json.Decoder(Page)
+
+
+class Verbs:
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+
+    async def get(self, resource: Resource, namespace: str | None, name: str, subresource: str = "") -> bytes:
+        return await self.transport.request("GET", resource.path(namespace, name, subresource))
+
+    async def find(self, resource: Resource, namespace: str | None, name: str) -> bytes | None:
+        try:
+            return await self.get(resource, namespace, name)
+        except NotFound:
+            return None
+
+    async def pages(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        labels: str = "",
+        fields: str = "",
+        slim: bool = False,
+        page_size: int = PAGE_SIZE,
+    ) -> AsyncIterator[Page]:
+        """One consistent listing. It raises if any page is missing, so use none before the last."""
+        params = {"labelSelector": labels, "fieldSelector": fields, "limit": str(page_size)}
+        headers = metadata_only("PartialObjectMetadataList") if slim else None
+        while True:
+            body = await self.transport.request("GET", resource.path(namespace), params, headers=headers)
+            try:
+                page = _pages.decode(body)
+            except msgspec.DecodeError as error:
+                raise Unreachable(f"the list of {resource.plural} is incomplete: {error}") from error
+            yield page
+            if not page.metadata.next_page:
+                return
+            params["continue"] = page.metadata.next_page
+
+    async def create(
+        self, resource: Resource, body: Json, dry_run: bool = False, strict: bool = False
+    ) -> bytes:
+        """Create at most once: after an unknown outcome, look before trying again."""
+        namespace, name = body["metadata"].get("namespace"), body["metadata"].get("name")
+        params = {"fieldValidation": "Strict" if strict else "Ignore"} | (
+            {"dryRun": "All"} if dry_run else {}
+        )
+        call = ("POST", resource.path(namespace), params, msgspec.json.encode(body))
+        if dry_run:
+            return await self.transport.request(*call)
+        if not name:
+            return await self.transport.once(*call)
+        in_doubt = False
+
+        async def attempt() -> bytes:
+            nonlocal in_doubt
+            if in_doubt and (found := await self.find(resource, namespace, name)) is not None:
+                return found
+            try:
+                return await self.transport.once(*call)
+            except (ApiError, Unreachable) as error:
+                in_doubt = in_doubt or (is_transient(error) and getattr(error, "code", 0) != 429)
+                raise
+
+        return await self.transport.retrying()(attempt)
+
+    async def patch(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        patch: Json | list[Json],
+        subresource: str = "",
+        kind: PatchType = "merge",
+        dry_run: bool = False,
+    ) -> bytes:
+        return await self.transport.request(
+            "PATCH",
+            resource.path(namespace, name, subresource),
+            {"fieldValidation": "Ignore"} | ({"dryRun": "All"} if dry_run else {}),
+            msgspec.json.encode(patch),
+            {"Content-Type": _PATCH_TYPES[kind]},
+        )
+
+    async def apply(self, resource: Resource, body: Json, manager: str = "stormray") -> bytes:
+        """Server-side apply, taking over any field that another manager holds."""
+        return await self.transport.request(
+            "PATCH",
+            resource.path(body["metadata"].get("namespace"), body["metadata"]["name"]),
+            {"fieldManager": manager, "force": "true"},
+            msgspec.json.encode(body),
+            {"Content-Type": "application/apply-patch+yaml"},
+        )
+
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        uid: str | None = None,
+        version: str | None = None,
+        grace: int | None = None,
+        propagation: str = "Background",
+    ) -> bytes | None:
+        """None if it was already gone. Raises Conflict if `uid` or `version` is not the object's."""
+        options = {
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "preconditions": {"uid": uid, "resourceVersion": version},
+            "gracePeriodSeconds": grace,
+            "propagationPolicy": propagation,
+        }
+        try:
+            return await self.transport.request(
+                "DELETE", resource.path(namespace, name), body=msgspec.json.encode(options)
+            )
+        except NotFound:
+            return None
