@@ -1,0 +1,228 @@
+"""Slim views of what placement watches: nodes, every pod, volumes and classes.
+
+A view keeps only what a decision reads, and shares what repeats between pods.
+"""
+
+from sys import intern
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from reconciler.api import keys
+from reconciler.api.pod_requests import Amounts, HostPort, amounts, host_ports_of, requests_of
+from reconciler.api.pod_spec import NodeTerms, PodSpec, Quantities, Resources, Wire
+from reconciler.api.scheduling_rules import NodeSelector, PodTerm, Taint, Toleration
+
+
+class View(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    version: str
+
+
+class Node(View, frozen=True):
+    labels: dict[str, str]
+    # With those that the control plane is about to add for a cordoned or unready node.
+    taints: tuple[Taint, ...]
+    allocatable: Amounts
+
+
+class Tenant(View, frozen=True):
+    """Any pod of the cluster, ours or not."""
+
+    labels: dict[str, str]
+    requests: Amounts
+    host_ports: tuple[HostPort, ...]
+    anti_affinity: tuple[PodTerm, ...]
+    # Where it is bound. Empty until then.
+    node: str
+    # Where it failed or succeeded, it takes no room.
+    finished: bool
+    failed: bool
+    ready: bool
+    terminating: bool
+    # The `PinKind` and the node that we recorded on it, if any.
+    pin: str
+    planned_node: str
+    # The rest is kept only while it is unbound.
+    required_nodes: tuple[NodeSelector, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    # Where the scheduler is preempting for it.
+    nominated_node: str = ""
+    # The scheduler has tried it and found no node.
+    unschedulable: bool = False
+    gated: bool = False
+
+
+class Claim(View, frozen=True):
+    # Empty until it is bound.
+    volume: str
+
+
+class Volume(View, frozen=True):
+    # Empty if any node can mount it.
+    nodes: NodeSelector
+
+
+class PriorityClass(View, frozen=True):
+    value: int
+    default: bool
+
+
+class RuntimeClass(View, frozen=True):
+    overhead: Amounts
+    node_selector: dict[str, str]
+    tolerations: tuple[Toleration, ...]
+
+
+class _Meta(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, Raw] = {}
+    deletion_timestamp: str | None = None
+
+    def identity(self) -> tuple[str, str, str, str]:
+        return intern(self.namespace), self.name, self.uid, self.resource_version
+
+    def shared_labels(self) -> dict[str, str]:
+        return {intern(key): intern(value) for key, value in self.labels.items()}
+
+    def annotation(self, key: str) -> str:
+        return intern(_TEXT.decode(self.annotations[key])) if key in self.annotations else ""
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class _ContainerStatus(Wire):
+    name: str = ""
+    resources: Resources | None = None
+
+
+class _Status(Wire):
+    phase: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    allocatable: Quantities = {}
+    nominated_node_name: str = ""
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+    def condition(self, kind: str) -> _Condition:
+        for condition in self.conditions:
+            if condition.type == kind:
+                return condition
+        return _ABSENT
+
+
+class _Spec(Wire):
+    """The fields that we read of a node's, a claim's and a volume's spec."""
+
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    volume_name: str = ""
+    node_affinity: dict[str, NodeTerms] = {}
+
+
+class _Scheduling(Wire):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class _Overhead(Wire):
+    pod_fixed: Quantities = {}
+
+
+class _Object(Wire):
+    metadata: _Meta
+    spec: _Spec | None = None
+    status: _Status | None = None
+    value: int = 0
+    global_default: bool = False
+    overhead: _Overhead | None = None
+    scheduling: _Scheduling | None = None
+
+
+class _Pod(Wire):
+    metadata: _Meta
+    spec: PodSpec | None = None
+    status: _Status | None = None
+
+
+_ABSENT = _Condition()
+_TEXT = Decoder(str)
+_OBJECT = Decoder(_Object)
+_POD = Decoder(_Pod)
+_UNREADY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
+
+
+def decode_node(raw: bytes | Raw) -> Node:
+    node = _OBJECT.decode(raw)
+    spec, status = node.spec or _Spec(), node.status or _Status()
+    implied = [
+        "node.kubernetes.io/unschedulable" if spec.unschedulable else None,
+        _UNREADY.get(status.condition("Ready").status),
+    ]
+    taints = dict.fromkeys((*spec.taints, *(Taint(key, "NoSchedule") for key in implied if key)))
+    meta = node.metadata
+    return Node(*meta.identity(), meta.shared_labels(), tuple(taints), amounts(status.allocatable))
+
+
+def decode_tenant(raw: bytes | Raw) -> Tenant:
+    pod = _POD.decode(raw)
+    meta, spec, status = pod.metadata, pod.spec or PodSpec(), pod.status or _Status()
+    running = {each.name: each.resources.requests for each in status.container_statuses if each.resources}
+    unbound = not spec.node_name
+    return Tenant(
+        *meta.identity(),
+        labels=meta.shared_labels(),
+        requests=requests_of(spec, running),
+        host_ports=host_ports_of(spec),
+        # The API server has merged `matchLabelKeys` already, with the labels that the pod had then.
+        anti_affinity=tuple(term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()),
+        node=intern(spec.node_name),
+        finished=status.phase in ("Failed", "Succeeded"),
+        failed=status.phase == "Failed",
+        ready=status.condition("Ready").status == "True",
+        terminating=meta.deletion_timestamp is not None,
+        pin=meta.annotation(keys.PIN),
+        planned_node=meta.annotation(keys.PLANNED_NODE),
+        required_nodes=spec.required_nodes() if unbound else (),
+        tolerations=spec.tolerations if unbound else (),
+        nominated_node=status.nominated_node_name if unbound else "",
+        unschedulable=unbound and status.condition("PodScheduled").reason == "Unschedulable",
+        gated=bool(spec.scheduling_gates),
+    )
+
+
+def decode_claim(raw: bytes | Raw) -> Claim:
+    claim = _OBJECT.decode(raw)
+    bound = claim.status is not None and claim.status.phase == "Bound"
+    return Claim(*claim.metadata.identity(), claim.spec.volume_name if claim.spec and bound else "")
+
+
+def decode_volume(raw: bytes | Raw) -> Volume:
+    volume = _OBJECT.decode(raw)
+    required = volume.spec.node_affinity.get("required") if volume.spec else None
+    return Volume(*volume.metadata.identity(), (required.node_selector_terms or ()) if required else ())
+
+
+def decode_priority_class(raw: bytes | Raw) -> PriorityClass:
+    found = _OBJECT.decode(raw)
+    return PriorityClass(*found.metadata.identity(), found.value, found.global_default)
+
+
+def decode_runtime_class(raw: bytes | Raw) -> RuntimeClass:
+    found = _OBJECT.decode(raw)
+    overhead, scheduling = found.overhead or _Overhead(), found.scheduling or _Scheduling()
+    return RuntimeClass(
+        *found.metadata.identity(),
+        amounts(overhead.pod_fixed),
+        scheduling.node_selector,
+        scheduling.tolerations,
+    )
