@@ -1,0 +1,43 @@
+"""`stormray sandbox`."""
+
+import asyncio
+import contextlib
+import shlex
+import signal
+from typing import Annotated
+
+import typer
+
+from stormray.sandbox import GPU, RACK, Sandbox, Topology
+
+
+def sandbox(
+    zones: Annotated[int, typer.Option(min=1, help="Number of zones.")] = Topology.zones,
+    racks: Annotated[int, typer.Option(min=1, help="Racks in each zone.")] = Topology.racks,
+    nodes: Annotated[int, typer.Option(min=0, help="Nodes in each rack.")] = Topology.nodes,
+    gpus: Annotated[int, typer.Option(min=0, help="GPUs on each node.")] = Topology.gpus,
+) -> None:
+    """Run a real Kubernetes control plane with simulated nodes on this machine, until Ctrl-C."""
+    with contextlib.suppress(KeyboardInterrupt, asyncio.CancelledError):
+        asyncio.run(_serve(Topology(zones, racks, nodes, gpus)))
+
+
+async def _serve(topology: Topology) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    with contextlib.suppress(NotImplementedError):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    async with Sandbox(topology.build(), crds=True) as box:
+        kubeconfig = shlex.quote(box.kubeconfig)
+        typer.echo(
+            f"The sandbox is ready at {box.server}, with Stormray's CRDs installed.\n"
+            f"Nodes: {len(box.nodes)}, each with {topology.gpus} {GPU}. "
+            f"Zones: {topology.zones}. Racks: {topology.zones * topology.racks}, in label {RACK}.\n"
+            "\nIn another terminal:\n\n"
+            f"  export KUBECONFIG={kubeconfig}\n"
+            f"  alias kubectl={shlex.quote(shlex.quote(box.kubectl))}\n"
+            f"  kubectl get nodes -L {RACK}\n"
+            "  stormray run\n"
+            "\nCtrl-C stops the sandbox and deletes everything in it."
+        )
+        await box.run_forever()

@@ -1,0 +1,100 @@
+"""Finds the control plane's programs, or fetches them."""
+
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from reconciler.api.errors import one_line
+from stormray.sandbox.errors import SandboxError
+
+KUBERNETES_VERSION = "1.34.3"
+ETCD_VERSION = "3.4.16"
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")
+
+_SPECS = (
+    f"kubernetes-server =={KUBERNETES_VERSION}",
+    f"kubernetes-client =={KUBERNETES_VERSION}",
+    f"etcd =={ETCD_VERSION}",
+)
+_BRING_YOUR_OWN = f"set KUBEBUILDER_ASSETS to a folder that holds {', '.join(PROGRAMS)}"
+
+
+@dataclass(frozen=True)
+class Binaries:
+    etcd: Path
+    apiserver: Path
+    scheduler: Path
+    controller_manager: Path
+    kubectl: Path
+
+
+async def ensure_binaries() -> Binaries:
+    """The programs from $KUBEBUILDER_ASSETS, else PATH, else the user's cache, which is filled if need be."""
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        return _require(Path(assets), f"KUBEBUILDER_ASSETS ({assets})", "add it, or unset the variable")
+    # All or nothing: a lone kubectl on PATH may be of any version, or a cloud vendor's wrapper.
+    on_path = [Path(found).absolute() for name in PROGRAMS if (found := shutil.which(name))]
+    if len(on_path) == len(PROGRAMS):
+        return Binaries(*on_path)
+    prefix = cache_prefix()
+    if not prefix.exists():
+        if platform.system() not in ("Linux", "Darwin"):
+            raise _unsupported()
+        print(f"Fetching Kubernetes {KUBERNETES_VERSION} and etcd, once, into {prefix}", file=sys.stderr)
+        await _fetch(prefix)
+    return _require(prefix / "bin", str(prefix), "delete that folder to fetch it again")
+
+
+def cache_prefix() -> Path:
+    name = f"kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}-{platform.machine()}"
+    return platformdirs.user_cache_path("stormray") / name
+
+
+def _require(folder: Path, place: str, fix: str) -> Binaries:
+    for name in PROGRAMS:
+        if not shutil.which(folder.absolute() / name):
+            raise SandboxError(f"{place} has no executable {name}: {fix}")
+    return Binaries(*(folder.absolute() / name for name in PROGRAMS))
+
+
+async def _fetch(prefix: Path) -> None:
+    """Installs beside `prefix` and renames, so that no run, killed or concurrent, sees half an install."""
+    # Slow to import, and needed only once.
+    import rattler
+    from rattler.exceptions import SolverError
+
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="fetching-", dir=prefix.parent) as name:
+            work = Path(name)
+            records = await rattler.solve(
+                ["conda-forge"],
+                _SPECS,
+                gateway=rattler.Gateway(cache_dir=work / "index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(
+                records, work / "prefix", work / "packages", execute_link_scripts=False, show_progress=False
+            )
+            (work / "prefix").rename(prefix)
+    except SolverError as error:
+        raise _unsupported() from error
+    except Exception as error:  # rattler's errors share no base class.
+        if not prefix.exists():  # Else a concurrent run was first.
+            raise SandboxError(
+                f"cannot fetch the sandbox's programs into {prefix.parent} ({one_line(error)}): "
+                f"check the network and the disk, or {_BRING_YOUR_OWN}"
+            ) from error
+
+
+def _unsupported() -> SandboxError:
+    return SandboxError(
+        f"the sandbox has no Kubernetes binaries for {platform.system()} on {platform.machine()}: "
+        f"{_BRING_YOUR_OWN}"
+    )

@@ -1,0 +1,164 @@
+"""The sandbox as a whole."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Coroutine, Iterable
+from typing import Any, NoReturn, Self
+
+from reconciler.api.errors import one_line
+from reconciler.api.jsontypes import Json
+from reconciler.kube.access import Access
+from reconciler.kube.client import Client
+from reconciler.kube.resources import CRDS
+from stormray.sandbox.audit import AuditLog, Request
+from stormray.sandbox.binaries import ensure_binaries
+from stormray.sandbox.control_plane import SERVERS, ControlPlane, Flags
+from stormray.sandbox.errors import SandboxError
+from stormray.sandbox.identity import ADMIN, CONTROLLER, KUBELET
+from stormray.sandbox.kubelet import Kubelet
+from stormray.sandbox.nodes import Nodes
+from stormray.sandbox.processes import guarded_processes
+from stormray.sandbox.topology import SimNode
+
+log = logging.getLogger(__name__)
+
+_UNLIMITED = 1_000_000
+_NODE_LIFECYCLE = {"node-lifecycle-controller", "nodelifecycle"}
+
+
+class Sandbox:
+    """A real control plane with simulated nodes, for the length of an `async with`.
+
+    `crds` is True for Stormray's, or the definitions to install instead. They go in before
+    kube-controller-manager starts, whose garbage collector finds later ones only after 30 s.
+    `controllers` names more of that program's controllers, and `flags` adds flags by program.
+    """
+
+    def __init__(
+        self,
+        nodes: Iterable[SimNode] = (),
+        *,
+        crds: bool | Iterable[Json] = False,
+        audit: bool = False,
+        controllers: Iterable[str] = (),
+        flags: Flags | None = None,
+    ) -> None:
+        self._first_nodes = list(nodes)
+        self._crds = crds
+        self._audit = audit
+        self._controllers = list(controllers)
+        self._flags = flags or {}
+        if unknown := sorted(self._flags.keys() - set(SERVERS)):
+            raise SandboxError(f"the sandbox runs no {unknown[0]}; it takes flags for {', '.join(SERVERS)}")
+        self._stack = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        boot = asyncio.create_task(self._boot(), name="sandbox boot")
+        try:
+            outcomes: list[asyncio.Future[Any]] = [boot, self._failure]
+            await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+            if self._failure.done():
+                raise self._failure.result()
+            boot.result()
+        except BaseException:
+            await _stop(boot)
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._stack.aclose()
+        if kind is None and self._failure.done():
+            raise self._failure.result()
+
+    async def run_forever(self) -> NoReturn:
+        """Waits until it is cancelled. Raises SandboxError if a part of the sandbox dies first."""
+        raise await asyncio.shield(self._failure)
+
+    @property
+    def nodes(self) -> list[SimNode]:
+        return sorted(self._nodes.by_name.values(), key=lambda node: node.name)
+
+    async def add_nodes(self, nodes: Iterable[SimNode]) -> None:
+        await self._nodes.add(nodes)
+
+    async def remove_nodes(self, nodes: Iterable[SimNode | str]) -> None:
+        """Deletes the nodes, and then their pods without a grace period, as Kubernetes would."""
+        await self._nodes.remove(node if isinstance(node, str) else node.name for node in nodes)
+
+    async def lose_node(self, name: str) -> None:
+        """The node goes silent, and is at once marked unreachable and tainted, with its pods unready."""
+        await self._nodes.lose(name)
+
+    async def recover_node(self, name: str) -> None:
+        await self._nodes.recover(name)
+
+    def requests(self, user: str | None = None) -> list[Request]:
+        """The audit log, oldest first: all of it, or one user's part, such as `CONTROLLER`'s."""
+        if not self._audit:
+            raise SandboxError("this sandbox keeps no audit log; start it with audit=True")
+        return [request for request in self._log.requests() if user in (None, request.user)]
+
+    async def _boot(self) -> None:
+        binaries = await ensure_binaries()
+        processes = await self._stack.enter_async_context(guarded_processes())
+        plane = ControlPlane(processes, binaries, self._flags)
+        self.folder = processes.folder
+        self.server = plane.server
+        self.kubectl = str(binaries.kubectl)
+        self.kubeconfig = str(plane.identity.kubeconfig(ADMIN))
+        self.controller_kubeconfig = str(plane.identity.kubeconfig(CONTROLLER))
+        self.access = Access(kubeconfig=self.kubeconfig)
+        self.controller_access = Access(kubeconfig=self.controller_kubeconfig)
+        self._log = AuditLog(self.folder / "audit.log")
+        self._supervise("control plane", processes.watch())
+        await plane.start_api_server(self._log if self._audit else None)
+
+        self.client, node_client = [
+            await self._stack.enter_async_context(
+                Client(Access(str(plane.identity.kubeconfig(user)), qps=_UNLIMITED, burst=_UNLIMITED))
+            )
+            for user in (ADMIN, KUBELET)
+        ]
+        self.kubelet = Kubelet(node_client)
+        self._nodes = Nodes(node_client, self.kubelet)
+        self._supervise("kubelet", self.kubelet.run())
+        await self._install_crds(plane)
+        await self.add_nodes(self._first_nodes)
+        await plane.start_controllers(self._controllers)
+        if _NODE_LIFECYCLE.intersection(self._controllers):
+            self._supervise("node heartbeats", self._nodes.send_heartbeats())
+        await self.kubelet.synced.wait()
+
+    async def _install_crds(self, plane: ControlPlane) -> None:
+        if self._crds is True:
+            from reconciler.kube.install import install_crds
+
+            await install_crds(self.client)
+        elif self._crds:
+            for crd in await asyncio.gather(*(self.client.apply(CRDS, crd) for crd in self._crds)):
+                spec = crd["spec"]
+                version = next(each["name"] for each in spec["versions"] if each["served"])
+                await plane.wait_for(
+                    f"/apis/{spec['group']}/{version}/{spec['names']['plural']}", "kube-apiserver"
+                )
+
+    def _supervise(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            if task.cancelled() or (error := task.exception()) is None or self._failure.done():
+                return
+            if not isinstance(error, SandboxError):
+                log.error("the sandbox's %s failed", name, exc_info=error)
+                error = SandboxError(f"the sandbox's {name} failed: {one_line(error)}")
+            self._failure.set_result(error)
+
+        task = asyncio.create_task(work, name=f"sandbox {name}")
+        task.add_done_callback(ended)
+        self._stack.push_async_callback(_stop, task)
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

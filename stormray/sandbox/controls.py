@@ -1,0 +1,119 @@
+"""Ways to make the simulated kubelet misbehave. Each lasts until its `Rule` is undone."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from reconciler.api.jsontypes import Json
+
+# Which pods a control applies to: a name, several names, a predicate on the pod, or None for all.
+Pods = str | Iterable[str] | Callable[[Json], object] | None
+Kind = Literal["unready", "terminating", "delay", "crash", "alias", "reject", "silent"]
+
+
+@dataclass(eq=False)
+class Rule:
+    """Call `undo()`, or use it as a context manager."""
+
+    kind: Kind
+    matches: Callable[[Json], object]
+    value: Any
+    _controls: "Controls"
+
+    def undo(self) -> None:
+        self._controls.remove(self)
+
+    def __enter__(self) -> "Rule":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """What the rules in force say about one pod."""
+
+    unready: bool
+    terminating: bool
+    delay: float
+    crashing: frozenset[str]
+    aliases: dict[str, str]
+    rejected: bool
+    silent: bool
+
+
+class Controls:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._rules: list[Rule] = []
+        self._on_change = on_change
+
+    def keep_unready(self, pods: Pods = None, *, namespace: str | None = None) -> Rule:
+        """The pods run, and their readiness probes fail. Ready ones become unready."""
+        return self._add("unready", _matcher(pods, namespace))
+
+    def keep_terminating(self, pods: Pods = None, *, namespace: str | None = None) -> Rule:
+        """Once deleted, the pods stay Terminating, whatever their grace period."""
+        return self._add("terminating", _matcher(pods, namespace))
+
+    def delay_start(self, seconds: float, pods: Pods = None, *, namespace: str | None = None) -> Rule:
+        """The pods stay Pending that long once bound, and unready that long after a container restarts."""
+        return self._add("delay", _matcher(pods, namespace), seconds)
+
+    def crash_image(self, image: str, pods: Pods = None, *, namespace: str | None = None) -> Rule:
+        """Containers of this image exit with status 1 and wait in CrashLoopBackOff."""
+        return self._add("crash", _matcher(pods, namespace), image)
+
+    def share_image_id(self, image: str, other: str) -> Rule:
+        """`other` is another tag of `image`: containers started from it report `image` and its ID."""
+        return self._add("alias", _matcher(None, None), (other, image))
+
+    def reject_pods(self, *nodes: str) -> Rule:
+        """The nodes fail every new pod at admission, as one with a broken GPU does."""
+        return self._add("reject", lambda pod: pod["spec"]["nodeName"] in nodes)
+
+    def silence(self, *nodes: str) -> Rule:
+        """The nodes report nothing and finish no deletion. The Node objects stay as they are."""
+        return self._add("silent", lambda pod: pod["spec"]["nodeName"] in nodes, nodes)
+
+    def reset(self) -> None:
+        """Undoes every rule."""
+        if self._rules:
+            self._rules.clear()
+            self._on_change()
+
+    def remove(self, rule: Rule) -> None:
+        if rule in self._rules:
+            self._rules.remove(rule)
+            self._on_change()
+
+    def is_silent(self, node: str) -> bool:
+        return any(rule.kind == "silent" and node in rule.value for rule in self._rules)
+
+    def behaviour(self, pod: Json) -> Behaviour:
+        values: dict[Kind, list[Any]] = {}
+        for rule in self._rules:
+            if rule.matches(pod):
+                values.setdefault(rule.kind, []).append(rule.value)
+        return Behaviour(
+            unready="unready" in values,
+            terminating="terminating" in values,
+            delay=max(values.get("delay", [0.0])),
+            crashing=frozenset(values.get("crash", ())),
+            aliases=dict(values.get("alias", ())),
+            rejected="reject" in values,
+            silent="silent" in values,
+        )
+
+    def _add(self, kind: Kind, matches: Callable[[Json], object], value: object = None) -> Rule:
+        rule = Rule(kind, matches, value, self)
+        self._rules.append(rule)
+        self._on_change()
+        return rule
+
+
+def _matcher(pods: Pods, namespace: str | None) -> Callable[[Json], object]:
+    if pods is None or callable(pods):
+        return lambda pod: namespace in (None, pod["metadata"]["namespace"]) and (pods is None or pods(pod))
+    names = {pods} if isinstance(pods, str) else set(pods)
+    return _matcher(lambda pod: pod["metadata"]["name"] in names, namespace)

@@ -1,0 +1,58 @@
+"""Runs the sandbox's programs, and ends them when its own standard input closes.
+
+The kernel closes that pipe however the parent dies, `kill -9` included, and on every platform. The guard
+is started as a script and imports only the standard library.
+
+Input: one JSON array `[name, program, arguments...]` a line. Output: `name status` when a program exits.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+
+
+def _report_exit(name: str, child: "subprocess.Popen[bytes]") -> None:
+    _say(name, child.wait())
+
+
+def _say(name: str, status: int) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), f"{name} {status}\n".encode())
+
+
+def main(folder: str) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    children: list[subprocess.Popen[bytes]] = []
+    try:
+        for line in sys.stdin:
+            name, *command = json.loads(line)
+            with open(os.path.join(folder, f"{name}.log"), "wb") as log:
+                try:
+                    child = subprocess.Popen(
+                        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                    )
+                except OSError as error:
+                    log.write(str(error).encode())
+                    log.flush()
+                    _say(name, 126)
+                    continue
+            children.append(child)
+            threading.Thread(target=_report_exit, args=(name, child), daemon=True).start()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        # Their data is about to be deleted, so a graceful stop would only be slower.
+        for child in children:
+            child.kill()
+        for child in children:
+            child.wait()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    os.umask(0o077)
+    main(sys.argv[1])

@@ -1,0 +1,68 @@
+"""The parent's side of the guard: a private folder and the programs that run in it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from stormray.sandbox.errors import SandboxError
+
+_GUARD = Path(__file__).with_name("guard.py")
+
+
+class Processes:
+    def __init__(self, folder: Path, orders: asyncio.StreamWriter, exits: asyncio.StreamReader) -> None:
+        self.folder = folder
+        self._orders = orders
+        self._exits = exits
+
+    def start(self, name: str, program: Path, flags: Mapping[str, object]) -> None:
+        command = [name, str(program), *(f"--{flag.lstrip('-')}={value}" for flag, value in flags.items())]
+        self._orders.write(json.dumps(command).encode() + b"\n")
+
+    async def watch(self) -> None:
+        """Raises as soon as a program exits, which none should."""
+        line = await self._exits.readline()
+        if not line:
+            raise SandboxError("the sandbox's guard process was stopped")
+        name, status = line.decode().split()
+        raise SandboxError(f"the sandbox's {name} exited with status {status}: {self.last_words(name)}")
+
+    def last_words(self, name: str) -> str:
+        try:
+            lines = (self.folder / f"{name}.log").read_text(errors="replace").strip().splitlines()
+        except OSError:
+            lines = []
+        return lines[-1][:400] if lines else "it logged nothing"
+
+
+@contextlib.asynccontextmanager
+async def guarded_processes() -> AsyncIterator[Processes]:
+    folder = Path(tempfile.mkdtemp(prefix="stormray-sandbox-"))
+    try:
+        guard = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", _GUARD, folder),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            # ETCD_*, KUBERNETES_* and proxy variables would each redirect a program.
+            env={"HOME": str(folder)} | {k: v for k, v in os.environ.items() if k.endswith("LIBRARY_PATH")},
+            # Ctrl-C reaches only the parent, which may still need the API server while it stops.
+            start_new_session=True,
+        )
+        assert guard.stdin is not None
+        assert guard.stdout is not None
+        try:
+            yield Processes(folder, guard.stdin, guard.stdout)
+        finally:
+            guard.stdin.close()
+            if await guard.wait() != 0:  # It was killed, and left its children behind.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(guard.pid, signal.SIGKILL)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

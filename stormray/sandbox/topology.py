@@ -1,0 +1,83 @@
+"""Simulated nodes, and regular fleets of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from reconciler.api.jsontypes import Json
+from reconciler.api.keys import HOSTNAME, ZONE
+from stormray.sandbox.binaries import KUBERNETES_VERSION
+
+RACK: Final = "stormray.dev/rack"
+GPU: Final = "nvidia.com/gpu"
+
+# Roomy, so that GPUs run out first unless a test says otherwise.
+DEFAULT_RESOURCES: Final = {"cpu": "192", "memory": "2Ti", "ephemeral-storage": "8Ti", "pods": "110"}
+
+
+@dataclass(frozen=True)
+class SimNode:
+    """`labels` and `resources` are laid over those that every node has."""
+
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    resources: Mapping[str, str | int] = field(default_factory=dict)
+    taints: Sequence[Json] = ()
+    unschedulable: bool = False
+
+    def manifest(self, now: str) -> Json:
+        labels = {HOSTNAME: self.name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+        resources = DEFAULT_RESOURCES | {name: str(amount) for name, amount in self.resources.items()}
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": self.name, "labels": {**labels, **self.labels}},
+            "spec": {"taints": list(self.taints), "unschedulable": self.unschedulable},
+            "status": {
+                "capacity": resources,
+                "allocatable": resources,
+                "conditions": [ready_condition(True, now)],
+                "nodeInfo": {"kubeletVersion": f"v{KUBERNETES_VERSION}"},
+            },
+        }
+
+
+def ready_condition(reachable: bool, now: str) -> Json:
+    status, reason = ("True", "KubeletReady") if reachable else ("Unknown", "NodeStatusUnknown")
+    return {
+        "type": "Ready",
+        "status": status,
+        "reason": reason,
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now,
+    }
+
+
+@dataclass(frozen=True)
+class Topology:
+    """`racks` in each zone, `nodes` in each rack and `gpus` on each node.
+
+    Zones are named z1, z2..., racks r1, r2... across all zones, and nodes like z1-r1-n1.
+    """
+
+    zones: int = 2
+    racks: int = 2
+    nodes: int = 2
+    gpus: int = 8
+    labels: Mapping[str, str] = field(default_factory=dict)
+    resources: Mapping[str, str | int] = field(default_factory=dict)
+    # Put before every zone, rack and node name, so that two fleets can share a sandbox.
+    prefix: str = ""
+
+    def build(self) -> list[SimNode]:
+        resources = {**({GPU: self.gpus} if self.gpus else {}), **self.resources}
+        return [
+            SimNode(
+                f"{self.prefix}z{zone}-r{rack}-n{node}",
+                {ZONE: f"{self.prefix}z{zone}", RACK: f"{self.prefix}r{rack}", **self.labels},
+                resources,
+            )
+            for zone in range(1, self.zones + 1)
+            for rack in range((zone - 1) * self.racks + 1, zone * self.racks + 1)
+            for node in range(1, self.nodes + 1)
+        ]

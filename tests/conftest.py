@@ -1,0 +1,87 @@
+"""One sandbox serves the whole run. Each test gets its own namespace and nodes in it."""
+
+import asyncio
+import contextlib
+import importlib.util
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+import pytest
+
+from reconciler.kube.client import Client
+from reconciler.kube.errors import NotFound
+from reconciler.kube.resources import NAMESPACES, OUR_KINDS, PODS, SERVICE_ACCOUNTS, Resource
+from stormray.sandbox import Sandbox, SimNode
+from tests.support.waiting import eventually
+
+AddNodes = Callable[[Iterable[SimNode]], Awaitable[list[SimNode]]]
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_ambient_cluster(tmp_path_factory: pytest.TempPathFactory):
+    """Code that is given no kubeconfig must not find the developer's cluster."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(tmp_path_factory.getbasetemp() / "no-kubeconfig"))
+        patch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+async def sandbox() -> AsyncIterator[Sandbox]:
+    async with Sandbox(
+        crds=importlib.util.find_spec("reconciler.kube.install") is not None, audit=True
+    ) as box:
+        yield box
+
+
+@pytest.fixture(scope="session")
+def client(sandbox: Sandbox) -> Client:
+    return sandbox.client
+
+
+@pytest.fixture
+async def namespace(sandbox: Sandbox, client: Client) -> AsyncIterator[str]:
+    """A new namespace. Afterwards it is emptied, and the kubelet's rules are undone."""
+    name = f"test-{next(_numbers)}"
+    await client.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    await eventually(lambda: client.find(SERVICE_ACCOUNTS, name, "default"), interval=0.01)
+    yield name
+    sandbox.kubelet.reset()
+    await client.delete(NAMESPACES, None, name)
+    # Kubernetes would take seconds over this, and would wait for finalizers that nothing will release.
+    for resource in (*OUR_KINDS.values(), PODS):
+        await eventually(lambda resource=resource: _purge(client, resource, name))
+
+
+@pytest.fixture
+async def nodes(sandbox: Sandbox) -> AsyncIterator[AddNodes]:
+    """`await nodes([...])` adds nodes and returns them. Afterwards they go, with their pods."""
+    added: list[SimNode] = []
+
+    async def add(new: Iterable[SimNode]) -> list[SimNode]:
+        batch = list(new)
+        added.extend(batch)
+        await sandbox.add_nodes(batch)
+        return batch
+
+    yield add
+    await sandbox.remove_nodes(added)
+    sandbox.kubelet.reset()
+
+
+async def _purge(client: Client, resource: Resource, namespace: str) -> bool:
+    """Deletes every object of one kind by force. True if there was none."""
+
+    async def remove(meta: dict) -> None:
+        await client.delete(resource, namespace, meta["name"], grace=0)
+        if meta.get("finalizers"):
+            with contextlib.suppress(NotFound):
+                await client.patch(resource, namespace, meta["name"], {"metadata": {"finalizers": None}})
+
+    with contextlib.suppress(NotFound):  # A test may have removed the CRD.
+        if found := await client.list(resource, namespace):
+            await asyncio.gather(*(remove(each["metadata"]) for each in found))
+            return False
+    return True
