@@ -1,0 +1,39 @@
+# Every target sets up .venv first. Needs Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint format bench manifests constraints
+
+demo: $(READY)
+	$(BIN)/stormray demo $(ARGS)
+
+test: $(READY)
+	$(BIN)/python -m stormray.sandbox.binaries
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(READY)
+	$(BIN)/python -m load_tests.packing $(ARGS)
+
+manifests: $(READY)
+	$(BIN)/python -m reconciler.api.crds manifests/crds
+
+# Pins what .venv holds now: upgrade there first, and run the tests.
+constraints: $(READY)
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stormray needs Python 3.11 or later; name one with PYTHON=...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,31 @@
+"""The controller's actors: one for placement, and one for each shard."""
+
+from actors.host import Host
+from actors.keeper import ActorSpec
+from actors.port import PLACEMENT, RayPlacement
+from reconciler.runtime.config import Config
+from reconciler.runtime.placement_service import PlacementService
+from reconciler.runtime.shard import Shard
+
+
+class ShardActor(Host[Shard]):
+    def __init__(self, config: Config, index: int) -> None:
+        super().__init__(Shard(config, index, RayPlacement()))
+
+
+class PlacementActor(Host[PlacementService]):
+    def __init__(self, config: Config) -> None:
+        super().__init__(PlacementService(config))
+
+    async def place(self, batch: bytes) -> bytes:
+        return await self.service.place(batch)
+
+    async def wakeups(self, shard: int, epoch: str) -> bytes:
+        return await self.service.wakeups(shard, epoch)
+
+
+def controller_actors(config: Config) -> list[ActorSpec]:
+    return [
+        ActorSpec(PLACEMENT, PlacementActor, (config,)),
+        *(ActorSpec(f"shard-{index}", ShardActor, (config, index)) for index in range(config.shards)),
+    ]

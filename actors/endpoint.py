@@ -1,0 +1,93 @@
+"""The job's one HTTP endpoint: /metrics, /healthz and /readyz."""
+
+import asyncio
+import contextlib
+import copy
+import socket
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+
+from reconciler.runtime.metrics import Report, counter, gauge
+
+
+class Reporter(Protocol):
+    name: str
+    restarts: int
+
+    async def report(self) -> Report | None: ...
+
+
+@dataclass(frozen=True)
+class _Merged:
+    """Shards report families of the same name, and the text format allows each name once."""
+
+    families: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        merged: dict[str, Metric] = {}
+        for family in self.families:
+            if family.name not in merged:
+                merged[family.name] = copy.copy(family)
+                merged[family.name].samples = []
+            merged[family.name].samples += family.samples
+        return merged.values()
+
+
+class Endpoint:
+    def __init__(self) -> None:
+        # Empty until Ray is up.
+        self.actors: Sequence[Reporter] = ()
+
+    @contextlib.asynccontextmanager
+    async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
+        app = web.Application()
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/healthz", self._healthz)
+        app.router.add_get("/readyz", self._readyz)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def awaited(self) -> list[str]:
+        """What keeps the job from being ready."""
+        if not self.actors:
+            return ["Ray"]
+        return [actor.name for actor, report in await self._reports() if not (report and report.ready)]
+
+    async def _reports(self) -> list[tuple[Reporter, Report | None]]:
+        actors = self.actors
+        return list(zip(actors, await asyncio.gather(*(actor.report() for actor in actors)), strict=True))
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        reports = await self._reports()
+        families = [
+            gauge(
+                "actor_up",
+                "Whether the actor answered this scrape.",
+                [({"actor": actor.name}, report is not None) for actor, report in reports],
+            ),
+            counter(
+                "actor_restarts",
+                "Times that the supervisor has replaced the actor.",
+                [({"actor": actor.name}, actor.restarts) for actor, _ in reports],
+            ),
+            *(family for _, report in reports if report for family in report.families),
+        ]
+        body = generate_latest(_Merged(families))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        if awaited := await self.awaited():
+            return web.Response(status=503, text=f"waiting for {', '.join(awaited)}\n")
+        return web.Response(text="ok\n")

@@ -1,0 +1,63 @@
+"""What every actor does: host one plain asyncio service for the life of its process."""
+
+import asyncio
+import logging
+import os
+import traceback
+from collections.abc import Mapping
+from typing import Generic, Protocol, TypeVar
+
+from actors.logs import Line, Outbox
+from reconciler.api.errors import StormrayError
+from reconciler.runtime.metrics import Report
+
+
+class Service(Protocol):
+    async def run(self) -> None: ...
+
+    def report(self) -> Report: ...
+
+
+S = TypeVar("S", bound=Service)
+
+
+class Host(Generic[S]):
+    """An actor runs its service once. The supervisor replaces the process, never just the service."""
+
+    def __init__(self, service: S) -> None:
+        self.service = service
+        self._outbox = Outbox()
+        self._running: asyncio.Task[None] | None = None
+
+    async def start(self, environment: Mapping[str, str], log_level: int) -> int:
+        """Start the service, and return the process id."""
+        os.environ.update(environment)
+        logging.basicConfig(handlers=[self._outbox], level=log_level, force=True)
+        self._running = asyncio.create_task(self.service.run(), name="service")
+        return os.getpid()
+
+    async def ended(self) -> str:
+        """Wait until the service ends, and say why it did."""
+        assert self._running is not None
+        await asyncio.wait([self._running])
+        error = None if self._running.cancelled() else self._running.exception()
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        if error is None:
+            return "it returned"
+        if isinstance(error, StormrayError):
+            return str(error)
+        return "it crashed\n" + "".join(traceback.format_exception(error)).rstrip()
+
+    async def stop(self) -> list[Line]:
+        """Let the service clean up, and return what it has logged since the last call of `logs`."""
+        if self._running is not None:
+            self._running.cancel()
+            await asyncio.wait([self._running])
+        return self._outbox.take()
+
+    async def logs(self) -> list[Line]:
+        return await self._outbox.next_batch()
+
+    async def report(self) -> Report:
+        return self.service.report()

@@ -1,0 +1,116 @@
+"""Keeps one actor running.
+
+A restart by Ray would rerun only the constructor, so the keeper makes a new actor under the same name.
+The driver owns every actor, and Ray ends them all when it dies.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from actors.host import Host
+from actors.logs import replay
+from reconciler.api.errors import one_line
+from reconciler.runtime.metrics import Report
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 30.0
+# An actor that ran for this long was healthy, and its restart waits only the first pause.
+HEALTHY_SECONDS = 60.0
+REPORT_SECONDS = 2.0
+STOP_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class ActorSpec:
+    name: str
+    host: type[Host[Any]]
+    arguments: tuple[object, ...] = ()
+
+
+class Keeper:
+    def __init__(self, spec: ActorSpec, environment: Mapping[str, str]) -> None:
+        self.name = spec.name
+        self.restarts = 0
+        self._spec, self._environment = spec, dict(environment)
+        self._remote: Any = ray.remote(spec.host)
+        self._actor: Any = None
+        self._reporting: asyncio.Future[Report] | None = None
+
+    async def run(self) -> None:
+        pause = FIRST_PAUSE_SECONDS
+        while True:
+            born = time.monotonic()
+            try:
+                async with self._new_actor() as actor:
+                    reason = await self._attend(actor)
+            except RayError as error:
+                reason = _cause(error)
+            if time.monotonic() - born > HEALTHY_SECONDS:
+                pause = FIRST_PAUSE_SECONDS
+            log.error("restarting %s in %g s: %s", self.name, pause, reason)
+            self.restarts += 1
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+    async def report(self) -> Report | None:
+        """None if the actor is down or does not answer in time."""
+        if self._actor is None:
+            return None
+        # Callers share one call, so that they do not pile up behind a frozen actor.
+        if self._reporting is None or self._reporting.done():
+            self._reporting = asyncio.ensure_future(self._actor.report.remote())
+            self._reporting.add_done_callback(lambda call: call.cancelled() or call.exception())
+        call = self._reporting
+        await asyncio.wait([call], timeout=REPORT_SECONDS)
+        return call.result() if call.done() and call.exception() is None else None
+
+    @contextlib.asynccontextmanager
+    async def _new_actor(self) -> AsyncIterator[Any]:
+        options = self._remote.options(name=self.name, num_cpus=0, num_gpus=0, enable_task_events=False)
+        try:
+            actor = options.remote(*self._spec.arguments)
+        except ValueError as error:  # Ray has yet to free the name.
+            raise RayError(str(error)) from error
+        try:
+            yield actor
+        finally:
+            started, self._actor, self._reporting = self._actor is not None, None, None
+            try:
+                if started:
+                    with contextlib.suppress(RayError, TimeoutError):
+                        replay(self.name, await asyncio.wait_for(actor.stop.remote(), STOP_SECONDS))
+            finally:
+                ray.kill(actor)
+
+    async def _attend(self, actor: Any) -> str:
+        pid = await actor.start.remote(self._environment, logging.getLogger().level)
+        self._actor = actor
+        log.info("started %s as process %d", self.name, pid)
+        relay = asyncio.create_task(self._relay_logs(actor), name=f"logs of {self.name}")
+        try:
+            reason: str = await actor.ended.remote()
+        finally:
+            relay.cancel()
+        return reason
+
+    async def _relay_logs(self, actor: Any) -> None:
+        with contextlib.suppress(RayError):
+            while True:
+                replay(self.name, await actor.logs.remote())
+
+
+def _cause(error: RayError) -> str:
+    """Ray's messages run to many lines, of which a failed constructor's last one says the most."""
+    if getattr(error, "actor_init_failed", False):
+        return f"it could not start: {str(error).strip().splitlines()[-1]}"
+    return "its process died" if isinstance(error, ray.exceptions.RayActorError) else one_line(error)

@@ -1,0 +1,60 @@
+"""The surroundings of a private Ray cluster, which keep it on loopback and leave nothing behind.
+
+Ray reads some of these variables when it is imported, so this module does not import it.
+"""
+
+import contextlib
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from reconciler.api.errors import StormrayError
+
+# Ray puts about 65 characters after its folder's name, and a socket's path holds 103 on macOS.
+_LONGEST_TEMP_DIR = 18
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[Path]:
+    """Make the cluster's folder, and set the variables that this process and Ray's own will share."""
+    parent = tempfile.gettempdir()
+    parent = parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_DIR else "/tmp"
+    try:
+        holder = tempfile.TemporaryDirectory(prefix="stormray-", dir=parent, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise StormrayError(f"cannot make Ray's folder in {parent}: {error.strerror}; set TMPDIR") from error
+    with holder as name:
+        folder = Path(name)
+        # Without this file in its HOME, Ray asks cloud metadata addresses where it is running.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+        (folder / "token").write_text(secrets.token_hex(32))
+        for variable in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
+            os.environ.pop(variable, None)
+        os.environ.update(
+            RAY_AUTH_MODE="token",
+            RAY_AUTH_TOKEN_PATH=str(folder / "token"),
+            # Despite its name, this is what makes 127.0.0.1 the node's address on Linux too.
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+            RAY_USAGE_STATS_ENABLED="0",
+            # Found through HOME otherwise, which Ray's processes do not share with us.
+            PYTHONUSERBASE=site.getuserbase(),
+        )
+        yield folder
+
+
+@contextlib.contextmanager
+def at_home_in(folder: Path) -> Iterator[None]:
+    """Processes started meanwhile get `folder` as HOME and as their working directory.
+
+    Ray puts the working directory first on every actor's import path, so it must not be the user's.
+    """
+    home = str(Path.home())
+    os.environ["HOME"] = str(folder)
+    try:
+        with contextlib.chdir(folder):
+            yield
+    finally:
+        os.environ["HOME"] = home

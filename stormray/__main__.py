@@ -1,0 +1,3 @@
+from stormray.cli import main
+
+main()

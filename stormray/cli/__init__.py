@@ -1,0 +1,74 @@
+"""The `stormray` command. Subcommand NAME is the function NAME in the module NAME, imported on use."""
+
+import importlib
+import sys
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperGroup
+
+from reconciler.api.errors import StormrayError, one_line
+from stormray.terminal import printable
+
+COMMANDS = ("demo", "install", "run", "sandbox")
+_PLAIN: dict[str, Any] = {
+    "add_completion": False,
+    "pretty_exceptions_enable": False,
+    "rich_markup_mode": None,
+}
+
+
+class _LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        single = typer.Typer(**_PLAIN)
+        single.command()(getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name))
+        return typer.main.get_command(single)
+
+
+app = typer.Typer(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, **_PLAIN)
+
+
+@app.callback(invoke_without_command=True)
+def stormray(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
+) -> None:
+    """Run multi-role LLM inference services on Kubernetes, each group placed whole by topology."""
+    if version:
+        from importlib import metadata
+
+        typer.echo(f"stormray {metadata.version('stormray')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def main() -> NoReturn:
+    run_app(app, "stormray")
+
+
+def run_app(command: typer.Typer, name: str) -> NoReturn:
+    """A user's mistake ends in one line: status 2 if it was in the arguments, otherwise 1."""
+    try:
+        sys.exit(command(prog_name=name, standalone_mode=False))
+    except typer.TyperException as error:
+        message, status = " ".join(error.format_message().split()), error.exit_code
+    except StormrayError as error:
+        message, status = one_line(error), 1
+    except ExceptionGroup as group:  # From a task group.
+        if group.split(StormrayError)[1] is not None:
+            raise
+        message, status = one_line(_first(group)), 1
+    typer.echo(f"{name}: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+def _first(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

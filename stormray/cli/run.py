@@ -1,0 +1,125 @@
+"""`stormray run`."""
+
+import logging
+import math
+from typing import Annotated, Literal
+
+import typer
+
+from reconciler.api.pins import PinMode, WhenUnplaceable
+from reconciler.api.selectors import is_dns_label
+from reconciler.kube.access import Access
+from reconciler.runtime.config import Config
+from stormray.cli.options import Context, Kubeconfig, absolute_kubeconfig
+from stormray.signals import run_until_signalled
+
+log = logging.getLogger(__name__)
+
+# Objects hash to this many slots, and each shard needs one.
+MAX_SHARDS = 64
+_PINS: dict[str, PinMode] = {"auto": "Auto", "node": "Node", "domain": "Domain", "none": "None"}
+_UNPLACEABLE: dict[str, WhenUnplaceable] = {"delegate": "Delegate", "hold": "Hold"}
+
+
+def _namespace(name: str | None) -> str | None:
+    if name and not is_dns_label(name):
+        raise typer.BadParameter(f"{name!r} is not a namespace's name: use lower case, digits and '-'")
+    return name or None
+
+
+def _rate(qps: float) -> float:
+    if not 0 < qps < math.inf:
+        raise typer.BadParameter(f"{qps:g} is not a number above 0")
+    return qps
+
+
+def run(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            metavar="NAME",
+            envvar="STORMRAY_NAMESPACE",
+            callback=_namespace,
+            help="Manage only this namespace. Default: all.",
+        ),
+    ] = None,
+    shards: Annotated[
+        int,
+        typer.Option(
+            metavar="N", envvar="STORMRAY_SHARDS", min=1, max=MAX_SHARDS, help="Actors that reconcile."
+        ),
+    ] = Config.shards,
+    ray_address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT|auto",
+            envvar="STORMRAY_RAY_ADDRESS",
+            help="Join this Ray cluster. Default: start a private one on loopback.",
+        ),
+    ] = None,
+    metrics_address: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar="STORMRAY_METRICS_ADDRESS",
+            help="Where to serve /metrics, /healthz and /readyz. Port 0 picks a free one.",
+        ),
+    ] = "127.0.0.1:9464",
+    pin: Annotated[
+        Literal["auto", "node", "domain", "none"],
+        typer.Option(
+            envvar="STORMRAY_PIN",
+            case_sensitive=False,
+            help="What planned pods are pinned to, unless their RoleSet says.",
+        ),
+    ] = "auto",
+    when_unplaceable: Annotated[
+        Literal["delegate", "hold"],
+        typer.Option(
+            envvar="STORMRAY_WHEN_UNPLACEABLE",
+            case_sensitive=False,
+            help="Leave a group that fits nowhere to the scheduler, or create none of it, unless it says.",
+        ),
+    ] = "delegate",
+    qps: Annotated[
+        float,
+        typer.Option(
+            metavar="N", envvar="STORMRAY_QPS", callback=_rate, help="Requests a second from each actor."
+        ),
+    ] = Access.qps,
+    burst: Annotated[
+        int,
+        typer.Option(
+            metavar="N", envvar="STORMRAY_BURST", min=1, max=10**9, help="Requests at once, above that rate."
+        ),
+    ] = Access.burst,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        typer.Option(envvar="STORMRAY_LOG_LEVEL", case_sensitive=False, help="The least that is logged."),
+    ] = "info",
+    # For a parent that must not leave a controller behind, even if it is killed.
+    stop_on_eof: Annotated[bool, typer.Option("--stop-on-eof", hidden=True)] = False,
+) -> None:
+    """Run the controller until SIGTERM or Ctrl-C."""
+    from actors.logs import log_to_stderr
+
+    access = Access(absolute_kubeconfig(kubeconfig), context, qps, burst)
+    config = Config(access, namespace, shards, _PINS[pin], _UNPLACEABLE[when_unplaceable])
+    log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
+    if cause := run_until_signalled(_run(config, metrics_address, ray_address or None), or_eof=stop_on_eof):
+        log.info("stopped by %s", cause.name)
+
+
+async def _run(config: Config, metrics_address: str, ray_address: str | None) -> None:
+    from actors.supervisor import run_controller
+    from stormray import preflight
+
+    with preflight.listen(metrics_address) as listener:
+        if ray_address:
+            await preflight.check_ray(ray_address)
+        await preflight.check_cluster(config)
+        await run_controller(config, listener, ray_address)

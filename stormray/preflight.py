@@ -1,0 +1,64 @@
+"""Checks made before Ray starts, so that a mistake costs one line and no wait."""
+
+import asyncio
+import errno
+import os
+import socket
+from urllib.parse import urlsplit
+
+from reconciler.api.errors import StormrayError
+from reconciler.kube.client import Client
+from reconciler.kube.install import require_crds
+from reconciler.kube.transport import Timeouts
+from reconciler.runtime.config import Config
+
+# For commands that someone is waiting on.
+IMPATIENT = Timeouts(connect=5.0, request=15.0, attempts=2)
+
+
+def host_and_port(address: str, flag: str) -> tuple[str, int]:
+    """`:PORT` has an empty host."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if parts.port is not None and parts.netloc == address and "@" not in address:
+            return (parts.hostname or "").encode("idna").decode(), parts.port
+    except ValueError:
+        pass
+    raise StormrayError(f"{flag} {address!r} is not HOST:PORT")
+
+
+def listen(address: str) -> socket.socket:
+    host, port = host_and_port(address, "--metrics-address")
+    try:
+        family, *_, where = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(where, family=family)
+    except OSError as error:
+        cause = "the port is taken" if error.errno == errno.EADDRINUSE else _cause(error)
+        raise StormrayError(
+            f"cannot serve metrics at {address}: {cause}; choose another with --metrics-address"
+        ) from error
+
+
+async def check_cluster(config: Config) -> None:
+    async with Client(config.access, IMPATIENT) as client:
+        await require_crds(client)
+
+
+async def check_ray(address: str) -> None:
+    """Ray itself would retry a closed port for minutes."""
+    if address == "auto":
+        return
+    host, port = host_and_port(address, "--ray-address")
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), IMPATIENT.connect)
+    except OSError as error:
+        raise StormrayError(f"cannot reach the Ray cluster at {address}: {_cause(error)}") from error
+    writer.close()
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, socket.gaierror):
+        return "the host name does not resolve"
+    return os.strerror(error.errno).lower() if error.errno else "connection failed"

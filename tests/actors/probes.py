@@ -1,0 +1,76 @@
+"""A job of small actors under the real supervisor: `python -m tests.actors.probes FOLDER [RAY_ADDRESS]`.
+
+A test steers the actor NAME with the files NAME.unready, NAME.crash and NAME.unbuildable in FOLDER.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+from collections import Counter
+from pathlib import Path
+
+from actors.host import Host
+from actors.logs import log_to_stderr
+from actors.supervisor import supervise
+from reconciler.runtime.metrics import Report, counter
+from reconciler.runtime.port import PlacementUnavailable
+from stormray.signals import run_until_signalled
+
+log = logging.getLogger("reconciler.probe")
+
+
+class Probe:
+    """Calls the placement actor over and over, and counts how that goes."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        if (folder / f"{name}.unbuildable").exists():
+            raise ValueError("told not to be built")
+        self._folder, self._name, self._calls = folder, name, Counter({"answered": 0, "unavailable": 0})
+
+    async def run(self) -> None:
+        from actors.port import RayPlacement
+
+        placement = RayPlacement()
+        log.info("HOME is %s, 100%% sure", os.environ["HOME"])
+        try:
+            while not (self._folder / f"{self._name}.crash").exists():
+                try:
+                    assert await placement.place(b"ping") == b"gnip"
+                    self._calls["answered"] += 1
+                except PlacementUnavailable:
+                    self._calls["unavailable"] += 1
+                await asyncio.sleep(0.1)
+            raise RuntimeError("told to crash")
+        finally:
+            log.info("cleaned up")
+
+    def report(self) -> Report:
+        calls = [({"probe": self._name, "outcome": outcome}, n) for outcome, n in self._calls.items()]
+        ready = not (self._folder / f"{self._name}.unready").exists()
+        return Report(ready, [counter("probe_calls", "Calls made.", calls)])
+
+
+class ProbeActor(Host[Probe]):
+    def __init__(self, folder: Path, name: str) -> None:
+        super().__init__(Probe(folder, name))
+
+    async def place(self, batch: bytes) -> bytes:
+        return batch[::-1]
+
+
+def main(folder: str, ray_address: str | None = None) -> None:
+    def actors():
+        from actors.keeper import ActorSpec
+
+        return [ActorSpec(name, ProbeActor, (Path(folder), name)) for name in ("placement", "shard-0")]
+
+    log_to_stderr(logging.INFO)
+    run_until_signalled(supervise(actors, socket.create_server(("127.0.0.1", 0)), ray_address), or_eof=True)
+
+
+if __name__ == "__main__":
+    from tests.actors import probes  # So that the actors' classes have a module that workers can import.
+
+    probes.main(*sys.argv[1:])
