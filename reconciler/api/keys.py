@@ -7,6 +7,7 @@ VERSION: Final = "v1alpha1"
 API_VERSION: Final = "orchestration.aibrix.ai/v1alpha1"
 
 # AIBrix's keys, which its gateway and autoscaler read.
+AIBRIX_PREFIX: Final = "stormservice.orchestration.aibrix.ai/"
 SERVICE_NAME: Final = "storm-service-name"
 SERVICE_REVISION: Final = "storm-service-revision"
 ROLESET_NAME: Final = "roleset-name"
@@ -42,6 +43,12 @@ LABEL_RECORD: Final = "stormray.dev/labels"
 ADOPTED: Final = "stormray.dev/adopted"
 # Annotation: our hash of the template that a replica runs, where its label holds another controller's.
 ADOPTED_HASH: Final = "stormray.dev/template-hash"
+# Annotation on a direct pod: the hash of its template without the regular containers' images.
+IMAGELESS_HASH: Final = "stormray.dev/imageless-hash"
+# Annotation during an in-place update: each changed container's restart count when it began.
+IN_PLACE_RESTARTS: Final = "stormray.dev/in-place-restarts"
+# Annotation on a PodGroup: a hash of the strategy that it was last given.
+STRATEGY_HASH: Final = "stormray.dev/strategy-hash"
 # Annotation on a RoleSet under a service-wide scope: how many RoleSets its service wanted.
 SERVICE_REPLICAS: Final = "stormray.dev/service-replicas"
 # Annotations on a planned pod: its `PinKind`, and the node whose room it was promised.

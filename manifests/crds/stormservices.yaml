@@ -1,0 +1,560 @@
+# Generated from the models in reconciler/api by `make manifests`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: stormservices.orchestration.aibrix.ai
+spec:
+  group: orchestration.aibrix.ai
+  names:
+    kind: StormService
+    listKind: StormServiceList
+    plural: stormservices
+    singular: stormservice
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.paused
+      name: Paused
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: 'An inference service: a number of identical RoleSets, rolled out by revision.'
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The desired state.
+            properties:
+              disruptionTolerance:
+                description: Accepted for compatibility with AIBrix.
+                properties:
+                  maxUnavailable:
+                    description: Accepted for compatibility with AIBrix; it has no effect.
+                    x-kubernetes-int-or-string: true
+                type: object
+              paused:
+                description: Stops rollouts. The count of RoleSets is still corrected.
+                type: boolean
+              replicas:
+                description: How many RoleSets to run. Defaults to 1.
+                format: int32
+                type: integer
+              revisionHistoryLimit:
+                description: How many unused revisions to keep. Defaults to 10.
+                format: int32
+                type: integer
+              selector:
+                description: Must match the template's labels.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          type: string
+                        values:
+                          description: The values, for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present.
+                    type: object
+                type: object
+              stateful:
+                description: No effect.
+                type: boolean
+              template:
+                description: What each RoleSet is made from. Any change is a new revision.
+                properties:
+                  metadata:
+                    description: The metadata of each RoleSet.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations of each RoleSet.
+                        type: object
+                      finalizers:
+                        description: No effect.
+                        items:
+                          type: string
+                        type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels of each RoleSet. They must match the selector.
+                        type: object
+                      name:
+                        description: No effect.
+                        type: string
+                      namespace:
+                        description: No effect.
+                        type: string
+                    type: object
+                  spec:
+                    description: The spec of each RoleSet.
+                    properties:
+                      pin:
+                        description: 'What planned pods are tied to: their Node, their Domain, or None.
+                          Auto is Node, except on Karpenter''s nodes. Defaults to the controller''s --pin.'
+                        enum:
+                        - Auto
+                        - Node
+                        - Domain
+                        - None
+                        type: string
+                      roleOptions:
+                        additionalProperties:
+                          properties:
+                            recoveryPolicy:
+                              description: The recovery policy of the role's PodSets.
+                              enum:
+                              - ReplaceUnhealthy
+                              - Recreate
+                              type: string
+                          type: object
+                        description: Further settings by role name. They stand apart because autoscalers
+                          rewrite roles.
+                        type: object
+                      roles:
+                        description: The roles that serve together as one group.
+                        items:
+                          properties:
+                            disruptionTolerance:
+                              description: Accepted for compatibility with AIBrix.
+                              properties:
+                                maxUnavailable:
+                                  description: Accepted for compatibility with AIBrix; it has no effect.
+                                  x-kubernetes-int-or-string: true
+                              type: object
+                            name:
+                              description: The role's name, such as prefill or decode. Unique in the RoleSet,
+                                and a valid label value.
+                              type: string
+                            podGroupSize:
+                              description: Pods in each replica. Above 1, each replica is a PodSet.
+                              format: int32
+                              maximum: 100
+                              minimum: 1
+                              type: integer
+                            replicas:
+                              description: How many replicas the role has. Defaults to 0.
+                              format: int32
+                              type: integer
+                            schedulingStrategy:
+                              description: A PodGroup for each of the role's PodSets. No effect when podGroupSize
+                                is 1.
+                              maxProperties: 1
+                              properties:
+                                coschedulingSchedulingStrategy:
+                                  description: A PodGroup for the coscheduling plugin.
+                                  properties:
+                                    minMember:
+                                      description: How many pods must fit before any starts.
+                                      format: int32
+                                      minimum: 1
+                                      type: integer
+                                    minResources:
+                                      additionalProperties:
+                                        x-kubernetes-int-or-string: true
+                                      description: The resources that must be free before any pod starts.
+                                      type: object
+                                    scheduleTimeoutSeconds:
+                                      description: How long the scheduler waits for the whole group.
+                                      format: int32
+                                      type: integer
+                                  type: object
+                                godelSchedulingStrategy:
+                                  description: A PodGroup for the Gödel scheduler.
+                                  properties:
+                                    affinity:
+                                      description: Gödel's podGroupAffinity and podGroupAntiAffinity.
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    application:
+                                      description: The application that the PodGroup belongs to.
+                                      type: string
+                                    minMember:
+                                      description: How many pods must fit before any starts.
+                                      format: int32
+                                      type: integer
+                                    priorityClassName:
+                                      description: The PodGroup's priority class.
+                                      type: string
+                                    scheduleTimeoutSeconds:
+                                      description: How long the scheduler waits for the whole group.
+                                      format: int32
+                                      type: integer
+                                  type: object
+                                volcanoSchedulingStrategy:
+                                  description: A PodGroup for Volcano.
+                                  properties:
+                                    minMember:
+                                      description: How many pods must fit before any starts.
+                                      format: int32
+                                      type: integer
+                                    minResources:
+                                      additionalProperties:
+                                        x-kubernetes-int-or-string: true
+                                      description: The resources that must be free before any pod starts.
+                                      type: object
+                                    minTaskMember:
+                                      additionalProperties:
+                                        format: int32
+                                        type: integer
+                                      description: How many pods of each role must fit before any starts.
+                                      type: object
+                                    priorityClassName:
+                                      description: The PodGroup's priority class.
+                                      type: string
+                                    queue:
+                                      description: The Volcano queue.
+                                      type: string
+                                  type: object
+                              type: object
+                            stateful:
+                              description: Give each pod an index, a stable name and a DNS entry. PodSets
+                                always have them.
+                              type: boolean
+                            template:
+                              description: The pod template, passed on untouched.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            updateStrategy:
+                              description: How the role's replicas are updated.
+                              properties:
+                                maxSurge:
+                                  description: 'How many replicas may exist beyond the desired count:
+                                    a number, or a percentage rounded up.'
+                                  x-kubernetes-int-or-string: true
+                                maxUnavailable:
+                                  description: 'How many replicas a rollout may take down: a number, or
+                                    a percentage rounded down. It is 1 when both budgets come to 0.'
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  default: Recreate
+                                  description: Recreate replaces replicas gradually. InPlaceIfPossible
+                                    patches running pods when only container images changed.
+                                  enum:
+                                  - Recreate
+                                  - InPlaceIfPossible
+                                  type: string
+                              type: object
+                            upgradeOrder:
+                              description: Under the Sequential strategy, lower numbers roll first and
+                                roles without one last.
+                              format: int32
+                              minimum: 1
+                              type: integer
+                          type: object
+                        type: array
+                      schedulingStrategy:
+                        description: One PodGroup for all the RoleSet's pods.
+                        maxProperties: 1
+                        properties:
+                          coschedulingSchedulingStrategy:
+                            description: A PodGroup for the coscheduling plugin.
+                            properties:
+                              minMember:
+                                description: How many pods must fit before any starts.
+                                format: int32
+                                minimum: 1
+                                type: integer
+                              minResources:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: The resources that must be free before any pod starts.
+                                type: object
+                              scheduleTimeoutSeconds:
+                                description: How long the scheduler waits for the whole group.
+                                format: int32
+                                type: integer
+                            type: object
+                          godelSchedulingStrategy:
+                            description: A PodGroup for the Gödel scheduler.
+                            properties:
+                              affinity:
+                                description: Gödel's podGroupAffinity and podGroupAntiAffinity.
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              application:
+                                description: The application that the PodGroup belongs to.
+                                type: string
+                              minMember:
+                                description: How many pods must fit before any starts.
+                                format: int32
+                                type: integer
+                              priorityClassName:
+                                description: The PodGroup's priority class.
+                                type: string
+                              scheduleTimeoutSeconds:
+                                description: How long the scheduler waits for the whole group.
+                                format: int32
+                                type: integer
+                            type: object
+                          volcanoSchedulingStrategy:
+                            description: A PodGroup for Volcano.
+                            properties:
+                              minMember:
+                                description: How many pods must fit before any starts.
+                                format: int32
+                                type: integer
+                              minResources:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: The resources that must be free before any pod starts.
+                                type: object
+                              minTaskMember:
+                                additionalProperties:
+                                  format: int32
+                                  type: integer
+                                description: How many pods of each role must fit before any starts.
+                                type: object
+                              priorityClassName:
+                                description: The PodGroup's priority class.
+                                type: string
+                              queue:
+                                description: The Volcano queue.
+                                type: string
+                            type: object
+                        type: object
+                      topologyPolicy:
+                        description: Keeps pods together in one topology domain. A change affects later
+                          pods only.
+                        properties:
+                          key:
+                            description: The node label whose values are the domains, such as topology.kubernetes.io/zone.
+                            maxLength: 317
+                            minLength: 1
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                            type: string
+                          mode:
+                            default: Preferred
+                            description: Required never splits the pods over domains. Preferred uses as
+                              few as it can.
+                            enum:
+                            - Preferred
+                            - Required
+                            type: string
+                          scope:
+                            description: 'Which pods share one domain: all of the StormService, those
+                              of each RoleSet, or those of each Role across the service.'
+                            enum:
+                            - StormService
+                            - RoleSet
+                            - Role
+                            type: string
+                        required:
+                        - scope
+                        - key
+                        type: object
+                      updateStrategy:
+                        default: Sequential
+                        description: 'The order in which roles roll: one after another, all at once, or
+                          together in steps.'
+                        enum:
+                        - Sequential
+                        - Parallel
+                        - Interleave
+                        type: string
+                      whenUnplaceable:
+                        description: When the group does not fit, Delegate creates its pods for the scheduler
+                          and autoscalers to see, and Hold creates none. Defaults to the controller's
+                          --when-unplaceable.
+                        enum:
+                        - Delegate
+                        - Hold
+                        type: string
+                    type: object
+                type: object
+              updateStrategy:
+                description: How RoleSets reach a new revision.
+                properties:
+                  maxSurge:
+                    description: 'How many replicas may exist beyond the desired count: a number, or a
+                      percentage rounded up.'
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: 'How many replicas a rollout may take down: a number, or a percentage
+                      rounded down. It is 1 when both budgets come to 0.'
+                    x-kubernetes-int-or-string: true
+                  type:
+                    default: RollingUpdate
+                    description: RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate updates
+                      them all at once, and each then rolls its own roles.
+                    enum:
+                    - RollingUpdate
+                    - InPlaceUpdate
+                    type: string
+                type: object
+            required:
+            - selector
+            - template
+            type: object
+          status:
+            description: The observed state.
+            properties:
+              collisionCount:
+                description: How often a revision's name was already taken.
+                format: int32
+                type: integer
+              conditions:
+                description: The object's state, and the reasons for it.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    lastUpdateMicroTime:
+                      description: Never written.
+                      format: date-time
+                      type: string
+                    lastUpdateTime:
+                      description: When the status, reason or message last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The cause, for programs.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              currentReplicas:
+                description: RoleSets at currentRevision.
+                format: int32
+                type: integer
+              currentRevision:
+                description: The revision that a rollout started from.
+                type: string
+              notReadyReplicas:
+                description: The other RoleSets.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              placement:
+                description: Planned RoleSets, counted by the reason of their Placed condition.
+                properties:
+                  delegated:
+                    description: RoleSets left to the scheduler.
+                    format: int32
+                    type: integer
+                  held:
+                    description: RoleSets whose pods wait for room.
+                    format: int32
+                    type: integer
+                  planned:
+                    description: RoleSets placed as they asked.
+                    format: int32
+                    type: integer
+                  split:
+                    description: RoleSets over more domains than they prefer.
+                    format: int32
+                    type: integer
+                type: object
+              readyReplicas:
+                description: RoleSets whose roles are all ready.
+                format: int32
+                type: integer
+              replicas:
+                description: All RoleSets, terminating ones included.
+                format: int32
+                type: integer
+              roleStatuses:
+                description: Each role's counts, summed over the RoleSets.
+                items:
+                  properties:
+                    name:
+                      description: The role's name.
+                      type: string
+                    notReadyReplicas:
+                      description: The other replicas.
+                      format: int32
+                      type: integer
+                    readyReplicas:
+                      description: Replicas that are ready and not terminating.
+                      format: int32
+                      type: integer
+                    replicas:
+                      description: Active pods, or PodSets for a grouped role.
+                      format: int32
+                      type: integer
+                    updatedReadyReplicas:
+                      description: Replicas that are both updated and ready.
+                      format: int32
+                      type: integer
+                    updatedReplicas:
+                      description: Replicas that run the present template.
+                      format: int32
+                      type: integer
+                  required:
+                  - replicas
+                  type: object
+                type: array
+              scalingTargetSelector:
+                description: The label selector of the service's pods, for autoscalers.
+                type: string
+              updateRevision:
+                description: The revision of the present template.
+                type: string
+              updatedReadyReplicas:
+                description: RoleSets at updateRevision whose replicas are all updated and ready.
+                format: int32
+                type: integer
+              updatedReplicas:
+                description: RoleSets at updateRevision whose replicas are all updated.
+                format: int32
+                type: integer
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: the name becomes a label value, so it may have at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.scalingTargetSelector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

@@ -1,0 +1,144 @@
+"""The CustomResourceDefinitions, generated from the models.
+
+`python -m reconciler.api.crds DIRECTORY` writes them as YAML.
+"""
+
+import sys
+from pathlib import Path
+
+import yaml
+
+from reconciler.api.fields import Model
+from reconciler.api.jsontypes import Json
+from reconciler.api.keys import GROUP, VERSION
+from reconciler.api.models import PodSetSpec, RoleSetSpec, StormServiceSpec
+from reconciler.api.statuses import PodSetStatus, RoleSetStatus, StormServiceStatus
+
+
+def _structural(node: Json, definitions: Json) -> Json:
+    """Pydantic's JSON schema in the subset that Kubernetes takes: no references, no null branches."""
+    node = dict(node)
+    if "anyOf" in node:
+        (branch,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
+        node = branch | node
+    if "$ref" in node:
+        node = definitions[node.pop("$ref").rpartition("/")[2]] | node
+    node.pop("title", None)
+    node.pop("default", None)
+    if "x-stored-default" in node:
+        node["default"] = node.pop("x-stored-default")
+    if "description" in node:
+        node["description"] = " ".join(node["description"].split())
+    if "properties" in node:
+        node["properties"] = {
+            key: _structural(value, definitions) for key, value in node["properties"].items()
+        }
+    for key in ("items", "additionalProperties"):
+        if key in node:
+            node[key] = _structural(node[key], definitions)
+    return node
+
+
+def _schema(model: type[Model], description: str) -> Json:
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+    return _structural(schema, definitions) | {"description": description}
+
+
+def _column(name: str, kind: str, path: str) -> Json:
+    return {"name": name, "type": kind, "jsonPath": path}
+
+
+def _definition(
+    kind: str, about: str, spec: type[Model], status: type[Model], columns: list[Json], **subresources: Json
+) -> Json:
+    plural = f"{kind.lower()}s"
+    properties = {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+        "spec": _schema(spec, "The desired state."),
+        "status": _schema(status, "The observed state."),
+    }
+    schema: Json = {"type": "object", "description": about, "properties": properties}
+    if kind == "StormService":
+        schema["x-kubernetes-validations"] = [
+            {
+                "rule": "size(self.metadata.name) <= 63",
+                "message": "the name becomes a label value, so it may have at most 63 characters",
+            }
+        ]
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": schema},
+        "subresources": {"status": {}, **subresources},
+        "additionalPrinterColumns": [*columns, _column("Age", "date", ".metadata.creationTimestamp")],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
+            "scope": "Namespaced",
+            "versions": [version],
+        },
+    }
+
+
+def definitions() -> list[Json]:
+    ready = _column("Ready", "string", '.status.conditions[?(@.type=="Ready")].status')
+    return [
+        _definition(
+            "StormService",
+            "An inference service: a number of identical RoleSets, rolled out by revision.",
+            StormServiceSpec,
+            StormServiceStatus,
+            [
+                _column("Replicas", "integer", ".spec.replicas"),
+                ready,
+                _column("Paused", "boolean", ".spec.paused"),
+            ],
+            scale={
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+                "labelSelectorPath": ".status.scalingTargetSelector",
+            },
+        ),
+        _definition(
+            "RoleSet",
+            "One group of roles, such as prefill and decode, that serve and are placed together.",
+            RoleSetSpec,
+            RoleSetStatus,
+            [ready],
+        ),
+        _definition(
+            "PodSet",
+            "The pods that make up one replica of a role.",
+            PodSetSpec,
+            PodSetStatus,
+            [
+                _column("ReadyPods", "integer", ".status.readyPods"),
+                _column("TotalPods", "integer", ".status.totalPods"),
+                _column("Phase", "string", ".status.phase"),
+            ],
+        ),
+    ]
+
+
+def files() -> dict[str, str]:
+    header = "# Generated from the models in reconciler/api by `make manifests`.\n"
+    return {
+        f"{crd['spec']['names']['plural']}.yaml": header + yaml.safe_dump(crd, allow_unicode=True, width=100)
+        for crd in definitions()
+    }
+
+
+if __name__ == "__main__":
+    directory = Path(sys.argv[1])
+    directory.mkdir(parents=True, exist_ok=True)
+    for name, text in files().items():
+        (directory / name).write_text(text, encoding="utf-8")

@@ -1,0 +1,243 @@
+"""Slim views of what a shard watches. Decoding skips every field that no decision reads."""
+
+import sys
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+
+
+class View(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    generation: int
+    created: str
+    terminating: bool
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    finalizers: tuple[str, ...]
+    # The controlling owner, if it is one of our kinds. Otherwise empty.
+    owner_kind: str
+    owner_name: str
+    owner_uid: str
+
+
+class Document(View, frozen=True, gc=False):
+    """An object whose spec and status stay encoded until someone needs them."""
+
+    spec: bytes
+    status: bytes
+
+
+class RevisionView(View, frozen=True, gc=False):
+    number: int
+    data: bytes
+
+
+class Container(Struct, frozen=True, gc=False):
+    name: str
+    image: str
+    # None until the kubelet reports on the container.
+    image_id: str | None = None
+    ready: bool = False
+    restarts: int = 0
+
+
+class PodView(View, frozen=True, gc=False):
+    phase: str
+    # False once terminating, whatever the condition says.
+    ready: bool
+    node: str
+    unschedulable: bool
+    grace: int | None
+    containers: tuple[Container, ...]
+    # The in-place readiness gate's status: "" before it is set, None if the pod does not declare it.
+    gate: str | None
+    pod_affinity: bytes
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def active(self) -> bool:
+        return not self.terminating and not self.finished
+
+
+class _Wire(Struct, rename="camel", gc=False):
+    pass
+
+
+class _Owner(_Wire):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+
+
+class _Meta(_Wire):
+    name: str
+    uid: str
+    resource_version: str
+    namespace: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    finalizers: tuple[str, ...] | None = None
+    owner_references: tuple[_Owner, ...] | None = None
+
+
+class _Object(_Wire):
+    metadata: _Meta
+    spec: Raw = Raw(b"{}")
+    status: Raw = Raw(b"{}")
+    revision: int = 0
+    data: Raw = Raw(b"{}")
+
+
+class _Image(_Wire):
+    name: str
+    image: str = ""
+
+
+class _Gate(_Wire):
+    condition_type: str
+
+
+class _Affinity(_Wire):
+    pod_affinity: Raw = Raw(b"{}")
+
+
+class _PodSpec(_Wire):
+    containers: tuple[_Image, ...] = ()
+    node_name: str = ""
+    readiness_gates: tuple[_Gate, ...] = ()
+    affinity: _Affinity = msgspec.field(default_factory=_Affinity)
+
+
+class _Condition(_Wire):
+    type: str
+    status: str = ""
+
+
+class _ContainerStatus(_Wire):
+    name: str
+    image_id: str = msgspec.field(name="imageID", default="")
+    ready: bool = False
+    restart_count: int = 0
+
+
+class _PodStatus(_Wire):
+    phase: str = "Pending"
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Pod(_Wire):
+    metadata: _Meta
+    spec: _PodSpec
+    status: _PodStatus = msgspec.field(default_factory=_PodStatus)
+
+
+_objects = msgspec.json.Decoder(_Object)
+_pods = msgspec.json.Decoder(_Pod)
+_KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX)
+_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+@lru_cache(maxsize=4096)
+def _shared(content: bytes) -> bytes:
+    """Siblings have equal specs, so they can hold one copy."""
+    return content
+
+
+def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
+    owner = next((o for o in meta.owner_references or () if o.controller), None)
+    ours = owner is not None and owner.api_version.partition("/")[0] == keys.GROUP
+    return (
+        sys.intern(meta.namespace),
+        meta.name,
+        meta.uid,
+        meta.resource_version,
+        meta.generation,
+        meta.creation_timestamp or "",
+        meta.deletion_timestamp is not None,
+        {sys.intern(key): sys.intern(value) for key, value in (meta.labels or {}).items()},
+        annotations,
+        meta.finalizers or (),
+        *(map(sys.intern, (owner.kind, owner.name, owner.uid)) if owner and ours else ("", "", "")),
+    )
+
+
+def _our_annotations(meta: _Meta) -> dict[str, str]:
+    return {
+        sys.intern(key): value for key, value in (meta.annotations or {}).items() if key.startswith(_KEPT)
+    }
+
+
+def decode_view(raw: bytes | Raw) -> View:
+    meta = _objects.decode(raw).metadata
+    return View(*_common(meta, _our_annotations(meta)))
+
+
+def decode_document(raw: bytes | Raw) -> Document:
+    wire = _objects.decode(raw)
+    annotations = wire.metadata.annotations or {}
+    annotations.pop(_APPLIED, None)
+    fields = (*_common(wire.metadata, annotations), _shared(bytes(wire.spec)), bytes(wire.status))
+    return Document(*fields)
+
+
+def decode_revision(raw: bytes | Raw) -> RevisionView:
+    wire = _objects.decode(raw)
+    fields = (*_common(wire.metadata, _our_annotations(wire.metadata)), wire.revision, bytes(wire.data))
+    return RevisionView(*fields)
+
+
+def decode_pod(raw: bytes | Raw) -> PodView:
+    wire = _pods.decode(raw)
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    conditions = {condition.type: condition.status for condition in status.conditions}
+    reports = {report.name: report for report in status.container_statuses}
+    gated = any(gate.condition_type == keys.IN_PLACE_GATE for gate in spec.readiness_gates)
+    running = meta.deletion_timestamp is None and status.phase not in ("Succeeded", "Failed")
+    fields = (
+        *_common(meta, _our_annotations(meta)),
+        sys.intern(status.phase),
+        running and conditions.get("Ready") == "True",
+        sys.intern(spec.node_name),
+        not spec.node_name and conditions.get("PodScheduled") == "False",
+        meta.deletion_grace_period_seconds,
+        tuple(_container(image, reports.get(image.name)) for image in spec.containers),
+        conditions.get(keys.IN_PLACE_GATE, "") if gated else None,
+        _shared(bytes(spec.affinity.pod_affinity)),
+    )
+    return PodView(*fields)
+
+
+def _container(image: _Image, report: _ContainerStatus | None) -> Container:
+    name, reference = sys.intern(image.name), sys.intern(image.image)
+    if report is None:
+        return Container(name, reference)
+    return Container(name, reference, sys.intern(report.image_id), report.ready, report.restart_count)
+
+
+def as_json(encoded: bytes) -> Json:
+    """A view's encoded part. Anything but an object reads as an empty one."""
+    value = msgspec.json.decode(encoded)
+    return value if isinstance(value, dict) else {}
+
+
+def index_in(labels: dict[str, str], key: str) -> int | None:
+    text = labels.get(key, "")
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None
