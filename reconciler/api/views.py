@@ -194,13 +194,21 @@ def decode_document(raw: bytes | Raw) -> Document:
     wire = _objects.decode(raw)
     annotations = wire.metadata.annotations or {}
     annotations.pop(_APPLIED, None)
-    fields = (*_common(wire.metadata, annotations), _shared(bytes(wire.spec)), bytes(wire.status))
+    fields: tuple[Any, ...] = (
+        *_common(wire.metadata, annotations),
+        _shared(bytes(wire.spec)),
+        bytes(wire.status),
+    )
     return Document(*fields)
 
 
 def decode_revision(raw: bytes | Raw) -> RevisionView:
     wire = _objects.decode(raw)
-    fields = (*_common(wire.metadata, _our_annotations(wire.metadata)), wire.revision, bytes(wire.data))
+    fields: tuple[Any, ...] = (
+        *_common(wire.metadata, _our_annotations(wire.metadata)),
+        wire.revision,
+        bytes(wire.data),
+    )
     return RevisionView(*fields)
 
 
@@ -211,7 +219,7 @@ def decode_pod(raw: bytes | Raw) -> PodView:
     reports = {report.name: report for report in status.container_statuses}
     gated = any(gate.condition_type == keys.IN_PLACE_GATE for gate in spec.readiness_gates)
     running = meta.deletion_timestamp is None and status.phase not in ("Succeeded", "Failed")
-    fields = (
+    fields: tuple[Any, ...] = (
         *_common(meta, _our_annotations(meta)),
         sys.intern(status.phase),
         running and conditions.get("Ready") == "True",

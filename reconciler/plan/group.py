@@ -1,0 +1,158 @@
+"""One RoleSet's next steps, from one snapshot of its pods and PodSets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from reconciler.api import keys
+from reconciler.api.views import Document, PodView, View, index_in
+from reconciler.plan import in_place
+from reconciler.plan.members import is_whole
+from reconciler.plan.order import quotas
+from reconciler.plan.rollout import (
+    Allowance,
+    Opening,
+    Replica,
+    by_expendability,
+    plan_indexed,
+    plan_interchangeable,
+)
+from reconciler.render.blueprint import Blueprint, Role, read_podset
+from reconciler.render.metadata import template_hash
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A RoleSet's direct pods, its PodSets, and their members by PodSet UID."""
+
+    pods: Sequence[PodView]
+    podsets: Sequence[Document]
+    members: dict[str, list[PodView]]
+
+    @cached_property
+    def by_role(self) -> dict[str, list[View]]:
+        """An object that names no role is in none, so no plan touches it."""
+        roles = defaultdict(list)
+        for view in (*self.pods, *self.podsets):
+            if role := view.labels.get(keys.ROLE_NAME):
+                roles[role].append(view)
+        return dict(roles)
+
+    @cached_property
+    def all_pods(self) -> list[PodView]:
+        return [*self.pods, *(pod for members in self.members.values() for pod in members)]
+
+    def of_role(self, role: Role) -> tuple[list[View], list[View]]:
+        """The role's replicas in its present form, and those left from the other form."""
+        views = self.by_role.get(role.name, [])
+        return (
+            [view for view in views if isinstance(view, PodView) != role.grouped],
+            [view for view in views if isinstance(view, PodView) == role.grouped],
+        )
+
+    def replica(self, view: View, role: Role) -> Replica:
+        index = index_in(view.labels, keys.REPLICA_INDEX) if role.indexed else None
+        updated = template_hash(view) == role.hash and (index is not None or not role.indexed)
+        if isinstance(view, PodView):
+            ready, leaving, stuck = view.ready, not view.active, view.unschedulable
+            if in_place.in_progress(view):
+                updated, ready = in_place.can_patch(view, role), False
+        else:
+            assert isinstance(view, Document)
+            members = self.members.get(view.uid, [])
+            ready = not view.terminating and is_whole(read_podset(view.spec).pod_group_size, members)
+            leaving, stuck = view.terminating, any(pod.unschedulable for pod in members)
+        return Replica(view.name, updated, ready, leaving, index, view.created, stuck)
+
+    def needs_rollout(self, role: Role) -> bool:
+        """Whether anything that runs would give way to the role's present template."""
+        views, other_form = self.of_role(role)
+        return any(not view.terminating for view in other_form) or any(
+            not self.replica(view, role).updated
+            or view.annotations.get(keys.IN_PLACE_TARGET, role.hash) != role.hash
+            for view in views
+            if not view.terminating
+        )
+
+
+@dataclass
+class GroupSteps:
+    delete: list[View] = field(default_factory=list)
+    create: list[tuple[Role, Opening]] = field(default_factory=list)
+    # Pods whose images to patch, and pods whose patch has yet to take effect.
+    patch: list[tuple[Role, PodView]] = field(default_factory=list)
+    patched: list[tuple[Role, PodView]] = field(default_factory=list)
+    # Roles that asked for in-place updates and are replacing replicas, with the reason.
+    fallbacks: dict[str, str] = field(default_factory=dict)
+
+
+def plan_group(blueprint: Blueprint, seen: Snapshot, may_roll: bool = True) -> GroupSteps:
+    """Without `may_roll`, counts are corrected and nothing else that runs is touched."""
+    steps = GroupSteps(delete=[pod for pod in seen.pods if pod.finished and not pod.terminating])
+    views = {name: seen.of_role(role) for name, role in blueprint.roles.items()}
+    replicas = {
+        name: [seen.replica(view, role) for view in views[name][0]] for name, role in blueprint.roles.items()
+    }
+    turns = quotas(blueprint, replicas)
+    retired = [view for name, held in seen.by_role.items() if name not in blueprint.roles for view in held]
+    for name, role in blueprint.roles.items():
+        present, other_form = views[name]
+        retired += other_form
+        if not other_form:
+            quota = turns[name] if may_roll else 0
+            _plan_role(steps, role, {view.name: view for view in present}, replicas[name], quota, may_roll)
+    if may_roll:
+        steps.delete += [view for view in retired if not view.terminating and view not in steps.delete]
+    return steps
+
+
+def _plan_role(
+    steps: GroupSteps, role: Role, views: dict[str, View], replicas: list[Replica], quota: int, may_roll: bool
+) -> None:
+    pods = {name: view for name, view in views.items() if isinstance(view, PodView)}
+    outdated = [replica for replica in replicas if not replica.updated and not replica.leaving]
+    asked = role.spec.update_strategy.type == "InPlaceIfPossible"
+    hindrance = _hindrance(role, [pods.get(replica.name) for replica in outdated])
+    patching = asked and not hindrance
+
+    plan = (plan_indexed if role.indexed else plan_interchangeable)(
+        replicas, role.budget, 0 if patching else quota
+    )
+    steps.delete += [views[replica.name] for replica in plan.delete]
+    steps.create += [(role, opening) for opening in plan.create]
+    replacing = any(not r.updated for r in plan.delete) or any(opening.surge for opening in plan.create)
+    if asked and hindrance and quota and replacing:
+        steps.fallbacks[role.name] = hindrance
+
+    deleted = {replica.name for replica in plan.delete}
+    staying = [replica for replica in replicas if not replica.leaving and replica.name not in deleted]
+    for replica in staying:
+        if replica.updated and replica.name in pods and in_place.in_progress(pod := pods[replica.name]):
+            if pod.annotations[keys.IN_PLACE_TARGET] == role.hash:
+                steps.patched.append((role, pod))
+            elif may_roll:
+                steps.patch.append((role, pod))
+    if patching:
+        steps.patch += [(role, pods[replica.name]) for replica in _next_to_patch(role, staying, quota)]
+
+
+def _hindrance(role: Role, outdated: list[PodView | None]) -> str:
+    if role.grouped:
+        return "its replicas are PodSets"
+    if role.budget.unavailable == 0:
+        return "maxUnavailable is 0"
+    if not all(pod and in_place.can_patch(pod, role) for pod in outdated):
+        return "more than container images changed"
+    return ""
+
+
+def _next_to_patch(role: Role, replicas: list[Replica], quota: int) -> list[Replica]:
+    serving = {
+        replica.name if replica.index is None else replica.index for replica in replicas if replica.ready
+    }
+    allowance = Allowance(len(serving), role.budget)
+    succeeded = {replica.index for replica in replicas if replica.updated} - {None}
+    outdated = by_expendability(r for r in replicas if not r.updated and r.index not in succeeded)
+    turn = max(quota - sum(replica.updated for replica in replicas), 0)
+    return [replica for replica in outdated[:turn] if allowance.take(replica)]

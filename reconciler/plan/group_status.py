@@ -1,0 +1,92 @@
+"""A RoleSet's status."""
+
+from dataclasses import dataclass
+
+from reconciler.api.statuses import Condition, RoleSetStatus, RoleStatus
+from reconciler.api.views import Document, PodView, View, as_json
+from reconciler.plan import in_place
+from reconciler.plan.conditions import condition, stamped
+from reconciler.plan.group import Snapshot
+from reconciler.render.affinity import has_term, pod_affinity_of
+from reconciler.render.blueprint import Blueprint, Role, read_podset
+from reconciler.render.replicas import term_for
+
+
+@dataclass(frozen=True)
+class Placed:
+    condition: Condition
+    domains: dict[str, list[str]]
+
+
+def role_status(role: Role, seen: Snapshot) -> RoleStatus:
+    views = [view for view in seen.of_role(role)[0] if not isinstance(view, PodView) or view.active]
+    replicas = [seen.replica(view, role) for view in views]
+    updated = [
+        replica
+        for view, replica in zip(views, replicas, strict=True)
+        if replica.updated and not replica.leaving and not in_place.in_progress(view)
+    ]
+    ready = sum(replica.ready for replica in replicas)
+    return RoleStatus(
+        name=role.name,
+        replicas=len(replicas),
+        ready_replicas=ready,
+        not_ready_replicas=len(replicas) - ready,
+        updated_replicas=len(updated),
+        updated_ready_replicas=sum(replica.ready for replica in updated),
+    )
+
+
+def unready_roles(blueprint: Blueprint, roles: list[RoleStatus]) -> list[str]:
+    return [
+        f"{role.name} has {role.ready_replicas} of {desired} ready"
+        for role in roles
+        if role.ready_replicas < (desired := blueprint.roles[role.name].budget.desired)
+    ]
+
+
+def group_status(
+    generation: int,
+    blueprint: Blueprint | None,
+    seen: Snapshot,
+    placed: Placed | None,
+    failure: str,
+    before: RoleSetStatus,
+    now: str,
+) -> RoleSetStatus:
+    """Without a valid spec there is nothing to count against, so the counts and Ready stay."""
+    roles, ready = before.roles, before.condition("Ready")
+    if blueprint is not None:
+        roles = [role_status(role, seen) for role in blueprint.roles.values()]
+        short = unready_roles(blueprint, roles)
+        ready = condition("Ready", not short, f"roleset is {'not ' if short else ''}ready", "; ".join(short))
+    ready = ready or condition("Ready", False, "roleset is not ready", "the spec is not valid")
+    started = before.has_been_ready or (ready.status == "True" and any(role.ready_replicas for role in roles))
+    conditions = (
+        ready,
+        condition("ReplicaFailure", True, "reconcile roleset error", failure) if failure else None,
+        placed and placed.condition,
+        condition("Reconciled", True, "Started" if started else "Starting", f"generation {generation}"),
+    )
+    return RoleSetStatus(
+        roles=roles,
+        observed_generation=generation,
+        placement=placed.domains if placed else {},
+        conditions=stamped(conditions, before, now),
+    )
+
+
+def lacking_term(roleset: View, blueprint: Blueprint, seen: Snapshot) -> int:
+    """How many live replicas were made without the present topology policy."""
+    count = 0
+    for role in blueprint.roles:
+        term = term_for(roleset, blueprint, role)
+        for view in seen.by_role.get(role, ()) if term else ():
+            if isinstance(view, PodView) and view.active:
+                affinity = as_json(view.pod_affinity)
+            elif isinstance(view, Document) and not view.terminating:
+                affinity = pod_affinity_of(read_podset(view.spec).template.get("spec", {}))
+            else:
+                continue
+            count += term is not None and not has_term(affinity, term)
+    return count

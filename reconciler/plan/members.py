@@ -1,0 +1,61 @@
+"""Keeping a PodSet whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reconciler.api import keys
+from reconciler.api.models import PodSetSpec
+from reconciler.api.statuses import PodSetStatus
+from reconciler.api.views import PodView, index_in
+
+
+@dataclass
+class MemberSteps:
+    # By the reason of the event that announces them.
+    delete: dict[str, list[PodView]] = field(default_factory=dict)
+    create: list[int] = field(default_factory=list)
+
+
+def members_by_index(size: int, pods: Sequence[PodView]) -> dict[int, PodView]:
+    """The pod that stands for each index: of several, the healthiest and then the oldest."""
+    members: dict[int, PodView] = {}
+    for pod in sorted(pods, key=lambda pod: (not pod.active, not pod.ready, pod.created, pod.name)):
+        index = index_in(pod.labels, keys.MEMBER_INDEX)
+        if index is not None and index < size:
+            members.setdefault(index, pod)
+    return members
+
+
+def is_whole(size: int, pods: Sequence[PodView]) -> bool:
+    return sum(pod.ready for pod in members_by_index(size, pods).values()) == size
+
+
+def plan_members(spec: PodSetSpec, pods: Sequence[PodView], status: PodSetStatus) -> MemberSteps:
+    """`status` is the stored one. It tells a set that lost a member from one still being created."""
+    members = members_by_index(spec.pod_group_size, pods)
+    names = {pod.name for pod in members.values()}
+    active = [pod for pod in members.values() if pod.active]
+    missing = [index for index in range(spec.pod_group_size) if index not in members]
+    delete = {
+        "ScalingDown": [pod for pod in pods if pod.name not in names and not pod.terminating],
+        "DeletingUnhealthyPods": [pod for pod in members.values() if pod.finished and not pod.terminating],
+    }
+    waiting = len(active) < len(members)
+    if len(active) < spec.pod_group_size:
+        if spec.recovery_policy == "ReplaceUnhealthy":
+            restarted = [pod for pod in active if any(container.restarts for container in pod.containers)]
+            delete["DeletingUnhealthyPods"] += restarted
+            waiting = waiting or bool(restarted)
+        elif waiting or status.phase == "Ready" or status.total_pods > len(pods):
+            # Creation also waits for the status to show the set empty, or it would look like a loss.
+            delete["RecreatingAllPods"], waiting = active, True
+    return MemberSteps({why: going for why, going in delete.items() if going}, [] if waiting else missing)
+
+
+def podset_status(size: int, pods: Sequence[PodView]) -> PodSetStatus:
+    ready = sum(pod.ready for pod in members_by_index(size, pods).values())
+    return PodSetStatus(
+        total_pods=sum(not pod.finished for pod in pods),
+        ready_pods=ready,
+        phase="Ready" if ready == size else "Running" if ready else "Pending",
+    )

@@ -1,0 +1,41 @@
+"""Whose turn it is: how far each role's rollout may go."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from reconciler.plan.rollout import Replica
+from reconciler.render.blueprint import Blueprint, Role
+
+
+def _finished(role: Role, replicas: Sequence[Replica]) -> bool:
+    return len(replicas) == role.budget.desired and all(
+        r.updated and r.ready and not r.leaving for r in replicas
+    )
+
+
+def quotas(blueprint: Blueprint, replicas: Mapping[str, Sequence[Replica]]) -> dict[str, int]:
+    roles = list(blueprint.roles.values())
+    unfinished = [role for role in roles if not _finished(role, replicas[role.name])]
+    match blueprint.spec.update_strategy:
+        case "Parallel":
+            return {role.name: role.budget.desired for role in roles}
+        case "Sequential":
+            turn = min(unfinished, key=lambda role: role.spec.upgrade_order or math.inf, default=None)
+            return {role.name: role.budget.desired if role is turn else 0 for role in roles}
+        case "Interleave":
+            step = 1 + min((_steps_done(role, replicas[role.name]) for role in unfinished), default=0)
+            return {role.name: min(step * _stride(role), role.budget.desired) for role in roles}
+
+
+def _stride(role: Role) -> int:
+    return role.budget.surge + role.budget.unavailable
+
+
+def _steps_done(role: Role, replicas: Sequence[Replica]) -> int:
+    """Outdated unready replicas hold nothing up, or a fix could never replace them."""
+    updated = [replica for replica in replicas if replica.updated and not replica.leaving]
+    ready = sum(replica.ready for replica in updated)
+    done = ready // _stride(role)
+    if ready < len(updated) or any(replica.leaving for replica in replicas):
+        done = min(done, (len(updated) - 1) // _stride(role))
+    return max(done, 0)

@@ -1,0 +1,130 @@
+"""Scaling and rollout within a budget, for pods, PodSets and RoleSets alike.
+
+Both planners look only at what exists now, so they can be run again after any step or crash.
+`quota` is how many replicas the rollout may have reached: 0 only corrects the count.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from reconciler.api.budget import Budget
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    name: str
+    updated: bool
+    ready: bool
+    # On its way out. It counts toward the ceiling and nothing else.
+    leaving: bool = False
+    index: int | None = None
+    created: str = ""
+    # The scheduler has found no room for it.
+    stuck: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """A replica to create."""
+
+    index: int | None = None
+    surge: bool = False
+
+
+@dataclass
+class Steps:
+    delete: list[Replica] = field(default_factory=list)
+    create: list[Opening] = field(default_factory=list)
+
+
+def by_expendability(replicas: Iterable[Replica]) -> list[Replica]:
+    """Unready first, unschedulable ones ahead of those, then the newest."""
+    return sorted(
+        replicas, key=lambda r: (not r.ready, r.stuck, r.created, r.index or 0, r.name), reverse=True
+    )
+
+
+class Allowance:
+    """How many more ready replicas may be taken down."""
+
+    def __init__(self, ready: int, budget: Budget) -> None:
+        self._spare = ready - budget.floor
+
+    def take(self, replica: Replica) -> bool:
+        if replica.ready:
+            if self._spare <= 0:
+                return False
+            self._spare -= 1
+        return True
+
+
+def plan_interchangeable(replicas: Sequence[Replica], budget: Budget, quota: int) -> Steps:
+    """For replicas without identity: stateless pods and RoleSets."""
+    live = [replica for replica in replicas if not replica.leaving]
+    old = by_expendability(replica for replica in live if not replica.updated)
+    new = by_expendability(replica for replica in live if replica.updated)
+    allowance = Allowance(sum(replica.ready for replica in live), budget)
+    steps = Steps()
+
+    old_may_stay = max(budget.desired - max(quota, len(new)), 0)
+    while len(old) > old_may_stay and allowance.take(old[0]):
+        steps.delete.append(old.pop(0))
+    # An updated replica beyond the desired count is the surge, for as long as the ceiling has room.
+    while len(new) > budget.desired or (new and not new[0].ready and len(old) + len(new) > budget.ceiling):
+        steps.delete.append(new.pop(0))
+
+    wanted = max(budget.desired - len(old), quota) - len(new)
+    count = min(wanted, budget.ceiling - len(replicas))
+    steps.create = [Opening(surge=len(old) + len(new) + n >= budget.desired) for n in range(count)]
+    return steps
+
+
+def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Steps:
+    """For stateful pods and PodSets. A replica without an index is outdated, and leaves like one."""
+    steps = Steps()
+    at: dict[int, list[Replica]] = defaultdict(list)
+    strays = []
+    for replica in by_expendability(replica for replica in replicas if not replica.leaving):
+        if replica.index is None:
+            strays.append(replica)
+        elif replica.index >= budget.desired:
+            steps.delete.append(replica)
+        else:
+            at[replica.index].append(replica)
+
+    new: dict[int, Replica] = {}
+    old: dict[int, Replica] = {}
+    for index, sharing in at.items():
+        for replica in sharing:
+            (new if replica.updated else old)[index] = replica
+        if index in new and index in old and (new[index].ready or not old[index].ready):
+            del old[index]
+        steps.delete += [replica for replica in sharing if replica not in (new.get(index), old.get(index))]
+
+    serving = {index for index, replica in (*new.items(), *old.items()) if replica.ready}
+    allowance = Allowance(len(serving) + sum(replica.ready for replica in strays), budget)
+    room = budget.ceiling - len(replicas)
+
+    strays_may_stay = max(budget.desired - max(len(at), quota + len(old.keys() - new.keys())), 0)
+    while len(strays) > strays_may_stay and allowance.take(strays[0]):
+        steps.delete.append(strays.pop(0))
+
+    empty = [index for index in range(budget.desired) if index not in at]
+    plain = max(len(empty) - len(strays), 0)
+    filling = empty[: max(plain, quota - len(new))]
+    steps.create = [Opening(index, surge=n >= plain) for n, index in enumerate(filling[: max(room, 0)])]
+    room -= len(filling)
+
+    untouched = sorted(old.keys() - new.keys(), key=lambda index: (old[index].ready, index))
+    for index in untouched[: max(quota - len(new) - len(filling), 0)]:
+        if allowance.take(old[index]):
+            steps.delete.append(old[index])
+        elif room > 0:
+            steps.create.append(Opening(index, surge=True))
+            room -= 1
+    # A surge replica with nowhere to run gets its predecessor's room, if the floor can spare that.
+    for index in sorted(old.keys() & new.keys()):
+        if quota and new[index].stuck and allowance.take(old[index]):
+            steps.delete.append(old[index])
+    return steps

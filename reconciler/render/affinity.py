@@ -1,0 +1,80 @@
+"""The co-location term and the pin. Each function returns a new pod spec and keeps the user's terms."""
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.models import TopologyPolicy
+from reconciler.api.pins import Pin
+from reconciler.render.canonical import canonical
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+# The list of `podAffinity` that it belongs in, and the entry.
+Term = tuple[str, Json]
+
+
+def colocation_term(policy: TopologyPolicy | None, service: str, roleset: str, role: str) -> Term | None:
+    if policy is None or not service:
+        return None
+    narrower = {"RoleSet": {keys.ROLESET_NAME: roleset}, "Role": {keys.ROLE_NAME: role}}.get(policy.scope, {})
+    term = {
+        "labelSelector": {"matchLabels": {keys.SERVICE_NAME: service, **narrower}},
+        "topologyKey": policy.key,
+    }
+    if policy.mode == "Required":
+        return REQUIRED, term
+    return PREFERRED, {"weight": 100, "podAffinityTerm": term}
+
+
+def has_term(pod_affinity: Json, term: Term) -> bool:
+    return any(canonical(entry) == term[1] for entry in pod_affinity.get(term[0], ()))
+
+
+def pod_affinity_of(spec: Json) -> Json:
+    found: Json = spec.get("affinity", {}).get("podAffinity", {})
+    return found
+
+
+def with_term(spec: Json, term: Term | None) -> Json:
+    present = pod_affinity_of(spec)
+    if term is None or has_term(present, term):
+        return spec
+    return _with(spec, "podAffinity", present | {term[0]: [*present.get(term[0], ()), term[1]]})
+
+
+def without_term(spec: Json, term: Term | None) -> Json:
+    present = pod_affinity_of(spec)
+    if term is None or not has_term(present, term):
+        return spec
+    others = [entry for entry in present[term[0]] if canonical(entry) != term[1]]
+    return _with(spec, "podAffinity", present | {term[0]: others})
+
+
+def with_pin(spec: Json, pin: Pin) -> Json:
+    """Node selector terms are alternatives, so the pin goes into every one."""
+    if pin.kind == "Node":
+        field, required = "matchFields", [("metadata.name", pin.node)]
+    else:
+        field, required = "matchExpressions", list(pin.labels)
+    if not required:
+        return spec
+    added = [{"key": key, "operator": "In", "values": [value]} for key, value in required]
+    present = spec.get("affinity", {}).get("nodeAffinity", {})
+    written = present.get(REQUIRED, {}).get("nodeSelectorTerms")
+    # An empty term matches no node, and must not come to match the pinned one.
+    terms = [
+        term | {field: [*term.get(field, ()), *added]} if canonical(term) else term for term in written or ()
+    ]
+    return _with(spec, "nodeAffinity", present | {REQUIRED: {"nodeSelectorTerms": terms or [{field: added}]}})
+
+
+def pinned(pod: Json, pin: Pin | None) -> Json:
+    if pin is None or pin.kind == "None":
+        return pod
+    marks = {keys.PIN: pin.kind} | ({keys.PLANNED_NODE: pin.node} if pin.node else {})
+    metadata = pod["metadata"] | {"annotations": pod["metadata"]["annotations"] | marks}
+    return pod | {"metadata": metadata, "spec": with_pin(pod["spec"], pin)}
+
+
+def _with(spec: Json, kind: str, value: Json) -> Json:
+    return spec | {"affinity": spec.get("affinity", {}) | {kind: value}}

@@ -1,0 +1,162 @@
+"""Specs that have been checked, with their hashes and budgets worked out once."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from reconciler.api.budget import Budget, resolve_budget
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
+from reconciler.api.models import (
+    PodSetSpec,
+    RecoveryPolicy,
+    RoleSetSpec,
+    RoleSetTemplate,
+    RoleSpec,
+    StormServiceSpec,
+)
+from reconciler.api.parse import parse
+from reconciler.api.selectors import selects
+from reconciler.api.views import as_json
+from reconciler.render import canonical
+from reconciler.render.templates import check_label_value, check_labels, check_pod_template
+
+
+@dataclass(frozen=True)
+class Role:
+    spec: RoleSpec
+    path: str
+    budget: Budget
+    hash: str
+    imageless: str
+    recovery: RecoveryPolicy | None
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def size(self) -> int:
+        return self.spec.pod_group_size
+
+    @property
+    def grouped(self) -> bool:
+        return self.size > 1
+
+    @property
+    def indexed(self) -> bool:
+        return self.grouped or self.spec.stateful
+
+    @property
+    def images(self) -> dict[str, str]:
+        return {c["name"]: c.get("image", "") for c in self.spec.template["spec"]["containers"]}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A valid RoleSet spec."""
+
+    spec: RoleSetSpec
+    roles: dict[str, Role]
+
+
+def blueprint_of(spec: RoleSetSpec, path: str = "spec") -> Blueprint:
+    roles: dict[str, Role] = {}
+    for position, role in enumerate(spec.roles):
+        here = f"{path}.roles[{position}]"
+        if not role.name or role.name in roles:
+            problem = f"repeats the name {role.name!r}" if role.name else "is empty"
+            raise InvalidSpec(f"{here}.name", problem, "give each role its own name")
+        check_label_value(role.name, f"{here}.name")
+        check_pod_template(role.template, f"{here}.template")
+        options = spec.role_options.get(role.name)
+        roles[role.name] = Role(
+            role,
+            here,
+            resolve_budget(role.replicas, role.update_strategy, f"{here}.updateStrategy"),
+            canonical.role_hash(role.template, role.pod_group_size),
+            canonical.imageless_hash(role.template),
+            options.recovery_policy if options else None,
+        )
+    for name in sorted(spec.role_options.keys() - roles.keys()):
+        known = ", ".join(roles) or "none"
+        raise InvalidSpec(f"{path}.roleOptions.{name}", "names no role", f"use a role's name ({known})")
+    return Blueprint(spec, roles)
+
+
+@dataclass(frozen=True)
+class Template:
+    """A StormService's template, from its spec or from one of its revisions. It may be invalid."""
+
+    model: RoleSetTemplate
+    # As it was written, which is what RoleSets and revisions get.
+    source: Json
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        check_labels(self.model.metadata.labels, "spec.template.metadata.labels")
+        return blueprint_of(self.model.spec, "spec.template.spec")
+
+    @cached_property
+    def form(self) -> Json:
+        return canonical.revision_form(self.model)
+
+    @cached_property
+    def identity(self) -> str:
+        return canonical.digest(self.form, 32)
+
+    @cached_property
+    def replacing(self) -> str:
+        """RoleSets move between two templates in place when this is equal."""
+        return canonical.digest([self.form["metadata"], canonical.replacing_form(self.model.spec)], 32)
+
+
+@dataclass(frozen=True)
+class Service:
+    spec: StormServiceSpec
+    template: Template
+
+    @cached_property
+    def budget(self) -> Budget:
+        """Raises InvalidSpec for anything in the spec that must stop the controller from acting."""
+        if not selects(self.spec.selector.to_json(), self.spec.template.metadata.labels):
+            raise InvalidSpec(
+                "spec.selector",
+                "does not match spec.template.metadata.labels",
+                "give the template those labels",
+            )
+        self.template.blueprint  # noqa: B018
+        if self.spec.update_strategy.type == "InPlaceUpdate":
+            desired = max(self.spec.replicas, 0)
+            return Budget(desired, surge=0, unavailable=desired)
+        return resolve_budget(self.spec.replicas, self.spec.update_strategy, "spec.updateStrategy")
+
+
+@lru_cache(maxsize=2048)
+def read_roleset(spec: bytes) -> Blueprint:
+    return blueprint_of(parse(RoleSetSpec, as_json(spec)))
+
+
+@lru_cache(maxsize=2048)
+def read_podset(spec: bytes) -> PodSetSpec:
+    return parse(PodSetSpec, as_json(spec))
+
+
+@lru_cache(maxsize=1024)
+def read_service(spec: bytes) -> Service:
+    source = as_json(spec)
+    model = parse(StormServiceSpec, source)
+    return Service(model, Template(model.template, source["template"]))
+
+
+@lru_cache(maxsize=1024)
+def read_revision(data: bytes) -> Template | None:
+    """None if the data holds no template."""
+    spec = as_json(data).get("spec")
+    source = spec.get("template") if isinstance(spec, dict) else None
+    if not isinstance(source, dict):
+        return None
+    source.pop("$patch", None)
+    try:
+        return Template(parse(RoleSetTemplate, source), source)
+    except InvalidSpec:
+        return None

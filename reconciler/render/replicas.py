@@ -1,0 +1,191 @@
+"""A role's replicas: direct pods, PodSets and their members.
+
+Results share their unchanged parts with the template, so nothing may modify them.
+"""
+
+from collections.abc import Collection
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.models import PodSetSpec
+from reconciler.api.selectors import is_dns_label
+from reconciler.api.views import View
+from reconciler.render import gangs, names
+from reconciler.render.affinity import Term, colocation_term, with_term
+from reconciler.render.blueprint import Blueprint, Role
+from reconciler.render.metadata import RESERVED, child_metadata, record_of, service_of
+
+# The label behind each variable, from which a replica that lost its labels can be recognised.
+ROLE_VARIABLES = {
+    "STORM_SERVICE_NAME": keys.SERVICE_NAME,
+    "ROLESET_NAME": keys.ROLESET_NAME,
+    "ROLESET_INDEX": keys.ROLESET_INDEX,
+    "ROLE_NAME": keys.ROLE_NAME,
+    "ROLE_TEMPLATE_HASH": keys.TEMPLATE_HASH,
+    "ROLE_REPLICA_INDEX": keys.REPLICA_INDEX,
+}
+MEMBER_VARIABLES = {"PODSET_NAME": keys.PODSET_NAME, "POD_GROUP_INDEX": keys.MEMBER_INDEX}
+
+
+def term_for(roleset: View, blueprint: Blueprint, role: str) -> Term | None:
+    return colocation_term(blueprint.spec.topology_policy, service_of(roleset), roleset.name, role)
+
+
+def version_labels(roleset: View, role: Role) -> dict[str, str]:
+    labels = {keys.TEMPLATE_HASH: role.hash}
+    for key in (keys.ROLE_REVISION, keys.ROLE_REVISION_NAME):
+        if value := roleset.annotations.get(names.role_key(key, role.name)):
+            labels[key] = value
+    return labels
+
+
+def _identity(roleset: View, role: Role, index: int | None) -> tuple[dict[str, str], dict[str, str]]:
+    """A replica's labels and annotations."""
+    position = {} if index is None else {keys.REPLICA_INDEX: str(index)}
+    labels = {
+        keys.SERVICE_NAME: service_of(roleset),
+        keys.ROLESET_NAME: roleset.name,
+        keys.ROLE_NAME: role.name,
+        **version_labels(roleset, role),
+        **position,
+    }
+    annotations = {
+        keys.ROLESET_INDEX: roleset.annotations.get(keys.ROLESET_INDEX, ""),
+        keys.LABEL_RECORD: record_of(labels),
+        **position,
+    }
+    return labels, annotations
+
+
+def _with_variables(spec: Json, field: str, variables: dict[str, str], reserved: Collection[str]) -> Json:
+    """Ours come first, so that the user's can refer to them."""
+    if field not in spec:
+        return spec
+    ours = [{"name": name, "value": value} for name, value in variables.items()]
+    containers = [
+        container
+        | {"env": ours + [entry for entry in container.get("env", ()) if entry["name"] not in reserved]}
+        for container in spec[field]
+    ]
+    return spec | {field: containers}
+
+
+def _role_spec(roleset: View, blueprint: Blueprint, role: Role, values: dict[str, str]) -> Json:
+    variables = {name: values[key] for name, key in ROLE_VARIABLES.items() if key in values}
+    spec = _with_variables(role.spec.template["spec"], "containers", variables, ROLE_VARIABLES)
+    return with_term(spec, term_for(roleset, blueprint, role.name))
+
+
+def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str) -> Json:
+    if finalizers := template.get("finalizers"):
+        metadata["finalizers"] = finalizers
+    address = {"hostname": hostname, "subdomain": service if is_dns_label(service) else ""}
+    spec = {key: value for key, value in (spec | address).items() if key not in address or value}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def direct_pod(roleset: View, blueprint: Blueprint, role: Role, name: str, index: int | None) -> Json:
+    labels, annotations = _identity(roleset, role, index)
+    inherited = {key: roleset.labels[key] for key in ("name", "previous-owner") if key in roleset.labels}
+    template = role.spec.template.get("metadata", {})
+    metadata = child_metadata(
+        "RoleSet",
+        roleset,
+        name,
+        template.get("labels", {}) | inherited | labels,
+        template.get("annotations", {}) | annotations | {keys.IMAGELESS_HASH: role.imageless},
+    )
+    if index is None:
+        metadata["generateName"] = name[: -names.SUFFIX]
+    spec = _role_spec(roleset, blueprint, role, labels | annotations)
+    pod = _pod(metadata, template, spec, "" if index is None else name, labels[keys.SERVICE_NAME])
+    return gangs.enrolled(pod, gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name))
+
+
+def podset(roleset: View, blueprint: Blueprint, role: Role, name: str, index: int) -> Json:
+    labels, annotations = _identity(roleset, role, index)
+    marks = gangs.markers(
+        gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name)
+        + gangs.gangs_of(role.spec.scheduling_strategy, name)
+    )
+    metadata = child_metadata("RoleSet", roleset, name, labels | marks[0], annotations | marks[1])
+    spec = {
+        "podGroupSize": role.size,
+        "template": role.spec.template | {"spec": _role_spec(roleset, blueprint, role, labels | annotations)},
+        "stateful": role.spec.stateful or None,
+        "recoveryPolicy": role.recovery,
+        "schedulingStrategy": role.spec.scheduling_strategy and role.spec.scheduling_strategy.to_json(),
+    }
+    return {
+        "apiVersion": keys.API_VERSION,
+        "kind": "PodSet",
+        "metadata": metadata | {"finalizers": [keys.FINALIZERS["PodSet"]]},
+        "spec": {key: value for key, value in spec.items() if value is not None},
+    }
+
+
+def member_pod(owner: View, spec: PodSetSpec, index: int, outer: list[gangs.Gang] | None = None) -> Json:
+    """`outer` is the RoleSet's gang as it is now, which overrides the markers on the PodSet."""
+
+    def inherited(values: dict[str, str]) -> dict[str, str]:
+        return {
+            key: value
+            for key, value in values.items()
+            if not key.startswith(keys.PREFIX) and (outer is None or key not in gangs.MARKERS)
+        }
+
+    name, template = names.member_name(owner.name, index), spec.template.get("metadata", {})
+    identity = {key: owner.labels[key] for key in RESERVED if key in owner.labels}
+    identity |= {keys.PODSET_NAME: owner.name, keys.MEMBER_INDEX: str(index)}
+    metadata = child_metadata(
+        "PodSet",
+        owner,
+        name,
+        inherited(owner.labels) | template.get("labels", {}) | identity,
+        inherited(owner.annotations)
+        | template.get("annotations", {})
+        | {keys.LABEL_RECORD: record_of(identity)},
+    )
+    variables = {variable: identity[key] for variable, key in MEMBER_VARIABLES.items()}
+    variables["POD_GROUP_SIZE"] = str(spec.pod_group_size)
+    pod_spec = spec.template["spec"]
+    for field in ("containers", "initContainers"):
+        pod_spec = _with_variables(pod_spec, field, variables, variables)
+    pod = _pod(metadata, template, pod_spec, name, identity.get(keys.SERVICE_NAME, ""))
+    return gangs.enrolled(pod, (outer or []) + gangs.gangs_of(spec.scheduling_strategy, owner.name))
+
+
+def preview(body: Json) -> View:
+    """The view that an object would have once created, to render its children beforehand."""
+    metadata = body["metadata"]
+    (owner,) = metadata["ownerReferences"]
+    return View(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=owner["uid"],
+        version="0",
+        generation=0,
+        created="",
+        terminating=False,
+        labels=metadata["labels"],
+        annotations=metadata["annotations"],
+        finalizers=(),
+        owner_kind=owner["kind"],
+        owner_name=owner["name"],
+        owner_uid=owner["uid"],
+    )
+
+
+def sample_pod(roleset: View, blueprint: Blueprint, role: Role) -> Json:
+    """A pod like those that the role would get next, under a name that none of them has."""
+    name = names.fit(f"{roleset.name}-{role.name}", "sample")
+    if not role.grouped:
+        return direct_pod(roleset, blueprint, role, name, 0 if role.indexed else None)
+    body = podset(roleset, blueprint, role, name, 0)
+    return member_pod(
+        preview(body), PodSetSpec.model_validate(body["spec"]), 0, outer_gangs(roleset, blueprint)
+    )
+
+
+def outer_gangs(roleset: View, blueprint: Blueprint) -> list[gangs.Gang]:
+    return gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name)

@@ -1,0 +1,88 @@
+"""A StormService's children: RoleSets, revisions and the headless Service."""
+
+from dataclasses import dataclass
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.views import View
+from reconciler.render import names
+from reconciler.render.blueprint import Template
+from reconciler.render.canonical import digest
+from reconciler.render.metadata import child_metadata, home_slot
+from reconciler.render.slots import slot_of
+
+
+@dataclass(frozen=True)
+class Revision:
+    name: str
+    number: int
+    template: Template
+
+
+def controller_revision(service: View, template: Template, number: int, collisions: int) -> Json:
+    hashed = digest([template.form, collisions])
+    labels = {keys.REVISION_OWNER: service.name, keys.REVISION_HASH: hashed}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "ControllerRevision",
+        "metadata": child_metadata(
+            "StormService", service, names.revision_name(service.name, hashed), labels
+        ),
+        "revision": number,
+        "data": {"spec": {"template": template.source | {"$patch": "replace"}}},
+    }
+
+
+def headless_spec(service: str) -> Json:
+    return {
+        "type": "ClusterIP",
+        "clusterIP": "None",
+        "selector": {keys.SERVICE_NAME: service},
+        "publishNotReadyAddresses": True,
+    }
+
+
+def headless_service(service: View) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": child_metadata("StormService", service, service.name, service.labels),
+        "spec": headless_spec(service.name),
+    }
+
+
+def roleset_labels(service: View, name: str, revision: str) -> dict[str, str]:
+    """The labels that the controller owns on a RoleSet."""
+    return {
+        keys.SERVICE_NAME: service.name,
+        keys.SLOT: str(slot_of(service.namespace, name)),
+        keys.OWNER_SLOT: str(home_slot(service)),
+    } | ({keys.SERVICE_REVISION: revision} if revision else {})
+
+
+def shares_domain(template: Template) -> bool:
+    """Whether placing one RoleSet needs to know how many the service has."""
+    policy = template.model.spec.topology_policy
+    return policy is not None and policy.scope != "RoleSet"
+
+
+def roleset(
+    service: View, name: str, index: int, replicas: int, revision: Revision, current: Revision
+) -> Json:
+    template = revision.template
+    annotations = {keys.REVISION: revision.name, keys.ROLESET_INDEX: str(index)}
+    if shares_domain(template):
+        annotations[keys.SERVICE_REPLICAS] = str(replicas)
+    before = {role.get("name"): role["template"] for role in current.template.form["spec"]["roles"]}
+    for role in template.form["spec"]["roles"]:
+        source = current if before.get(role["name"]) == role["template"] else revision
+        annotations[names.role_key(keys.ROLE_REVISION, role["name"])] = str(source.number)
+        annotations[names.role_key(keys.ROLE_REVISION_NAME, role["name"])] = source.name
+    written = template.model.metadata
+    metadata = child_metadata("StormService", service, name, {}, written.annotations | annotations) | {
+        "generateName": name[: -names.SUFFIX],
+        "labels": written.labels | roleset_labels(service, name, revision.name),
+        "finalizers": [keys.FINALIZERS["RoleSet"]],
+    }
+    spec = template.source.get("spec") or {}
+    return {"apiVersion": keys.API_VERSION, "kind": "RoleSet", "metadata": metadata, "spec": spec}
