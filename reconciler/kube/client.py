@@ -7,11 +7,19 @@ import msgspec
 
 from reconciler.api.jsontypes import Json
 from reconciler.kube.access import Access
+from reconciler.kube.errors import Unreachable
 from reconciler.kube.resources import Resource
 from reconciler.kube.transport import Timeouts, Transport
 from reconciler.kube.verbs import PatchType, Verbs
 
-_decode = msgspec.json.Decoder(Json).decode
+_objects = msgspec.json.Decoder(Json)
+
+
+def _decode(body: bytes | msgspec.Raw) -> Json:
+    try:
+        return _objects.decode(body)
+    except msgspec.DecodeError as error:
+        raise Unreachable("the server's answer is not JSON; check the kubeconfig's server address") from error
 
 
 class Client:

@@ -8,19 +8,24 @@ import asyncio
 import logging
 import os
 import ssl
+import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import incluster_config, load_kube_config
+from kubernetes_asyncio.config import incluster_config, load_kube_config_from_dict
 
 from reconciler.api.errors import one_line
+from reconciler.api.jsontypes import Json
 from reconciler.kube.access import Access
 from reconciler.kube.errors import KubeError
+from reconciler.kube.kubeconfig import existing_files, read_context
 
 log = logging.getLogger(__name__)
+# It logs a plugin's failure as well as raising it, which would tell the user twice.
+logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.CRITICAL)
 
 REFRESH_SECONDS = 60.0
 PLUGIN_TIMEOUT_SECONDS = 60.0
@@ -68,42 +73,26 @@ class Credentials:
             return self._identity
 
     async def _load(self) -> tuple[Identity, float]:
-        config, lifetime = Configuration(), REFRESH_SECONDS
-        path = self._kubeconfig()
+        config = Configuration()
+        paths = _kubeconfig(self._access)
         try:
-            if path is None:
-                incluster_config.InClusterConfigLoader(
-                    incluster_config.SERVICE_TOKEN_FILENAME,
-                    incluster_config.SERVICE_CERT_FILENAME,
-                    try_refresh_token=False,
-                ).load_and_set(config)
-            else:
-                async with asyncio.timeout(PLUGIN_TIMEOUT_SECONDS):
-                    loader = await load_kube_config(path, self._access.context, config, persist_config=False)
-                if expiry := getattr(loader, "exec_plugin_expiry", None):
-                    lifetime = max(1.0, 0.8 * (expiry - datetime.now(UTC)).total_seconds())
+            with tempfile.TemporaryDirectory(prefix="stormray-") as scratch:
+                if paths is None:
+                    lifetime = _load_service_account(config)
+                else:
+                    context = read_context(paths, self._access.context)
+                    # `kubectl config use-context` must not move a running controller to another cluster.
+                    self._access = replace(self._access, context=context.name)
+                    lifetime = await _load_kubeconfig(context.as_kubeconfig(Path(scratch)), config)
+                tls = self._context(config)
             token = (config.api_key.get("BearerToken") or "").strip()
-            identity = Identity(
-                config.host.rstrip("/"),
-                token or None,
-                self._context(config),
-                config.tls_server_name,
-                config.proxy,
-            )
+            if not token.isprintable():
+                raise ValueError("its token holds a line break or another control character")
         except Exception as error:  # The loader raises whatever its input happens to cause.
-            source = f"kubeconfig {path}" if path else "the pod's service account"
+            source = f"kubeconfig {paths}" if paths else "the pod's service account"
             raise BadCredentials(f"cannot use {source}: {one_line(error)}") from error
-        return identity, lifetime
-
-    def _kubeconfig(self) -> str | None:
-        """The file or files to read, or None for the pod's service account."""
-        chosen = self._access.kubeconfig or os.environ.get("KUBECONFIG")
-        if not chosen and not self._access.context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return None
-        chosen = chosen or "~/.kube/config"
-        if not any(Path(part).expanduser().is_file() for part in chosen.split(os.pathsep)):
-            raise BadCredentials(f"no kubeconfig at {chosen}; name one with --kubeconfig")
-        return chosen
+        server = str(config.host).rstrip("/")
+        return Identity(server, token or None, tls, config.tls_server_name, config.proxy), lifetime
 
     def _context(self, config: Configuration) -> ssl.SSLContext:
         """Reused while the certificates are unchanged, because connections are pooled by context."""
@@ -119,3 +108,35 @@ class Credentials:
                 context.load_cert_chain(config.cert_file, config.key_file)
             self._tls = (content, context)
         return self._tls[1]
+
+
+def _kubeconfig(access: Access) -> str | None:
+    """The file or files to read, or None for the pod's service account."""
+    chosen = access.kubeconfig or os.environ.get("KUBECONFIG")
+    if not chosen and not access.context and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return None
+    chosen = chosen or "~/.kube/config"
+    if not existing_files(chosen):
+        raise BadCredentials(f"no kubeconfig at {chosen}; name one with --kubeconfig")
+    return chosen
+
+
+def _load_service_account(config: Configuration) -> float:
+    """Fills `config`, and returns the seconds until it should be read again."""
+    incluster_config.InClusterConfigLoader(
+        incluster_config.SERVICE_TOKEN_FILENAME,
+        incluster_config.SERVICE_CERT_FILENAME,
+        try_refresh_token=False,
+    ).load_and_set(config)
+    return REFRESH_SECONDS
+
+
+async def _load_kubeconfig(kubeconfig: Json, config: Configuration) -> float:
+    """Fills `config`, and returns the seconds until it should be read again."""
+    try:
+        async with asyncio.timeout(PLUGIN_TIMEOUT_SECONDS):
+            loader = await load_kube_config_from_dict(kubeconfig, client_configuration=config)
+    except TimeoutError as error:
+        raise ValueError(f"its credential plugin did not answer in {PLUGIN_TIMEOUT_SECONDS:g} s") from error
+    expiry: datetime | None = getattr(loader, "exec_plugin_expiry", None)
+    return max(1.0, 0.8 * (expiry - datetime.now(UTC)).total_seconds()) if expiry else REFRESH_SECONDS

@@ -99,6 +99,8 @@ class Informer(Generic[T]):
                 else:
                     log.warning("watching %s: %s", self.resource.plural, error)
                     pause = error.retry_after or 0.0 if isinstance(error, ApiError) else 0.0
+            if self._resume_from and not before:
+                continue  # A good list does not end the back-off: its watch may expire at once, again.
             progressed = self._resume_from not in ("", before) or time.monotonic() - started > 1
             failures = 0 if progressed else failures + 1
             if failures:
@@ -182,7 +184,8 @@ class Informer(Generic[T]):
     async def _settle_doubts(self) -> None:
         while True:
             try:
-                await asyncio.wait_for(self._new_doubt.wait(), RECHECK_SECONDS if self._doubted else None)
+                async with asyncio.timeout(RECHECK_SECONDS if self._doubted else None):
+                    await self._new_doubt.wait()
             except TimeoutError:
                 log.debug("%d %s exist outside the watch", len(self._doubted), self.resource.plural)
             self._new_doubt.clear()

@@ -91,11 +91,15 @@ class Store(Generic[T]):
     def merge_listing(self, items: Iterable[T], version: int) -> list[T]:
         """Take in a complete listing, and return what was stored before it and is missing from it."""
         listed = {(item.namespace, item.name): item for item in items}
+        # Versions run backwards only when etcd is restored from a backup, and then none can be compared.
+        rewound = version < self.version
         missing = [
-            old for key, old in self._items.items() if key not in listed and int(old.version) <= version
+            old
+            for key, old in self._items.items()
+            if key not in listed and (rewound or int(old.version) <= version)
         ]
         for item in listed.values():
-            self.put(item)
+            (self.overwrite if rewound else self.put)(item)
         self.version = version
         return missing
 

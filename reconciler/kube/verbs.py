@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from reconciler.api.jsontypes import Json
-from reconciler.kube.errors import ApiError, NotFound, Unreachable
+from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreachable
 from reconciler.kube.resources import Resource
 from reconciler.kube.transport import Transport, is_transient
 
@@ -37,12 +37,23 @@ class Page(msgspec.Struct):
 _pages = msgspec.json.Decoder(Page)
 
 
+def _path(resource: Resource, namespace: str | None, name: str, subresource: str = "") -> str:
+    # These would address the whole collection, or its namespace.
+    if name in ("", ".", ".."):
+        raise KubeError(f"{name!r} is not a valid name for a {resource.kind}")
+    return resource.path(namespace, name, subresource)
+
+
+def _owners(metadata: Json) -> set[str]:
+    return {owner["uid"] for owner in metadata.get("ownerReferences") or ()}
+
+
 class Verbs:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
 
     async def get(self, resource: Resource, namespace: str | None, name: str, subresource: str = "") -> bytes:
-        return await self.transport.request("GET", resource.path(namespace, name, subresource))
+        return await self.transport.request("GET", _path(resource, namespace, name, subresource))
 
     async def find(self, resource: Resource, namespace: str | None, name: str) -> bytes | None:
         try:
@@ -90,15 +101,35 @@ class Verbs:
 
         async def attempt() -> bytes:
             nonlocal in_doubt
-            if in_doubt and (found := await self.find(resource, namespace, name)) is not None:
-                return found
+            if in_doubt and (ours := await self._landed(resource, body)) is not None:
+                return ours
             try:
                 return await self.transport.once(*call)
+            except Conflict:
+                # The attempt in doubt may have landed since the look.
+                if in_doubt and (ours := await self._landed(resource, body)) is not None:
+                    return ours
+                raise
             except (ApiError, Unreachable) as error:
                 in_doubt = in_doubt or (is_transient(error) and getattr(error, "code", 0) != 429)
                 raise
 
         return await self.transport.retrying()(attempt)
+
+    async def _landed(self, resource: Resource, body: Json) -> bytes | None:
+        """What a create with an unknown outcome made, if anything. Raises Conflict for a namesake."""
+        sent = body["metadata"]
+        try:
+            found = await self.transport.once("GET", _path(resource, sent.get("namespace"), sent["name"]))
+        except NotFound:
+            return None
+        try:
+            live = msgspec.json.decode(found)["metadata"]
+        except (msgspec.DecodeError, KeyError) as error:
+            raise Unreachable(f"the answer about {resource.kind} {sent['name']} is incomplete") from error
+        if "deletionTimestamp" in live or _owners(live) != _owners(sent):
+            raise Conflict(409, "AlreadyExists", f'{resource.plural} "{sent["name"]}" already exists')
+        return found
 
     async def patch(
         self,
@@ -112,7 +143,7 @@ class Verbs:
     ) -> bytes:
         return await self.transport.request(
             "PATCH",
-            resource.path(namespace, name, subresource),
+            _path(resource, namespace, name, subresource),
             {"fieldValidation": "Ignore"} | ({"dryRun": "All"} if dry_run else {}),
             msgspec.json.encode(patch),
             {"Content-Type": _PATCH_TYPES[kind]},
@@ -122,7 +153,7 @@ class Verbs:
         """Server-side apply, taking over any field that another manager holds."""
         return await self.transport.request(
             "PATCH",
-            resource.path(body["metadata"].get("namespace"), body["metadata"]["name"]),
+            _path(resource, body["metadata"].get("namespace"), body["metadata"]["name"]),
             {"fieldManager": manager, "force": "true"},
             msgspec.json.encode(body),
             {"Content-Type": "application/apply-patch+yaml"},
@@ -148,7 +179,7 @@ class Verbs:
         }
         try:
             return await self.transport.request(
-                "DELETE", resource.path(namespace, name), body=msgspec.json.encode(options)
+                "DELETE", _path(resource, namespace, name), body=msgspec.json.encode(options)
             )
         except NotFound:
             return None

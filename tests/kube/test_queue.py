@@ -1,0 +1,62 @@
+"""The work queue."""
+
+import asyncio
+
+import pytest
+
+from reconciler.kube.queue import WorkQueue
+
+
+async def take(queue):
+    async with asyncio.timeout(5):
+        return await queue.get()
+
+
+async def test_equal_keys_merge_and_keep_their_place():
+    queue = WorkQueue()
+    for key in "abab":
+        queue.add(key)
+    assert [len(queue), await take(queue), await take(queue), len(queue)] == [2, "a", "b", 0]
+
+
+async def test_a_running_key_is_handed_out_again_only_once_it_is_done():
+    queue = WorkQueue()
+    queue.add("a")
+    await take(queue)
+    for key in "aab":
+        queue.add(key)
+    assert await take(queue) == "b"
+    queue.done("b")
+    queue.done("a")
+    assert await take(queue) == "a"
+    assert not queue.idle
+    queue.done("a")
+    assert queue.idle
+
+
+@pytest.mark.parametrize("delays", [(600, 0.01), (0.01, 600)])
+async def test_the_earliest_deadline_wins(delays):
+    queue = WorkQueue()
+    for delay in delays:
+        queue.add_after("a", delay)
+    assert len(queue) == 0
+    assert await take(queue) == "a"
+
+
+async def test_retries_double_up_to_a_limit_for_each_key_until_it_succeeds():
+    queue = WorkQueue(first_retry=0.01, longest_retry=0.05)
+    assert [queue.retry("a") for _ in range(4)] == [0.01, 0.02, 0.04, 0.05]
+    assert max(queue.retry("a") for _ in range(2000)) == 0.05
+    assert queue.retry("b") == 0.01
+    queue.succeeded("a")
+    assert queue.retry("a") == 0.01
+    assert {await take(queue), await take(queue)} == {"a", "b"}
+
+
+async def test_a_cancelled_worker_takes_no_key_with_it():
+    queue = WorkQueue()
+    worker = asyncio.create_task(queue.get())
+    await asyncio.sleep(0)
+    queue.add("a")
+    worker.cancel()
+    assert await take(queue) == "a"
