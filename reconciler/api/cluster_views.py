@@ -5,7 +5,7 @@ A view keeps only what a decision reads, and shares what repeats between pods.
 
 from sys import intern
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 from reconciler.api import keys
@@ -81,8 +81,8 @@ class _Meta(Wire):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, Raw] = {}
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, Raw] = field(default_factory=dict)
     deletion_timestamp: str | None = None
 
     def identity(self) -> tuple[str, str, str, str]:
@@ -109,7 +109,7 @@ class _ContainerStatus(Wire):
 class _Status(Wire):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
-    allocatable: Quantities = {}
+    allocatable: Quantities = field(default_factory=dict)
     nominated_node_name: str = ""
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -126,16 +126,16 @@ class _Spec(Wire):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     volume_name: str = ""
-    node_affinity: dict[str, NodeTerms] = {}
+    node_affinity: dict[str, NodeTerms] = field(default_factory=dict)
 
 
 class _Scheduling(Wire):
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
 
 
 class _Overhead(Wire):
-    pod_fixed: Quantities = {}
+    pod_fixed: Quantities = field(default_factory=dict)
 
 
 class _Object(Wire):

@@ -20,8 +20,8 @@ class Wire(Struct, rename="camel", gc=False):
 
 
 class Resources(Wire):
-    requests: Quantities = {}
-    limits: Quantities = {}
+    requests: Quantities = field(default_factory=dict)
+    limits: Quantities = field(default_factory=dict)
 
 
 class Port(Wire):
@@ -39,7 +39,7 @@ class Container(Wire):
 
 
 class LabelSelector(Wire):
-    match_labels: dict[str, str] = {}
+    match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: Selector = ()
 
     def frozen(self) -> Selector:
@@ -107,10 +107,10 @@ class PodSpec(Wire):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
-    overhead: Quantities = {}
+    overhead: Quantities = field(default_factory=dict)
     host_network: bool = False
     node_name: str = ""
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = field(default_factory=dict)
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()

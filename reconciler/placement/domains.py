@@ -1,0 +1,164 @@
+"""Chooses the domain, or the fewest domains, for pods that belong together.
+
+Array arithmetic rules out most domains and ranks the rest; only then is one really packed.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from reconciler.api.scheduling_rules import PodTerm
+from reconciler.placement.fit import SAME_NODE, Batch, liking, slots
+from reconciler.placement.nodes import EVERY, Domains, Floats, Ints, Mask
+from reconciler.placement.packing import LIKING_SCALE, Draft
+
+# Domains that are packed and compared when the best falls short of what the pods prefer.
+_COMPARED = 8
+# Domains that are packed in order of rank, and then as many of the roomiest, before giving up.
+_TRIED = 64
+# More free devices than this count as this many, so that tightness never outweighs a preference.
+_PLENTY = LIKING_SCALE / 8
+
+
+class Search:
+    """One look at the domains for what is left of `batches`. `siblings` selects the service's pods."""
+
+    def __init__(
+        self, draft: Draft, batches: Sequence[Batch], domains: Domains, siblings: PodTerm | None
+    ) -> None:
+        self._draft, self._ledger, self._domains, self._siblings = draft, draft.ledger, domains, siblings
+        self._batches = [batch for batch in batches if draft.left(batch)]
+        self._slots = [slots(self._ledger, batch, EVERY) for batch in self._batches]
+        self._room = [domains.total(each) for each in self._slots]
+
+    def in_one(self, roomiest: bool = False, barred: Sequence[str] = ()) -> bool:
+        """Seats every pod in the best single domain, or none."""
+        draft, domains = self._draft, self._domains
+        possible = np.logical_and.reduce(
+            [room >= draft.left(batch) for batch, room in zip(self._batches, self._room, strict=True)]
+        )
+        possible[domains.unlabelled] = False
+        for value in barred:
+            possible[domains.number[value]] = False
+        if not possible.any():
+            return False
+        free, hope, mark = self._free(), self._hope(), len(draft.seats)
+        packed: list[tuple[float, int]] = []
+        for number in self._ranked(possible, (-free if roomiest else free) - LIKING_SCALE * hope, free):
+            if packed and (len(packed) == _COMPARED or max(score for score, _ in packed) >= hope[number]):
+                break
+            if draft.pack(self._batches, domains.rows(number)):
+                score = sum(seat.score for seat in draft.seats[mark:])
+                if score >= hope[number]:
+                    return True
+                packed.append((score, number))
+                draft.undo(mark)
+        return bool(packed) and draft.pack(self._batches, domains.rows(max(packed, key=lambda p: p[0])[1]))
+
+    def fullest(self) -> int | None:
+        """The domain that could take the most. Nodes without the label are the last resort."""
+        share = np.zeros(self._domains.unlabelled + 1)
+        for batch, room in zip(self._batches, self._room, strict=True):
+            share += np.minimum(room, self._draft.left(batch)) * (1 + 1000 * batch.need.size[0])
+        if not share.any():
+            return None
+        return int(share[:-1].argmax()) if share[:-1].any() else self._domains.unlabelled
+
+    def _free(self) -> Floats:
+        """By domain, the devices that are free. The fewer, the tighter the fit."""
+        table, scarce = self._ledger.table, self._batches[0].need.scarce
+        free = np.maximum(table.free(scarce), 0) if scarce else table.free_accelerators(EVERY)
+        return np.minimum(self._domains.total(free), _PLENTY)
+
+    def _hope(self) -> Floats:
+        """By domain, the score if every pod got its favourite node there."""
+        domains = self._domains
+        hope = np.zeros(domains.unlabelled + 1)
+        for batch, room in zip(self._batches, self._slots, strict=True):
+            left = self._draft.left(batch)
+            if (score := liking(self._ledger, batch, EVERY)) is not None:
+                best = domains.highest(np.where(room > 0, score, -np.inf))
+                hope += left * np.where(np.isfinite(best), best, 0)
+            kept: Counter[int] = Counter()
+            for row, count in batch.kept.items():
+                kept[int(domains.of_row[row])] += max(0, min(count, int(room[row])))
+            for number, count in kept.items():
+                hope[number] += SAME_NODE * min(left, count)
+        return hope
+
+    def _ranked(self, possible: Mask, rank: Floats, free: Floats) -> Iterator[int]:
+        possible &= free >= min(self._demand(self._batches[0].need.scarce), _PLENTY)
+        for turn in range(2 * _TRIED):
+            if turn == 1:
+                possible &= self._sieve()
+            if not possible.any():
+                return
+            order = np.where(possible, rank if turn < _TRIED else -free, np.inf)
+            number = self._away_from_siblings(np.flatnonzero(order == order.min()))
+            possible[number] = False
+            yield number
+
+    def _away_from_siblings(self, ties: Ints) -> int:
+        if self._siblings is None or len(ties) == 1:
+            return int(ties[0])
+        tally, values = self._ledger.census.tally(self._siblings), self._domains.values
+        numbers: list[int] = ties.tolist()
+        empty = next((number for number in numbers if values[number] not in tally), None)
+        return min(numbers, key=lambda number: sum(tally[values[number]])) if empty is None else empty
+
+    def _demand(self, resource: str, unit: int = 1) -> int:
+        return sum(
+            self._draft.left(batch) * (dict(batch.need.shape.requests).get(resource, 0) // unit)
+            for batch in self._batches
+        )
+
+    def _sieve(self) -> Mask:
+        """Costlier conditions that a domain must meet, for when the first choice did not settle it."""
+        table, domains = self._ledger.table, self._domains
+        passed = np.ones(domains.unlabelled + 1, np.bool_)
+        usable = np.logical_or.reduce([room > 0 for room in self._slots])
+        # Cut every request and every node into pieces of one pod's size: the pieces must suffice.
+        for resource, unit in {item for batch in self._batches for item in batch.need.shape.requests}:
+            pieces = np.maximum(table.free(resource), 0) // unit * usable
+            passed &= domains.total(pieces) >= float(self._demand(resource, unit))
+        for batch, room in zip(self._batches, self._slots, strict=True):
+            for term in batch.anti_affinity:
+                if term.selects(batch.namespace, batch.labels):
+                    passed &= self._places_apart(term.key, room) >= self._draft.left(batch)
+        return passed
+
+    def _places_apart(self, key: str, room: Ints) -> Floats:
+        """By domain, how many pods fit if no two may share a value of `key`."""
+        apart, domains = self._ledger.table.layout.domains(key), self._domains
+        unlabelled = apart.of_row == apart.unlabelled
+        rows = np.flatnonzero((room > 0) & ~unlabelled)
+        _, first = np.unique(
+            domains.of_row[rows] * (apart.unlabelled + 1) + apart.of_row[rows], return_index=True
+        )
+        places = room * unlabelled
+        places[rows[first]] = 1
+        return domains.total(places)
+
+
+def in_fewest(draft: Draft, batches: Sequence[Batch], domains: Domains, homes: Sequence[int]) -> bool:
+    """Seats every pod, or none: in `homes` as far as they go, then in as few more domains as it can."""
+    mark, everywhere = len(draft.seats), draft.ledger.table.layout.by_name
+    if not draft.pack(batches, everywhere):
+        return False
+    draft.undo(mark)
+    waiting = list(homes)
+    while any(draft.left(batch) for batch in batches):
+        if waiting:
+            number: int | None = waiting.pop(0)
+        elif (search := Search(draft, batches, domains, None)).in_one():
+            break
+        else:
+            number = search.fullest()
+        if number is None:
+            # Filling domain by domain has left a gap that packing all nodes at once does not.
+            draft.undo(mark)
+            return draft.pack(batches, everywhere)
+        for batch in batches:
+            draft.fill(batch, domains.rows(number))
+    return True

@@ -1,0 +1,109 @@
+"""For pods that are alike: how many fit on each node, and how much they like it. Changes nothing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reconciler.api.scheduling_rules import Labels, PodTerm
+from reconciler.placement.census import Tally
+from reconciler.placement.ledger import Ledger
+from reconciler.placement.messages import Wanted
+from reconciler.placement.needs import Need
+from reconciler.placement.nodes import Floats, Ints, Mask, Rows
+
+# Beside the user's weights of 1 to 100.
+FAILED_BEFORE = -10_000.0
+DISCOURAGED = -150.0
+SAME_NODE = 0.5
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """Pods of one role that no rule tells apart."""
+
+    namespace: str
+    role: str
+    need: Need
+    labels: Labels
+    # With what they take from the pod filled in.
+    anti_affinity: tuple[PodTerm, ...]
+    preferred_pods: tuple[PodTerm, ...]
+    # The first of `count`. Room for the others is kept spare.
+    pods: list[Wanted] = field(default_factory=list)
+    count: int = 0
+    # By row: the places that were kept for this role, and its pods that are there already.
+    kept: dict[int, int] = field(default_factory=dict)
+    peers: dict[int, int] = field(default_factory=dict)
+    # By row, the nodes that failed this group: True while they are ruled out, then only disliked.
+    avoid: Mapping[int, bool] = field(default_factory=dict)
+
+    @property
+    def interacts(self) -> bool:
+        """Whether placing one of them can change where the next may or wants to go."""
+        return bool(self.anti_affinity or self.preferred_pods)
+
+
+def allowed(ledger: Ledger, batch: Batch, rows: Rows) -> Mask:
+    """The nodes that the pods could use if they had room."""
+    shape = batch.need.shape
+    mask = ledger.table.layout.usable(shape.required_nodes, shape.tolerations)
+    if batch.avoid:
+        mask = mask.copy()
+        mask[[row for row, ruled_out in batch.avoid.items() if ruled_out]] = False
+    mask = mask[rows]
+    for port in shape.host_ports:
+        mask = mask & (ledger.clashes(port)[rows] == 0)
+    for key, tally in repelled_from(ledger, batch.namespace, batch.labels, batch.anti_affinity):
+        if tally:
+            mask = mask & (_counts(ledger, key, tally, rows) == 0)
+    return mask
+
+
+def repelled_from(
+    ledger: Ledger, namespace: str, labels: Labels, own: tuple[PodTerm, ...]
+) -> Iterator[tuple[str, Tally]]:
+    """The domains closed to a pod by its own required anti-affinity, and by that of other pods."""
+    for term in own:
+        yield term.key, ledger.census.tally(term)
+    for term, tally in ledger.census.repellers.selecting(namespace, labels):
+        yield term.key, tally
+
+
+def slots(ledger: Ledger, batch: Batch, rows: Rows) -> Ints:
+    """How many of the pods each node has room for."""
+    shape = batch.need.shape
+    room: Ints = allowed(ledger, batch, rows) * (1 if shape.host_ports else batch.count)
+    for resource, amount in shape.requests:
+        free = ledger.table.free(resource)[rows]
+        np.minimum(room, free if amount == 1 else free // amount, out=room)
+    return np.maximum(room, 0, out=room)
+
+
+def liking(ledger: Ledger, batch: Batch, rows: Rows) -> Floats | None:
+    """Each node's score for one more pod, or None if all score nothing."""
+    shape, layout = batch.need.shape, ledger.table.layout
+    if not (shape.preferred_nodes or batch.preferred_pods or batch.avoid or layout.discourages):
+        return None
+    score = np.zeros(len(ledger.table.nodes))
+    for each in shape.preferred_nodes:
+        score += each.weight * layout.matching(each.preference)
+    if layout.discourages:
+        score += DISCOURAGED * layout.tainted(shape.tolerations, ("PreferNoSchedule",))
+    score[list(batch.avoid)] += FAILED_BEFORE
+    score = score[rows]
+    for term in batch.preferred_pods:
+        score += term.weight * _counts(ledger, term.key, ledger.census.tally(term), rows)
+    return score
+
+
+def _counts(ledger: Ledger, key: str, tally: Tally, rows: Rows) -> Ints:
+    """For each node, the tally of its domain. Walks the nodes or the tally, whichever is shorter."""
+    table = ledger.table
+    if not isinstance(rows, slice) and len(rows) < len(tally):
+        values = (table.at(row).labels.get(key) for row in rows.tolist())
+        return np.array([0 if value is None else sum(tally.get(value, ())) for value in values], np.int64)
+    domains = table.layout.domains(key)
+    counts = np.zeros(domains.unlabelled + 1, np.int64)
+    counts[[domains.number[value] for value in tally]] = [sum(each) for each in tally.values()]
+    return counts[domains.of_row[rows]]

@@ -1,0 +1,91 @@
+"""Who takes room where. Every pod, reservation and kept place goes through `add` and `remove`."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from reconciler.api.cluster_views import Node
+from reconciler.api.pod_requests import HostPort
+from reconciler.placement.census import Census, Occupant
+from reconciler.placement.nodes import Ints, NodeTable
+
+
+def clash(one: HostPort, other: HostPort) -> bool:
+    return one[:2] == other[:2] and (one[2] == other[2] or not one[2] or not other[2])
+
+
+class Ledger:
+    """An occupant of a node that is not known is remembered, and counted when the node appears."""
+
+    def __init__(self) -> None:
+        self.table = NodeTable()
+        self.census = Census(self.table)
+        # Set by whoever gives room back for good, and cleared by whoever offers it to waiting groups.
+        self.room_appeared = False
+        self._on: dict[str, dict[Occupant, None]] = {}
+        self._clashes: dict[HostPort, Ints] = {}
+
+    def occupants(self, node: str) -> Collection[Occupant]:
+        return self._on.get(node, ())
+
+    def add(self, occupant: Occupant) -> None:
+        self._on.setdefault(occupant.node, {})[occupant] = None
+        self._count(occupant, 1)
+
+    def remove(self, occupant: Occupant) -> None:
+        neighbours = self._on[occupant.node]
+        del neighbours[occupant]
+        if not neighbours:
+            del self._on[occupant.node]
+        self._count(occupant, -1)
+
+    def give_back(self, occupant: Occupant) -> None:
+        self.remove(occupant)
+        self.room_appeared = True
+
+    @contextmanager
+    def without(self, occupants: Collection[Occupant]) -> Iterator[None]:
+        for occupant in occupants:
+            self.remove(occupant)
+        try:
+            yield
+        finally:
+            for occupant in occupants:
+                self.add(occupant)
+
+    def has_room(self, occupant: Occupant) -> bool:
+        row = self.table.row.get(occupant.node)
+        return row is not None and all(
+            self.table.free(name)[row] >= amount for name, amount in occupant.requests
+        )
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        with self.without(list(self.occupants(name))):
+            size = len(self.table.nodes)
+            self.table.put(name, node)
+            if len(self.table.nodes) != size:
+                self._clashes.clear()
+        self.room_appeared = True
+
+    def clashes(self, port: HostPort) -> Ints:
+        """By row, how many ports in use rule this one out."""
+        if port not in self._clashes:
+            column = self._clashes[port] = np.zeros(len(self.table.nodes), np.int64)
+            for name, row in self.table.row.items():
+                for occupant in self.occupants(name):
+                    if occupant.host_ports:
+                        column[row] += sum(clash(port, used) for used in occupant.host_ports)
+        return self._clashes[port]
+
+    def _count(self, occupant: Occupant, step: int) -> None:
+        table = self.table
+        if (row := table.row.get(occupant.node)) is None:
+            return
+        for name, amount in occupant.requests:
+            table.free(name)[row] -= step * amount
+        for used in occupant.host_ports:
+            for port, column in self._clashes.items():
+                if clash(port, used):
+                    column[row] += step
+        self.census.count(occupant, table.at(row).labels, step)

@@ -1,0 +1,192 @@
+"""Nodes as rows of arrays: free capacity, domains, and which nodes a pod may use at all."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reconciler.api.cluster_views import Node
+from reconciler.api.scheduling_rules import NodeSelector, NodeTerm, Taint, Toleration, untolerated
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+# Row numbers, or `EVERY` row, which numpy reads without copying.
+Rows = Ints | slice
+EVERY = slice(None)
+
+_ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|mig-|neuron|gaudi|ascend)", re.I)
+_CACHED_MASKS = 1024
+
+
+@lru_cache(maxsize=1024)
+def is_accelerator(resource: str) -> bool:
+    return _ACCELERATOR.search(resource) is not None
+
+
+class Domains:
+    """The nodes divided by one label. Domains are numbered by name; `unlabelled` comes last."""
+
+    def __init__(self, key: str, labels: list[str | None], by_name: Ints) -> None:
+        self.key = key
+        self.values = sorted({value for value in labels if value is not None})
+        self.number = {value: number for number, value in enumerate(self.values)}
+        self.unlabelled = len(self.values)
+        self.of_row: Ints = np.array(
+            [self.unlabelled if value is None else self.number[value] for value in labels], np.int64
+        )
+        self._rows = by_name[np.argsort(self.of_row[by_name], kind="stable")]
+        self._starts = np.searchsorted(self.of_row[self._rows], np.arange(self.unlabelled + 2))
+
+    def rows(self, number: int) -> Ints:
+        """The domain's nodes, by name."""
+        return self._rows[self._starts[number] : self._starts[number + 1]]
+
+    def total(self, per_row: Ints | Floats | Mask) -> Floats:
+        return np.bincount(self.of_row, per_row, self.unlabelled + 1).astype(np.float64, copy=False)
+
+    def highest(self, per_row: Floats) -> Floats:
+        best = np.full(self.unlabelled + 1, -np.inf)
+        np.maximum.at(best, self.of_row, per_row)
+        return best
+
+
+class Layout:
+    """What follows from names, labels and taints. Computed on demand, and dropped when they change."""
+
+    def __init__(self, nodes: list[Node | None]) -> None:
+        self._nodes = nodes
+        self._domains: dict[str, Domains] = {}
+        self._masks: dict[object, Mask] = {}
+
+    @cached_property
+    def by_name(self) -> Ints:
+        names = {node.name: row for row, node in enumerate(self._nodes) if node}
+        return np.array([names[name] for name in sorted(names)], np.int64)
+
+    def domains(self, key: str) -> Domains:
+        if key not in self._domains:
+            labels = [node.labels.get(key) if node else None for node in self._nodes]
+            self._domains[key] = Domains(key, labels, self.by_name)
+        return self._domains[key]
+
+    def usable(self, selectors: tuple[NodeSelector, ...], tolerations: tuple[Toleration, ...]) -> Mask:
+        return self._cached(
+            (selectors, tolerations),
+            lambda: self.selected(selectors) & ~self.tainted(tolerations, ("NoSchedule", "NoExecute")),
+        )
+
+    def selected(self, selectors: Iterable[NodeSelector]) -> Mask:
+        mask = self._mask(self.by_name)
+        for selector in selectors:
+            mask &= np.logical_or.reduce([self.matching(term) for term in selector])
+        return mask
+
+    def matching(self, term: NodeTerm) -> Mask:
+        return self._cached(term, lambda: self._match(term))
+
+    def tainted(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]) -> Mask:
+        return self._mask(
+            row
+            for taints, rows in self._taints.items()
+            if any(taint.effect in effects for taint in untolerated(taints, tolerations))
+            for row in rows
+        )
+
+    @cached_property
+    def discourages(self) -> bool:
+        return any(taint.effect == "PreferNoSchedule" for taints in self._taints for taint in taints)
+
+    @cached_property
+    def _taints(self) -> dict[tuple[Taint, ...], list[int]]:
+        rows: dict[tuple[Taint, ...], list[int]] = {}
+        for row, node in enumerate(self._nodes):
+            if node and node.taints:
+                rows.setdefault(node.taints, []).append(row)
+        return rows
+
+    def _match(self, term: NodeTerm) -> Mask:
+        if term.match_fields or not term.match_expressions:
+            return np.array([n is not None and term.selects(n.name, n.labels) for n in self._nodes], np.bool_)
+        mask = self._mask(self.by_name)
+        for requirement in term.match_expressions:
+            domains = self.domains(requirement.key)
+            met = [requirement.met_by({requirement.key: value}) for value in domains.values]
+            mask &= np.array([*met, requirement.met_by({})])[domains.of_row]
+        return mask
+
+    def _mask(self, rows: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self._nodes), np.bool_)
+        mask[rows if isinstance(rows, np.ndarray) else list(rows)] = True
+        return mask
+
+    def _cached(self, key: object, compute: Callable[[], Mask]) -> Mask:
+        if (mask := self._masks.get(key)) is None:
+            if len(self._masks) >= _CACHED_MASKS:
+                self._masks.clear()
+            mask = self._masks[key] = compute()
+        return mask
+
+
+class NodeTable:
+    """A node keeps its row for life. Rows without a node are usable by no pod."""
+
+    def __init__(self) -> None:
+        self.row: dict[str, int] = {}
+        self.nodes: list[Node | None] = []
+        self.layout = Layout(self.nodes)
+        self._vacant: list[int] = []
+        self._free: dict[str, Ints] = {}
+        self._accelerators: list[str] = []
+
+    def get(self, name: str) -> Node | None:
+        return self.nodes[self.row[name]] if name in self.row else None
+
+    def at(self, row: int) -> Node:
+        node = self.nodes[row]
+        assert node is not None
+        return node
+
+    def label(self, name: str, key: str) -> str | None:
+        node = self.get(name)
+        return node.labels.get(key) if node else None
+
+    def free(self, resource: str) -> Ints:
+        """By row. Negative where more is bound and promised than the node has."""
+        if (column := self._free.get(resource)) is None:
+            column = self._free[resource] = np.zeros(len(self.nodes), np.int64)
+            if is_accelerator(resource):
+                self._accelerators.append(resource)
+        return column
+
+    def free_accelerators(self, rows: Rows) -> Ints:
+        total = np.zeros(len(self.nodes) if isinstance(rows, slice) else len(rows), np.int64)
+        for resource in self._accelerators:
+            total += np.maximum(self._free[resource][rows], 0)
+        return total
+
+    def put(self, name: str, node: Node | None) -> None:
+        """Adds, replaces or removes a node. It must have nothing counted against it."""
+        before = self.get(name)
+        if name not in self.row:
+            self.row[name] = self._vacant_row()
+        row = self.row[name]
+        self.nodes[row] = node
+        for column in self._free.values():
+            column[row] = 0
+        for resource, amount in node.allocatable if node else ():
+            self.free(resource)[row] = amount
+        if node is None:
+            self._vacant.append(self.row.pop(name))
+        if not (before and node and before.labels == node.labels and before.taints == node.taints):
+            self.layout = Layout(self.nodes)
+
+    def _vacant_row(self) -> int:
+        if not self._vacant:
+            size, more = len(self.nodes), max(8, len(self.nodes) // 8)
+            self.nodes.extend([None] * more)
+            self._vacant.extend(reversed(range(size, size + more)))
+            self._free = {name: np.pad(column, (0, more)) for name, column in self._free.items()}
+        return self._vacant.pop()

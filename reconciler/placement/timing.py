@@ -1,0 +1,30 @@
+"""The engine's deadlines, in seconds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    # A promised pod that is neither seen nor asked for again loses its room.
+    reservation: float = 30.0
+    # Room is kept this long for a replacement, or for sibling groups that have not asked yet.
+    spare: float = 60.0
+    # A node must be unfit this long before a pin to it is stale. A binding may be on its way to us.
+    misfit: float = 2.0
+    # A pinned pod may stay unbound this long while the scheduler works.
+    unbound: float = 60.0
+    # A terminating pod is expected to free its room for this long.
+    terminating: float = 300.0
+    # A group keeps off a node that failed it.
+    avoid: float = 60.0
+    # The pause after a group's second failure. It doubles with each further one.
+    backoff: float = 1.0
+    max_backoff: float = 60.0
+    # After this many failures a group's pods are delegated.
+    max_failures: int = 5
+    # Failures are forgotten after this long without one.
+    forget: float = 600.0
+    # After a start, new groups wait at most this long for those that already have pods.
+    recovery: float = 5.0
+    # The figures in a message about missing room change no more often than this.
+    message: float = 30.0

@@ -1,0 +1,84 @@
+"""What time and new requests do to a group: expiry, and when it next needs looking at."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from reconciler.placement.batches import labelled
+from reconciler.placement.cohorts import is_service_wide
+from reconciler.placement.groups import PINNED, Failures, Group
+from reconciler.placement.messages import GroupRequest
+from reconciler.placement.state import State
+
+
+def accept(state: State, group: Group, request: GroupRequest, now: float) -> None:
+    """Replaces the group's wish. Reservations that the new one still covers are renewed."""
+    before, group.request = group.request, request
+    group.pending = {}
+    for pod in request.wanted:
+        # A namesake that is not on its way out is this very pod, which the shard has yet to see.
+        namesake = group.residents.get(pod.name)
+        if namesake is None or not namesake.staying:
+            group.pending[pod.name] = replace(pod, labels=labelled(request, pod.role, pod.labels))
+    same_terms = (before.colocation, before.pin, before.hold) == (
+        request.colocation,
+        request.pin,
+        request.hold,
+    )
+    for name, reservation in list(group.reservations.items()):
+        wanted, promised = group.pending.get(name), reservation.pod
+        if same_terms and wanted and (wanted.shape, wanted.labels) == (promised.shape, promised.labels):
+            reservation.pod, reservation.expires = wanted, now + state.timing.reservation
+        else:
+            group.cancel(state.ledger, [name])
+    if request.service_replicas < before.service_replicas or before.colocation != request.colocation:
+        others = request.service_replicas - 1 if is_service_wide(request) else 0
+        limits = {name: role.pods * others for name, role in request.roles.items()}
+        state.service_spares(group).trim(state.ledger, limits)
+    group.suspect = group.suspect or bool(group.reservations)
+
+
+def expire(state: State, group: Group, now: float) -> None:
+    """Lets go of what has run out."""
+    ledger, timing = state.ledger, state.timing
+    if group.spares.places:
+        if group.leaving(now, timing):
+            # The replacement may not be asked for until they have all gone.
+            group.spares.expires = max(group.spares.expires, now + timing.spare)
+        group.spares.trim(ledger, group.unseated() if now < group.spares.expires else {})
+    shared = state.service_spares(group)
+    if shared.places and now >= shared.expires:
+        shared.trim(ledger, {})
+    if group.failures.count and now >= group.failures.latest + timing.forget:
+        group.failures = Failures()
+    if any(now >= reservation.expires for reservation in group.reservations.values()):
+        group.cancel(ledger, group.reservations)
+        group.pending, group.outdated = {}, True
+
+
+def next_alarm(state: State, group: Group, now: float) -> float | None:
+    return min((moment for moment in _deadlines(state, group, now) if moment > now), default=None)
+
+
+def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
+    timing, failures = state.timing, group.failures
+    for reservation in group.reservations.values():
+        yield reservation.expires
+    for spares in (group.spares, state.service_spares(group)):
+        if spares:
+            yield spares.expires
+    if failures.count:
+        yield from (failures.retry_at, failures.latest + timing.forget, *failures.avoid.values())
+    if group.shortage:
+        yield group.shortage[2] + timing.message
+    for resident in group.residents.values():
+        if resident.tenant.terminating and group.blocked:
+            yield resident.leaving_since + timing.terminating
+        if resident.tenant.node or not resident.staying:
+            continue
+        if resident.misfit_since is not None:
+            yield resident.misfit_since + timing.misfit
+        if resident.tenant.pin in PINNED:
+            # Past its deadline, it waits for a sign that the scheduler is alive.
+            deadline = resident.since + timing.unbound
+            yield deadline if now < deadline else now + timing.unbound / 4
