@@ -50,6 +50,10 @@ class ControllerProcess:
         return self._process.pid
 
     @property
+    def running(self) -> bool:
+        return self._process.returncode is None
+
+    @property
     def log(self) -> str:
         return self._output.decode(errors="replace")
 
@@ -68,7 +72,7 @@ class ControllerProcess:
     async def ready(self) -> None:
         deadline = asyncio.get_running_loop().time() + START_SECONDS
         while not await self.is_ready():
-            if self._process.returncode is not None:
+            if not self.running:
                 raise await self.failure()
             if asyncio.get_running_loop().time() > deadline:
                 raise StormrayError(

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
@@ -30,9 +29,7 @@ def _no_ambient_cluster(tmp_path_factory: pytest.TempPathFactory):
 
 @pytest.fixture(scope="session")
 async def sandbox() -> AsyncIterator[Sandbox]:
-    async with Sandbox(
-        crds=importlib.util.find_spec("reconciler.kube.install") is not None, audit=True
-    ) as box:
+    async with Sandbox(crds=True, audit=True) as box:
         yield box
 
 

@@ -10,7 +10,7 @@ from reconciler.api.errors import one_line
 from reconciler.api.jsontypes import Json
 from reconciler.kube.access import Access
 from reconciler.kube.client import Client
-from reconciler.kube.resources import CRDS
+from reconciler.kube.install import install_crds
 from stormray.sandbox.audit import AuditLog, Request
 from stormray.sandbox.binaries import ensure_binaries
 from stormray.sandbox.control_plane import SERVERS, ControlPlane, Flags
@@ -125,25 +125,13 @@ class Sandbox:
         self.kubelet = Kubelet(node_client)
         self._nodes = Nodes(node_client, self.kubelet)
         self._supervise("kubelet", self.kubelet.run())
-        await self._install_crds(plane)
+        if self._crds:
+            await install_crds(self.client, None if self._crds is True else list(self._crds))
         await self.add_nodes(self._first_nodes)
         await plane.start_controllers(self._controllers)
         if _NODE_LIFECYCLE.intersection(self._controllers):
             self._supervise("node heartbeats", self._nodes.send_heartbeats())
         await self.kubelet.synced.wait()
-
-    async def _install_crds(self, plane: ControlPlane) -> None:
-        if self._crds is True:
-            from reconciler.kube.install import install_crds
-
-            await install_crds(self.client)
-        elif self._crds:
-            for crd in await asyncio.gather(*(self.client.apply(CRDS, crd) for crd in self._crds)):
-                spec = crd["spec"]
-                version = next(each["name"] for each in spec["versions"] if each["served"])
-                await plane.wait_for(
-                    f"/apis/{spec['group']}/{version}/{spec['names']['plural']}", "kube-apiserver"
-                )
 
     def _supervise(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:

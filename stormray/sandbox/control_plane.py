@@ -59,7 +59,7 @@ class ControlPlane:
                     await asyncio.sleep(0.01)
         flags = self._api_server_flags(log) | self._flags["kube-apiserver"]
         self._processes.start("kube-apiserver", self._binaries.apiserver, flags)
-        await self.wait_for("/readyz", "kube-apiserver")
+        await self._wait_for("/readyz", "kube-apiserver")
 
     async def start_controllers(self, extra: Iterable[str]) -> None:
         scheduler = _CLIENT_FLAGS | {"kubeconfig": self.identity.kubeconfig(SCHEDULER)}
@@ -72,9 +72,9 @@ class ControlPlane:
             CONTROLLER_MANAGER, self._binaries.controller_manager, manager | self._flags[CONTROLLER_MANAGER]
         )
         # No pod is admitted before its service account exists.
-        await self.wait_for("/api/v1/namespaces/default/serviceaccounts/default", CONTROLLER_MANAGER)
+        await self._wait_for("/api/v1/namespaces/default/serviceaccounts/default", CONTROLLER_MANAGER)
 
-    async def wait_for(self, path: str, program: str) -> None:
+    async def _wait_for(self, path: str, program: str) -> None:
         trust = ssl.create_default_context(cafile=self.identity.certificate)
         headers = {"Authorization": f"Bearer {self.identity.tokens[ADMIN]}"}
         timeout = aiohttp.ClientTimeout(total=5)

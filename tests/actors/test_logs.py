@@ -1,0 +1,22 @@
+import logging
+
+from actors.logs import Outbox
+
+
+def record(message: str, *arguments: object, error: Exception | None = None) -> logging.LogRecord:
+    raised = (type(error), error, None) if error else None
+    return logging.LogRecord("reconciler.x", logging.INFO, "", 0, message, arguments, raised)
+
+
+def test_a_flood_keeps_the_newest_lines_and_says_how_many_went():
+    outbox = Outbox(capacity=2)
+    for number in range(5):
+        outbox.handle(record("line %d", number))
+    assert [line.text for line in outbox.take()] == ["dropped 3 log lines", "line 3", "line 4"]
+    assert outbox.take() == []
+
+
+def test_an_exception_travels_as_text():
+    outbox = Outbox()
+    outbox.handle(record("failed", error=KeyError("uid")))
+    assert [line.text for line in outbox.take()] == ["failed\nKeyError: 'uid'"]

@@ -1,0 +1,43 @@
+"""However the driver ends, nothing that it started goes on."""
+
+import os
+import shutil
+import signal
+
+from tests.actors.conftest import ProbeJob
+from tests.support.command import alive
+from tests.support.waiting import eventually
+
+
+async def test_ctrl_c_lets_services_clean_up_and_leaves_nothing(tmp_path):
+    async with ProbeJob(tmp_path) as job:
+        processes, folder = job.descendants(), job.ray_folder()
+        os.killpg(job.pid, signal.SIGINT)
+        assert await job.wait() == 0
+    assert job.log.count("cleaned up") == 2
+    assert "Traceback" not in job.log
+    assert not folder.exists()
+    await eventually(lambda: not alive(processes), timeout=5)
+
+
+async def test_sigterm_while_ray_is_starting_leaves_nothing(tmp_path):
+    job = ProbeJob(tmp_path)
+    await job.start()
+    try:
+        await eventually(lambda: any(each.name() == "gcs_server" for each in job.descendants()))
+        processes, folder = job.descendants(), job.ray_folder()
+        assert not await job.is_ready()
+        assert await job.get("/readyz") == (503, "waiting for Ray\n")
+    finally:
+        status = await job.stop()
+    assert status == 0
+    assert not folder.exists()
+    assert not alive(processes)
+
+
+async def test_no_process_outlives_a_killed_driver(tmp_path):
+    async with ProbeJob(tmp_path) as job:
+        processes, folder = job.descendants(), job.ray_folder()
+        await job.kill()
+    await eventually(lambda: not alive(processes), timeout=15)
+    shutil.rmtree(folder, ignore_errors=True)
