@@ -1,0 +1,30 @@
+"""`stormray demo`."""
+
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    file: Annotated[
+        str | None,
+        typer.Option(
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="Your own manifests, or - for standard input. The nodes offer what they ask for.",
+        ),
+    ] = None,
+    timeout: Annotated[
+        int, typer.Option(metavar="SECONDS", min=1, max=86_400, help="How long pods get to become Ready.")
+    ] = 120,
+) -> None:
+    """Run a service on a sandbox, and draw where its pods went."""
+    from rich.console import Console
+
+    from stormray.demo.show import load, show
+    from stormray.signals import run_until_signalled
+
+    demands, others = load(file)
+    if cause := run_until_signalled(show(demands, others, timeout, Console(markup=False, emoji=False))):
+        raise typer.Exit(128 + cause)

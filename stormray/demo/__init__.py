@@ -1,0 +1,1 @@
+"""`stormray demo`: a sandbox, the controller and a service, in one command."""
