@@ -1,0 +1,106 @@
+"""A shuffled fleet of mixed groups that is known to fit, because it is built by filling racks."""
+
+import random
+from dataclasses import dataclass
+
+from reconciler.api.jsontypes import Json
+from reconciler.api.keys import API_VERSION
+from stormray.sandbox.topology import GPU, RACK
+
+NODES_IN_RACK = 4
+GPUS_ON_NODE = 8
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    replicas: int
+    gpus: int
+    group_size: int = 1
+
+
+Shape = tuple[Role, ...]
+
+# From a small model with one GPU a worker to a large one whose decode worker spans two nodes.
+SHAPES: tuple[Shape, ...] = (
+    (Role("prefill", 1, 1), Role("decode", 1, 1)),
+    (Role("prefill", 2, 1), Role("decode", 1, 2)),
+    (Role("prefill", 3, 1), Role("decode", 1, 4)),
+    (Role("prefill", 2, 2), Role("decode", 1, 4)),
+    (Role("prefill", 1, 4), Role("decode", 1, 8)),
+    (Role("prefill", 3, 2), Role("decode", 2, 4)),
+    (Role("prefill", 2, 4), Role("decode", 1, 8)),
+    (Role("prefill", 2, 4), Role("decode", 1, 8, group_size=2)),
+)
+
+
+@dataclass(frozen=True)
+class Group:
+    shape: Shape
+    # The proof that it fits, which the controller never sees: a rack, and a node there for each pod.
+    rack: int
+    nodes: tuple[int, ...]
+
+    @property
+    def pod_gpus(self) -> list[int]:
+        return _pod_gpus(self.shape)
+
+    def service(self, name: str, namespace: str) -> Json:
+        roles = [
+            {
+                "name": role.name,
+                "replicas": role.replicas,
+                "podGroupSize": role.group_size,
+                "template": {"spec": {"containers": [_engine(role.gpus)]}},
+            }
+            for role in self.shape
+        ]
+        policy = {"scope": "RoleSet", "key": RACK, "mode": "Required"}
+        return {
+            "apiVersion": API_VERSION,
+            "kind": "StormService",
+            "metadata": {"name": name, "namespace": namespace},
+            "spec": {
+                "replicas": 1,
+                "selector": {"matchLabels": {"app": name}},
+                "template": {
+                    "metadata": {"labels": {"app": name}},
+                    "spec": {"topologyPolicy": policy, "roles": roles},
+                },
+            },
+        }
+
+
+def mixed_fleet(racks: int, seed: int) -> list[Group]:
+    """Each rack takes random shapes until none fits, which leaves at most one GPU of its 32 free."""
+    chance = random.Random(seed)
+    groups = []
+    for rack in range(racks):
+        free = [GPUS_ON_NODE] * NODES_IN_RACK
+        while fitting := [(shape, nodes) for shape in SHAPES if (nodes := _fit(shape, free))]:
+            shape, nodes = chance.choice(fitting)
+            groups.append(group := Group(shape, rack, nodes))
+            for node, gpus in zip(group.nodes, group.pod_gpus, strict=True):
+                free[node] -= gpus
+    chance.shuffle(groups)
+    return groups
+
+
+def _fit(shape: Shape, free: list[int]) -> tuple[int, ...]:
+    """The tightest node for each pod, or nothing."""
+    free, nodes = list(free), []
+    for gpus in _pod_gpus(shape):
+        roomy = [node for node, room in enumerate(free) if room >= gpus]
+        if not roomy:
+            return ()
+        nodes.append(min(roomy, key=free.__getitem__))
+        free[nodes[-1]] -= gpus
+    return tuple(nodes)
+
+
+def _pod_gpus(shape: Shape) -> list[int]:
+    return sorted((role.gpus for role in shape for _ in range(role.replicas * role.group_size)), reverse=True)
+
+
+def _engine(gpus: int) -> Json:
+    return {"name": "engine", "image": "example.com/engine:1", "resources": {"limits": {GPU: gpus}}}
