@@ -202,7 +202,7 @@ class Informer(Generic[T]):
             return
         live = None if found is None else self.decode(found)
         known = self.store.get(*key)
-        if live is None or live.uid != item.uid or known is None or known.uid != item.uid:
+        if not (live and known and live.uid == known.uid == item.uid and self._doubt(live)):
             del self._doubted[key]
             self.store.remove(item)
         else:

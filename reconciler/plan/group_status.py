@@ -65,7 +65,7 @@ def group_status(
     conditions = (
         ready,
         condition("ReplicaFailure", True, "reconcile roleset error", failure) if failure else None,
-        placed and placed.condition,
+        placed.condition if placed else None,
         condition("Reconciled", True, "Started" if started else "Starting", f"generation {generation}"),
     )
     return RoleSetStatus(

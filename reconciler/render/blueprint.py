@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from reconciler.api import limits
 from reconciler.api.budget import Budget, resolve_budget
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
@@ -59,7 +60,13 @@ class Blueprint:
     roles: dict[str, Role]
 
 
+def pod_count(spec: RoleSetSpec) -> int:
+    return sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles)
+
+
 def blueprint_of(spec: RoleSetSpec, path: str = "spec") -> Blueprint:
+    limits.check(len(spec.roles), limits.ROLES, f"{path}.roles", "roles")
+    limits.check(pod_count(spec), limits.PODS_IN_ROLESET, f"{path}.roles", "pods in one RoleSet")
     roles: dict[str, Role] = {}
     for position, role in enumerate(spec.roles):
         here = f"{path}.roles[{position}]"
@@ -124,7 +131,9 @@ class Service:
                 "does not match spec.template.metadata.labels",
                 "give the template those labels",
             )
-        self.template.blueprint  # noqa: B018
+        limits.check(self.spec.replicas, limits.ROLESETS, "spec.replicas", "RoleSets")
+        pods = self.spec.replicas * pod_count(self.template.blueprint.spec)
+        limits.check(pods, limits.PODS_IN_SERVICE, "spec.replicas", "pods in all")
         if self.spec.update_strategy.type == "InPlaceUpdate":
             desired = max(self.spec.replicas, 0)
             return Budget(desired, surge=0, unavailable=desired)

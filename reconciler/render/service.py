@@ -86,3 +86,25 @@ def roleset(
     }
     spec = template.source.get("spec") or {}
     return {"apiVersion": keys.API_VERSION, "kind": "RoleSet", "metadata": metadata, "spec": spec}
+
+
+def retarget_patch(present: View, body: Json, overwrite: bool) -> list[Json]:
+    """The JSON patch that turns a RoleSet into `body`. `overwrite` also drops keys that are not ours."""
+    patch: list[Json] = [{"op": "add", "path": "/spec", "value": body["spec"]}]
+    for field, held in (("labels", present.labels), ("annotations", present.annotations)):
+        wanted = body["metadata"][field]
+        if not held:
+            patch.append({"op": "add", "path": f"/metadata/{field}", "value": wanted})
+            continue
+        patch += [
+            {"op": "add", "path": _pointer(field, key), "value": value}
+            for key, value in wanted.items()
+            if held.get(key) != value
+        ]
+        dropped = (key for key in held if overwrite and key not in wanted and not key.startswith(keys.PREFIX))
+        patch += [{"op": "remove", "path": _pointer(field, key)} for key in dropped]
+    return patch
+
+
+def _pointer(field: str, key: str) -> str:
+    return f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}"

@@ -14,3 +14,5 @@ class Config:
     shards: int = 2
     pin: PinMode = "Auto"
     when_unplaceable: WhenUnplaceable = "Delegate"
+    # Log each write instead of making it. There is then one shard, which watches every slot.
+    dry_run: bool = False

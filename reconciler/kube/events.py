@@ -1,0 +1,111 @@
+"""Kubernetes events. They are best effort, so recording one never waits and never fails."""
+
+import asyncio
+import logging
+import secrets
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from reconciler.api.keys import API_VERSION
+from reconciler.api.views import View
+from reconciler.kube.errors import KubeError, NotFound
+from reconciler.kube.resources import EVENTS
+from reconciler.kube.verbs import Verbs
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 2000
+REMEMBERED = 4096
+# A repeat within this time is only counted, and the count goes out with a later one.
+REPEAT_SECONDS = 30.0
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    warning: bool
+    reason: str
+    message: str
+
+
+@dataclass
+class _Series:
+    name: str
+    count: int = 0
+    stored: bool = False
+    queued_at: float = float("-inf")
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._series: dict[Event, _Series] = {}
+        self._backlog: asyncio.Queue[tuple[Event, _Series]] = asyncio.Queue(BACKLOG)
+
+    def normal(self, kind: str, about: View, reason: str, message: str) -> None:
+        self._record(Event(kind, about.namespace, about.name, about.uid, False, reason, message[:1024]))
+
+    def warning(self, kind: str, about: View, reason: str, message: str) -> None:
+        self._record(Event(kind, about.namespace, about.name, about.uid, True, reason, message[:1024]))
+
+    def _record(self, event: Event) -> None:
+        series = self._series.pop(event, None) or _Series(
+            f"{event.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"
+        )
+        self._series[event] = series
+        if len(self._series) > REMEMBERED:
+            del self._series[next(iter(self._series))]
+        series.count += 1
+        if time.monotonic() - series.queued_at >= REPEAT_SECONDS and not self._backlog.full():
+            series.queued_at = time.monotonic()
+            self._backlog.put_nowait((event, series))
+            if event.warning:
+                log.warning("%s %s/%s: %s", event.kind, event.namespace, event.name, event.message)
+
+    async def send(self, verbs: Verbs) -> None:
+        while True:
+            event, series = await self._backlog.get()
+            try:
+                await _send(verbs, event, series)
+            except KubeError as error:
+                log.debug("the event %s on %s was lost: %s", event.reason, event.name, error)
+
+    async def rehearse(self) -> None:
+        """Log each event once instead of sending it."""
+        while True:
+            event, series = await self._backlog.get()
+            if not series.stored:
+                series.stored = True
+                where = f"{event.kind} {event.namespace}/{event.name}"
+                log.info("would record %s on %s: %s", event.reason, where, event.message)
+
+
+async def _send(verbs: Verbs, event: Event, series: _Series) -> None:
+    latest = {"count": series.count, "lastTimestamp": timestamp()}
+    if series.stored:
+        try:
+            await verbs.patch(EVENTS, event.namespace, series.name, latest)
+        except NotFound:
+            series.stored = False
+    if not series.stored:
+        subject = {"kind": event.kind, "namespace": event.namespace, "name": event.name, "uid": event.uid}
+        body = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": series.name, "namespace": event.namespace},
+            "involvedObject": {"apiVersion": API_VERSION, **subject},
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": f"{event.kind.lower()}-controller"},
+            "firstTimestamp": latest["lastTimestamp"],
+        }
+        await verbs.create(EVENTS, body | latest)
+        series.stored = True

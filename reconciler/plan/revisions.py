@@ -1,0 +1,59 @@
+"""A StormService's history."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from reconciler.api.views import RevisionView, View
+from reconciler.render.blueprint import Template, read_revision
+from reconciler.render.metadata import revision_of
+from reconciler.render.service import Revision
+
+
+@dataclass(frozen=True)
+class Lineage:
+    update: Revision
+    # Where a rollout started. The same as `update` once no RoleSet carries an earlier one.
+    current: Revision
+    known: Mapping[str, Revision]
+
+
+def matching(template: Template, stored: Sequence[RevisionView], preferred: str) -> RevisionView | None:
+    """The revision that holds `template`. Content decides, because AIBrix names revisions differently."""
+    equal = [
+        view
+        for view in stored
+        if not view.terminating and (held := read_revision(view.data)) and held.identity == template.identity
+    ]
+    return max(equal, key=lambda view: (view.name == preferred, view.number, view.name), default=None)
+
+
+def number_for(update: RevisionView | None, stored: Sequence[RevisionView]) -> int:
+    """The present template's revision has the highest number."""
+    highest = max((view.number for view in stored if update is None or view.name != update.name), default=0)
+    return update.number if update and update.number > highest else highest + 1
+
+
+def lineage_of(
+    template: Template,
+    update: RevisionView,
+    stored: Sequence[RevisionView],
+    rolesets: Sequence[View],
+    current: str,
+) -> Lineage:
+    """`current` is the status's `currentRevision`."""
+    known = {
+        view.name: Revision(view.name, view.number, held)
+        for view in stored
+        if (held := read_revision(view.data))
+    }
+    newest = known[update.name] = Revision(update.name, update.number, template)
+    carried = {revision_of(roleset) for roleset in rolesets}
+    if not current:
+        # The status has not been written yet, or was lost.
+        current = min(carried & known.keys(), key=lambda name: known[name].number, default="")
+    return Lineage(newest, known.get(current, newest) if current in carried else newest, known)
+
+
+def expired(stored: Sequence[RevisionView], in_use: Collection[str], limit: int) -> list[RevisionView]:
+    unused = [view for view in stored if view.name not in in_use and not view.terminating]
+    return sorted(unused, key=lambda view: (view.number, view.name), reverse=True)[max(limit, 0) :]

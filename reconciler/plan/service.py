@@ -1,0 +1,123 @@
+"""One StormService's next steps, from one snapshot of its RoleSets."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from reconciler.api import keys
+from reconciler.api.budget import Budget
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.parse import roleset_status
+from reconciler.api.statuses import StormServiceStatus
+from reconciler.api.views import Document, index_in
+from reconciler.plan.revisions import Lineage
+from reconciler.plan.rollout import Replica, by_expendability, plan_interchangeable
+from reconciler.render.blueprint import Service, read_roleset
+from reconciler.render.canonical import replacing_form
+from reconciler.render.metadata import revision_of
+from reconciler.render.service import Revision
+
+
+@dataclass
+class ServiceSteps:
+    delete: list[Document] = field(default_factory=list)
+    # Each with its index.
+    create: list[tuple[Revision, int]] = field(default_factory=list)
+    # RoleSets to rewrite at the update revision.
+    retarget: list[tuple[Document, int]] = field(default_factory=list)
+
+
+def is_ready(roleset: Document) -> bool:
+    return not roleset.terminating and roleset_status(roleset.status).holds("Ready")
+
+
+def keeps_pods(roleset: Document, lineage: Lineage) -> bool:
+    """Whether the update revision differs from the RoleSet's in nothing that would replace a pod."""
+    target = lineage.update.template
+    if own := lineage.known.get(revision_of(roleset)):
+        return own.template.replacing == target.replacing
+    try:
+        return replacing_form(read_roleset(roleset.spec).spec) == replacing_form(target.model.spec)
+    except InvalidSpec:
+        return False
+
+
+def plan_service(
+    service: Service,
+    rolesets: Sequence[Document],
+    lineage: Lineage,
+    status: StormServiceStatus,
+    may_roll: bool = True,
+    found_ready: Container[str] = (),
+) -> ServiceSteps:
+    """`found_ready` names RoleSets whose pods are ready although their status does not say so yet."""
+    rolling = may_roll and not service.spec.paused
+    replacing = rolling and service.spec.update_strategy.type == "RollingUpdate"
+    by_name = {roleset.name: roleset for roleset in rolesets}
+    outdated = {name for name, roleset in by_name.items() if revision_of(roleset) != lineage.update.name}
+    doomed = {name for name in outdated if not (replacing and keeps_pods(by_name[name], lineage))}
+    replicas = [_replica(each, each.name not in doomed, each.name in found_ready) for each in rolesets]
+    budget = service.budget
+
+    if rolling or (lineage.current is lineage.update and not outdated):
+        plan = plan_interchangeable(replicas, budget, budget.desired if replacing else 0)
+        going, coming = plan.delete, [lineage.update] * len(plan.create)
+    else:
+        going, coming = _surplus_in_proportion(replicas, budget), _missing(replicas, budget, lineage, status)
+
+    free = _free_indexes(rolesets)
+    steps = ServiceSteps([by_name[each.name] for each in going], [(each, next(free)) for each in coming])
+    if rolling:
+        staying = outdated - {each.name for each in going} - (doomed if replacing else set())
+        for roleset in (by_name[name] for name in sorted(staying) if not by_name[name].terminating):
+            index = index_in(roleset.annotations, keys.ROLESET_INDEX)
+            steps.retarget.append((roleset, next(free) if index is None else index))
+    return steps
+
+
+def _replica(roleset: Document, updated: bool, found_ready: bool) -> Replica:
+    placed = roleset_status(roleset.status).condition("Placed")
+    return Replica(
+        roleset.name,
+        updated,
+        ready=is_ready(roleset) or (found_ready and not roleset.terminating),
+        leaving=roleset.terminating,
+        index=index_in(roleset.annotations, keys.ROLESET_INDEX),
+        created=roleset.created,
+        stuck=placed is not None and placed.status == "False",
+    )
+
+
+def _free_indexes(rolesets: Sequence[Document]) -> Iterator[int]:
+    taken = {index_in(roleset.annotations, keys.ROLESET_INDEX) for roleset in rolesets}
+    return (index for index in count() if index not in taken)
+
+
+def _share(desired: int, old: int, new: int) -> int:
+    """The old revision's part of `desired`, with halves rounded up."""
+    return (2 * old * desired + old + new) // (2 * (old + new)) if old + new else 0
+
+
+def _missing(
+    replicas: Sequence[Replica], budget: Budget, lineage: Lineage, status: StormServiceStatus
+) -> list[Revision]:
+    """The stored counts still include a RoleSet that was just lost, so it returns at its own revision."""
+    live = [replica for replica in replicas if not replica.leaving]
+    old = sum(not replica.updated for replica in live)
+    counts = old, len(live) - old
+    if (status.current_revision, status.update_revision) == (lineage.current.name, lineage.update.name):
+        counts = status.current_replicas, status.updated_replicas
+    missing = max(min(budget.desired - len(live), budget.ceiling - len(replicas)), 0)
+    on_old = min(max(_share(budget.desired, *counts) - old, 0), missing)
+    return [lineage.current] * on_old + [lineage.update] * (missing - on_old)
+
+
+def _surplus_in_proportion(replicas: Sequence[Replica], budget: Budget) -> list[Replica]:
+    live = by_expendability(replica for replica in replicas if not replica.leaving)
+    going = [replica for replica in live if not replica.ready][: max(len(live) - budget.desired, 0)]
+    old = [replica for replica in live if replica.ready and not replica.updated]
+    new = [replica for replica in live if replica.ready and replica.updated]
+    if len(old) + len(new) > budget.desired:
+        kept = _share(budget.desired, len(old), len(new))
+        going += old[: len(old) - kept] + new[: len(new) - (budget.desired - kept)]
+    return going
