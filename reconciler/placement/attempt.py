@@ -49,13 +49,7 @@ class Attempt:
         for seat in self._draft.seats:
             self._keep(seat)
         if self._borrowed:
-            self._ledger.room_appeared = True
-        used = Counter(seat.batch.role for seat in self._draft.seats)
-        for spares, role, occupant in self._borrowed:
-            used[role] -= 1
-            if used[role] < 0 and self._ledger.has_room(occupant):
-                self._ledger.add(occupant)
-                spares.keep(role, occupant)
+            self._return_unused()
         return True
 
     def would_fit(self) -> bool:
@@ -121,10 +115,7 @@ class Attempt:
 
     def _count_unasked(self) -> dict[str, int]:
         group = self._group
-        known = Counter(pod.role for pod in group.pending.values() if not pod.surge)
-        known.update(resident.role for resident in group.staying())
-        if self._terms.move:
-            known.clear()
+        known = Counter[str]() if self._terms.move else group.headcount()
         return {
             name: role.pods - known[name]
             for name, role in group.request.roles.items()
@@ -139,7 +130,7 @@ class Attempt:
         shared = self._state.service_spares(self._group)
         for role in roles:
             number = extra[role] + sum(pod.role == role and not pod.surge for pod in pods)
-            own = self._borrow(self._group.spares, role, len(self._group.spares)) if number else []
+            own = self._borrow(self._group.spares, role, len(self._group.spares))
             kept[role] = own + self._borrow(shared, role, len(shared) if founding else number - len(own))
             if founding and role in request.roles:
                 extra[role] += request.roles[role].pods * max(0, request.service_replicas - 1)
@@ -153,6 +144,20 @@ class Attempt:
             self._borrowed.append((spares, role, occupant))
             nodes.append(occupant.node)
         return nodes
+
+    def _return_unused(self) -> None:
+        """Each seat uses up one kept place of its role: the one on its own node, if there is one."""
+        taken = Counter((seat.batch.role, seat.occupant.node) for seat in self._draft.seats)
+        due = Counter(role for _, role, _ in self._borrowed)
+        due.subtract(seat.batch.role for seat in self._draft.seats)
+        for spares, role, occupant in reversed(self._borrowed):
+            if taken[role, occupant.node] > 0:
+                taken[role, occupant.node] -= 1
+            elif due[role] > 0 and self._ledger.has_room(occupant):
+                due[role] -= 1
+                self._ledger.add(occupant)
+                spares.keep(role, occupant)
+        self._ledger.room_appeared = True
 
     def _abort(self) -> None:
         self._draft.undo()

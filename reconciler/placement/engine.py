@@ -88,7 +88,7 @@ class Engine:
         if (group := self._by_uid.pop(uid, None)) is None:
             return
         state = self._state
-        group.cancel(state.ledger, group.reservations)
+        group.cancel(state.ledger, [*group.reservations, *group.unseen])
         group.spares.trim(state.ledger, {})
         group.pending, group.decision = {}, None
         service = state.services[key := (group.request.namespace, group.request.service)]
@@ -123,9 +123,7 @@ class Engine:
         reasons = Counter(group.decision.reason for group in groups if group.decision)
         return Stats(
             groups={reason: reasons[reason] for reason in get_args(PlacedReason)},
-            reservations=sum(
-                each.occupant is not None for group in groups for each in group.reservations.values()
-            ),
+            reservations=sum(each.occupant is not None for group in groups for each in group.promises()),
             stale_pins_total=self._state.stale_pins,
             nodes=len(table.row),
             free_gpus=int(table.free_accelerators(EVERY).sum()),
@@ -197,7 +195,7 @@ class Engine:
         needs = [self._state.catalog.need(request.namespace, pod.shape) for pod in group.pending.values()]
         size = [-sum(amounts) for amounts in zip(*(need.size for need in needs), strict=True)]
         priority = max((need.priority for need in needs), default=0)
-        return not (group.residents or group.reservations), -priority, size, group.since, group.key
+        return not (group.residents or any(group.promises())), -priority, size, group.since, group.key
 
     def _due_retries(self, now: float) -> list[Group]:
         ledger = self._state.ledger

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import Tenant
@@ -100,6 +101,10 @@ class Group:
     # The wanted pods that have not been seen, by name.
     pending: dict[str, Wanted] = field(default_factory=dict)
     reservations: dict[str, Reservation] = field(default_factory=dict)
+    # Reservations that the shard has stopped asking for, most likely because it has seen their pods.
+    unseen: dict[str, Reservation] = field(default_factory=dict)
+    # Since when it has wanted replacements for pods that we still see running.
+    ahead_since: float | None = None
     spares: Spares = field(default_factory=Spares)
     failures: Failures = field(default_factory=Failures)
     # Something has happened that may have spoilt its pins.
@@ -141,12 +146,30 @@ class Group:
             if each.tenant.terminating and each.occupant and now < each.leaving_since + timing.terminating
         ]
 
+    def promises(self) -> Iterator[Reservation]:
+        return chain(self.reservations.values(), self.unseen.values())
+
+    def pins(self) -> dict[str, Pin]:
+        """The pins that may be used now: none of a replica, or of a new group, that lacks one."""
+        lacking = [pod for name, pod in self.pending.items() if name not in self.reservations]
+        if not self.request.has_been_ready and not all(pod.surge for pod in lacking):
+            return {}
+        partial = {pod.replica for pod in lacking}
+        return {name: each.pin for name, each in self.reservations.items() if each.pod.replica not in partial}
+
+    def headcount(self) -> Counter[str]:
+        """By role, the pods that exist or are about to. Wanted surge pods are left out."""
+        coming = chain(self.pending.values(), (each.pod for each in self.unseen.values()))
+        counts = Counter(pod.role for pod in coming if not pod.surge)
+        counts.update(resident.role for resident in self.staying())
+        return counts
+
     def seats(self) -> Iterator[tuple[str, Occupant]]:
         """The role and place of every pod that has room and is meant to keep it."""
         for resident in self.residents.values():
             if resident.occupant and resident.staying:
                 yield resident.role, resident.occupant
-        for reservation in self.reservations.values():
+        for reservation in self.promises():
             if reservation.occupant:
                 yield reservation.pod.role, reservation.occupant
 
@@ -157,8 +180,12 @@ class Group:
 
     def cancel(self, ledger: Ledger, names: Iterable[str]) -> None:
         for name in list(names):
-            if (reservation := self.reservations.pop(name, None)) and reservation.occupant:
+            if (reservation := self.take(name)) and reservation.occupant:
                 ledger.give_back(reservation.occupant)
+
+    def take(self, name: str) -> Reservation | None:
+        """Ends a reservation and leaves its room in the ledger."""
+        return self.reservations.pop(name, None) or self.unseen.pop(name, None)
 
 
 # The pins for which we planned a node.

@@ -37,7 +37,7 @@ def _arrive(state: State, tenant: Tenant, now: float) -> None:
     state.residents[tenant.namespace, tenant.name] = resident
     if group := _join(state, resident):
         group.pending.pop(tenant.name, None)
-        reservation = group.reservations.pop(tenant.name, None)
+        reservation = group.take(tenant.name)
         # The pod takes over its reservation's room, even if it carries no pin to say where that is.
         resident.occupant = reservation.occupant if reservation else None
         if tenant.failed:

@@ -73,7 +73,7 @@ class Turn:
             group.cancel(self._state.ledger, (pod.name for pod in unit))
             if self._commit(unit, Terms(whole)):
                 return
-        if self._fits_once_leavers_go(unit, Terms(whole)):
+        if self._shard_is_ahead() or self._fits_once_leavers_go(unit, Terms(whole)):
             group.waits_for = OWN_PODS_TO_GO
         elif loose and self._commit(unit, Terms(whole, split=True)):
             return
@@ -108,7 +108,7 @@ class Turn:
             return False
         # Once a new group is with the scheduler, pins for the rest of it could only pull it apart.
         handed_over = any(each.tenant.pin == "Delegated" for each in group.floating()) or any(
-            each.pin.kind == "Delegated" for each in group.reservations.values()
+            each.pin.kind == "Delegated" for each in group.promises()
         )
         return request.hold or request.has_been_ready or not handed_over
 
@@ -117,6 +117,10 @@ class Turn:
 
     def _commit(self, pods: Sequence[Wanted], terms: Terms) -> bool:
         return Attempt(self._state, self._group, pods, terms, self._now).commit()
+
+    def _shard_is_ahead(self) -> bool:
+        since = self._group.ahead_since
+        return since is not None and self._now < since + self._state.timing.lag
 
     def _fits_once_leavers_go(self, unit: Sequence[Wanted], terms: Terms) -> bool:
         leaving = self._group.leaving(self._now, self._state.timing)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Timing:
     # A promised pod that is neither seen nor asked for again loses its room.
     reservation: float = 30.0
+    # A shard may see a pod come or go this much sooner than we do.
+    lag: float = 5.0
     # Room is kept this long for a replacement, or for sibling groups that have not asked yet.
     spare: float = 60.0
     # A node must be unfit this long before a pin to it is stale. A binding may be on its way to us.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from reconciler.placement.batches import labelled
 from reconciler.placement.cohorts import is_service_wide
 from reconciler.placement.groups import PINNED, Failures, Group
-from reconciler.placement.messages import GroupRequest
+from reconciler.placement.messages import GroupRequest, Wanted
 from reconciler.placement.state import State
 
 
@@ -25,17 +25,58 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
         request.pin,
         request.hold,
     )
+    for name in [name for name in group.unseen if name in group.pending]:
+        group.reservations[name] = group.unseen.pop(name)
     for name, reservation in list(group.reservations.items()):
         wanted, promised = group.pending.get(name), reservation.pod
-        if same_terms and wanted and (wanted.shape, wanted.labels) == (promised.shape, promised.labels):
+        if wanted is None:
+            reservation.expires = now + state.timing.lag
+            group.unseen[name] = group.reservations.pop(name)
+        elif same_terms and (wanted.shape, wanted.labels) == (promised.shape, promised.labels):
             reservation.pod, reservation.expires = wanted, now + state.timing.reservation
         else:
             group.cancel(state.ledger, [name])
+    _drop_unwanted(state, group, before)
+    if not _wants_too_many(group):
+        group.ahead_since = None
+    elif group.ahead_since is None:
+        group.ahead_since = now
     if request.service_replicas < before.service_replicas or before.colocation != request.colocation:
         others = request.service_replicas - 1 if is_service_wide(request) else 0
         limits = {name: role.pods * others for name, role in request.roles.items()}
         state.service_spares(group).trim(state.ledger, limits)
     group.suspect = group.suspect or bool(group.reservations)
+
+
+def _drop_unwanted(state: State, group: Group, before: GroupRequest) -> None:
+    """A pod also leaves `wanted` by being created, so its room is freed at once only if it is surplus."""
+    if not group.unseen:
+        return
+    counts, roles = group.headcount(), group.request.roles
+    for name, reservation in reversed(list(group.unseen.items())):
+        pod = reservation.pod
+        desired = roles[pod.role].pods if pod.role in roles else 0
+        shrunk = pod.role in before.roles and desired < before.roles[pod.role].pods
+        if shrunk if pod.surge else counts[pod.role] > desired and (shrunk or _renamed(group, pod)):
+            group.cancel(state.ledger, [name])
+            counts[pod.role] -= not pod.surge
+
+
+def _renamed(group: Group, pod: Wanted) -> bool:
+    return any(
+        each.role == pod.role and name not in group.reservations for name, each in group.pending.items()
+    )
+
+
+def _wants_too_many(group: Group) -> bool:
+    """Whether a role has more pods than it should: the shard has seen one go that we have not."""
+    if not (group.residents and group.blocked):
+        return False
+    counts, roles = group.headcount(), group.request.roles
+    return any(
+        not pod.surge and pod.role in roles and counts[pod.role] > roles[pod.role].pods
+        for pod in group.pending.values()
+    )
 
 
 def expire(state: State, group: Group, now: float) -> None:
@@ -51,6 +92,8 @@ def expire(state: State, group: Group, now: float) -> None:
         shared.trim(ledger, {})
     if group.failures.count and now >= group.failures.latest + timing.forget:
         group.failures = Failures()
+    if group.unseen:
+        group.cancel(ledger, [name for name, each in group.unseen.items() if now >= each.expires])
     if any(now >= reservation.expires for reservation in group.reservations.values()):
         group.cancel(ledger, group.reservations)
         group.pending, group.outdated = {}, True
@@ -62,8 +105,10 @@ def next_alarm(state: State, group: Group, now: float) -> float | None:
 
 def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
     timing, failures = state.timing, group.failures
-    for reservation in group.reservations.values():
+    for reservation in group.promises():
         yield reservation.expires
+    if group.ahead_since is not None:
+        yield group.ahead_since + timing.lag
     for spares in (group.spares, state.service_spares(group)):
         if spares:
             yield spares.expires

@@ -23,7 +23,7 @@ def verdict(state: State, group: Group, now: float) -> Decision:
         reason,
         placed,
         message,
-        {name: reservation.pin for name, reservation in group.reservations.items()},
+        group.pins(),
         {policy.key: in_use} if policy and in_use else {},
         tuple(
             StalePod(name, each.tenant.uid, each.stale)
@@ -64,7 +64,7 @@ def _condition(
 def _handed_over(group: Group) -> list[Wanted]:
     """The pods that are left to the scheduler and not yet bound."""
     request = group.request
-    pods = [each.pod for each in group.reservations.values() if each.occupant is None]
+    pods = [each.pod for each in group.promises() if each.occupant is None]
     for resident in group.floating():
         tenant, role = resident.tenant, request.roles.get(resident.role)
         if role and (resident.occupant is None or tenant.pin == "Delegated"):
