@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from actors.janitor import janitor
 from actors.private import at_home_in, private_folder
 from reconciler.api.errors import StormrayError, one_line
 
@@ -31,8 +32,8 @@ async def ray_cluster(address: str | None) -> AsyncIterator[dict[str, str]]:
     os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"
     if address is None:
         environment = {"HOME": str(Path.home())}
-        with private_folder() as folder:
-            async with _connected(partial(_start, folder), "cannot start Ray", patience=None):
+        with private_folder() as folder, janitor(folder) as hand_over:
+            async with _connected(partial(_start, folder, hand_over), "cannot start Ray", patience=None):
                 yield environment
     else:
         failure = f"cannot join the Ray cluster at {address}"
@@ -40,7 +41,7 @@ async def ray_cluster(address: str | None) -> AsyncIterator[dict[str, str]]:
             yield {}
 
 
-def _start(folder: Path) -> None:
+def _start(folder: Path, hand_over: Callable[[], None]) -> None:
     import ray
     from ray._private.accelerators import get_all_accelerator_resource_names
 
@@ -57,6 +58,7 @@ def _start(folder: Path) -> None:
             _system_config={"task_events_report_interval_ms": 0, "enable_metrics_collection": False},
             **_QUIET,
         )
+    hand_over()
 
 
 def _join(address: str) -> None:

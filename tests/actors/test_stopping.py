@@ -1,7 +1,6 @@
 """However the driver ends, nothing that it started goes on."""
 
 import os
-import shutil
 import signal
 
 from tests.actors.conftest import ProbeJob
@@ -40,4 +39,4 @@ async def test_no_process_outlives_a_killed_driver(tmp_path):
         processes, folder = job.descendants(), job.ray_folder()
         await job.kill()
     await eventually(lambda: not alive(processes), timeout=15)
-    shutil.rmtree(folder, ignore_errors=True)
+    assert not folder.exists()

@@ -9,7 +9,8 @@ async def test_it_retries_through_failed_assertions_and_falsy_values():
     answers = iter([None, 0, 7])
 
     async def check():
-        assert (answer := next(answers)) is not None
+        answer = next(answers)
+        assert answer is not None
         return answer
 
     assert await eventually(check, interval=0) == 7
