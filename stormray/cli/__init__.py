@@ -1,4 +1,4 @@
-"""The `stormray` command. Subcommand NAME is the function NAME in the module NAME, imported on use."""
+"""The `stormray` command. Subcommand NAME is NAME in the module NAME, imported on use."""
 
 import importlib
 import sys
@@ -10,8 +10,8 @@ from typer.core import TyperGroup
 from reconciler.api.errors import StormrayError, one_line
 from stormray.terminal import printable
 
-COMMANDS = ("demo", "install", "run", "sandbox")
-_PLAIN: dict[str, Any] = {
+COMMANDS = ("demo", "install", "rollout", "run", "sandbox", "status")
+PLAIN: dict[str, Any] = {
     "add_completion": False,
     "pretty_exceptions_enable": False,
     "rich_markup_mode": None,
@@ -25,12 +25,15 @@ class _LazyGroup(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
             return None
-        single = typer.Typer(**_PLAIN)
-        single.command()(getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name))
+        command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        if isinstance(command, typer.Typer):
+            return typer.main.get_command(command)
+        single = typer.Typer(**PLAIN)
+        single.command()(command)
         return typer.main.get_command(single)
 
 
-app = typer.Typer(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, **_PLAIN)
+app = typer.Typer(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, **PLAIN)
 
 
 @app.callback(invoke_without_command=True)

@@ -6,6 +6,7 @@ import typer
 
 from reconciler.kube.access import Access
 from stormray.cli.options import Context, Kubeconfig, absolute_kubeconfig
+from stormray.terminal import printable
 
 
 def install(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
@@ -18,9 +19,13 @@ async def _install(access: Access) -> None:
     from reconciler.kube.client import Client
     from reconciler.kube.install import install_crds
     from reconciler.kube.resources import OUR_KINDS
+    from stormray.operate.webhooks import webhook_warnings
     from stormray.preflight import IMPATIENT
 
     async with Client(access, IMPATIENT) as client:
         await install_crds(client)
+        warnings = await webhook_warnings(client)
     for resource in OUR_KINDS.values():
         typer.echo(f"{resource.plural}.{GROUP} established")
+    for warning in warnings:
+        typer.echo(f"warning: {printable(warning)}", err=True)

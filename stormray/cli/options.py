@@ -1,9 +1,33 @@
 """The options of every command that talks to a cluster."""
 
 import os
-from typing import Annotated
+import re
+from typing import Annotated, Literal
 
 import typer
+
+from reconciler.api.keys import GROUP
+from reconciler.api.selectors import is_dns_label
+
+_KIND = re.compile(rf"stormservices?(\.{re.escape(GROUP)})?/", re.IGNORECASE)
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+def checked_namespace(name: str | None) -> str | None:
+    if name and not is_dns_label(name):
+        raise typer.BadParameter(f"{name!r} is not a namespace's name: use lower case, digits and '-'")
+    return name or None
+
+
+def service_name(given: str | None) -> str | None:
+    """NAME, or stormservice/NAME as kubectl writes it."""
+    if given is None:
+        return None
+    name = given[kind.end() :] if (kind := _KIND.match(given)) else given
+    if not _NAME.fullmatch(name):
+        raise typer.BadParameter(f"{given!r} is neither a name nor stormservice/NAME")
+    return name
+
 
 Kubeconfig = Annotated[
     str | None,
@@ -19,6 +43,18 @@ Context = Annotated[
         metavar="NAME", envvar="STORMRAY_CONTEXT", help="The kubeconfig's context. Default: its current one."
     ),
 ]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        callback=checked_namespace,
+        help="Default: that of the kubeconfig's context.",
+    ),
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
+Output = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The report's format.")]
 
 
 def absolute_kubeconfig(given: str | None) -> str | None:

@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 import typer
 
 from reconciler.api.pins import PinMode, WhenUnplaceable
-from reconciler.api.selectors import is_dns_label
 from reconciler.kube.access import Access
 from reconciler.runtime.config import Config
-from stormray.cli.options import Context, Kubeconfig, absolute_kubeconfig
+from stormray.cli.options import Context, Kubeconfig, absolute_kubeconfig, checked_namespace
 from stormray.signals import run_until_signalled
 
 log = logging.getLogger(__name__)
@@ -19,12 +18,6 @@ log = logging.getLogger(__name__)
 MAX_SHARDS = 64
 _PINS: dict[str, PinMode] = {"auto": "Auto", "node": "Node", "domain": "Domain", "none": "None"}
 _UNPLACEABLE: dict[str, WhenUnplaceable] = {"delegate": "Delegate", "hold": "Hold"}
-
-
-def _namespace(name: str | None) -> str | None:
-    if name and not is_dns_label(name):
-        raise typer.BadParameter(f"{name!r} is not a namespace's name: use lower case, digits and '-'")
-    return name or None
 
 
 def _rate(qps: float) -> float:
@@ -43,7 +36,7 @@ def run(
             "-n",
             metavar="NAME",
             envvar="STORMRAY_NAMESPACE",
-            callback=_namespace,
+            callback=checked_namespace,
             help="Manage only this namespace. Default: all.",
         ),
     ] = None,
@@ -85,6 +78,14 @@ def run(
             help="Leave a group that fits nowhere to the scheduler, or create none of it, unless it says.",
         ),
     ] = "delegate",
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run",
+            envvar="STORMRAY_DRY_RUN",
+            help="Log every write instead of making it. Runs one shard, and is safe beside a controller.",
+        ),
+    ] = False,
     qps: Annotated[
         float,
         typer.Option(
@@ -108,7 +109,15 @@ def run(
     from actors.logs import log_to_stderr
 
     access = Access(absolute_kubeconfig(kubeconfig), context, qps, burst)
-    config = Config(access, namespace, shards, _PINS[pin], _UNPLACEABLE[when_unplaceable])
+    config = Config(
+        access=access,
+        namespace=namespace,
+        # A dry run labels nothing, so there are no slots to divide.
+        shards=1 if dry_run else shards,
+        pin=_PINS[pin],
+        when_unplaceable=_UNPLACEABLE[when_unplaceable],
+        dry_run=dry_run,
+    )
     log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
     if cause := run_until_signalled(_run(config, metrics_address, ray_address or None), or_eof=stop_on_eof):
         log.info("stopped by %s", cause.name)

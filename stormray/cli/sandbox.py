@@ -17,7 +17,7 @@ def sandbox(
     nodes: Annotated[int, typer.Option(min=0, help="Nodes in each rack.")] = Topology.nodes,
     gpus: Annotated[int, typer.Option(min=0, help="GPUs on each node.")] = Topology.gpus,
 ) -> None:
-    """Run a real Kubernetes control plane with simulated nodes on this machine, until Ctrl-C."""
+    """Run a real control plane with simulated nodes, until Ctrl-C."""
     with contextlib.suppress(KeyboardInterrupt, asyncio.CancelledError):
         asyncio.run(_serve(Topology(zones, racks, nodes, gpus)))
 

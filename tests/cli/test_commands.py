@@ -11,7 +11,7 @@ import typer.main
 import yaml
 
 from reconciler.kube.resources import OUR_KINDS
-from stormray.cli import app
+from stormray.cli import COMMANDS, app
 from stormray.cli.options import absolute_kubeconfig
 from stormray.sandbox import Sandbox
 from tests.support.command import stormray
@@ -32,7 +32,8 @@ async def test_version():
 
 
 def test_parsing_arguments_imports_nothing_heavy():
-    probe = "import sys, stormray.cli.run, stormray.cli.demo, stormray.cli.install; print(*sys.modules)"
+    modules = ", ".join(f"stormray.cli.{name}" for name in COMMANDS if name != "sandbox")
+    probe = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True)
     assert {"ray", "aiohttp", "pydantic", "numpy"}.isdisjoint(loaded.stdout.split())
 
@@ -64,6 +65,10 @@ def test_actors_get_a_kubeconfig_path_that_works_from_any_folder(monkeypatch, tm
         pytest.param([*RUN, "--ray-address", "http://127.0.0.1:1"], {}, "is not HOST:PORT", id="ray-url"),
         pytest.param([*RUN], {}, "no kubeconfig at /nonexistent/kubeconfig", id="kubeconfig"),
         pytest.param(["install", "--kubeconfig", "/[red]\x1b"], {}, r"at /[red]\x1b;", id="markup"),
+        pytest.param(["rollout"], {}, "Missing command", id="subcommand"),
+        pytest.param(["rollout", "undo", "deployment/chat"], {}, "neither a name nor", id="other-kind"),
+        pytest.param(["rollout", "status", "a", "--timeout", "5 min"], {}, "not a duration", id="duration"),
+        pytest.param(["status", "-o", "xml"], {}, "'xml' is not one of", id="format"),
         pytest.param(["demo", "-f", "/nonexistent.yaml"], {}, "no such file", id="file"),
     ],
 )
@@ -94,7 +99,8 @@ async def test_an_unreachable_ray_cluster(sandbox, closed_address):
 
 async def test_missing_crds_are_named_and_install_provides_them():
     async with Sandbox() as bare:
-        assert "stormray install" in (await stormray(*RUN, "--kubeconfig", bare.kubeconfig)).complaint
+        for command in (RUN, ["status"], ["rollout", "history", "chat"]):
+            assert "stormray install" in (await stormray(*command, "--kubeconfig", bare.kubeconfig)).complaint
         for _ in ("installs", "changes nothing"):
             outcome = await stormray("install", "--kubeconfig", bare.kubeconfig)
             assert (outcome.status, outcome.stdout.count("established")) == (0, 3)

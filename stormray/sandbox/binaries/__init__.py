@@ -5,6 +5,7 @@ import platform
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +35,11 @@ class Binaries:
     kubectl: Path
 
 
-async def ensure_binaries() -> Binaries:
+def _to_stderr(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+async def ensure_binaries(announce: Callable[[str], None] = _to_stderr) -> Binaries:
     """The programs from $KUBEBUILDER_ASSETS, else PATH, else the user's cache, which is filled if need be."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         return _require(Path(assets), f"KUBEBUILDER_ASSETS ({assets})", "add it, or unset the variable")
@@ -46,7 +51,7 @@ async def ensure_binaries() -> Binaries:
     if not prefix.exists():
         if platform.system() not in ("Linux", "Darwin"):
             raise _unsupported()
-        print(f"Fetching Kubernetes {KUBERNETES_VERSION} and etcd, once, into {prefix}", file=sys.stderr)
+        announce(f"Fetching Kubernetes {KUBERNETES_VERSION} and etcd, once, into {prefix}")
         await _fetch(prefix)
     return _require(prefix / "bin", str(prefix), "delete that folder to fetch it again")
 

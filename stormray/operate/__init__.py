@@ -1,0 +1,1 @@
+"""What `stormray status`, `rollout` and `install` read and change. None of it needs the controller."""

@@ -1,0 +1,78 @@
+"""From a command's arguments to a connection, a namespace and a StormService."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from reconciler.api.errors import StormrayError
+from reconciler.api.jsontypes import Json
+from reconciler.kube.access import Access
+from reconciler.kube.client import Client
+from reconciler.kube.errors import NotFound
+from reconciler.kube.install import require_crds
+from reconciler.kube.kubeconfig import existing_files, read_context
+from reconciler.kube.resources import STORMSERVICES
+from stormray.preflight import IMPATIENT
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+@dataclass(frozen=True)
+class Scope:
+    client: Client
+    # None is every namespace.
+    namespace: str | None
+
+    def __str__(self) -> str:
+        return f"in namespace {self.namespace}" if self.namespace else "in any namespace"
+
+    async def service(self, name: str) -> Json:
+        if self.namespace:
+            one = await self.client.find(STORMSERVICES, self.namespace, name)
+            found = [one] if one else []
+        else:
+            found = [each for each in await self.client.list(STORMSERVICES) if name_of(each) == name]
+        if not found:
+            await require_crds(self.client)
+            raise StormrayError(f"no StormService named {name} {self}")
+        if len(found) > 1:
+            places = ", ".join(map(namespace_of, found))
+            raise StormrayError(f"{name} is a StormService in namespaces {places}; choose one with -n")
+        return found[0]
+
+
+@contextlib.asynccontextmanager
+async def connect(access: Access, namespace: str | None, everywhere: bool = False) -> AsyncIterator[Scope]:
+    async with Client(access, IMPATIENT) as client:
+        try:
+            yield Scope(client, None if everywhere else namespace or default_namespace(access))
+        except NotFound:
+            await require_crds(client)
+            raise
+
+
+def default_namespace(access: Access) -> str:
+    """That of the credentials in use, as for kubectl. They must already have been loaded without error."""
+    if not access.kubeconfig and not access.context and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.is_file() else "default"
+    paths = access.kubeconfig or "~/.kube/config"
+    name = read_context(paths, access.context).name
+    contexts = (
+        entry["context"]
+        for path in existing_files(paths)
+        for entry in (yaml.safe_load(path.read_bytes()) or {}).get("contexts") or ()
+        if entry["name"] == name
+    )
+    return str(next(contexts).get("namespace") or "default")
+
+
+def name_of(item: Json) -> str:
+    return str(item["metadata"]["name"])
+
+
+def namespace_of(item: Json) -> str:
+    return str(item["metadata"]["namespace"])

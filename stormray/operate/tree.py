@@ -1,0 +1,167 @@
+"""Services, groups and roles as a tree.
+
+Readiness and domains come from pods and nodes, so they are true while the controller is down, and on
+AIBrix's CRDs, which prune `status.placement`.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
+from reconciler.api.models import RoleSetSpec, RoleSpec
+from reconciler.api.parse import parse, podset_status, roleset_status
+from reconciler.api.statuses import Status
+from reconciler.api.views import Document, PodView, as_json, index_in
+from stormray.operate.fleet import Fleet
+from stormray.operate.progress import is_paused, progress_of
+
+
+class Row(msgspec.Struct, kw_only=True):
+    # StormService, RoleSet, Role or PodSet.
+    kind: str
+    namespace: str
+    name: str
+    ready: int
+    desired: int
+    # What the two numbers count: groups, pods or podsets.
+    unit: str
+    state: str
+    # Any of: paused, outdated.
+    notes: list[str] = []
+    # The reason of the Placed condition.
+    placed: str = ""
+    domains: dict[str, list[str]] = {}
+    message: str = ""
+    children: list["Row"] = []
+
+
+def tree_of(fleet: Fleet) -> list[Row]:
+    rows = [
+        *(_service(fleet, each) for each in fleet.services),
+        *(_group(fleet, each) for each in fleet.rolesets),
+        *(_podset(fleet, each) for each in fleet.podsets),
+    ]
+    return sorted(rows, key=lambda row: (row.namespace, row.name))
+
+
+def _service(fleet: Fleet, service: Json) -> Row:
+    progress = progress_of(service)
+    rolesets = sorted(
+        fleet.documents.get(service["metadata"]["uid"], ()),
+        key=lambda each: (index_in(each.annotations, keys.ROLESET_INDEX) or 0, each.name),
+    )
+    groups = [_group(fleet, each, progress.revision) for each in rolesets]
+    ready = sum(group.state == "Ready" for group in groups)
+    return Row(
+        kind="StormService",
+        namespace=progress.namespace,
+        name=progress.name,
+        ready=ready,
+        desired=progress.desired,
+        unit="groups",
+        state="NotReady" if progress.state == "Ready" and ready < progress.desired else progress.state,
+        notes=["paused"] if is_paused(service) and progress.state != "Paused" else [],
+        message=progress.message,
+        children=groups,
+    )
+
+
+def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
+    status = roleset_status(roleset.status)
+    try:
+        spec, problem = parse(RoleSetSpec, as_json(roleset.spec)), _failure(status)
+    except InvalidSpec as error:
+        spec, problem = RoleSetSpec(), str(error)
+    policy, placed = spec.topology_policy, status.condition("Placed")
+    topology = list(dict.fromkeys([*([policy.key] if policy else ()), *status.placement])) or [keys.ZONE]
+    outdated = {role.name for role in status.roles if role.updated_replicas < role.replicas}
+    roles = [_role(fleet, roleset, role, topology, role.name in outdated) for role in spec.roles]
+    pods = [*fleet.pods.get(roleset.uid, ())]
+    pods += [pod for each in fleet.documents.get(roleset.uid, ()) for pod in fleet.pods.get(each.uid, ())]
+    ready = all(role.state == "Ready" for role in roles) and bool(roles or not problem)
+    return Row(
+        kind="RoleSet",
+        namespace=roleset.namespace,
+        name=roleset.name,
+        ready=sum(pod.ready for pod in pods),
+        desired=sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles),
+        unit="pods",
+        state=_state(roleset, ready, problem),
+        notes=["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else [],
+        placed=placed.reason if placed else "",
+        domains=status.placement if fleet.node_labels is None else _domains(fleet, pods, topology),
+        message=problem or (placed.message if placed and placed.reason != "Planned" else ""),
+        children=roles,
+    )
+
+
+def _role(fleet: Fleet, roleset: Document, role: RoleSpec, topology: list[str], outdated: bool) -> Row:
+    """Replicas of either form count, since a role that is changing form has both."""
+    podsets = [p for p in fleet.documents.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
+    direct = [p for p in fleet.pods.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
+    members = [pod for each in podsets for pod in fleet.pods.get(each.uid, ())]
+    ready = sum(pod.ready for pod in direct) + sum(_is_whole(fleet, each) for each in podsets)
+    return Row(
+        kind="Role",
+        namespace=roleset.namespace,
+        name=role.name,
+        ready=ready,
+        desired=max(role.replicas, 0),
+        unit="podsets" if role.pod_group_size > 1 else "pods",
+        state="Ready" if ready >= role.replicas else "NotReady",
+        notes=["outdated"] if outdated else [],
+        domains=_domains(fleet, direct + members, topology),
+        message=_trouble(direct + members) if ready < role.replicas else "",
+    )
+
+
+def _podset(fleet: Fleet, podset: Document) -> Row:
+    pods, problem = fleet.pods.get(podset.uid, ()), _failure(podset_status(podset.status))
+    return Row(
+        kind="PodSet",
+        namespace=podset.namespace,
+        name=podset.name,
+        ready=sum(pod.ready for pod in pods),
+        desired=_size(podset),
+        unit="pods",
+        state=_state(podset, _is_whole(fleet, podset), problem),
+        domains=_domains(fleet, pods, [keys.ZONE]),
+        message=problem or _trouble(pods),
+    )
+
+
+def _size(podset: Document) -> int:
+    return int(as_json(podset.spec).get("podGroupSize", 1))
+
+
+def _is_whole(fleet: Fleet, podset: Document) -> bool:
+    ready = sum(pod.ready for pod in fleet.pods.get(podset.uid, ()))
+    return ready >= _size(podset) and not podset.terminating
+
+
+def _state(item: Document, ready: bool, problem: str) -> str:
+    return "Terminating" if item.terminating else "Ready" if ready else "Failing" if problem else "NotReady"
+
+
+def _failure(status: Status) -> str:
+    failure = status.condition("ReplicaFailure")
+    return failure.message if failure and failure.status == "True" else ""
+
+
+def _trouble(pods: Sequence[PodView]) -> str:
+    unready = [pod for pod in pods if not pod.ready]
+    if not unready:
+        return ""
+    first, more = unready[0], f", and {len(unready) - 1} more are not ready" if len(unready) > 1 else ""
+    cause = "not ready" if first.phase == "Running" else first.phase
+    cause = "terminating" if first.terminating else "unschedulable" if first.unschedulable else cause
+    return f"pod {first.name} is {cause}{more}"
+
+
+def _domains(fleet: Fleet, pods: Sequence[PodView], topology: Sequence[str]) -> dict[str, list[str]]:
+    nodes = [(fleet.node_labels or {}).get(pod.node, {}) for pod in pods if not pod.finished]
+    found = {key: sorted({labels[key] for labels in nodes if key in labels}) for key in topology}
+    return {key: values for key, values in found.items() if values}
