@@ -28,7 +28,10 @@ def equalities(labels: Labels) -> Selector:
 
 
 def matches(selector: Selector, labels: Labels) -> bool:
-    return all(requirement.met_by(labels) for requirement in selector)
+    for requirement in selector:  # noqa: SIM110 (a generator costs more than the comparisons)
+        if not requirement.met_by(labels):
+            return False
+    return True
 
 
 class NodeTerm(Struct, frozen=True, rename="camel", gc=False):

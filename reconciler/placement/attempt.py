@@ -115,7 +115,7 @@ class Attempt:
 
     def _count_unasked(self) -> dict[str, int]:
         group = self._group
-        known = Counter[str]() if self._terms.move else group.headcount()
+        known: Counter[str] = Counter() if self._terms.move else group.headcount()
         return {
             name: role.pods - known[name]
             for name, role in group.request.roles.items()

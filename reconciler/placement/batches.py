@@ -39,10 +39,11 @@ def batches_of(
 
     telling = _telling_keys({shape for _, shape, *_ in demand})
     avoid = {row[node]: now < until for node, until in group.failures.avoid.items() if node in row}
-    peers: dict[str, Counter[int]] = {}
+    peers: dict[str, dict[int, int]] = {}
     for name, occupant in group.seats():
-        if occupant.node in row:
-            peers.setdefault(name, Counter())[row[occupant.node]] += 1
+        if (number := row.get(occupant.node)) is not None:
+            counts = peers.setdefault(name, {})
+            counts[number] = counts.get(number, 0) + 1
 
     batches: dict[object, Batch] = {}
     repellers = state.ledger.census.repellers
@@ -60,7 +61,7 @@ def batches_of(
                 tuple(term.carried_by(namespace, labels) for term in shape.anti_affinity),
                 tuple(term.carried_by(namespace, labels) for term in shape.preferred_pods),
                 kept=dict(Counter(row[node] for node in kept[name] if node in row)) if kept[name] else {},
-                peers=peers.setdefault(name, Counter()),
+                peers=peers.setdefault(name, {}),
                 avoid=avoid,
             )
         batch.count += count

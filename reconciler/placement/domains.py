@@ -5,6 +5,7 @@ Array arithmetic rules out most domains and ranks the rest; only then is one rea
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -29,21 +30,26 @@ class Search:
     ) -> None:
         self._draft, self._ledger, self._domains, self._siblings = draft, draft.ledger, domains, siblings
         self._batches = [batch for batch in batches if draft.left(batch)]
-        self._slots = [slots(self._ledger, batch, EVERY) for batch in self._batches]
-        self._room = [domains.total(each) for each in self._slots]
+
+    @cached_property
+    def _slots(self) -> list[Ints]:
+        return [slots(self._ledger, batch, EVERY) for batch in self._batches]
+
+    @cached_property
+    def _room(self) -> list[Floats]:
+        return [self._domains.total(each) for each in self._slots]
 
     def in_one(self, roomiest: bool = False, barred: Sequence[str] = ()) -> bool:
         """Seats every pod in the best single domain, or none."""
         draft, domains = self._draft, self._domains
-        possible = np.logical_and.reduce(
-            [room >= draft.left(batch) for batch, room in zip(self._batches, self._room, strict=True)]
-        )
+        free = self._free()
+        possible = self._first_cut(free)
         possible[domains.unlabelled] = False
         for value in barred:
             possible[domains.number[value]] = False
         if not possible.any():
             return False
-        free, hope, mark = self._free(), self._hope(), len(draft.seats)
+        hope, mark = self._hope(), len(draft.seats)
         packed: list[tuple[float, int]] = []
         for number in self._ranked(possible, (-free if roomiest else free) - LIKING_SCALE * hope, free):
             if packed and (len(packed) == _COMPARED or max(score for score, _ in packed) >= hope[number]):
@@ -65,6 +71,24 @@ class Search:
             return None
         return int(share[:-1].argmax()) if share[:-1].any() else self._domains.unlabelled
 
+    def _first_cut(self, free: Floats) -> Mask:
+        """Cheap conditions on devices alone. The best domain that meets them usually fits."""
+        largest = self._batches[0]
+        scarce, shape, table = largest.need.scarce, largest.need.shape, self._ledger.table
+        if not scarce:
+            return self._roomy()
+        usable = table.layout.usable(shape.required_nodes, shape.tolerations)
+        pieces = table.free(scarce) // largest.need.size[0]
+        room = self._domains.total(np.maximum(pieces, 0, out=pieces) * usable)
+        return (free >= min(self._demand(scarce), _PLENTY)) & (room >= self._draft.left(largest))
+
+    def _roomy(self) -> Mask:
+        """The domains where each batch would fit if it were alone."""
+        passed = np.ones(self._domains.unlabelled + 1, np.bool_)
+        for batch, room in zip(self._batches, self._room, strict=True):
+            passed &= room >= self._draft.left(batch)
+        return passed
+
     def _free(self) -> Floats:
         """By domain, the devices that are free. The fewer, the tighter the fit."""
         table, scarce = self._ledger.table, self._batches[0].need.scarce
@@ -75,9 +99,12 @@ class Search:
         """By domain, the score if every pod got its favourite node there."""
         domains = self._domains
         hope = np.zeros(domains.unlabelled + 1)
-        for batch, room in zip(self._batches, self._slots, strict=True):
-            left = self._draft.left(batch)
-            if (score := liking(self._ledger, batch, EVERY)) is not None:
+        for index, batch in enumerate(self._batches):
+            score = liking(self._ledger, batch, EVERY)
+            if score is None and not batch.kept:
+                continue
+            left, room = self._draft.left(batch), self._slots[index]
+            if score is not None:
                 best = domains.highest(np.where(room > 0, score, -np.inf))
                 hope += left * np.where(np.isfinite(best), best, 0)
             kept: Counter[int] = Counter()
@@ -88,14 +115,13 @@ class Search:
         return hope
 
     def _ranked(self, possible: Mask, rank: Floats, free: Floats) -> Iterator[int]:
-        possible &= free >= min(self._demand(self._batches[0].need.scarce), _PLENTY)
         for turn in range(2 * _TRIED):
             if turn == 1:
                 possible &= self._sieve()
-            if not possible.any():
-                return
             order = np.where(possible, rank if turn < _TRIED else -free, np.inf)
-            number = self._away_from_siblings(np.flatnonzero(order == order.min()))
+            if (lowest := order[order.argmin()]) == np.inf:
+                return
+            number = self._away_from_siblings((order == lowest).nonzero()[0])
             possible[number] = False
             yield number
 
@@ -103,6 +129,8 @@ class Search:
         if self._siblings is None or len(ties) == 1:
             return int(ties[0])
         tally, values = self._ledger.census.tally(self._siblings), self._domains.values
+        if values[ties[0]] not in tally:
+            return int(ties[0])
         numbers: list[int] = ties.tolist()
         empty = next((number for number in numbers if values[number] not in tally), None)
         return min(numbers, key=lambda number: sum(tally[values[number]])) if empty is None else empty
@@ -116,7 +144,7 @@ class Search:
     def _sieve(self) -> Mask:
         """Costlier conditions that a domain must meet, for when the first choice did not settle it."""
         table, domains = self._ledger.table, self._domains
-        passed = np.ones(domains.unlabelled + 1, np.bool_)
+        passed = self._roomy()
         usable = np.logical_or.reduce([room > 0 for room in self._slots])
         # Cut every request and every node into pieces of one pod's size: the pieces must suffice.
         for resource, unit in {item for batch in self._batches for item in batch.need.shape.requests}:

@@ -161,7 +161,8 @@ class Group:
         """By role, the pods that exist or are about to. Wanted surge pods are left out."""
         coming = chain(self.pending.values(), (each.pod for each in self.unseen.values()))
         counts = Counter(pod.role for pod in coming if not pod.surge)
-        counts.update(resident.role for resident in self.staying())
+        for resident in self.staying():
+            counts[resident.role] += 1
         return counts
 
     def seats(self) -> Iterator[tuple[str, Occupant]]:

@@ -1,6 +1,6 @@
 """Seats pods on given nodes: the largest first, each on the tightest node that it likes best."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Draft:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.seats: list[Seat] = []
-        self._seated: Counter[Batch] = Counter()
+        self._seated: defaultdict[Batch, int] = defaultdict(int)
 
     def left(self, batch: Batch) -> int:
         return batch.count - self._seated[batch]

@@ -98,6 +98,8 @@ def _domains_by_role(state: State, group: Group) -> dict[str, set[str | None]]:
 
 def _is_split(state: State, group: Group, by_role: dict[str, set[str | None]]) -> bool:
     request = group.request
+    if not is_service_wide(request) and len(in_use := set().union(*by_role.values())) <= 1:
+        return None in in_use
     by_cohort: dict[object, set[str | None]] = {}
     for role, domains in by_role.items():
         cohort = cohort_of(request, role)

@@ -113,7 +113,8 @@ def test_a_surge_on_a_full_cluster_names_the_missing_room(hold, reason):
         (group("g", 3, 8, colocation=within(required=False)), f"needs 24 {GPU}; the cluster has 20 free"),
         (
             group("g", 3, 4),
-            f"needs room for 3 pods of role w (1 cpu, 4 {GPU} each) in one rack; the best, r0, has room for 2",
+            f"needs room for 3 pods of role w (1 cpu, 4 {GPU} each) in one rack; "
+            "the best, r0, has room for 2",
         ),
         (
             group("g", 1, 1, colocation=within("x.io/row")),
@@ -121,7 +122,8 @@ def test_a_surge_on_a_full_cluster_names_the_missing_room(hold, reason):
         ),
         (
             RoleSet("g", {"w": role(1, 1, nodeSelector={"gpu": "h100"})}),
-            f"needs 1 {GPU} in one rack; no node matches the node selector, node affinity or volumes of role w",
+            f"needs 1 {GPU} in one rack; "
+            "no node matches the node selector, node affinity or volumes of role w",
         ),
         (
             RoleSet("g", {"w": role(3, 1, affinity=apart("w", required=True))}),
