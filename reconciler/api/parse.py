@@ -11,6 +11,9 @@ from reconciler.api.statuses import PodSetStatus, RoleSetStatus, StormServiceSta
 
 M = TypeVar("M", bound=Model)
 
+# Pydantic's messages for these name Python types.
+_SHAPES = {"list_type": "a list", "tuple_type": "a list", "dict_type": "a map", "model_type": "a map"}
+
 
 def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
@@ -28,6 +31,10 @@ def parse(model: type[M], value: object, path: str = "spec") -> M:
         field = path + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
         if first["type"] == "missing":
             raise InvalidSpec(field, "is missing", "add it") from None
+        if shape := _SHAPES.get(first["type"]):
+            raise InvalidSpec(field, f"is not {shape}", f"write it as {shape}") from None
+        if first["type"] == "too_short":
+            raise InvalidSpec(field, "is empty", "add an entry") from None
         raise InvalidSpec(field, "is not valid", first["msg"][0].lower() + first["msg"][1:]) from None
 
 

@@ -35,6 +35,7 @@ _DEFAULTS: dict[str, Json] = {
         "schedulerName": "default-scheduler",
         "terminationGracePeriodSeconds": 30,
         "enableServiceLinks": True,
+        "serviceAccountName": "default",
         "hostNetwork": False,
         "hostPID": False,
         "hostIPC": False,
@@ -53,7 +54,15 @@ _DEFAULTS: dict[str, Json] = {
     "rbd": {"keyring": "/etc/ceph/keyring", "pool": "rbd", "user": "admin"},
     "scaleIO": {"fsType": "xfs", "storageMode": "ThinProvisioned"},
 }
-_MEANS_SOMETHING_EMPTY = {"emptyDir", "labelSelector", "namespaceSelector"}
+_MEANS_SOMETHING_EMPTY = {
+    "emptyDir",
+    "labelSelector",
+    "namespaceSelector",
+    "storageClassName",
+    "coschedulingSchedulingStrategy",
+    "godelSchedulingStrategy",
+    "volcanoSchedulingStrategy",
+}
 # Maps whose keys are the user's, so an empty value is still a value.
 _FREE_FORM = {"labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes", "options"}
 _QUANTITY_MAPS = {"limits", "requests", "overhead", "minResources"}
@@ -76,6 +85,9 @@ def canonical(value: Any, field: str = "") -> Any:
     defaults = {"readOnly": False, **_DEFAULTS.get(field, {})}
     if field in ("containers", "initContainers"):
         defaults["imagePullPolicy"] = _default_pull_policy(str(present.get("image", "")))
+        present["resources"] = _without_implied_requests(present.get("resources", {}))
+    if field == "image":
+        defaults["pullPolicy"] = _default_pull_policy(str(present.get("reference", "")))
     result = {}
     for key, original in present.items():
         item = canonical(original, key)
@@ -90,6 +102,17 @@ def _quantity(value: object) -> object:
         return str(parse_quantity(value))
     except ValueError:
         return value
+
+
+def _without_implied_requests(resources: Any) -> Any:
+    """The API server fills in a container's missing requests from its limits."""
+    match resources:
+        case {"limits": dict(limits), "requests": dict(requests)}:
+            own = {
+                key: item for key, item in requests.items() if _quantity(item) != _quantity(limits.get(key))
+            }
+            return resources | {"requests": own}
+    return resources
 
 
 def _default_pull_policy(image: str) -> str:

@@ -1,0 +1,95 @@
+"""Decoding what the API server sends."""
+
+import pytest
+
+from reconciler.api import keys
+from reconciler.api.parse import podset_status, roleset_status
+from reconciler.api.views import Container, as_json, decode_revision, index_in
+from tests.api.builders import document, encode, manifest, owned_by, pod_view, stored, template
+
+GOING = {"deletionTimestamp": "2025-01-01T00:00:00Z"}
+GATES = [{"conditionType": keys.IN_PLACE_GATE}]
+
+
+def pod(phase="Running", conditions=None, reports=(), metadata=None, **spec):
+    listed = [{"type": kind, "status": status} for kind, status in (conditions or {}).items()]
+    status = {"phase": phase, "conditions": listed, "containerStatuses": reports}
+    return pod_view({"metadata": {"name": "p"}, **template(**spec), "status": status}, **metadata or {})
+
+
+@pytest.mark.parametrize(
+    ("view", "active", "ready"),
+    [
+        pytest.param(pod(conditions={"Ready": "True"}), True, True, id="serving"),
+        pytest.param(pod(conditions={"Ready": "Unknown"}), True, False, id="unknown"),
+        pytest.param(pod(conditions={"Ready": "True"}, metadata=GOING), False, False, id="terminating"),
+        pytest.param(pod("Failed", {"Ready": "True"}), False, False, id="evicted"),
+        pytest.param(pod("Succeeded"), False, False, id="succeeded"),
+        pytest.param(pod_view({"metadata": {"name": "p"}, **template()}), True, False, id="no-status"),
+    ],
+)
+def test_pod_state(view, active, ready):
+    assert (view.active, view.ready) == (active, ready)
+
+
+def test_only_an_unbound_pod_is_unschedulable():
+    assert pod("Pending", {"PodScheduled": "False"}).unschedulable
+    assert not pod("Pending", {"PodScheduled": "False"}, nodeName="n1").unschedulable
+
+
+def test_the_gate_tells_undeclared_from_unset():
+    assert pod().gate is None
+    assert pod(readinessGates=GATES).gate == ""
+    assert pod(conditions={keys.IN_PLACE_GATE: "False"}, readinessGates=GATES).gate == "False"
+
+
+def test_containers_are_joined_with_their_reports_by_name():
+    reports = [{"name": "other"}, {"name": "engine", "imageID": "sha", "ready": True, "restartCount": 2}]
+    assert pod(reports=reports).containers == (Container("engine", "engine:v1", "sha", True, 2),)
+    assert pod().containers[0].image_id is None
+
+
+@pytest.mark.parametrize(
+    ("references", "owner"),
+    [
+        pytest.param(owned_by("RoleSet", "a"), "uid-a", id="ours"),
+        pytest.param(owned_by("RoleSet", "a", "example.com/v1"), "", id="namesake-kind"),
+        pytest.param([owned_by("RoleSet", "a")[0] | {"controller": False}], "", id="not-the-controller"),
+        pytest.param(None, "", id="none"),
+    ],
+)
+def test_owner(references, owner):
+    assert pod(metadata={"ownerReferences": references}).owner_uid == owner
+
+
+def test_views_keep_only_the_annotations_that_decisions_read():
+    ours = {keys.PIN: "Node", keys.ROLESET_INDEX: "1"}
+    annotations = ours | {"note": "x", "kubectl.kubernetes.io/last-applied-configuration": "{}"}
+    assert pod(metadata={"annotations": annotations}).annotations == ours
+    assert document(manifest("PodSet", {}), annotations=annotations).annotations == ours | {"note": "x"}
+
+
+def test_encoded_parts_decode_to_what_was_sent():
+    view = document(manifest("RoleSet", {"roles": []}))
+    assert (as_json(view.spec), as_json(view.status), as_json(b"null")) == ({"roles": []}, {}, {})
+    revision = decode_revision(stored({"metadata": {"name": "r"}, "revision": 3, "data": {"a": 1}}))
+    assert (revision.number, as_json(revision.data)) == (3, {"a": 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "index"),
+    [("0", 0), ("12", 12), ("", None), ("-1", None), ("x", None), ("²", None), ("9" * 20, None)],
+)
+def test_index(text, index):
+    assert index_in({"i": text}, "i") == index
+
+
+def test_an_unreadable_status_reads_as_blank():
+    assert roleset_status(b'{"roles": 3}').roles == []
+    assert podset_status(b"{}").to_json() == {"totalPods": 0, "readyPods": 0}
+
+
+def test_the_handled_generation_survives_crds_that_prune_our_status_fields():
+    reconciled = {"type": "Reconciled", "status": "True", "message": "generation 7"}
+    assert roleset_status(encode({"conditions": [reconciled]})).handled_generation == 7
+    assert roleset_status(b"{}").handled_generation == 0
