@@ -20,6 +20,8 @@ FieldPath = tuple[str | int, ...]
 
 _TAG = "tag:yaml.org,2002:"
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", re.A)
+# As indentation, or after a key or a dash, which is what copying from a web page leaves.
+_PASTED_SPACE = re.compile(r"(?m)^[ -]*([\w./-]+:)?\xa0")
 _GO_OCTAL = re.compile(r"0o[0-7]{1,22}")
 
 
@@ -56,6 +58,11 @@ def parse_documents(text: str) -> list[Document]:
         problem = ", ".join(filter(None, (error.context, error.problem)))
         if "'\\t'" in problem:
             problem = "found a tab; use spaces"
+        elif mark and text.startswith("```", mark.index):
+            problem = "found a Markdown fence; remove it"
+        elif mark and (pasted := _PASTED_SPACE.search(text)):
+            line = text.count("\n", 0, pasted.end()) + 1
+            problem += f"; line {line} has a no-break space where YAML needs a plain one"
         raise BadDocument(mark.line + 1 if mark else None, f"not valid YAML or JSON: {problem}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

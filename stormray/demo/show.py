@@ -43,7 +43,9 @@ def load(path: str | None) -> tuple[list[Demand], list[Manifest]]:
                 raise each.error(f"kind must be spelt {kind}", "kind")
     demands = [demand_of(each) for each in manifests if each.kind in OUR_KINDS]
     if not demands:
-        raise ManifestError(manifests[0].source, None, "holds no StormService, RoleSet or PodSet")
+        kinds = ", ".join(map(ascii, sorted({each.kind for each in manifests})[:5]))
+        problem = f"holds no StormService, RoleSet or PodSet, but has the kinds {kinds}"
+        raise ManifestError(manifests[0].source, None, problem)
     if (total := sum(len(demand.pods) for demand in demands)) > MAX_PODS:
         problem = f"asks for {total:,} pods, and the demo runs at most {MAX_PODS:,}"
         raise ManifestError(manifests[0].source, None, problem)

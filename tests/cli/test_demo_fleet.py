@@ -63,7 +63,7 @@ def test_pods_with_a_host_port_get_a_node_each(fleet):
         (service(role(), replicas=2_000_000_000), "asks for 2,000,000,000 pods"),
         (service(role()) | {"apiVersion": "v1"}, "yaml:1: StormService chat: apiVersion must be"),
         (service(role()) | {"kind": "Stormservice"}, "yaml:2: .*kind must be spelt StormService"),
-        (service(role()) | {"kind": "Deployment"}, "holds no StormService, RoleSet or PodSet"),
+        (service(role()) | {"kind": "Deployment"}, "holds no StormService, .* 'Deployment'"),
     ],
 )
 def test_a_file_that_cannot_run_is_refused_before_anything_starts(fleet, manifest, message):

@@ -60,6 +60,10 @@ def test_values_mean_what_they_mean_to_kubectl(text, value):
         pytest.param("hello", "f:1: not a Kubernetes object", id="prose"),
         pytest.param(HEAD + "spec:\n\ta: 1", "f:5: not valid YAML or JSON: found a tab", id="tab"),
         pytest.param(HEAD + "spec:\n  a: 1\n b: 2", "f:6: not valid YAML or JSON", id="indentation"),
+        pytest.param(f"```yaml\n{HEAD}```", "f:1: not valid YAML or JSON: found a Markdown", id="fence"),
+        pytest.param(
+            HEAD.replace("kind: ", "kind:\xa0"), "line 2 has a no-break space", id="from-a-web-page"
+        ),
         pytest.param(HEAD + HEAD, "f:4: 'apiVersion' repeats line 1", id="forgot-the-separator"),
         pytest.param(HEAD + "spec: {{ .Values.x }}", "f:4: a key must be text", id="helm-template"),
         pytest.param(HEAD + "---\napiVersion: v1\nkind: Pod", "f:5: metadata.name is missing", id="no-name"),
