@@ -161,18 +161,26 @@ def test_through_any_mishap_units_are_whole_and_no_room_leaks(layout, groups, hi
         world.engine.tick(world.now)
     left, reservations = world.engine.stats().free_gpus, world.engine.stats().reservations
     assert reservations == 0
-    before = world.engine
-    world.restart()
+    # An unpinned pod keeps its promised room until it is bound, which a fresh engine cannot know.
     if not any(group.pin == "None" for group in groups):
+        world.restart()
         assert left == world.engine.stats().free_gpus
-    world.engine = before
+
+
+@settings(REPEATABLE, max_examples=60)
+@given(layouts, fleets(), histories(*ORDERLY, *MISHAPS))
+def test_releasing_every_group_frees_all_that_was_kept(layout, groups, history):
+    world = World(racks(*layout))
+    for step in history:
+        play(world, groups, layout, *step)
+    world.remove(*world.pods)
     for name in list(world.groups):
         world.release(name)
-    world.remove(*world.pods)
-    assert before.stats().free_gpus == sum(dict(node.allocatable)[GPU] for node in world.nodes.values())
+    capacity = sum(dict(node.allocatable)[GPU] for node in world.nodes.values())
+    assert world.engine.stats().free_gpus == capacity
 
 
-@REPEATABLE
+@settings(REPEATABLE, max_examples=60)
 @given(layouts, fleets(), histories(*ORDERLY, *MISHAPS))
 def test_once_mishaps_end_everything_settles(layout, groups, history):
     world = World(racks(*layout))
