@@ -103,7 +103,8 @@ def plan_group(blueprint: Blueprint, seen: Snapshot, may_roll: bool = True) -> G
             quota = turns[name] if may_roll else 0
             _plan_role(steps, role, {view.name: view for view in present}, replicas[name], quota, may_roll)
     if may_roll:
-        steps.delete += [view for view in retired if not view.terminating and view not in steps.delete]
+        going = {view.uid for view in steps.delete}
+        steps.delete += [view for view in retired if not view.terminating and view.uid not in going]
     return steps
 
 
@@ -142,7 +143,9 @@ def _hindrance(role: Role, outdated: list[PodView | None]) -> str:
         return "its replicas are PodSets"
     if role.budget.unavailable == 0:
         return "maxUnavailable is 0"
-    if not all(pod and in_place.can_patch(pod, role) for pod in outdated):
+    if not all(
+        pod and in_place.can_patch(pod, role) and in_place.changes_images(pod, role) for pod in outdated
+    ):
         return "more than container images changed"
     return ""
 

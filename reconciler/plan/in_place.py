@@ -6,9 +6,9 @@ import msgspec
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.views import PodView, View
+from reconciler.api.views import Container, PodView, View
 from reconciler.render.blueprint import Role
-from reconciler.render.metadata import record_of, recorded_labels, template_hash
+from reconciler.render.metadata import record_of, recorded_labels
 from reconciler.render.replicas import version_labels
 
 _PROGRESS = (keys.IN_PLACE_TARGET, keys.IN_PLACE_STATE, keys.IN_PLACE_PENDING, keys.IN_PLACE_RESTARTS)
@@ -22,13 +22,22 @@ class _State(msgspec.Struct, rename="camel"):
     last_container_statuses: dict[str, _Before] = {}
 
 
+class _Run(msgspec.Struct):
+    """What our own annotation adds to AIBrix's. It is blank where AIBrix began the update."""
+
+    restarts: int = 0
+    image: str = ""
+
+
 @dataclass(frozen=True)
 class Baseline:
     """A container before its image was patched."""
 
     image_id: str
-    # None where another controller began the update.
-    restarts: int | None
+    run: _Run
+
+    def restarted(self, container: Container) -> bool:
+        return (container.image_id or "") != self.image_id or container.restarts > self.run.restarts
 
 
 def in_progress(pod: View) -> bool:
@@ -40,39 +49,46 @@ def can_patch(pod: PodView, role: Role) -> bool:
     return not role.grouped and indexed_alike and pod.annotations.get(keys.IMAGELESS_HASH) == role.imageless
 
 
+def changes_images(pod: PodView, role: Role) -> bool:
+    return bool(_changed(pod, role))
+
+
+def _changed(pod: PodView, role: Role) -> list[Container]:
+    """A sidecar that a webhook added is none of ours."""
+    images = role.images
+    return [each for each in pod.containers if each.image != images.get(each.name, each.image)]
+
+
 def _baselines(pod: PodView) -> dict[str, Baseline]:
     try:
         state = msgspec.json.decode(pod.annotations.get(keys.IN_PLACE_STATE, "{}"), type=_State)
-        restarts = msgspec.json.decode(pod.annotations.get(keys.IN_PLACE_RESTARTS, "{}"), type=dict[str, int])
+        runs = msgspec.json.decode(pod.annotations.get(keys.IN_PLACE_RESTARTS, "{}"), type=dict[str, _Run])
     except msgspec.DecodeError:
         return {}
     return {
-        name: Baseline(before.image_id, restarts.get(name))
+        name: Baseline(before.image_id, runs.get(name, _Run()))
         for name, before in state.last_container_statuses.items()
     }
 
 
 def start_patch(pod: PodView, role: Role) -> Json:
-    """The strategic merge patch that begins an update, or redirects one that is under way."""
-    images, baselines = role.images, _baselines(pod)
-    changed = [container for container in pod.containers if container.image != images.get(container.name)]
-    # A sidecar that a webhook added is none of ours.
-    changed = [container for container in changed if container.name in images]
+    """The strategic merge patch that begins an update, or redirects one that is under way.
+
+    It records the containers as `pod` shows them, so it holds only for that resource version.
+    """
+    images, baselines, changed = role.images, _baselines(pod), _changed(pod, role)
     for container in changed:
-        now = Baseline(container.image_id or "", container.restarts)
-        if template_hash(pod) == role.hash and baselines.get(container.name) == now and container.ready:
-            # Reverted before the kubelet acted, so no restart is coming.
-            del baselines[container.name]
-        else:
-            baselines[container.name] = now
+        before = baselines.pop(container.name, None)
+        running = before.run.image if before and not before.restarted(container) else container.image
+        # Going back to the image that still runs brings no restart to wait for.
+        if running != images[container.name]:
+            baselines[container.name] = Baseline(container.image_id or "", _Run(container.restarts, running))
     state = _State({name: _Before(baseline.image_id) for name, baseline in baselines.items()})
-    restarts = {
-        name: baseline.restarts for name, baseline in baselines.items() if baseline.restarts is not None
-    }
+    runs = {name: baseline.run for name, baseline in baselines.items()}
     annotations = {
         keys.IN_PLACE_TARGET: role.hash,
         keys.IN_PLACE_STATE: msgspec.json.encode(state).decode(),
-        keys.IN_PLACE_RESTARTS: msgspec.json.encode(restarts).decode(),
+        keys.IN_PLACE_RESTARTS: msgspec.json.encode(runs).decode(),
     }
     patch: Json = {"metadata": {"annotations": annotations}}
     if changed:
@@ -91,7 +107,7 @@ def obstacle(pod: PodView) -> str | None:
         if not container.ready:
             return "ContainerNotReady"
         before = baselines.get(container.name)
-        if before and container.image_id == before.image_id and container.restarts <= (before.restarts or 0):
+        if before and not before.restarted(container):
             return "ImageIDUnchanged"
     return None
 

@@ -112,7 +112,8 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
 
     empty = [index for index in range(budget.desired) if index not in at]
     plain = max(len(empty) - len(strays), 0)
-    filling = empty[: max(plain, quota - len(new))]
+    # A stray's successor takes a turn only if it can start, or it would hold up those who can.
+    filling = empty[: max(plain, min(quota - len(new), room))]
     steps.create = [Opening(index, surge=n >= plain) for n, index in enumerate(filling[: max(room, 0)])]
     room -= len(filling)
 

@@ -1,0 +1,97 @@
+"""Replicas and RoleSets in the states that planners tell apart."""
+
+import itertools
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.statuses import Condition, RoleSetStatus, RoleStatus
+from reconciler.api.views import Document, PodView
+from reconciler.plan.group import Snapshot
+from reconciler.plan.rollout import Replica
+from reconciler.render import replicas
+from reconciler.render.blueprint import read_podset, read_roleset
+from tests.api.builders import ROLESET, blueprint, document, encode, pod_view
+from tests.plan.kubelet import Kubelet
+
+_clock = itertools.count()
+
+
+def sketch(text: str) -> list[Replica]:
+    """Replicas from oldest to newest: `o` outdated, `n` updated, then an optional index or tag.
+
+    A last `?` means unready, `!` unschedulable and `x` terminating.
+    """
+    return [
+        Replica(
+            word,
+            updated=word[0] == "n",
+            ready=word[-1] not in "?!x",
+            leaving=word[-1] == "x",
+            index=int(word[1]) if word[1:2].isdigit() else None,
+            created=f"{position:02}",
+            stuck=word[-1] == "!",
+        )
+        for position, word in enumerate(text.split())
+    ]
+
+
+def pod_body(made_from: Json, name: str, index: int | None = None, **group: Any) -> Json:
+    plan = blueprint(made_from, **group)
+    return replicas.direct_pod(ROLESET, plan, plan.roles[made_from["name"]], name, index)
+
+
+def running(body: Json, **state: Any) -> PodView:
+    view = pod_view(body, creationTimestamp=f"{next(_clock):09}")
+    return replace(Kubelet().sync(replace(view, gate=None if view.gate is None else "True")), **state)
+
+
+def pod(made_from: Json, name: str, index: int | None = None, **state: Any) -> PodView:
+    """A Ready pod of the role `made_from`, newer than every earlier one."""
+    return running(pod_body(made_from, name, index), **state)
+
+
+def podset(made_from: Json, name: str, index: int = 0, **state: Any) -> Document:
+    plan = blueprint(made_from)
+    return replace(
+        document(replicas.podset(ROLESET, plan, plan.roles[made_from["name"]], name, index)), **state
+    )
+
+
+def members(owner: Document) -> list[PodView]:
+    spec = read_podset(owner.spec)
+    return [running(replicas.member_pod(owner, spec, index)) for index in range(spec.pod_group_size)]
+
+
+def snapshot(*views: PodView | Document) -> Snapshot:
+    """Every PodSet in it has all its members Ready."""
+    podsets = [view for view in views if isinstance(view, Document)]
+    pods = [view for view in views if isinstance(view, PodView)]
+    return Snapshot(pods, podsets, {each.uid: members(each) for each in podsets})
+
+
+def reported(roleset: Document, ready: bool = True, *more: Condition) -> Document:
+    """The RoleSet once its own reconciler has handled its present spec."""
+    roles = [
+        RoleStatus(
+            name=name,
+            replicas=role.budget.desired,
+            updated_replicas=role.budget.desired,
+            ready_replicas=role.budget.desired * ready,
+            updated_ready_replicas=role.budget.desired * ready,
+        )
+        for name, role in read_roleset(roleset.spec).roles.items()
+    ]
+    conditions = [
+        Condition(type="Ready", status=str(ready)),
+        Condition(type="Reconciled", status="True", message=f"generation {roleset.generation}"),
+    ]
+    return replace(
+        roleset, status=encode(RoleSetStatus(roles=roles, conditions=[*conditions, *more]).to_json())
+    )
+
+
+def index_of(roleset: Document) -> int:
+    return int(roleset.annotations[keys.ROLESET_INDEX])

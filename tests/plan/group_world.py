@@ -1,0 +1,191 @@
+"""One RoleSet, run by the real planners and renderers, with the budgets checked at every write."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from random import Random
+
+from msgspec.structs import replace
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.parse import podset_status as read_status
+from reconciler.api.views import Document, PodView, View
+from reconciler.plan import in_place
+from reconciler.plan.group import Snapshot, plan_group
+from reconciler.plan.group_status import role_status
+from reconciler.plan.members import plan_members, podset_status
+from reconciler.plan.rollout import Opening
+from reconciler.render import names, replicas
+from reconciler.render.blueprint import Role, read_podset, read_roleset
+from tests.api.builders import ROLESET, document, encode, pod_view
+from tests.plan.kubelet import Kubelet, patched
+from tests.plan.lagging import Lagging
+
+Write = Callable[[], object]
+
+
+def limits(desired: int, budgets: Json) -> tuple[int, int]:
+    """The floor and the ceiling, worked out apart from the code under test."""
+    surge, unavailable = budgets.get("maxSurge", 0), min(budgets.get("maxUnavailable", 0), desired)
+    return max(desired - (unavailable if surge or unavailable else 1), 0), desired + surge
+
+
+class GroupWorld:
+    def __init__(self, spec: Json) -> None:
+        self.pods: Lagging[PodView] = Lagging()
+        self.podsets: Lagging[Document] = Lagging()
+        self.kubelet = Kubelet()
+        self.random = Random(0)
+        self.apply(spec)
+
+    def apply(self, spec: Json) -> None:
+        self.blueprint = read_roleset(encode(spec))
+        self.limits = {r["name"]: limits(r["replicas"], r.get("updateStrategy", {})) for r in spec["roles"]}
+
+    def snapshot(self) -> Snapshot:
+        members: dict[str, list[PodView]] = {}
+        for pod in self.pods.seen.values():
+            members.setdefault(pod.owner_uid, []).append(pod)
+        return Snapshot(members.pop(ROLESET.uid, []), list(self.podsets.seen.values()), members)
+
+    def reconcile(self, crash_after: int | None = None, shuffle: Random | None = None) -> None:
+        """Writes are sent concurrently, so they may land in any order, and a crash keeps any few."""
+        writes = list(self._group_writes())
+        if shuffle:
+            shuffle.shuffle(writes)
+        self._run(writes[:crash_after])
+
+    def reconcile_podset(self, podset: Document, crash_after: int | None = None) -> None:
+        self._run(list(self._podset_writes(podset))[:crash_after])
+
+    def tick(self, pod: PodView) -> None:
+        if pod.terminating:
+            self.pods.happen(pod.name, None)
+        elif not pod.finished:
+            self.pods.happen(pod.name, self.kubelet.sync(pod))
+
+    def round(self) -> bool:
+        """Everyone takes one step. False if nothing changed."""
+        before = self.pods.changes + self.podsets.changes
+        self.pods.deliver()
+        self.reconcile()
+        for podset in list(self.podsets.seen.values()):
+            self.reconcile_podset(podset)
+        for pod in list(self.pods.true.values()):
+            self.tick(pod)
+        return self.pods.changes + self.podsets.changes != before
+
+    def settle(self) -> None:
+        assert any(not self.round() for _ in range(200)), "the planners never come to rest"
+
+    def assert_converged(self) -> None:
+        seen = self.snapshot()
+        assert len(self.pods.true) == sum(r.budget.desired * r.size for r in self.blueprint.roles.values())
+        for role in self.blueprint.roles.values():
+            desired, status = role.budget.desired, role_status(role, seen)
+            assert (status.replicas, status.updated_ready_replicas) == (desired, desired), role.name
+            if role.indexed:
+                indexes = sorted(
+                    int(view.labels[keys.REPLICA_INDEX]) for view in self._replicas(role, "true")
+                )
+                assert indexes == list(range(desired))
+        for pod in self.pods.true.values():
+            role = self.blueprint.roles[pod.labels[keys.ROLE_NAME]]
+            assert pod.ready
+            assert {name: self.kubelet.running[pod.uid, name] for name in role.images} == role.images
+            assert (pod.gate is not None) == ("readinessGates" in role.spec.template["spec"])
+
+    def _replicas(self, role: Role, side: str) -> list[View]:
+        views = getattr(self.podsets if role.grouped else self.pods, side).values()
+        return [v for v in views if v.owner_uid == ROLESET.uid and v.labels[keys.ROLE_NAME] == role.name]
+
+    def _serves(self, view: View) -> bool:
+        if isinstance(view, PodView):
+            return view.ready and keys.IN_PLACE_TARGET not in view.annotations
+        ready = sum(pod.ready for pod in self.pods.seen.values() if pod.owner_uid == view.uid)
+        return not view.terminating and ready == read_podset(view.spec).pod_group_size
+
+    def _serving(self, role: Role) -> int:
+        """As far as the controller can know. Replicas that share an index count once."""
+        ready = [view for view in self._replicas(role, "seen") if self._serves(view)]
+        if not role.indexed:
+            return len(ready)
+        indexes = [view.labels.get(keys.REPLICA_INDEX) for view in ready]
+        return indexes.count(None) + len({i for i in indexes if i and int(i) < role.budget.desired})
+
+    def _run(self, writes: list[Write]) -> None:
+        roles = self.blueprint.roles.values()
+        for write in writes:
+            before = [(self._serving(role), len(self._replicas(role, "true"))) for role in roles]
+            write()
+            for role, (serving, count) in zip(roles, before, strict=True):
+                floor, ceiling = self.limits[role.name]
+                assert self._serving(role) >= min(floor, serving), f"{role.name} went below its floor"
+                assert len(self._replicas(role, "true")) <= max(ceiling, count), (
+                    f"{role.name} went above its ceiling"
+                )
+
+    def _group_writes(self) -> Iterator[Write]:
+        seen = self.snapshot()
+        steps = plan_group(self.blueprint, seen)
+        yield from (partial(self._delete, view) for view in steps.delete)
+        yield from (partial(self._create, role, opening) for role, opening in steps.create)
+        yield from (partial(self._start, role, pod) for role, pod in steps.patch)
+        yield from (partial(self._finish, role, pod) for role, pod in steps.patched)
+        busy = {view.name for view in (*steps.delete, *(pod for _, pod in steps.patch))}
+        yield from self._open_gates([pod for pod in seen.pods if pod.name not in busy])
+
+    def _podset_writes(self, podset: Document) -> Iterator[Write]:
+        def members() -> list[PodView]:
+            return [pod for pod in self.pods.seen.values() if pod.owner_uid == podset.uid]
+
+        if podset.terminating:
+            yield from (partial(self._delete, pod) for pod in members() if not pod.terminating)
+            if not members():
+                yield partial(self.podsets.write, podset.name, None)
+            return
+        spec = read_podset(podset.spec)
+        steps = plan_members(spec, members(), read_status(podset.status))
+        yield from (partial(self._delete, pod) for going in steps.delete.values() for pod in going)
+        for index in steps.create:
+            yield partial(self.pods.create, pod_view(replicas.member_pod(podset, spec, index)))
+        yield from self._open_gates(members())
+        yield lambda: self.podsets.update(
+            podset, status=encode(podset_status(spec.pod_group_size, members()).to_json())
+        )
+
+    def _open_gates(self, pods: list[PodView]) -> Iterator[Write]:
+        for pod in pods:
+            if pod.active and pod.gate in ("", "False") and not in_place.in_progress(pod):
+                yield partial(self.pods.update, pod, gate="True")
+
+    def _delete(self, view: View) -> None:
+        if not isinstance(view, PodView):
+            self.podsets.update(view, terminating=True)
+        elif view.finished:
+            self.pods.write(view.name, None)
+        else:
+            self.pods.update(view, terminating=True, ready=False)
+
+    def _create(self, role: Role, opening: Opening) -> None:
+        if opening.index is None:
+            name = names.random_name(f"{ROLESET.name}-{role.name}", self.random)
+        else:
+            kept = {view.name for view in self._replicas(role, "seen") if not view.terminating}
+            name = names.replica_name(ROLESET.name, role.name, role.hash, opening.index, role.size, kept)
+        if role.grouped:
+            self.podsets.create(document(replicas.podset(ROLESET, self.blueprint, role, name, opening.index)))
+        else:
+            self.pods.create(
+                pod_view(replicas.direct_pod(ROLESET, self.blueprint, role, name, opening.index))
+            )
+
+    def _start(self, role: Role, pod: PodView) -> None:
+        """The patch carries the resource version that it was worked out from."""
+        if self.pods.true.get(pod.name) == pod:
+            closed = pod if pod.gate is None else replace(pod, gate="False", ready=False)
+            self.pods.write(pod.name, patched(closed, in_place.start_patch(pod, role)))
+
+    def _finish(self, role: Role, pod: PodView) -> None:
+        if in_place.obstacle(pod) is None and (live := self.pods.true.get(pod.name)):
+            self.pods.write(pod.name, patched(live, in_place.completion_patch(pod, ROLESET, role)))
