@@ -47,6 +47,8 @@ ADOPTED_HASH: Final = "stormray.dev/template-hash"
 IMAGELESS_HASH: Final = "stormray.dev/imageless-hash"
 # Annotation during an in-place update: each changed container's restart count when it began.
 IN_PLACE_RESTARTS: Final = "stormray.dev/in-place-restarts"
+# Annotation on a PodSet: the recovery policy that `roleOptions` handed it.
+RECOVERY_POLICY: Final = "stormray.dev/recovery-policy"
 # Annotation on a PodGroup: a hash of the strategy that it was last given.
 STRATEGY_HASH: Final = "stormray.dev/strategy-hash"
 # Annotation on a RoleSet under a service-wide scope: how many RoleSets its service wanted.

@@ -1,5 +1,6 @@
 """Comparing a template with what runs, without the help of a hash."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -44,9 +45,9 @@ def is_decisive(difference: Difference) -> bool:
         case ["image"]:
             return not _is_mirror(str(wanted), str(actual))
         case ["invocation"]:  # A wrapper may have been put in front.
-            return list(actual or ())[-len(wanted) :] != wanted
+            return list(actual or ())[-len(wanted) :] != list(wanted)
         case ["env", "value"]:  # A search path may have been extended.
-            return str(wanted) not in str(actual or "").replace(" ", ":").split(":")
+            return not re.search(rf"(^|[ :]){re.escape(str(wanted))}([ :]|$)", str(actual or ""))
     return False
 
 

@@ -108,7 +108,8 @@ def podset(roleset: View, blueprint: Blueprint, role: Role, name: str, index: in
         gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name)
         + gangs.gangs_of(role.spec.scheduling_strategy, name)
     )
-    metadata = child_metadata("RoleSet", roleset, name, labels | marks[0], annotations | marks[1])
+    handed = {keys.RECOVERY_POLICY: role.recovery} if role.recovery else {}
+    metadata = child_metadata("RoleSet", roleset, name, labels | marks[0], annotations | marks[1] | handed)
     spec = {
         "podGroupSize": role.size,
         "template": role.spec.template | {"spec": _role_spec(roleset, blueprint, role, labels | annotations)},

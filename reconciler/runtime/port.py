@@ -1,13 +1,38 @@
-"""How a shard reaches the placement actor, wherever that runs."""
+"""How a shard reaches the placement actor, wherever that runs, and what they send each other."""
 
 from typing import Protocol
+
+from msgspec import Struct
+
+from reconciler.placement.messages import Decision, GroupRequest
 
 
 class PlacementUnavailable(Exception):
     """The placement actor is starting, restarting or gone."""
 
 
+class Batch(Struct):
+    shard: int
+    # The shard's process. A new one knows nothing of what its predecessor asked for.
+    incarnation: str
+    requests: list[GroupRequest]
+    # UIDs of groups that are gone, or no longer planned.
+    released: list[str]
+    # The newest pod version that these requests take for granted.
+    pod_version: int
+
+
+class Answer(Struct):
+    # The placement actor's process. A new one must be sent every request again.
+    epoch: str
+    decisions: dict[str, Decision] = {}
+    # UIDs of groups that should ask again.
+    woken: list[str] = []
+
+
 class PlacementPort(Protocol):
+    """Takes an encoded `Batch`, and returns encoded `Answer`s."""
+
     async def place(self, batch: bytes) -> bytes: ...
 
     async def wakeups(self, shard: int, epoch: str) -> bytes: ...

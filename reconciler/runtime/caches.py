@@ -1,0 +1,155 @@
+"""What one shard knows of the cluster: a watched store for each kind, limited to its slots."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from reconciler.api import keys
+from reconciler.api.views import PodView, View, decode_document, decode_pod, decode_revision
+from reconciler.kube.client import Client
+from reconciler.kube.informer import Informer
+from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, STORMSERVICES, Resource
+from reconciler.kube.store import Store
+from reconciler.render.metadata import home_slot
+from reconciler.render.slots import slots_of_shard, within
+from reconciler.runtime.config import Config
+
+V = TypeVar("V", bound=View)
+
+
+@dataclass(frozen=True)
+class Cache(Generic[V]):
+    informer: Informer[V]
+    # Whether the watch's selector matches.
+    watches: Callable[[View], bool]
+    # Whether the shard is responsible for it, whatever its labels say.
+    concerns: Callable[[View], bool]
+
+    @property
+    def resource(self) -> Resource:
+        return self.informer.resource
+
+    @property
+    def store(self) -> Store[V]:
+        return self.informer.store
+
+    def get(self, namespace: str, name: str) -> V | None:
+        return self.store.get(namespace, name)
+
+    def of(self, owner: View) -> list[V]:
+        return self.store.by("owner", owner.uid)
+
+    def is_unchanged(self, owner: View) -> bool:
+        """Whether a plan made for `owner` still follows its spec."""
+        now = self.get(owner.namespace, owner.name)
+        return (
+            now is not None
+            and not now.terminating
+            and (now.uid, now.generation) == (owner.uid, owner.generation)
+        )
+
+    def learn(self, view: V) -> None:
+        if self.watches(view):
+            self.informer.assume(view)
+        elif self.concerns(view):
+            self.informer.vouch(view)
+
+
+OnChange = Callable[["Cache[Any]", View | None, View | None], None]
+
+
+class Caches:
+    def __init__(self, client: Client, config: Config, index: int, on_change: OnChange) -> None:
+        self._client, self._config, self._on_change = client, config, on_change
+        self.slots = slots_of_shard(index, config.shards)
+        self._by_resource: dict[Resource, list[Cache[Any]]] = {}
+        self.services = self.add(STORMSERVICES, decode_document, self.is_home)
+        self.rolesets = self.add(ROLESETS, decode_document, self.is_home)
+        # The RoleSets of this shard's services, whichever shard reconciles them.
+        self.owned = self.add(ROLESETS, decode_document, self.has_owner, keys.OWNER_SLOT)
+        self.podsets = self.add(PODSETS, decode_document, self.is_home)
+        self.pods = self.add(PODS, decode_pod, self._may_linger)
+        self.revisions = self.add(REVISIONS, decode_revision, self.has_owner)
+        self.headless = self.add(SERVICES, decode_document, self.has_owner)
+        self.owners = {"StormService": self.services, "RoleSet": self.rolesets, "PodSet": self.podsets}
+
+    def __iter__(self) -> Iterator[Cache[Any]]:
+        return (cache for caches in list(self._by_resource.values()) for cache in caches)
+
+    def add(
+        self,
+        resource: Resource,
+        decode: Callable[[bytes | Raw], V],
+        concerns: Callable[[View], bool],
+        label: str = keys.SLOT,
+    ) -> Cache[V]:
+        """The caller runs its informer."""
+        everything, ours = self._config.dry_run, frozenset(map(str, self.slots))
+        store: Store[V] = Store(
+            lambda old, new: self._on_change(cache, old, new), {"owner": lambda view: view.owner_uid}
+        )
+        informer = Informer(
+            self._client,
+            resource,
+            decode,
+            store,
+            self._config.namespace,
+            "" if everything else within(label, self.slots),
+            doubt=lambda view: not everything and concerns(view),
+        )
+        cache = Cache(informer, lambda view: everything or view.labels.get(label) in ours, concerns)
+        self._by_resource.setdefault(resource, []).append(cache)
+        return cache
+
+    def drop(self, resource: Resource) -> None:
+        del self._by_resource[resource]
+
+    def holding(self, resource: Resource) -> list[Cache[Any]]:
+        return self._by_resource.get(resource, [])
+
+    def is_home(self, view: View) -> bool:
+        return home_slot(view) in self.slots
+
+    def owner_of(self, view: View) -> View | None:
+        cache = self.owners.get(view.owner_kind)
+        owner = cache.get(view.namespace, view.owner_name) if cache else None
+        return owner if owner and owner.uid == view.owner_uid else None
+
+    def has_owner(self, view: View) -> bool:
+        return self.owner_of(view) is not None
+
+    def _may_linger(self, pod: View) -> bool:
+        return isinstance(pod, PodView) and pod.grace != 0 and self.has_owner(pod)
+
+    def learn(self, resource: Resource, raw: bytes | Raw) -> None:
+        """Take in an object that was just written or read live."""
+        if caches := self.holding(resource):
+            view = caches[0].informer.decode(raw)
+            for cache in caches:
+                cache.learn(view)
+
+    def mark_deleted(self, resource: Resource, view: View) -> None:
+        """It counts as terminating until the watch confirms that it is gone."""
+        for cache in self.holding(resource):
+            known = cache.get(view.namespace, view.name)
+            if known and known.uid == view.uid and not known.terminating:
+                unready = {"ready": False} if isinstance(known, PodView) else {}
+                cache.store.overwrite(replace(known, terminating=True, **unready))
+
+    async def start(self, tasks: asyncio.TaskGroup) -> None:
+        """Returns once all are synced. Owners go first, so a child that an owner had is never missed."""
+        levels: tuple[list[Cache[Any]], ...] = (
+            [self.services],
+            [self.rolesets, self.owned, self.revisions, self.headless],
+            [self.podsets],
+            [self.pods],
+        )
+        for level in levels:
+            for cache in level:
+                tasks.create_task(cache.informer.run(), name=f"watch {cache.resource.plural}")
+            for cache in level:
+                await cache.informer.synced.wait()

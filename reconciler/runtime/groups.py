@@ -1,0 +1,223 @@
+"""Reconciling one RoleSet, with its PodSets, from one snapshot.
+
+A step that has to repair something first ends the pass, because its writes bring the next one.
+"""
+
+from functools import partial
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.parse import roleset_status
+from reconciler.api.views import Document, PodView, View
+from reconciler.kube.errors import KubeError
+from reconciler.kube.resources import PODS, PODSETS
+from reconciler.placement.messages import Decision
+from reconciler.plan.group import GroupSteps, Snapshot, plan_group
+from reconciler.render.blueprint import Blueprint, read_podset, read_roleset
+from reconciler.render.metadata import template_hash
+from reconciler.render.replicas import outer_gangs
+from reconciler.render.templates import check_label_value
+from reconciler.runtime import snapshots, takeover, updates
+from reconciler.runtime.batches import for_each, together
+from reconciler.runtime.creation import Creation
+from reconciler.runtime.demand import Demand, NewReplica, is_planned
+from reconciler.runtime.group_report import KIND, GroupReport
+from reconciler.runtime.guard import VERDICT_SECONDS
+from reconciler.runtime.members import Members
+from reconciler.runtime.tools import LookAgain, Tools
+from reconciler.runtime.writer import Outdated
+
+
+class GroupReconciler:
+    def __init__(self, tools: Tools, look_again: LookAgain) -> None:
+        self._tools, self._look_again = tools, look_again
+        self._creation = Creation(tools, look_again)
+        self._report = GroupReport(tools, look_again)
+        self._demand: Demand | None = None
+        self._uid, self._generation = "", 0
+
+    def close(self) -> None:
+        self._tools.placement.release(self._uid)
+
+    async def reconcile(self, roleset: Document) -> None:
+        self._uid = roleset.uid
+        try:
+            blueprint = self._read(roleset)
+            failure = (
+                await self._manage(roleset, blueprint) if await self._recognise(roleset, blueprint) else None
+            )
+        except InvalidSpec as invalid:
+            self.close()
+            await self._report.write(roleset, None, str(invalid), "InvalidSpec")
+        except KubeError as error:
+            await self._report.write(roleset, blueprint, str(error))
+            raise
+        else:
+            if failure is not None:
+                await self._report.write(roleset, blueprint, failure)
+
+    def _read(self, roleset: Document) -> Blueprint:
+        check_label_value(roleset.name, "metadata.name")
+        blueprint = read_roleset(roleset.spec)
+        if self._generation != roleset.generation:
+            planned = is_planned(blueprint, self._tools.config)
+            self._demand = Demand(roleset, blueprint, self._tools.config) if planned else None
+            self._generation = roleset.generation
+            self._creation.backoffs.clear()
+            self._report.planned = planned
+            if not planned:
+                self.close()
+        return blueprint
+
+    async def _recognise(self, roleset: Document, blueprint: Blueprint) -> bool:
+        """True if every child is known for what it is. Otherwise, takes a step towards that."""
+        tools, seen = self._tools, snapshots.cached(self._tools.caches, roleset)
+        if unsettled := self._unsettled(seen):
+            await for_each(unsettled, partial(tools.ownership.settle, "PodSet"))
+        elif repairs := takeover.label_repairs(roleset, seen):
+            await takeover.relabel(tools, repairs)
+        elif foreigners := takeover.foreigners(seen):
+            await for_each(foreigners, takeover.Takeover(tools, roleset, blueprint).adopt)
+        else:
+            return True
+        self._look_again(0.1)
+        return False
+
+    def _unsettled(self, seen: Snapshot) -> list[Document]:
+        return [
+            each
+            for each in seen.podsets
+            if not each.terminating and not self._tools.ownership.is_settled("PodSet", each)
+        ]
+
+    async def _manage(self, roleset: Document, blueprint: Blueprint) -> str:
+        """Returns what is wrong, if anything."""
+        tools, gangs = self._tools, outer_gangs(roleset, blueprint)
+        seen = snapshots.cached(tools.caches, roleset)
+        await tools.pod_groups.sync(KIND, roleset, gangs)
+        rejection = await self._rejection(roleset, blueprint, seen)
+        if snapshots.cached(tools.caches, roleset) != seen or not tools.caches.rolesets.is_unchanged(roleset):
+            raise Outdated("the group changed while the API server was being asked")
+
+        steps = plan_group(blueprint, seen, may_roll=not rejection)
+        going = {view.uid for view in steps.delete}
+        sets = [
+            Members(tools, each, seen.members[each.uid], gangs)
+            for each in seen.podsets
+            if not each.terminating
+            and each.uid not in going
+            and each.labels.get(keys.ROLE_NAME) in blueprint.roles
+        ]
+        self._count_failures(seen, sets)
+        wanted = [
+            NewReplica(each.podset.labels[keys.ROLE_NAME], each.podset.name, each.missing)
+            for each in sets
+            if each.missing
+        ] + self._creation.render(roleset, blueprint, seen, steps.create)
+
+        for each in sets:
+            await each.sync_pod_group()
+        decision = await self._create(roleset, blueprint, wanted)
+        if self._demand and decision is None:
+            steps.delete = [
+                view for view in steps.delete if not self._serves_until_replaced(view, blueprint, seen)
+            ]
+        await self._apply(roleset, blueprint, seen, steps, sets, decision)
+        self._report.announce(roleset, blueprint, seen, steps)
+        return rejection or self._creation.refusal(wanted)
+
+    async def _rejection(self, roleset: Document, blueprint: Blueprint, seen: Snapshot) -> str:
+        retiring = any(name not in blueprint.roles for name in seen.by_role)
+        if not retiring and not any(map(seen.needs_rollout, blueprint.roles.values())):
+            return ""
+        if rejection := await self._tools.guard.pod_rejection(roleset, blueprint):
+            self._look_again(VERDICT_SECONDS)
+        return rejection
+
+    def _count_failures(self, seen: Snapshot, sets: list[Members]) -> None:
+        failed: list[View] = [pod for pod in seen.pods if pod.finished and not pod.terminating]
+        failed += [each.podset for each in sets if each.has_failed_pod]
+        for role in {view.labels.get(keys.ROLE_NAME, "") for view in failed}:
+            self._creation.backoffs[role].fail()
+
+    async def _create(
+        self, roleset: Document, blueprint: Blueprint, wanted: list[NewReplica]
+    ) -> Decision | None:
+        """Returns placement's decision, if the group is planned and that has arrived."""
+        due = self._creation.due(wanted, whole=self._demand is not None)
+        if self._demand is None:
+            await self._creation.create(roleset, blueprint, due, None)
+            return None
+        placement = self._tools.placement
+        decision = placement.ask(
+            self._demand.request(roleset, due, roleset_status(roleset.status).has_been_ready)
+        )
+        if decision:
+            self._report.decision = decision
+            if any(pod["metadata"]["name"] in decision.pins for replica in due for pod in replica.pods):
+                placement.spend(roleset.uid)
+                self._look_again(0)
+                await self._creation.create(roleset, blueprint, due, decision.pins)
+        return decision
+
+    @staticmethod
+    def _serves_until_replaced(view: View, blueprint: Blueprint, seen: Snapshot) -> bool:
+        """While placement is silent a replacement could not be made, so such a replica stays."""
+        role = blueprint.roles.get(view.labels.get(keys.ROLE_NAME, ""))
+        return role is not None and template_hash(view) != role.hash and seen.replica(view, role).ready
+
+    async def _apply(
+        self,
+        roleset: Document,
+        blueprint: Blueprint,
+        seen: Snapshot,
+        steps: GroupSteps,
+        sets: list[Members],
+        decision: Decision | None,
+    ) -> None:
+        tools = self._tools
+        if not tools.caches.rolesets.is_unchanged(roleset):
+            raise Outdated("the spec changed during the pass")
+        busy = {view.uid for view in steps.delete} | {pod.uid for _, pod in steps.patch}
+        await together(
+            for_each(
+                steps.delete,
+                lambda view: tools.writer.delete(PODS if isinstance(view, PodView) else PODSETS, view),
+            ),
+            for_each(steps.patch, partial(updates.start, tools, roleset)),
+            for_each(steps.patched, partial(updates.follow, tools, roleset)),
+            updates.open_gates(tools, (pod for pod in seen.all_pods if pod.uid not in busy)),
+            for_each(sets, lambda each: each.prune_and_report(self._report.gate)),
+            for_each(sets, lambda each: self._keep_in_step(each.podset, blueprint)),
+            self._drop_stale(roleset, seen, decision),
+        )
+
+    async def _keep_in_step(self, podset: Document, blueprint: Blueprint) -> None:
+        """These two fields are outside the hash, so they change without a rollout."""
+        role, spec = blueprint.roles[podset.labels[keys.ROLE_NAME]], read_podset(podset.spec)
+        writer, strategy = self._tools.writer, role.spec.scheduling_strategy
+        handed = podset.annotations.get(keys.RECOVERY_POLICY)
+        if handed != role.recovery or role.recovery not in (None, spec.recovery_policy):
+            metadata = {"annotations": {keys.RECOVERY_POLICY: role.recovery}}
+            await writer.patch(
+                PODSETS, podset, {"metadata": metadata, "spec": {"recoveryPolicy": role.recovery}}
+            )
+        if spec.scheduling_strategy != strategy:
+            value = strategy.to_json() if strategy else None
+            await writer.edit(
+                PODSETS, podset, [{"op": "add", "path": "/spec/schedulingStrategy", "value": value}]
+            )
+
+    async def _drop_stale(self, roleset: Document, seen: Snapshot, decision: Decision | None) -> None:
+        """A pod that has changed since we looked may just have been bound, so it is spared."""
+        why = {stale.uid: stale.why for stale in decision.stale} if decision else {}
+
+        async def drop(pod: PodView) -> None:
+            await self._tools.writer.delete(PODS, pod, unchanged=True)
+            self._tools.events.warning(
+                KIND, roleset, "StalePin", f"placing pod {pod.name} again: {why[pod.uid]}"
+            )
+
+        await for_each(
+            (pod for pod in seen.all_pods if pod.uid in why and pod.active and not pod.ready), drop
+        )

@@ -1,0 +1,128 @@
+"""Keeping one PodSet whole, whether a RoleSet owns it or it stands alone."""
+
+from functools import partial
+
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
+from reconciler.api.parse import podset_status as stored_status
+from reconciler.api.views import Document, PodView
+from reconciler.kube.errors import KubeError
+from reconciler.kube.events import timestamp
+from reconciler.kube.resources import PODS, PODSETS
+from reconciler.plan.conditions import condition, stamped
+from reconciler.plan.members import plan_members, podset_status
+from reconciler.render.blueprint import read_podset
+from reconciler.render.gangs import Gang, gangs_of
+from reconciler.render.replicas import member_pod
+from reconciler.render.templates import check_label_value, check_pod_template
+from reconciler.runtime import takeover
+from reconciler.runtime.backoff import Backoff
+from reconciler.runtime.batches import for_each, slow_start
+from reconciler.runtime.status import StatusGate
+from reconciler.runtime.tools import LookAgain, Tools
+from reconciler.runtime.updates import open_gates
+
+KIND = "PodSet"
+
+
+class Members:
+    """One pass over one PodSet."""
+
+    def __init__(
+        self, tools: Tools, podset: Document, pods: list[PodView], outer: list[Gang] | None = None
+    ) -> None:
+        self._tools, self.podset, self._pods = tools, podset, pods
+        self._spec = read_podset(podset.spec)
+        self._steps = plan_members(self._spec, pods, stored_status(podset.status))
+        self.missing: list[Json] = [
+            member_pod(podset, self._spec, index, outer) for index in self._steps.create
+        ]
+
+    @property
+    def has_failed_pod(self) -> bool:
+        return any(pod.finished and not pod.terminating for pod in self._pods)
+
+    async def sync_pod_group(self) -> None:
+        await self._tools.pod_groups.sync(
+            KIND, self.podset, gangs_of(self._spec.scheduling_strategy, self.podset.name)
+        )
+
+    async def prune_and_report(self, gate: StatusGate, failure: str = "") -> None:
+        """The status describes the pods that the plan saw, and is written only once their deletes succeed.
+
+        `Recreate` learns of a lost member from the stored count, so that must not drop any sooner.
+        """
+        for reason, going in self._steps.delete.items():
+            await for_each(going, partial(self._tools.writer.delete, PODS))
+            self._tools.events.normal(
+                KIND, self.podset, reason, f"deleting {', '.join(pod.name for pod in going)}"
+            )
+        before, status = (
+            stored_status(self.podset.status),
+            podset_status(self._spec.pod_group_size, self._pods),
+        )
+        failing = condition("ReplicaFailure", True, "ReconcileError", failure) if failure else None
+        status = status.model_copy(update={"conditions": stamped([failing], before, timestamp())})
+        urgent = self._spec.recovery_policy == "Recreate" or (before.phase == "Ready") != (
+            status.phase == "Ready"
+        )
+        await gate.write(PODSETS, self.podset, stored_status, status, urgent or bool(failure))
+
+
+def announce(tools: Tools, podset: Document, pods: list[Json]) -> None:
+    created = ", ".join(pod["metadata"]["name"] for pod in pods)
+    tools.events.normal(KIND, podset, "ReplacingUnhealthy", f"creating {created}")
+
+
+class PodSetReconciler:
+    """For a PodSet that no RoleSet owns. Its pods are never planned."""
+
+    def __init__(self, tools: Tools, look_again: LookAgain) -> None:
+        self._tools, self._look_again = tools, look_again
+        self._status = StatusGate(tools.writer, look_again)
+        self._backoff, self._generation = Backoff(), 0
+
+    def close(self) -> None:
+        """It holds nothing outside itself."""
+
+    async def reconcile(self, podset: Document) -> None:
+        tools = self._tools
+        if self._generation != podset.generation:
+            self._backoff, self._generation = Backoff(), podset.generation
+        if repairs := takeover.member_repairs(podset, tools.caches.pods.of(podset)):
+            return await takeover.relabel(tools, repairs)
+        try:
+            check_label_value(podset.name, "metadata.name")
+            check_pod_template(read_podset(podset.spec).template, "spec.template")
+        except InvalidSpec as invalid:
+            return await self._refuse(podset, str(invalid))
+        pods = tools.caches.pods.of(podset)
+        members = Members(tools, podset, pods)
+        if members.has_failed_pod:
+            self._backoff.fail()
+        await members.sync_pod_group()
+        if members.missing and not self._backoff.remaining:
+            await self._create(podset, members.missing)
+        if members.missing:
+            self._look_again(self._backoff.remaining)
+        await members.prune_and_report(self._status, self._backoff.refusal if members.missing else "")
+        return await open_gates(tools, pods)
+
+    async def _create(self, podset: Document, pods: list[Json]) -> None:
+        try:
+            await slow_start(pods, partial(self._tools.writer.create, PODS), lambda: True)
+        except KubeError as error:
+            self._backoff.fail(str(error))
+            self._tools.events.warning(KIND, podset, "ReconcileError", str(error))
+        else:
+            self._backoff.refusal = ""
+            announce(self._tools, podset, pods)
+
+    async def _refuse(self, podset: Document, problem: str) -> None:
+        self._tools.events.warning(KIND, podset, "ReconcileError", problem)
+        before = stored_status(podset.status)
+        conditions = stamped(
+            [condition("ReplicaFailure", True, "ReconcileError", problem)], before, timestamp()
+        )
+        status = before.model_copy(update={"conditions": conditions})
+        await self._status.write(PODSETS, podset, stored_status, status, urgent=True)

@@ -1,0 +1,193 @@
+"""Reconciling one StormService. Only its shard creates, rewrites or deletes its RoleSets."""
+
+from functools import partial
+from typing import Any
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.parse import service_status
+from reconciler.api.statuses import StormServiceStatus
+from reconciler.api.views import Document
+from reconciler.kube.errors import KubeError
+from reconciler.kube.events import timestamp
+from reconciler.kube.resources import ROLESETS, STORMSERVICES
+from reconciler.plan.revisions import Lineage, lineage_of
+from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service
+from reconciler.plan.service_status import concluded, counted
+from reconciler.render import names
+from reconciler.render import service as render
+from reconciler.render.blueprint import Service, read_service
+from reconciler.render.metadata import home_slot, revision_of
+from reconciler.render.replicas import preview
+from reconciler.render.service import Revision
+from reconciler.runtime import history
+from reconciler.runtime.batches import for_each, slow_start, together
+from reconciler.runtime.caches import Cache
+from reconciler.runtime.guard import VERDICT_SECONDS
+from reconciler.runtime.headless import Headless
+from reconciler.runtime.labeller import slot_patch
+from reconciler.runtime.snapshots import is_really_ready
+from reconciler.runtime.status import StatusGate, verdict_changed
+from reconciler.runtime.tools import LookAgain, Tools
+from reconciler.runtime.writer import NameTaken, Outdated
+
+KIND = "StormService"
+
+
+class ServiceReconciler:
+    def __init__(self, tools: Tools, look_again: LookAgain) -> None:
+        self._tools, self._look_again = tools, look_again
+        self._headless = Headless(tools, look_again)
+        self._status = StatusGate(tools.writer, look_again)
+        self._lineage: Lineage | None = None
+        self._collisions = 0
+        # By index. A name is kept until its RoleSet exists, so a repeated create cannot make a second.
+        self._names: dict[int, str] = {}
+
+    def close(self) -> None:
+        """It holds nothing outside itself."""
+
+    async def reconcile(self, owner: Document) -> None:
+        before = service_status(owner.status)
+        try:
+            service = read_service(owner.spec)
+            service.budget  # noqa: B018
+        except InvalidSpec as invalid:
+            self._tools.events.warning(KIND, owner, "InvalidSpec", str(invalid))
+            return await self._report(owner, None, str(invalid))
+        try:
+            await self._headless.sync(owner)
+            rejection = await self._manage(owner, service, before)
+        except KubeError as error:
+            rolling = self._lineage is not None and self._lineage.current is not self._lineage.update
+            self._tools.events.warning(KIND, owner, "Rollout" if rolling else "Scaling", str(error))
+            await self._report(owner, service, str(error))
+            raise
+        if rejection:
+            self._tools.events.warning(KIND, owner, "Rollout", rejection)
+            self._look_again(VERDICT_SECONDS)
+        return await self._report(owner, service, rejection)
+
+    async def _manage(self, owner: Document, service: Service, before: StormServiceStatus) -> str:
+        """Returns the API server's objection to the template, if it has one."""
+        tools, caches = self._tools, self._tools.caches
+        self._collisions = max(self._collisions, before.collision_count or 0)
+        update, self._collisions = await history.record(
+            tools, owner, service, before.update_revision, self._collisions
+        )
+        current = self._lineage.current.name if self._lineage else before.current_revision
+        stored = caches.revisions.of(owner)
+        lineage = self._lineage = lineage_of(
+            service.template, update, stored, caches.owned.of(owner), current
+        )
+        await self._repair_labels(owner, service, lineage)
+        rejection = await self._rejection(owner, service, lineage)
+        steps = await self._plan(owner, service, lineage, before, may_roll=not rejection)
+
+        desired = service.budget.desired
+        await slow_start(
+            steps.create,
+            partial(self._create, owner, desired, lineage),
+            partial(caches.services.is_unchanged, owner),
+        )
+        self._names.clear()
+        if not caches.services.is_unchanged(owner):
+            raise Outdated("the spec changed during the pass")
+        await together(
+            for_each(steps.delete, partial(tools.writer.delete, ROLESETS)),
+            for_each(steps.retarget, partial(self._retarget, owner, service, lineage)),
+        )
+        await history.prune(tools, owner, service, lineage)
+        return rejection
+
+    async def _rejection(self, owner: Document, service: Service, lineage: Lineage) -> str:
+        if service.spec.paused or all(
+            each.terminating or revision_of(each) == lineage.update.name or keeps_pods(each, lineage)
+            for each in self._tools.caches.owned.of(owner)
+        ):
+            return ""
+        name = names.fit(f"{owner.name}-roleset", "sample")
+        sample = render.roleset(owner, name, 0, service.budget.desired, lineage.update, lineage.current)
+        guard = self._tools.guard
+        if objection := await guard.rejection((owner.uid, lineage.update.name), ROLESETS, lambda: sample):
+            return f"the API server rejects the template's RoleSets: {objection}"
+        return await guard.pod_rejection(preview(sample), service.template.blueprint)
+
+    async def _plan(
+        self, owner: Document, service: Service, lineage: Lineage, before: StormServiceStatus, may_roll: bool
+    ) -> ServiceSteps:
+        """A status lags, so a RoleSet that would go for being unready is first checked against its pods."""
+        checked: dict[str, bool] = {}
+
+        async def check(roleset: Document) -> None:
+            checked[roleset.name] = await is_really_ready(self._tools, roleset)
+
+        while True:
+            found_ready = {name for name, ready in checked.items() if ready}
+            steps = plan_service(
+                service, self._tools.caches.owned.of(owner), lineage, before, may_roll, found_ready
+            )
+            suspects = [each for each in steps.delete if not is_ready(each) and each.name not in checked]
+            if not suspects or not service.budget.desired:
+                return steps
+            await for_each(suspects, check)
+
+    async def _create(
+        self, owner: Document, desired: int, lineage: Lineage, opening: tuple[Revision, int]
+    ) -> None:
+        revision, index = opening
+        if index not in self._names:
+            self._names[index] = names.roleset_name(owner.namespace, owner.name, index, self._tools.random)
+        body = render.roleset(owner, self._names[index], index, desired, revision, lineage.current)
+        try:
+            await self._tools.writer.create(ROLESETS, body)
+        except NameTaken:
+            del self._names[index]
+            raise Outdated("a random name was taken") from None
+        del self._names[index]
+
+    async def _retarget(
+        self, owner: Document, service: Service, lineage: Lineage, target: tuple[Document, int]
+    ) -> None:
+        roleset, index = target
+        body = render.roleset(
+            owner, roleset.name, index, service.budget.desired, lineage.update, lineage.current
+        )
+        overwrite = service.spec.update_strategy.type == "InPlaceUpdate"
+        await self._tools.writer.edit(ROLESETS, roleset, render.retarget_patch(roleset, body, overwrite))
+
+    async def _repair_labels(self, owner: Document, service: Service, lineage: Lineage) -> None:
+        caches, writer, slot = self._tools.caches, self._tools.writer, str(home_slot(owner))
+        replicas = {keys.SERVICE_REPLICAS: str(service.budget.desired)}
+        repairs = []
+        for roleset in caches.owned.of(owner):
+            labels = render.roleset_labels(owner, roleset.name, revision_of(roleset))
+            own = lineage.known.get(revision_of(roleset))
+            notes = replicas if own and render.shares_domain(own.template) else {}
+            intact = labels.items() <= roleset.labels.items() and notes.items() <= roleset.annotations.items()
+            if not intact and not roleset.terminating:
+                patch = slot_patch(ROLESETS, roleset, labels)
+                patch["metadata"]["annotations"] = patch["metadata"].get("annotations", {}) | notes
+                repairs.append(
+                    partial(
+                        writer.patch, ROLESETS, roleset, patch, unchanged="finalizers" in patch["metadata"]
+                    )
+                )
+        others: tuple[Cache[Any], ...] = (caches.revisions, caches.headless)
+        repairs += [
+            partial(writer.patch, cache.resource, child, {"metadata": {"labels": {keys.SLOT: slot}}})
+            for cache in others
+            for child in cache.of(owner)
+            if child.labels.get(keys.SLOT) != slot
+        ]
+        await for_each(repairs, lambda repair: repair())
+
+    async def _report(self, owner: Document, service: Service | None, failure: str) -> None:
+        before, rolesets = service_status(owner.status), self._tools.caches.owned.of(owner)
+        current, update = before.current_revision, before.update_revision
+        if self._lineage:
+            current, update = self._lineage.current.name, self._lineage.update.name
+        counts = counted(owner, rolesets, current, update, max(self._collisions, before.collision_count or 0))
+        status = concluded(counts, service, rolesets, failure, before, timestamp())
+        urgent = verdict_changed(before, status) or 0 < before.observed_generation < owner.generation
+        await self._status.write(STORMSERVICES, owner, service_status, status, urgent)

@@ -1,0 +1,42 @@
+"""A RoleSet's children at one moment."""
+
+from collections import defaultdict
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.views import Document, PodView, View, decode_document, decode_pod
+from reconciler.kube.resources import PODS, PODSETS
+from reconciler.plan.group import Snapshot
+from reconciler.plan.group_status import role_status, unready_roles
+from reconciler.render.blueprint import read_roleset
+from reconciler.runtime.caches import Caches
+from reconciler.runtime.tools import Tools
+
+
+def cached(caches: Caches, roleset: View) -> Snapshot:
+    podsets = caches.podsets.of(roleset)
+    return Snapshot(caches.pods.of(roleset), podsets, {each.uid: caches.pods.of(each) for each in podsets})
+
+
+async def live(tools: Tools, roleset: View) -> Snapshot:
+    selector = f"{keys.ROLESET_NAME}={roleset.name}"
+    pods: dict[str, list[PodView]] = defaultdict(list)
+    podsets: list[Document] = []
+    async for page in tools.verbs.pages(PODSETS, roleset.namespace, selector):
+        podsets += (each for each in map(decode_document, page.items or ()) if each.owner_uid == roleset.uid)
+    async for page in tools.verbs.pages(PODS, roleset.namespace, selector):
+        for pod in map(decode_pod, page.items or ()):
+            pods[pod.owner_uid].append(pod)
+    return Snapshot(pods[roleset.uid], podsets, {each.uid: pods[each.uid] for each in podsets})
+
+
+async def is_really_ready(tools: Tools, roleset: Document) -> bool:
+    """By its pods and not its status. One that cannot be judged counts as ready, which protects it."""
+    caches = tools.caches
+    here = caches.is_home(roleset) and keys.ADOPTED not in roleset.annotations
+    seen = cached(caches, roleset) if here else await live(tools, roleset)
+    try:
+        blueprint = read_roleset(roleset.spec)
+        return not unready_roles(blueprint, [role_status(role, seen) for role in blueprint.roles.values()])
+    except InvalidSpec:
+        return any(pod.ready for pod in seen.all_pods)

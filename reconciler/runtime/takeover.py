@@ -1,0 +1,92 @@
+"""Making sure that a RoleSet's children are recognisable before any plan counts them."""
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.views import Document, PodView, View, as_json, decode_revision
+from reconciler.kube.resources import PODS, PODSETS, REVISIONS, Resource
+from reconciler.plan import adoption
+from reconciler.plan.adoption import Verdict
+from reconciler.plan.group import Snapshot
+from reconciler.render.blueprint import Blueprint, Role, read_podset, read_revision
+from reconciler.render.metadata import home_slot
+from reconciler.runtime.batches import for_each
+from reconciler.runtime.tools import Tools
+from reconciler.runtime.writer import Outdated
+
+Repair = tuple[Resource, View, dict[str, str]]
+
+
+def member_repairs(podset: View, members: list[PodView]) -> list[Repair]:
+    slot = home_slot(podset)
+    return [(PODS, pod, lost) for pod in members if (lost := adoption.lost_member_labels(pod, podset, slot))]
+
+
+def label_repairs(roleset: View, seen: Snapshot) -> list[Repair]:
+    slot = home_slot(roleset)
+    replicas = [*((PODS, pod) for pod in seen.pods), *((PODSETS, each) for each in seen.podsets)]
+    repairs: list[Repair] = [
+        (resource, view, lost) for resource, view in replicas if (lost := adoption.lost_labels(view, slot))
+    ]
+    return repairs + [
+        repair for each in seen.podsets for repair in member_repairs(each, seen.members[each.uid])
+    ]
+
+
+async def relabel(tools: Tools, repairs: list[Repair]) -> None:
+    await for_each(
+        repairs, lambda each: tools.writer.patch(each[0], each[1], {"metadata": {"labels": each[2]}})
+    )
+
+
+def foreigners(seen: Snapshot) -> list[View]:
+    return [
+        view for view in (*seen.pods, *seen.podsets) if not view.terminating and adoption.is_foreign(view)
+    ]
+
+
+class Takeover:
+    """Records, on replicas that another controller made, which of our hashes they run."""
+
+    def __init__(self, tools: Tools, roleset: View, blueprint: Blueprint) -> None:
+        self._tools, self._roleset, self._blueprint = tools, roleset, blueprint
+        self._revisions: dict[str, dict[str, Json]] = {}
+
+    async def adopt(self, replica: View) -> None:
+        resource = PODSETS if isinstance(replica, Document) else PODS
+        if isinstance(replica, Document):
+            running = read_podset(replica.spec).template
+        elif (found := await self._tools.verbs.find(PODS, replica.namespace, replica.name)) is None:
+            raise Outdated(f"pod {replica.name} is gone")
+        else:
+            running = as_json(found)
+        identity = adoption.identity_of(replica, running)
+        role = self._blueprint.roles.get(identity.get(keys.ROLE_NAME, ""))
+        verdict = await self._judge(replica, running, identity, role) if role else None
+        await self._tools.writer.patch(resource, replica, adoption.adoption_patch(identity, verdict))
+        if keys.ROLE_NAME not in identity:
+            self._warn(f"{resource.kind} {replica.name} names no role, so it is left alone")
+        elif verdict and verdict.doubts:
+            fields = ", ".join(verdict.doubts)
+            self._warn(f"{resource.kind} {replica.name} is kept, but differs from its template in {fields}")
+
+    async def _judge(self, replica: View, running: Json, identity: dict[str, str], role: Role) -> Verdict:
+        if isinstance(replica, Document):
+            return adoption.judge_podset(running, read_podset(replica.spec).pod_group_size, role)
+        if identity.get(keys.TEMPLATE_HASH) == role.hash:
+            return Verdict(role.hash, role.imageless)
+        claimed = await self._templates(identity.get(keys.ROLE_REVISION_NAME, ""))
+        return adoption.judge_pod(running, role, claimed.get(role.name))
+
+    async def _templates(self, revision: str) -> dict[str, Json]:
+        """A revision's pod templates by role. It is read live, because another shard may hold it."""
+        if revision and revision not in self._revisions:
+            found = await self._tools.verbs.find(REVISIONS, self._roleset.namespace, revision)
+            template = read_revision(decode_revision(found).data) if found else None
+            roles = template.model.spec.roles if template else []
+            self._revisions[revision] = {
+                role.name: role.template for role in roles if role.template.get("spec", {}).get("containers")
+            }
+        return self._revisions.get(revision, {})
+
+    def _warn(self, message: str) -> None:
+        self._tools.events.warning("RoleSet", self._roleset, "AdoptedInDoubt", message)

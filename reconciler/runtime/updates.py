@@ -1,0 +1,43 @@
+"""Carrying out in-place image updates, and keeping their readiness gate."""
+
+from collections.abc import Iterable
+
+from reconciler.api import keys
+from reconciler.api.views import PodView, View
+from reconciler.kube.events import timestamp
+from reconciler.kube.resources import PODS
+from reconciler.plan import in_place
+from reconciler.render.blueprint import Role
+from reconciler.runtime.batches import for_each
+from reconciler.runtime.tools import Tools
+
+
+async def start(tools: Tools, roleset: View, target: tuple[Role, PodView]) -> None:
+    role, pod = target
+    if pod.gate is not None:
+        await _set_gate(tools, pod, is_open=False)
+    await tools.writer.patch(PODS, pod, in_place.start_patch(pod, role), "strategic")
+    tools.events.normal("RoleSet", roleset, "InPlaceUpdateStarted", f"updating the images of pod {pod.name}")
+
+
+async def follow(tools: Tools, roleset: View, target: tuple[Role, PodView]) -> None:
+    role, pod = target
+    if (obstacle := in_place.obstacle(pod)) is None:
+        await tools.writer.patch(PODS, pod, in_place.completion_patch(pod, roleset, role), unchanged=True)
+        tools.events.normal(
+            "RoleSet", roleset, "InPlaceUpdateCompleted", f"pod {pod.name} runs its new images"
+        )
+    elif pod.annotations.get(keys.IN_PLACE_PENDING) != obstacle:
+        await tools.writer.patch(PODS, pod, {"metadata": {"annotations": {keys.IN_PLACE_PENDING: obstacle}}})
+
+
+async def open_gates(tools: Tools, pods: Iterable[PodView]) -> None:
+    """For new pods, completed updates, and an update that a crash stopped between its gate and its patch."""
+    shut = (
+        pod for pod in pods if pod.gate not in (None, "True") and pod.active and not in_place.in_progress(pod)
+    )
+    await for_each(shut, lambda pod: _set_gate(tools, pod, is_open=True))
+
+
+async def _set_gate(tools: Tools, pod: PodView, is_open: bool) -> None:
+    await tools.writer.patch(PODS, pod, in_place.gate_patch(is_open, timestamp()), "strategic", "status")

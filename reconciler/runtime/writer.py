@@ -1,0 +1,130 @@
+"""Every write of a shard. Each is guarded by a fixed name or a UID, and its answer enters the caches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from reconciler.api.jsontypes import Json
+from reconciler.api.views import View, decode_view
+from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound
+from reconciler.kube.resources import PODS, Resource
+from reconciler.kube.transport import is_transient
+from reconciler.kube.verbs import PatchType, Verbs
+from reconciler.runtime.caches import Caches
+
+_IN_DOUBT_LIMIT = 10_000
+
+
+class Outdated(Exception):
+    """The cache was behind the server. Nothing is wrong, and the pass is repeated."""
+
+
+class NameTaken(KubeError):
+    def __init__(self, resource: Resource, holder: View) -> None:
+        super().__init__(
+            f"the name of {resource.kind} {holder.name} is taken by an object that it does not own"
+        )
+        self.holder = holder
+
+
+class _Answer(msgspec.Struct):
+    kind: str = ""
+
+
+@contextmanager
+def _preconditions() -> Iterator[None]:
+    try:
+        yield
+    except (NotFound, Conflict) as error:
+        raise Outdated(str(error)) from error
+    except ApiError as error:
+        # A JSON patch whose test fails gets a 422 that names no field, and another UID is an immutable field.
+        if error.code == 422 and ("metadata.uid" in error.message or " is invalid" not in error.message):
+            raise Outdated(str(error)) from error
+        raise
+
+
+class Writer:
+    def __init__(self, verbs: Verbs, caches: Caches) -> None:
+        self._verbs, self._caches = verbs, caches
+        self._in_doubt: dict[tuple[Resource, str, str], None] = {}
+
+    async def create(self, resource: Resource, body: Json) -> bytes:
+        """The object, also if an earlier attempt made it. Raises NameTaken if another owner has the name."""
+        metadata = body["metadata"]
+        key = (resource, metadata["namespace"], metadata["name"])
+        # Even a create that ends in a conflict is charged to the quota, so look first.
+        stored = await self._verbs.find(*key) if key in self._in_doubt else None
+        self._in_doubt.pop(key, None)
+        try:
+            stored = stored or await self._create(resource, body)
+        except Conflict as error:
+            if (stored := await self._verbs.find(*key)) is None:
+                raise Outdated(str(error)) from error
+        except KubeError as error:
+            if is_transient(error):
+                self._in_doubt[key] = None
+                if len(self._in_doubt) > _IN_DOUBT_LIMIT:
+                    del self._in_doubt[next(iter(self._in_doubt))]
+            raise
+        if (holder := decode_view(stored)).owner_uid != metadata["ownerReferences"][0]["uid"]:
+            raise NameTaken(resource, holder)
+        self._learn(resource, stored)
+        return stored
+
+    async def patch(
+        self,
+        resource: Resource,
+        view: View,
+        patch: Json,
+        kind: PatchType = "merge",
+        subresource: str = "",
+        unchanged: bool = False,
+    ) -> None:
+        """With `unchanged`, it applies only to the very version that `view` shows."""
+        guard = {"uid": view.uid} | ({"resourceVersion": view.version} if unchanged else {})
+        await self._send(
+            resource, view, patch | {"metadata": patch.get("metadata", {}) | guard}, kind, subresource
+        )
+
+    async def edit(
+        self, resource: Resource, view: View, operations: list[Json], subresource: str = ""
+    ) -> bytes:
+        """A JSON patch, which can replace a whole map where a merge patch would add to it."""
+        guard = {"op": "test", "path": "/metadata/uid", "value": view.uid}
+        return await self._send(resource, view, [guard, *operations], "json", subresource)
+
+    async def delete(self, resource: Resource, view: View, unchanged: bool = False) -> None:
+        with _preconditions():
+            answer = await self._delete(resource, view, view.version if unchanged else None)
+        if answer and msgspec.json.decode(answer, type=_Answer).kind == resource.kind:
+            self._learn(resource, answer)
+        self._caches.mark_deleted(resource, view)
+
+    async def rehearse(self, resource: Resource, body: Json) -> None:
+        """Raises what creating `body` would raise, and stores nothing."""
+        await self._verbs.create(resource, body, dry_run=True, strict=resource is PODS)
+
+    async def _send(
+        self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str
+    ) -> bytes:
+        with _preconditions():
+            answer = await self._patch(resource, view, patch, kind, subresource)
+        self._learn(resource, answer)
+        return answer
+
+    def _learn(self, resource: Resource, answer: bytes) -> None:
+        self._caches.learn(resource, answer)
+
+    async def _create(self, resource: Resource, body: Json) -> bytes:
+        # Only pods are strict: AIBrix's CRDs must be free to prune our fields.
+        return await self._verbs.create(resource, body, strict=resource is PODS)
+
+    async def _patch(
+        self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str
+    ) -> bytes:
+        return await self._verbs.patch(resource, view.namespace, view.name, patch, subresource, kind)
+
+    async def _delete(self, resource: Resource, view: View, version: str | None) -> bytes | None:
+        return await self._verbs.delete(resource, view.namespace, view.name, view.uid, version)
