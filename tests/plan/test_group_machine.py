@@ -17,7 +17,7 @@ SEEDED = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=40,
+    max_examples=50,
     stateful_step_count=40,
     suppress_health_check=list(HealthCheck),
 )
@@ -93,6 +93,13 @@ class GroupLife(RuleBasedStateMachine):
     @rule(name=role_names, image=CHOICES["image"], helper=CHOICES["helper"])
     def change_both_containers(self, name: str, image: str, helper: str) -> None:
         self.edit(name, image=image, helper=helper)
+
+    @rule(name=role_names, image=CHOICES["image"])
+    def change_image_and_undo(self, name: str, image: str) -> None:
+        if name in self.roles:
+            before = self.roles[name]["image"]
+            self.edit(name, image=image)
+            self.edit(name, image=before)
 
     @rule(name=role_names, replicas=CHOICES["replicas"])
     def scale(self, name: str, replicas: int) -> None:
