@@ -38,8 +38,9 @@ class Progress(msgspec.Struct, frozen=True):
         if self.state == "Ready":
             return f'stormservice "{self.name}" successfully rolled out'
         counts = f"{self.updated} of {self.desired} groups updated, {self.ready} ready"
-        # Before the controller has seen the spec, the counts describe an earlier one.
-        parts = filter(None, ("" if self.state == "Unobserved" else counts, self.message))
+        # The controller's Progressing message has counts of its own, and unobserved ones are out of date.
+        alone = self.message and self.state in ("Progressing", "Unobserved")
+        parts = filter(None, ("" if alone else counts, self.message))
         return f'Waiting for stormservice "{self.name}" rollout to finish: {"; ".join(parts)}'
 
 

@@ -155,10 +155,12 @@ def _trouble(pods: Sequence[PodView]) -> str:
     unready = [pod for pod in pods if not pod.ready]
     if not unready:
         return ""
-    first, more = unready[0], f", and {len(unready) - 1} more are not ready" if len(unready) > 1 else ""
-    cause = "not ready" if first.phase == "Running" else first.phase
+    first = unready[0]
+    cause = "" if first.phase == "Running" else first.phase
     cause = "terminating" if first.terminating else "unschedulable" if first.unschedulable else cause
-    return f"pod {first.name} is {cause}{more}"
+    if len(unready) == 1:
+        return f"pod {first.name} is {cause or 'not ready'}"
+    return f"{len(unready)} pods are not ready, such as {first.name}" + (f" ({cause})" if cause else "")
 
 
 def _domains(fleet: Fleet, pods: Sequence[PodView], topology: Sequence[str]) -> dict[str, list[str]]:

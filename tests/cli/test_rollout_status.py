@@ -30,6 +30,8 @@ async def test_it_prints_each_step_once_and_outlasts_an_outage(stage, sandbox):
         await looks(proxy)
         await stage.report("Progressing", "r7 is \x1b[2Jfull", updatedReplicas=1, readyReplicas=1)
         await looks(proxy, 3)
+        await stage.report("ReplicaFailure", "over quota")
+        await looks(proxy)
         outage = proxy.inject(refuse(503, "down"), times=None)
         await looks(proxy, 3)
         await stage.report("Ready")
@@ -38,7 +40,8 @@ async def test_it_prints_each_step_once_and_outlasts_an_outage(stage, sandbox):
     assert outcome.status == 0
     assert [line.rpartition("to finish: ")[2] for line in outcome.stdout.splitlines()] == [
         "the controller has not yet seen generation 1",
-        r"1 of 2 groups updated, 1 ready; r7 is \x1b[2Jfull",
+        r"r7 is \x1b[2Jfull",
+        "1 of 2 groups updated, 1 ready; over quota",
         "1 of 2 groups updated, 1 ready; down",
         'stormservice "chat" successfully rolled out',
     ]
