@@ -45,7 +45,7 @@ ADOPTED: Final = "stormray.dev/adopted"
 ADOPTED_HASH: Final = "stormray.dev/template-hash"
 # Annotation on a direct pod: the hash of its template without the regular containers' images.
 IMAGELESS_HASH: Final = "stormray.dev/imageless-hash"
-# Annotation during an in-place update: each changed container's restart count when it began.
+# Annotation during an in-place update: each changed container's image and restart count before it.
 IN_PLACE_RESTARTS: Final = "stormray.dev/in-place-restarts"
 # Annotation on a PodSet: the recovery policy that `roleOptions` handed it.
 RECOVERY_POLICY: Final = "stormray.dev/recovery-policy"

@@ -66,7 +66,13 @@ class RoleSetStatus(Status):
     @property
     def has_been_ready(self) -> bool:
         reconciled = self.condition("Reconciled")
-        return reconciled.reason == "Started" if reconciled else self.holds("Ready")
+        return reconciled.reason != "Starting" if reconciled else self.holds("Ready")
+
+    @property
+    def resizing(self) -> bool:
+        """It was ready until its spec asked for more, and every role still serves."""
+        reconciled = self.condition("Reconciled")
+        return reconciled is not None and reconciled.reason == "Resizing"
 
 
 class PlacementCounts(Model):

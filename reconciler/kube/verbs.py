@@ -7,7 +7,7 @@ import msgspec
 
 from reconciler.api.jsontypes import Json
 from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreachable
-from reconciler.kube.resources import Resource
+from reconciler.kube.resources import REVISIONS, Resource
 from reconciler.kube.transport import Transport, is_transient
 
 PAGE_SIZE = 500
@@ -42,6 +42,19 @@ def _path(resource: Resource, namespace: str | None, name: str, subresource: str
     if name in ("", ".", ".."):
         raise KubeError(f"{name!r} is not a valid name for a {resource.kind}")
     return resource.path(namespace, name, subresource)
+
+
+def _encode(resource: Resource, body: Json) -> bytes:
+    """A revision's data is immutable byte for byte, and every patch encodes it again as Go does.
+
+    Spelled any other way, it could never be renumbered, relabelled or orphaned.
+    """
+    if resource is not REVISIONS:
+        return msgspec.json.encode(body)
+    text = msgspec.json.encode(body, order="sorted").decode()
+    return text.translate(
+        {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
+    ).encode()
 
 
 def _owners(metadata: Json) -> set[str]:
@@ -92,7 +105,7 @@ class Verbs:
         params = {"fieldValidation": "Strict" if strict else "Ignore"} | (
             {"dryRun": "All"} if dry_run else {}
         )
-        call = ("POST", resource.path(namespace), params, msgspec.json.encode(body))
+        call = ("POST", resource.path(namespace), params, _encode(resource, body))
         if dry_run:
             return await self.transport.request(*call)
         if not name:

@@ -62,11 +62,16 @@ def group_status(
         ready = condition("Ready", not short, f"roleset is {'not ' if short else ''}ready", "; ".join(short))
     ready = ready or condition("Ready", False, "roleset is not ready", "the spec is not valid")
     started = before.has_been_ready or (ready.status == "True" and any(role.ready_replicas for role in roles))
+    resized = before.resizing or (before.holds("Ready") and before.handled_generation != generation)
+    serving = blueprint is not None and all(
+        role.ready_replicas or not blueprint.roles[role.name].budget.desired for role in roles
+    )
+    stage = "Resizing" if resized and serving and ready.status != "True" else "Started"
     conditions = (
         ready,
         condition("ReplicaFailure", True, "reconcile roleset error", failure) if failure else None,
         placed.condition if placed else None,
-        condition("Reconciled", True, "Started" if started else "Starting", f"generation {generation}"),
+        condition("Reconciled", True, stage if started else "Starting", f"generation {generation}"),
     )
     return RoleSetStatus(
         roles=roles,

@@ -76,15 +76,17 @@ def plan_service(
 
 
 def _replica(roleset: Document, updated: bool, found_ready: bool) -> Replica:
-    placed = roleset_status(roleset.status).condition("Placed")
+    """Scaling a role up makes every RoleSet unready at once. A rollout must not take them all for free."""
+    status = roleset_status(roleset.status)
+    placed, shielded = status.condition("Placed"), status.resizing and not updated
     return Replica(
         roleset.name,
         updated,
-        ready=is_ready(roleset) or (found_ready and not roleset.terminating),
+        ready=not roleset.terminating and (is_ready(roleset) or found_ready or shielded),
         leaving=roleset.terminating,
         index=index_in(roleset.annotations, keys.ROLESET_INDEX),
         created=roleset.created,
-        stuck=placed is not None and placed.status == "False",
+        stuck=shielded or (placed is not None and placed.status == "False"),
     )
 
 

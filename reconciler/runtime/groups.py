@@ -14,7 +14,6 @@ from reconciler.kube.resources import PODS, PODSETS
 from reconciler.placement.messages import Decision
 from reconciler.plan.group import GroupSteps, Snapshot, plan_group
 from reconciler.render.blueprint import Blueprint, read_podset, read_roleset
-from reconciler.render.metadata import template_hash
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.templates import check_label_value
 from reconciler.runtime import snapshots, takeover, updates
@@ -164,7 +163,7 @@ class GroupReconciler:
     def _serves_until_replaced(view: View, blueprint: Blueprint, seen: Snapshot) -> bool:
         """While placement is silent a replacement could not be made, so such a replica stays."""
         role = blueprint.roles.get(view.labels.get(keys.ROLE_NAME, ""))
-        return role is not None and template_hash(view) != role.hash and seen.replica(view, role).ready
+        return role is not None and (replica := seen.replica(view, role)).ready and not replica.updated
 
     async def _apply(
         self,
@@ -180,10 +179,7 @@ class GroupReconciler:
             raise Outdated("the spec changed during the pass")
         busy = {view.uid for view in steps.delete} | {pod.uid for _, pod in steps.patch}
         await together(
-            for_each(
-                steps.delete,
-                lambda view: tools.writer.delete(PODS if isinstance(view, PodView) else PODSETS, view),
-            ),
+            for_each(steps.delete, self._delete),
             for_each(steps.patch, partial(updates.start, tools, roleset)),
             for_each(steps.patched, partial(updates.follow, tools, roleset)),
             updates.open_gates(tools, (pod for pod in seen.all_pods if pod.uid not in busy)),
@@ -191,6 +187,13 @@ class GroupReconciler:
             for_each(sets, lambda each: self._keep_in_step(each.podset, blueprint)),
             self._drop_stale(roleset, seen, decision),
         )
+
+    async def _delete(self, view: View) -> None:
+        """An unready pod costs no budget, so it is spared if it has changed: it may have become ready."""
+        if isinstance(view, PodView):
+            await self._tools.writer.delete(PODS, view, unchanged=view.active and not view.ready)
+        else:
+            await self._tools.writer.delete(PODSETS, view)
 
     async def _keep_in_step(self, podset: Document, blueprint: Blueprint) -> None:
         """These two fields are outside the hash, so they change without a rollout."""

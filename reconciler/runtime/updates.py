@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from reconciler.api import keys
-from reconciler.api.views import PodView, View
+from reconciler.api.views import PodView, View, decode_pod
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS
 from reconciler.plan import in_place
@@ -14,9 +14,10 @@ from reconciler.runtime.tools import Tools
 
 async def start(tools: Tools, roleset: View, target: tuple[Role, PodView]) -> None:
     role, pod = target
+    # The patch records the containers as they are now, so it must fail if they have changed since.
     if pod.gate is not None:
-        await _set_gate(tools, pod, is_open=False)
-    await tools.writer.patch(PODS, pod, in_place.start_patch(pod, role), "strategic")
+        pod = decode_pod(await _set_gate(tools, pod, is_open=False))
+    await tools.writer.patch(PODS, pod, in_place.start_patch(pod, role), "strategic", unchanged=True)
     tools.events.normal("RoleSet", roleset, "InPlaceUpdateStarted", f"updating the images of pod {pod.name}")
 
 
@@ -39,5 +40,6 @@ async def open_gates(tools: Tools, pods: Iterable[PodView]) -> None:
     await for_each(shut, lambda pod: _set_gate(tools, pod, is_open=True))
 
 
-async def _set_gate(tools: Tools, pod: PodView, is_open: bool) -> None:
-    await tools.writer.patch(PODS, pod, in_place.gate_patch(is_open, timestamp()), "strategic", "status")
+async def _set_gate(tools: Tools, pod: PodView, is_open: bool) -> bytes:
+    patch = in_place.gate_patch(is_open, timestamp())
+    return await tools.writer.patch(PODS, pod, patch, "strategic", "status", unchanged=not is_open)

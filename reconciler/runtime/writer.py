@@ -29,7 +29,10 @@ class NameTaken(KubeError):
 
 
 class _Answer(msgspec.Struct):
+    """A delete is answered with the object, with a Status, or after a race with an empty object."""
+
     kind: str = ""
+    metadata: dict[str, msgspec.Raw] = {}
 
 
 @contextmanager
@@ -81,10 +84,10 @@ class Writer:
         kind: PatchType = "merge",
         subresource: str = "",
         unchanged: bool = False,
-    ) -> None:
+    ) -> bytes:
         """With `unchanged`, it applies only to the very version that `view` shows."""
         guard = {"uid": view.uid} | ({"resourceVersion": view.version} if unchanged else {})
-        await self._send(
+        return await self._send(
             resource, view, patch | {"metadata": patch.get("metadata", {}) | guard}, kind, subresource
         )
 
@@ -98,7 +101,8 @@ class Writer:
     async def delete(self, resource: Resource, view: View, unchanged: bool = False) -> None:
         with _preconditions():
             answer = await self._delete(resource, view, view.version if unchanged else None)
-        if answer and msgspec.json.decode(answer, type=_Answer).kind == resource.kind:
+        said = msgspec.json.decode(answer or b"{}", type=_Answer)
+        if answer and said.kind == resource.kind and "resourceVersion" in said.metadata:
             self._learn(resource, answer)
         self._caches.mark_deleted(resource, view)
 

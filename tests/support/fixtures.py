@@ -1,0 +1,18 @@
+"""Fixtures for the tests that run a controller."""
+
+import pytest
+
+from stormray.sandbox import Topology
+from tests.support.space import Space
+
+
+@pytest.fixture
+async def space(sandbox, namespace):
+    async with Space(sandbox, namespace).watched() as watched:
+        yield watched
+
+
+@pytest.fixture
+async def fleet(nodes):
+    """Two zones of two racks of two nodes, with eight GPUs each."""
+    return await nodes(Topology().build())
