@@ -50,7 +50,10 @@ class Picture:
                 grid.add_row(*panels[start : start + across])
             yield _frame(grid, f"zone {zone}", "none", width * min(across, len(panels)) + 4)
         yield Text("One cell is one GPU, lettered by the group that holds it.\n", "dim")
-        yield self._legend()
+        legend = self._legend()
+        # Closer columns read better than a name that is folded.
+        legend.collapse_padding = console.measure(legend).maximum >= options.max_width
+        yield legend
 
     def _rack(self, nodes: list[SimNode]) -> Table:
         table = Table.grid(padding=(0, 1))
@@ -98,7 +101,7 @@ class Picture:
                 Text(f"{sum(pod.ready for pod in pods)}/{len(pods)}"),
                 Text(str(sum(pod.gpus for pod in pods))),
                 *(
-                    Text(" ".join(sorted({node.labels[key] for node in nodes})) or "-")
+                    Text(",".join(sorted({node.labels[key] for node in nodes})) or "-")
                     for key in (ZONE, RACK)
                 ),
                 Text(condition(item, "Placed").get("reason") or "-"),
