@@ -3,20 +3,12 @@
 import pytest
 
 from tests.support.command import Controller
-from tests.support.fixtures import fleet, space
+from tests.support.fixtures import fleet, no_crash, space
 
-__all__ = ["fleet", "space"]
+__all__ = ["fleet", "no_crash", "space"]
 
 
 @pytest.fixture(scope="package")
 async def controller(sandbox):
     async with Controller(sandbox.controller_kubeconfig, "--shards", "2") as running:
         yield running
-
-
-@pytest.fixture(autouse=True)
-def _no_crash(controller):
-    start = len(controller.log)
-    yield
-    print(*(line for line in controller.log[start:].splitlines() if "being terminated" not in line), sep="\n")
-    assert "Traceback" not in controller.log[start:]

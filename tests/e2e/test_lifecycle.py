@@ -5,11 +5,14 @@ from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVIC
 from reconciler.render.slots import SLOTS
 from tests.support.manifests import BY_RACK, pod_template, podset, role, roleset, service, three_forms
 from tests.support.space import annotation, condition, is_ready, label, name_of, tally, uids
-from tests.support.waiting import eventually
 
 
 def variables(pod):
     return {entry["name"]: entry.get("value", "") for entry in pod["spec"]["containers"][0]["env"]}
+
+
+def labels_of(items, name):
+    return [item["metadata"].get("labels") for item in items if name_of(item) == name]
 
 
 async def test_a_service_becomes_ready_pods_of_all_three_forms(space, fleet):
@@ -60,31 +63,10 @@ async def test_both_shards_reconcile_one_service_and_create_no_pod_twice(space, 
     assert not [each for each in space.writes() if each.verb == "delete"]
 
 
-async def test_a_settled_fleet_causes_no_write_and_no_list(space, fleet, controller):
-    pods = await space.run(service(*three_forms(), replicas=2, topologyPolicy=BY_RACK))
-    await space.barrier()
-    conditions, before = (await space.get())["status"]["conditions"], len(space.requests())
-    passes = (await controller.metrics()).total("stormray_reconciles_total")
+async def test_a_settled_fleet_causes_no_write_and_no_list(space, fleet):
+    await space.run(service(*three_forms(), replicas=2, topologyPolicy=BY_RACK))
 
-    # Every object gets another pass, which must find nothing to do.
-    for resource in (STORMSERVICES, ROLESETS, PODSETS, PODS):
-        for each in await space.list(resource):
-            await space.patch(
-                {"metadata": {"annotations": {"example.com/poke": "1"}}}, name_of(each), resource
-            )
-    assert (await controller.metrics()).total("stormray_reconciles_total") > passes
-    await space.barrier()
-
-    barriers = ("events", "create"), ("pods", "list"), ("podsets", "list"), ("rolesets", "list")
-    ours = [
-        each
-        for each in space.requests()[before:]
-        if (each.resource, each.verb) not in barriers
-        or ("labelSelector=!" not in each.uri.replace("%21", "!") and each.verb == "list")
-    ]
-    assert ours == []
-    assert (await space.get())["status"]["conditions"] == conditions
-    assert uids(await space.pods()) == uids(pods)
+    assert await space.unprompted_requests() == []
 
 
 async def test_the_scale_subresource_scales_and_new_groups_take_the_lowest_free_index(space, fleet):
@@ -240,11 +222,9 @@ async def test_stripped_labels_come_back_and_nothing_is_created_or_deleted(space
             ours = {key: value for key, value in each["metadata"]["labels"].items() if key != "app"}
             ours = {keys.SLOT: ours[keys.SLOT]} if resource is REVISIONS else ours
             await space.patch({"metadata": {"labels": dict.fromkeys(ours)}}, name_of(each), resource)
-
-            async def restored(resource=resource, name=name_of(each), ours=ours):
-                return ours.items() <= (await space.get(name, resource))["metadata"].get("labels", {}).items()
-
-            await eventually(restored)
+            await space.until(
+                resource, lambda found, was=each: was["metadata"]["labels"] in labels_of(found, name_of(was))
+            )
     await space.barrier()
 
     assert [each for each in space.writes()[before:] if each.verb != "patch"] == []

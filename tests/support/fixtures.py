@@ -16,3 +16,12 @@ async def space(sandbox, namespace):
 async def fleet(nodes):
     """Two zones of two racks of two nodes, with eight GPUs each."""
     return await nodes(Topology().build())
+
+
+@pytest.fixture(autouse=True)
+def no_crash(controller):
+    """A shard survives a bug in one pass, so a test would not notice it otherwise."""
+    start = len(controller.log)
+    yield
+    print(*(line for line in controller.log[start:].splitlines() if "being terminated" not in line), sep="\n")
+    assert "Traceback" not in controller.log[start:]

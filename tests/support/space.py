@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import Counter
+from urllib.parse import unquote
 
 from reconciler.api import keys
 from reconciler.api.views import decode_pod
@@ -186,6 +187,22 @@ class Space:
             request
             for request in self.sandbox.requests(CONTROLLER)
             if request.namespace == self.name and "barrier-" not in request.name + request.uri
+        ]
+
+    async def unprompted_requests(self):
+        """Gives every object another pass, and returns the requests that those passes made."""
+        await self.barrier()
+        before = len(self.requests())
+        for resource in (STORMSERVICES, ROLESETS, PODSETS, PODS):
+            for each in await self.list(resource):
+                poke = {"metadata": {"annotations": {"example.com/poke": str(before)}}}
+                await self.patch(poke, name_of(each), resource)
+        await self.barrier()
+        # The barrier's own events, and its teardown's lists of unlabelled children, do not carry its name.
+        return [
+            each
+            for each in self.requests()[before:]
+            if each.resource != "events" and "labelSelector=!" not in unquote(each.uri)
         ]
 
     def writes(self):

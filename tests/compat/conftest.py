@@ -1,0 +1,27 @@
+"""A sandbox of its own, with AIBrix's CRDs, so that these tests can also add and swap CRDs."""
+
+import pytest
+
+from stormray.sandbox import Sandbox
+from tests.support.command import Controller
+from tests.support.fixtures import fleet, no_crash, space
+from tests.support.third_party import documents
+
+__all__ = ["fleet", "no_crash", "space"]
+
+
+@pytest.fixture(scope="package")
+async def sandbox():
+    async with Sandbox(crds=documents("crds/aibrix/*.yaml"), audit=True) as box:
+        yield box
+
+
+@pytest.fixture(scope="package")
+def client(sandbox):
+    return sandbox.client
+
+
+@pytest.fixture(scope="package")
+async def controller(sandbox):
+    async with Controller(sandbox.controller_kubeconfig) as running:
+        yield running

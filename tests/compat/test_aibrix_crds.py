@@ -1,0 +1,71 @@
+"""AIBrix's CRDs prune our fields, from specs and from statuses."""
+
+import pytest
+
+from reconciler.api.crds import definitions
+from reconciler.kube.install import install_crds
+from reconciler.kube.resources import ROLESETS, STORMSERVICES
+from tests.support.manifests import BY_RACK, pod_template, role, service, three_forms
+from tests.support.space import condition, image_of, uids
+from tests.support.third_party import documents, run_sample, sample_names
+
+
+@pytest.mark.parametrize("name", sample_names())
+async def test_aibrix_samples_run_on_their_own_crds(space, nodes, name):
+    await run_sample(space, nodes, name)
+
+
+async def test_pruned_status_fields_cause_no_write_loop(space, fleet):
+    await space.run(service(*three_forms(), replicas=2, topologyPolicy=BY_RACK))
+
+    assert await space.unprompted_requests() == []
+    for group in await space.list(ROLESETS):
+        assert not group["status"].keys() & {"observedGeneration", "placement"}
+        assert condition(group, "Placed")["reason"] == "Planned"
+
+
+async def test_an_in_place_update_is_followed_without_observed_generation(space, fleet):
+    await space.run(service(*three_forms(), strategy={"type": "InPlaceUpdate"}))
+
+    pods = await space.run(service(*three_forms(image="engine:2"), strategy={"type": "InPlaceUpdate"}))
+
+    assert list(map(image_of, pods)) == ["engine:2"] * 8
+
+
+async def swap_crds(space, crds):
+    """The server goes on serving open watches with the old schema for a while, and then ends them."""
+    await space.run(service(role(replicas=0), name="witness"))
+    watches = [space.client.transport.lines(each.path(space.name), {}) for each in (STORMSERVICES, ROLESETS)]
+    for watch in watches:
+        await anext(watch)
+    await install_crds(space.client, crds)
+    for watch in watches:
+        async for _ in watch:
+            pass
+
+
+async def test_nothing_rolls_when_aibrix_crds_come_back(space, fleet):
+    template = pod_template(container={"ports": [{"containerPort": 80}], "resources": {"limits": {"cpu": 1}}})
+    manifest = service(
+        role("prefill", template=template),
+        role("decode", size=2, template=template),
+        replicas=2,
+        topologyPolicy=BY_RACK,
+        pin="Domain",
+        whenUnplaceable="Hold",
+        roleOptions={"decode": {"recoveryPolicy": "Recreate"}},
+    )
+
+    await swap_crds(space, definitions())
+    try:
+        old = await space.run(manifest)
+        before = await space.get()
+        assert before["spec"]["template"]["spec"]["pin"] == "Domain"
+    finally:
+        await swap_crds(space, documents("crds/aibrix/*.yaml"))
+    await space.patch({"spec": {"revisionHistoryLimit": 5}})
+    await space.settled()
+    await space.barrier()
+
+    assert (await space.get())["status"]["updateRevision"] != before["status"]["updateRevision"]
+    assert uids(await space.ready_pods(6)) == uids(old)

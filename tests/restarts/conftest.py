@@ -1,0 +1,40 @@
+"""These tests start and stop the controller many times, so most run its classes without Ray."""
+
+import asyncio
+import contextlib
+import logging
+
+import pytest
+
+from reconciler.runtime.config import Config
+from reconciler.runtime.placement_service import PlacementService
+from reconciler.runtime.shard import Shard
+from tests.support.fixtures import fleet, space
+from tests.support.waiting import eventually
+
+__all__ = ["fleet", "space"]
+
+
+@pytest.fixture
+def controller(sandbox, namespace, caplog):
+    """`async with controller():` runs a new controller, which is then stopped wherever it happens to be."""
+
+    @contextlib.asynccontextmanager
+    async def run(shards=2, access=None):
+        config = Config(access or sandbox.controller_access, namespace, shards)
+        placement = PlacementService(config)
+        parts = [placement, *(Shard(config, index, placement) for index in range(shards))]
+        tasks = [asyncio.create_task(part.run()) for part in parts]
+        try:
+            await eventually(
+                lambda: all(part.report().ready for part in parts) or any(task.done() for task in tasks)
+            )
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        assert all(isinstance(outcome, asyncio.CancelledError) for outcome in outcomes), outcomes
+        assert not [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
+
+    return run
