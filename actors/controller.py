@@ -1,12 +1,11 @@
 """The controller's actors: one for placement, and one for each shard."""
 
-from reconciler.runtime.placement_service import PlacementService
-from reconciler.runtime.shard import Shard
-
 from actors.host import Host
 from actors.keeper import ActorSpec
 from actors.port import PLACEMENT, RayPlacement
 from reconciler.runtime.config import Config
+from reconciler.runtime.placement_service import PlacementService
+from reconciler.runtime.shard import Shard
 
 
 class ShardActor(Host[Shard]):
