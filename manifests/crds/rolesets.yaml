@@ -42,6 +42,9 @@ spec:
                 - Domain
                 - None
                 type: string
+              podTemplateGenerationLabel:
+                description: Label pods with stormray.dev/pod-template-generation, for use in matchLabelKeys.
+                type: boolean
               roleOptions:
                 additionalProperties:
                   properties:
@@ -51,6 +54,27 @@ spec:
                       - ReplaceUnhealthy
                       - Recreate
                       type: string
+                    topologyPolicy:
+                      description: Keeps each replica of the role in one domain, inside its group's domain.
+                      properties:
+                        key:
+                          description: The node label whose values are the inner domains, such as an NVLink
+                            domain or the hostname.
+                          maxLength: 317
+                          minLength: 1
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        mode:
+                          default: Preferred
+                          description: Required never splits a replica over inner domains. Preferred uses
+                            as few as it can.
+                          enum:
+                          - Preferred
+                          - Required
+                          type: string
+                      required:
+                      - key
+                      type: object
                   type: object
                 description: Further settings by role name. They stand apart because autoscalers rewrite
                   roles.
@@ -257,6 +281,40 @@ spec:
                         type: string
                     type: object
                 type: object
+              spreadPolicy:
+                description: Spreads the service's RoleSets over domains, each RoleSet whole inside one.
+                items:
+                  properties:
+                    domains:
+                      description: The domains to use, including any that an autoscaler can add. Defaults
+                        to those with usable nodes.
+                      items:
+                        type: string
+                      type: array
+                    key:
+                      description: The node label whose values are the domains, such as topology.kubernetes.io/zone.
+                      maxLength: 317
+                      minLength: 1
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    maxSkew:
+                      description: How many more RoleSets the fullest domain may have than the emptiest.
+                        Defaults to 1.
+                      format: int32
+                      minimum: 1
+                      type: integer
+                    mode:
+                      default: Preferred
+                      description: Required never places a RoleSet beyond maxSkew. Preferred does when
+                        nothing else fits.
+                      enum:
+                      - Preferred
+                      - Required
+                      type: string
+                  required:
+                  - key
+                  type: object
+                type: array
               topologyPolicy:
                 description: Keeps pods together in one topology domain. A change affects later pods only.
                 properties:
@@ -286,6 +344,92 @@ spec:
                 - scope
                 - key
                 type: object
+              topologySpreadConstraints:
+                description: Kubernetes' constraints, given to the pods of every role. A change affects
+                  later pods only.
+                items:
+                  properties:
+                    labelSelector:
+                      description: The pods that count. When omitted, those of the same role in the same
+                        service.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present.
+                          type: object
+                      type: object
+                    matchLabelKeys:
+                      description: Only pods that share the new pod's values of these labels count.
+                      items:
+                        maxLength: 317
+                        minLength: 1
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                        type: string
+                      type: array
+                    maxSkew:
+                      description: How many more matching pods a domain may have than the emptiest.
+                      format: int32
+                      minimum: 1
+                      type: integer
+                    minDomains:
+                      description: With fewer domains than this, the emptiest counts as 0. Only for DoNotSchedule.
+                      format: int32
+                      minimum: 1
+                      type: integer
+                    nodeAffinityPolicy:
+                      description: Whether only nodes that match the pod's node affinity count. Defaults
+                        to Honor.
+                      enum:
+                      - Honor
+                      - Ignore
+                      type: string
+                    nodeTaintsPolicy:
+                      description: Whether only nodes whose taints the pod tolerates count. Defaults to
+                        Ignore.
+                      enum:
+                      - Honor
+                      - Ignore
+                      type: string
+                    topologyKey:
+                      description: The node label whose values are the domains.
+                      maxLength: 317
+                      minLength: 1
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    whenUnsatisfiable:
+                      description: Whether a pod waits, or is placed beyond maxSkew.
+                      enum:
+                      - DoNotSchedule
+                      - ScheduleAnyway
+                      type: string
+                  required:
+                  - topologyKey
+                  - maxSkew
+                  - whenUnsatisfiable
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               updateStrategy:
                 default: Sequential
                 description: 'The order in which roles roll: one after another, all at once, or together

@@ -33,6 +33,8 @@ def _structural(node: Json, definitions: Json) -> Json:
         node["properties"] = {
             key: _structural(value, definitions) for key, value in node["properties"].items()
         }
+    if node.get("additionalProperties") is True:
+        del node["additionalProperties"]
     for key in ("items", "additionalProperties"):
         if key in node:
             node[key] = _structural(node[key], definitions)

@@ -53,6 +53,13 @@ RECOVERY_POLICY: Final = "stormray.dev/recovery-policy"
 STRATEGY_HASH: Final = "stormray.dev/strategy-hash"
 # Annotation on a RoleSet under a service-wide scope: how many RoleSets its service wanted.
 SERVICE_REPLICAS: Final = "stormray.dev/service-replicas"
+# Annotation on a RoleSet that uses spread: RoleSets that differ in it replace each other in a rollout.
+COHORT: Final = "stormray.dev/cohort"
+# Annotation on a RoleSet that labels its pods' generation: its service is going to replace it.
+OUTGOING: Final = "stormray.dev/outgoing"
+# Label on a pod: a hash of its role's pod spec, or `MARKED_FOR_REMOVAL` if it was made in an outgoing RoleSet.
+GENERATION: Final = "stormray.dev/pod-template-generation"
+MARKED_FOR_REMOVAL: Final = "marked-for-removal"
 # Annotations on a planned pod: its `PinKind`, and the node whose room it was promised.
 PIN: Final = "stormray.dev/pin"
 PLANNED_NODE: Final = "stormray.dev/planned-node"

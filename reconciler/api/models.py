@@ -7,6 +7,7 @@ from pydantic import Field
 from reconciler.api.fields import Int32, IntOrPercent, LabelKey, Model, Opaque, stored_default
 from reconciler.api.pins import PinMode, Scope, WhenUnplaceable
 from reconciler.api.scheduling import SchedulingStrategy
+from reconciler.api.spread import LabelSelector, SpreadConstraint, SpreadPolicy
 
 RecoveryPolicy = Literal["ReplaceUnhealthy", "Recreate"]
 RoleOrder = Literal["Sequential", "Parallel", "Interleave"]
@@ -62,7 +63,16 @@ class TopologyPolicy(Model):
     """Required never splits the pods over domains. Preferred uses as few as it can."""
 
 
+class ReplicaTopologyPolicy(Model):
+    key: LabelKey
+    """The node label whose values are the inner domains, such as an NVLink domain or the hostname."""
+    mode: Literal["Preferred", "Required"] = stored_default("Preferred")
+    """Required never splits a replica over inner domains. Preferred uses as few as it can."""
+
+
 class RoleOptions(Model):
+    topology_policy: ReplicaTopologyPolicy | None = None
+    """Keeps each replica of the role in one domain, inside its group's domain."""
     recovery_policy: RecoveryPolicy | None = None
     """The recovery policy of the role's PodSets."""
 
@@ -76,6 +86,12 @@ class RoleSetSpec(Model):
     """One PodGroup for all the RoleSet's pods."""
     topology_policy: TopologyPolicy | None = None
     """Keeps pods together in one topology domain. A change affects later pods only."""
+    spread_policy: list[SpreadPolicy] = Field(default_factory=list)
+    """Spreads the service's RoleSets over domains, each RoleSet whole inside one."""
+    topology_spread_constraints: list[SpreadConstraint] = Field(default_factory=list)
+    """Kubernetes' constraints, given to the pods of every role. A change affects later pods only."""
+    pod_template_generation_label: bool = False
+    """Label pods with stormray.dev/pod-template-generation, for use in matchLabelKeys."""
     pin: PinMode | None = None
     """What planned pods are tied to: their Node, their Domain, or None. Auto is Node, except on
     Karpenter's nodes. Defaults to the controller's --pin."""
@@ -104,22 +120,6 @@ class RoleSetTemplate(Model):
     """The metadata of each RoleSet."""
     spec: RoleSetSpec = RoleSetSpec()
     """The spec of each RoleSet."""
-
-
-class SelectorRequirement(Model):
-    key: str
-    """The label."""
-    operator: str
-    """In, NotIn, Exists or DoesNotExist."""
-    values: list[str] = Field(default_factory=list)
-    """The values, for In and NotIn."""
-
-
-class LabelSelector(Model):
-    match_labels: dict[str, str] = Field(default_factory=dict)
-    """Labels that must all be present."""
-    match_expressions: list[SelectorRequirement] = Field(default_factory=list)
-    """Requirements that must all hold."""
 
 
 class ServiceUpdateStrategy(Budgets):

@@ -4,6 +4,8 @@ A request is a group's whole present wish, not a command. It replaces the one be
 it is harmless, and sending every request again rebuilds a restarted placement actor.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
 from reconciler.api.pins import Pin, PinMode, PlacedReason, Scope
@@ -16,12 +18,32 @@ class Colocation(Struct, frozen=True):
     required: bool
 
 
+class Nesting(Struct, frozen=True):
+    """Each replica of a role in one domain of `key`, inside its group's domain."""
+
+    key: str
+    required: bool
+
+
+class Spread(Struct, frozen=True):
+    """A service's whole groups over the domains of `key`."""
+
+    key: str
+    max_skew: int = 1
+    required: bool = False
+    # Empty means those with usable nodes.
+    domains: tuple[str, ...] = ()
+
+
 class RoleDemand(Struct, frozen=True):
     """A role at its desired size, whether or not its pods exist."""
 
     pods: int
     shape: Shape
     labels: dict[str, str]
+    # Pods in each replica.
+    size: int = 1
+    nesting: Nesting | None = None
 
 
 class Wanted(Struct, frozen=True):
@@ -35,6 +57,8 @@ class Wanted(Struct, frozen=True):
     replica: str
     # Beyond the role's desired size, so it never takes room from a pod that is not.
     surge: bool = False
+    # Its replica's index. Indexed roles scale in from the highest, so every prefix should be even.
+    index: int | None = None
 
 
 class GroupRequest(Struct, frozen=True):
@@ -53,6 +77,32 @@ class GroupRequest(Struct, frozen=True):
     # How many groups like this one the service wants. Only service-wide scopes read it.
     service_replicas: int = 1
     has_been_ready: bool = False
+    spread: tuple[Spread, ...] = ()
+    # Groups of one service that differ in this are replacing each other in a rollout.
+    cohort: str = ""
+
+
+class Choice(Struct, frozen=True):
+    """`count` of the candidates must go. They are alike in revision and readiness, newest first."""
+
+    count: int
+    candidates: tuple[str, ...]
+
+
+class Cull(Struct, frozen=True):
+    """Which pods of a RoleSet, or which RoleSets of a service, should go so that spread holds?
+
+    Like a request, it replaces its owner's previous one.
+    """
+
+    # The owner's.
+    uid: str
+    namespace: str
+    name: str
+    kind: Literal["Pod", "RoleSet"]
+    choices: tuple[Choice, ...]
+    # What goes in the same step, whatever is chosen.
+    doomed: tuple[str, ...] = ()
 
 
 class StalePod(Struct, frozen=True):
@@ -73,3 +123,19 @@ class Decision(Struct, frozen=True):
     # The domains in use, sorted, by topology key.
     domains: dict[str, list[str]] = {}
     stale: tuple[StalePod, ...] = ()
+
+
+class Candidate(Struct, frozen=True):
+    """One domain that a group might use."""
+
+    key: str
+    domain: str
+    # Why the group cannot go there. Empty if it can.
+    obstacle: str = ""
+
+
+class Explanation(Struct, frozen=True):
+    # Why the group is where it is, or what it lacks, one clause each.
+    reasons: tuple[str, ...]
+    # The domains that come nearest to holding it, best first.
+    nearest: tuple[Candidate, ...]
