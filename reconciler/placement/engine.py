@@ -15,8 +15,9 @@ from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Node, Tenant, View
 from reconciler.api.pins import PlacedReason
+from reconciler.placement.culling import choose
 from reconciler.placement.groups import Group, Key
-from reconciler.placement.messages import Decision, GroupRequest
+from reconciler.placement.messages import Cull, Decision, Explanation, GroupRequest
 from reconciler.placement.nodes import EVERY
 from reconciler.placement.review import review_pods, review_reservations
 from reconciler.placement.roster import observe_tenant
@@ -82,6 +83,17 @@ class Engine:
         self._woken -= asked.keys()
         superseded = Decision("Held", False, "a newer RoleSet has the same name")
         return {uid: group.decision or superseded for uid, group in asked.items()}
+
+    def cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:
+        """The names that should go. None, only just after a start, means "ask again shortly"."""
+        return choose(self._state, cull, now)
+
+    def explain(self, uid: str, now: float) -> Explanation:
+        """Why a group is where it is, or what it lacks. It changes nothing."""
+        group = self._by_uid.get(uid)
+        if group is None or group.decision is None:
+            return Explanation(("placement has not been asked about it",), ())
+        return Explanation((group.decision.message,), ())
 
     def release(self, uid: str, now: float) -> None:
         """Forgets a group. Its pods take their room for as long as they exist."""
