@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from reconciler.api.errors import StormrayError
 from reconciler.kube.client import Client
-from reconciler.kube.install import require_crds
+from reconciler.kube.install import require_crds, require_version
 from reconciler.kube.transport import Timeouts
 from reconciler.runtime.config import Config
 
@@ -41,6 +41,7 @@ def listen(address: str) -> socket.socket:
 
 async def check_cluster(config: Config) -> None:
     async with Client(config.access, IMPATIENT) as client:
+        await require_version(client)
         await require_crds(client)
 
 

@@ -57,7 +57,7 @@ SERVICE_REPLICAS: Final = "stormray.dev/service-replicas"
 COHORT: Final = "stormray.dev/cohort"
 # Annotation on a RoleSet that labels its pods' generation: its service is going to replace it.
 OUTGOING: Final = "stormray.dev/outgoing"
-# Label on a pod: a hash of its role's pod spec, or `MARKED_FOR_REMOVAL` if it was made in an outgoing RoleSet.
+# Label on a pod: a hash of its role's pod spec, or `MARKED_FOR_REMOVAL` if made in an outgoing RoleSet.
 GENERATION: Final = "stormray.dev/pod-template-generation"
 MARKED_FOR_REMOVAL: Final = "marked-for-removal"
 # Annotations on a planned pod: its `PinKind`, and the node whose room it was promised.

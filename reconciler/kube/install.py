@@ -1,6 +1,7 @@
 """Putting the CRDs into a cluster, and checking that they are there."""
 
 import asyncio
+import re
 
 import msgspec
 
@@ -8,11 +9,14 @@ from reconciler.api.crds import definitions
 from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
 from reconciler.api.keys import API_VERSION
+from reconciler.api.views import as_json
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, NotFound
 from reconciler.kube.resources import CRDS, OUR_KINDS
 
 ESTABLISH_SECONDS = 60
+# The first with stable minDomains. It also has sidecar containers and CRD validation rules.
+OLDEST_KUBERNETES = (1, 30)
 
 
 async def install_crds(client: Client, crds: list[Json] | None = None) -> None:
@@ -34,6 +38,21 @@ async def require_crds(client: Client) -> None:
     served = await _plurals(client, API_VERSION)
     if missing := [resource.plural for resource in OUR_KINDS.values() if resource.plural not in served]:
         raise StormrayError(f"the cluster has no CRD for {', '.join(missing)}; run `stormray install`")
+
+
+async def require_version(client: Client) -> None:
+    said = as_json(await client.transport.request("GET", "/version")).get("gitVersion", "")
+    if problem := version_problem(said):
+        raise StormrayError(problem)
+
+
+def version_problem(said: str) -> str:
+    """Providers append to the version, as in v1.31.4-eks-2d5f260."""
+    found = re.match(r"v?(\d+)\.(\d+)", said)
+    if found and (int(found[1]), int(found[2])) < OLDEST_KUBERNETES:
+        oldest = ".".join(map(str, OLDEST_KUBERNETES))
+        return f"the cluster runs Kubernetes {said}, and Stormray needs {oldest} or later"
+    return ""
 
 
 async def _serves(client: Client, crd: Json) -> bool:

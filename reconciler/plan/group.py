@@ -1,7 +1,7 @@
 """One RoleSet's next steps, from one snapshot of its pods and PodSets."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,12 +14,15 @@ from reconciler.plan.rollout import (
     Allowance,
     Opening,
     Replica,
+    Tie,
     by_expendability,
     plan_indexed,
     plan_interchangeable,
+    ties,
 )
 from reconciler.render.blueprint import Blueprint, Role, read_podset
 from reconciler.render.metadata import template_hash
+from reconciler.render.spread import constraints_of
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Snapshot:
             [view for view in views if isinstance(view, PodView) == role.grouped],
         )
 
-    def replica(self, view: View, role: Role) -> Replica:
+    def replica(self, view: View, role: Role, chosen: bool = False) -> Replica:
         index = index_in(view.labels, keys.REPLICA_INDEX) if role.indexed else None
         updated = template_hash(view) == role.hash and (index is not None or not role.indexed)
         if isinstance(view, PodView):
@@ -63,7 +66,7 @@ class Snapshot:
             members = self.members.get(view.uid, [])
             ready = not view.terminating and is_whole(read_podset(view.spec).pod_group_size, members)
             leaving, stuck = view.terminating, any(pod.unschedulable for pod in members)
-        return Replica(view.name, updated, ready, leaving, index, view.created, stuck)
+        return Replica(view.name, updated, ready, leaving, index, view.created, stuck, chosen)
 
     def needs_rollout(self, role: Role) -> bool:
         """Whether anything that runs would give way to the role's present template."""
@@ -85,14 +88,19 @@ class GroupSteps:
     patched: list[tuple[Role, PodView]] = field(default_factory=list)
     # Roles that asked for in-place updates and are replacing replicas, with the reason.
     fallbacks: dict[str, str] = field(default_factory=dict)
+    # Choices among stateless pods that bear on their spread.
+    ties: list[Tie] = field(default_factory=list)
 
 
-def plan_group(blueprint: Blueprint, seen: Snapshot, may_roll: bool = True) -> GroupSteps:
+def plan_group(
+    blueprint: Blueprint, seen: Snapshot, may_roll: bool = True, chosen: Container[str] = ()
+) -> GroupSteps:
     """Without `may_roll`, counts are corrected and nothing else that runs is touched."""
     steps = GroupSteps(delete=[pod for pod in seen.pods if pod.finished and not pod.terminating])
     views = {name: seen.of_role(role) for name, role in blueprint.roles.items()}
     replicas = {
-        name: [seen.replica(view, role) for view in views[name][0]] for name, role in blueprint.roles.items()
+        name: [seen.replica(view, role, view.name in chosen) for view in views[name][0]]
+        for name, role in blueprint.roles.items()
     }
     turns = quotas(blueprint, replicas)
     retired = [view for name, held in seen.by_role.items() if name not in blueprint.roles for view in held]
@@ -101,7 +109,11 @@ def plan_group(blueprint: Blueprint, seen: Snapshot, may_roll: bool = True) -> G
         retired += other_form
         if not other_form:
             quota = turns[name] if may_roll else 0
-            _plan_role(steps, role, {view.name: view for view in present}, replicas[name], quota, may_roll)
+            deleted = _plan_role(
+                steps, role, {view.name: view for view in present}, replicas[name], quota, may_roll
+            )
+            if deleted and not role.indexed and constraints_of(blueprint.spec, role.spec):
+                steps.ties += ties(replicas[name], deleted)
     if may_roll:
         going = {view.uid for view in steps.delete}
         steps.delete += [view for view in retired if not view.terminating and view.uid not in going]
@@ -110,7 +122,8 @@ def plan_group(blueprint: Blueprint, seen: Snapshot, may_roll: bool = True) -> G
 
 def _plan_role(
     steps: GroupSteps, role: Role, views: dict[str, View], replicas: list[Replica], quota: int, may_roll: bool
-) -> None:
+) -> list[Replica]:
+    """Adds to `steps`, and returns the replicas that it deletes."""
     pods = {name: view for name, view in views.items() if isinstance(view, PodView)}
     outdated = [replica for replica in replicas if not replica.updated and not replica.leaving]
     asked = role.spec.update_strategy.type == "InPlaceIfPossible"
@@ -136,6 +149,7 @@ def _plan_role(
                 steps.patch.append((role, pod))
     if patching:
         steps.patch += [(role, pods[replica.name]) for replica in _next_to_patch(role, staying, quota)]
+    return plan.delete
 
 
 def _hindrance(role: Role, outdated: list[PodView | None]) -> str:

@@ -116,7 +116,11 @@ def completion_patch(pod: PodView, roleset: View, role: Role) -> Json:
     labels = version_labels(roleset, role)
     annotations: Json = dict.fromkeys((*_PROGRESS, keys.ADOPTED_HASH))
     annotations[keys.LABEL_RECORD] = record_of(recorded_labels(pod) | labels)
-    return {"metadata": {"labels": labels, "annotations": annotations}}
+    # A label that is no longer asked for must not go on naming the old template.
+    generation: Json = (
+        {keys.GENERATION: role.generation} if role.generation or keys.GENERATION in pod.labels else {}
+    )
+    return {"metadata": {"labels": labels | generation, "annotations": annotations}}
 
 
 def gate_patch(is_open: bool, now: str) -> Json:

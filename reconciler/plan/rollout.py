@@ -4,7 +4,7 @@ Both planners look only at what exists now, so they can be run again after any s
 `quota` is how many replicas the rollout may have reached: 0 only corrects the count.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -22,6 +22,8 @@ class Replica:
     created: str = ""
     # The scheduler has found no room for it.
     stuck: bool = False
+    # Placement would rather lose it than its equals, for the sake of spread.
+    chosen: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +41,28 @@ class Steps:
 
 
 def by_expendability(replicas: Iterable[Replica]) -> list[Replica]:
-    """Unready first, unschedulable ones ahead of those, then the newest."""
+    """Unready first, unschedulable ones ahead of those, then the chosen, then the newest."""
     return sorted(
-        replicas, key=lambda r: (not r.ready, r.stuck, r.created, r.index or 0, r.name), reverse=True
+        replicas,
+        key=lambda r: (not r.ready, r.stuck, r.chosen, r.created, r.index or 0, r.name),
+        reverse=True,
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Tie:
+    """`count` of these go, and nothing but age says which."""
+
+    count: int
+    names: tuple[str, ...]
+
+
+def ties(replicas: Sequence[Replica], going: Sequence[Replica]) -> list[Tie]:
+    alike: dict[tuple[bool, bool, bool], list[str]] = defaultdict(list)
+    for replica in by_expendability(replica for replica in replicas if not replica.leaving):
+        alike[replica.updated, replica.ready, replica.stuck].append(replica.name)
+    counts = Counter((replica.updated, replica.ready, replica.stuck) for replica in going)
+    return [Tie(counts[kind], tuple(names)) for kind, names in alike.items() if 0 < counts[kind] < len(names)]
 
 
 class Allowance:

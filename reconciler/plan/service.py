@@ -11,11 +11,12 @@ from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document, index_in
 from reconciler.plan.revisions import Lineage
-from reconciler.plan.rollout import Replica, by_expendability, plan_interchangeable
+from reconciler.plan.rollout import Replica, Tie, by_expendability, plan_interchangeable, ties
 from reconciler.render.blueprint import Service, read_roleset
 from reconciler.render.canonical import replacing_form
 from reconciler.render.metadata import revision_of
-from reconciler.render.service import Revision
+from reconciler.render.service import Revision, placement_notes
+from reconciler.render.spread import uses_spread
 
 
 @dataclass
@@ -25,6 +26,8 @@ class ServiceSteps:
     create: list[tuple[Revision, int]] = field(default_factory=list)
     # RoleSets to rewrite at the update revision.
     retarget: list[tuple[Document, int]] = field(default_factory=list)
+    # Choices among RoleSets that bear on spread.
+    ties: list[Tie] = field(default_factory=list)
 
 
 def is_ready(roleset: Document) -> bool:
@@ -42,6 +45,21 @@ def keeps_pods(roleset: Document, lineage: Lineage) -> bool:
         return False
 
 
+def stale_notes(
+    service: Service, roleset: Document, lineage: Lineage, may_roll: bool
+) -> dict[str, str | None]:
+    """The annotations to change so that the RoleSet's shard knows enough of its service. None removes one."""
+    if (own := lineage.known.get(revision_of(roleset))) is None:
+        return {}
+    replaced = service.spec.update_strategy.type == "RollingUpdate"
+    doomed = replaced and may_roll and not service.spec.paused and not keeps_pods(roleset, lineage)
+    notes = placement_notes(own.template, service.budget.desired, replaced)
+    notes[keys.OUTGOING] = (
+        "true" if doomed and own.template.model.spec.pod_template_generation_label else None
+    )
+    return {key: note for key, note in notes.items() if roleset.annotations.get(key) != note}
+
+
 def plan_service(
     service: Service,
     rolesets: Sequence[Document],
@@ -49,6 +67,7 @@ def plan_service(
     status: StormServiceStatus,
     may_roll: bool = True,
     found_ready: Container[str] = (),
+    chosen: Container[str] = (),
 ) -> ServiceSteps:
     """`found_ready` names RoleSets whose pods are ready although their status does not say so yet."""
     rolling = may_roll and not service.spec.paused
@@ -56,7 +75,10 @@ def plan_service(
     by_name = {roleset.name: roleset for roleset in rolesets}
     outdated = {name for name, roleset in by_name.items() if revision_of(roleset) != lineage.update.name}
     doomed = {name for name in outdated if not (replacing and keeps_pods(by_name[name], lineage))}
-    replicas = [_replica(each, each.name not in doomed, each.name in found_ready) for each in rolesets]
+    replicas = [
+        _replica(each, each.name not in doomed, each.name in found_ready, each.name in chosen)
+        for each in rolesets
+    ]
     budget = service.budget
 
     if rolling or (lineage.current is lineage.update and not outdated):
@@ -67,6 +89,8 @@ def plan_service(
 
     free = _free_indexes(rolesets)
     steps = ServiceSteps([by_name[each.name] for each in going], [(each, next(free)) for each in coming])
+    if going and any(uses_spread(each.template.model.spec) for each in (lineage.current, lineage.update)):
+        steps.ties = ties(replicas, going)
     if rolling:
         staying = outdated - {each.name for each in going} - (doomed if replacing else set())
         for roleset in (by_name[name] for name in sorted(staying) if not by_name[name].terminating):
@@ -75,7 +99,7 @@ def plan_service(
     return steps
 
 
-def _replica(roleset: Document, updated: bool, found_ready: bool) -> Replica:
+def _replica(roleset: Document, updated: bool, found_ready: bool, chosen: bool) -> Replica:
     """Scaling a role up makes every RoleSet unready at once. A rollout must not take them all for free."""
     status = roleset_status(roleset.status)
     placed, shielded = status.condition("Placed"), status.resizing and not updated
@@ -87,6 +111,7 @@ def _replica(roleset: Document, updated: bool, found_ready: bool) -> Replica:
         index=index_in(roleset.annotations, keys.ROLESET_INDEX),
         created=roleset.created,
         stuck=shielded or (placed is not None and placed.status == "False"),
+        chosen=chosen,
     )
 
 

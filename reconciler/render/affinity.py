@@ -2,9 +2,10 @@
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.models import TopologyPolicy
+from reconciler.api.models import ReplicaTopologyPolicy, TopologyPolicy
 from reconciler.api.pins import Pin
 from reconciler.render.canonical import canonical
+from reconciler.render.spread import for_one_node
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -17,11 +18,12 @@ def colocation_term(policy: TopologyPolicy | None, service: str, roleset: str, r
     if policy is None or not service:
         return None
     narrower = {"RoleSet": {keys.ROLESET_NAME: roleset}, "Role": {keys.ROLE_NAME: role}}.get(policy.scope, {})
-    term = {
-        "labelSelector": {"matchLabels": {keys.SERVICE_NAME: service, **narrower}},
-        "topologyKey": policy.key,
-    }
-    if policy.mode == "Required":
+    return _term({keys.SERVICE_NAME: service, **narrower}, policy.key, policy.mode)
+
+
+def _term(labels: dict[str, str], key: str, mode: str) -> Term:
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": key}
+    if mode == "Required":
         return REQUIRED, term
     return PREFERRED, {"weight": 100, "podAffinityTerm": term}
 
@@ -68,12 +70,21 @@ def with_pin(spec: Json, pin: Pin) -> Json:
     return _with(spec, "nodeAffinity", present | {REQUIRED: {"nodeSelectorTerms": terms or [{field: added}]}})
 
 
-def pinned(pod: Json, pin: Pin | None) -> Json:
+def _replica_term(pod: Json, pin: Pin, nesting: ReplicaTopologyPolicy | None) -> Term | None:
+    """Keeps a PodSet's members together where placement has left their inner domain to the scheduler."""
+    podset = pod["metadata"]["labels"].get(keys.PODSET_NAME)
+    if not (nesting and podset) or pin.kind != "Delegated" or nesting.key in dict(pin.labels):
+        return None
+    return _term({keys.PODSET_NAME: podset}, nesting.key, nesting.mode)
+
+
+def pinned(pod: Json, pin: Pin | None, nesting: ReplicaTopologyPolicy | None = None) -> Json:
     if pin is None or pin.kind == "None":
         return pod
     marks = {keys.PIN: pin.kind} | ({keys.PLANNED_NODE: pin.node} if pin.node else {})
     metadata = pod["metadata"] | {"annotations": pod["metadata"]["annotations"] | marks}
-    return pod | {"metadata": metadata, "spec": with_pin(pod["spec"], pin)}
+    spec = with_term(with_pin(pod["spec"], pin), _replica_term(pod, pin, nesting))
+    return pod | {"metadata": metadata, "spec": for_one_node(spec) if pin.kind == "Node" else spec}
 
 
 def _with(spec: Json, kind: str, value: Json) -> Json:

@@ -10,6 +10,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models import (
     PodSetSpec,
     RecoveryPolicy,
+    ReplicaTopologyPolicy,
     RoleSetSpec,
     RoleSetTemplate,
     RoleSpec,
@@ -19,6 +20,8 @@ from reconciler.api.parse import parse
 from reconciler.api.selectors import selects
 from reconciler.api.views import as_json
 from reconciler.render import canonical
+from reconciler.render.conflicts import check_topology
+from reconciler.render.spread import generation_of
 from reconciler.render.templates import check_label_value, check_labels, check_pod_template
 
 
@@ -30,6 +33,9 @@ class Role:
     hash: str
     imageless: str
     recovery: RecoveryPolicy | None
+    nesting: ReplicaTopologyPolicy | None = None
+    # The value of its pods' generation label, if they get one.
+    generation: str | None = None
 
     @property
     def name(self) -> str:
@@ -83,10 +89,13 @@ def blueprint_of(spec: RoleSetSpec, path: str = "spec") -> Blueprint:
             canonical.role_hash(role.template, role.pod_group_size),
             canonical.imageless_hash(role.template),
             options.recovery_policy if options else None,
+            options.topology_policy if options else None,
+            generation_of(role.template) if spec.pod_template_generation_label else None,
         )
     for name in sorted(spec.role_options.keys() - roles.keys()):
         known = ", ".join(roles) or "none"
         raise InvalidSpec(f"{path}.roleOptions.{name}", "names no role", f"use a role's name ({known})")
+    check_topology(spec, path)
     return Blueprint(spec, roles)
 
 

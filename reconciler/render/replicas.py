@@ -10,7 +10,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models import PodSetSpec
 from reconciler.api.selectors import is_dns_label
 from reconciler.api.views import View
-from reconciler.render import gangs, names
+from reconciler.render import gangs, names, spread
 from reconciler.render.affinity import Term, colocation_term, with_term
 from reconciler.render.blueprint import Blueprint, Role
 from reconciler.render.metadata import RESERVED, child_metadata, record_of, service_of
@@ -73,6 +73,10 @@ def _with_variables(spec: Json, field: str, variables: dict[str, str], reserved:
 def _role_spec(roleset: View, blueprint: Blueprint, role: Role, values: dict[str, str]) -> Json:
     variables = {name: values[key] for name, key in ROLE_VARIABLES.items() if key in values}
     spec = _with_variables(role.spec.template["spec"], "containers", variables, ROLE_VARIABLES)
+    service = service_of(roleset)
+    peers = {keys.SERVICE_NAME: service} if service else {keys.ROLESET_NAME: roleset.name}
+    constraints = spread.constraints_of(blueprint.spec, role.spec)
+    spec = spread.with_constraints(spec, constraints, peers | {keys.ROLE_NAME: role.name})
     return with_term(spec, term_for(roleset, blueprint, role.name))
 
 
@@ -92,7 +96,10 @@ def direct_pod(roleset: View, blueprint: Blueprint, role: Role, name: str, index
         "RoleSet",
         roleset,
         name,
-        template.get("labels", {}) | inherited | labels,
+        template.get("labels", {})
+        | inherited
+        | labels
+        | spread.generation_label(role.generation, keys.OUTGOING in roleset.annotations),
         template.get("annotations", {}) | annotations | {keys.IMAGELESS_HASH: role.imageless},
     )
     if index is None:
@@ -109,7 +116,10 @@ def podset(roleset: View, blueprint: Blueprint, role: Role, name: str, index: in
         + gangs.gangs_of(role.spec.scheduling_strategy, name)
     )
     handed = {keys.RECOVERY_POLICY: role.recovery} if role.recovery else {}
-    metadata = child_metadata("RoleSet", roleset, name, labels | marks[0], annotations | marks[1] | handed)
+    generation = spread.generation_label(role.generation, outgoing=False)
+    metadata = child_metadata(
+        "RoleSet", roleset, name, labels | marks[0] | generation, annotations | marks[1] | handed
+    )
     spec = {
         "podGroupSize": role.size,
         "template": role.spec.template | {"spec": _role_spec(roleset, blueprint, role, labels | annotations)},
@@ -125,7 +135,9 @@ def podset(roleset: View, blueprint: Blueprint, role: Role, name: str, index: in
     }
 
 
-def member_pod(owner: View, spec: PodSetSpec, index: int, outer: list[gangs.Gang] | None = None) -> Json:
+def member_pod(
+    owner: View, spec: PodSetSpec, index: int, outer: list[gangs.Gang] | None = None, outgoing: bool = False
+) -> Json:
     """`outer` is the RoleSet's gang as it is now, which overrides the markers on the PodSet."""
 
     def inherited(values: dict[str, str]) -> dict[str, str]:
@@ -142,7 +154,10 @@ def member_pod(owner: View, spec: PodSetSpec, index: int, outer: list[gangs.Gang
         "PodSet",
         owner,
         name,
-        inherited(owner.labels) | template.get("labels", {}) | identity,
+        inherited(owner.labels)
+        | template.get("labels", {})
+        | identity
+        | spread.generation_label(owner.labels.get(keys.GENERATION), outgoing),
         inherited(owner.annotations)
         | template.get("annotations", {})
         | {keys.LABEL_RECORD: record_of(identity)},
@@ -150,6 +165,10 @@ def member_pod(owner: View, spec: PodSetSpec, index: int, outer: list[gangs.Gang
     variables = {variable: identity[key] for variable, key in MEMBER_VARIABLES.items()}
     variables["POD_GROUP_SIZE"] = str(spec.pod_group_size)
     pod_spec = spec.template["spec"]
+    # Only the template of a PodSet that we did not make can still lack a selector.
+    role = {key: identity[key] for key in (keys.SERVICE_NAME, keys.ROLE_NAME) if identity.get(key)}
+    peers = role if len(role) == 2 else {keys.PODSET_NAME: owner.name}
+    pod_spec = spread.with_constraints(pod_spec, pod_spec.get(spread.FIELD, ()), peers)
     for field in ("containers", "initContainers"):
         pod_spec = _with_variables(pod_spec, field, variables, variables)
     pod = _pod(metadata, template, pod_spec, name, identity.get(keys.SERVICE_NAME, ""))

@@ -10,6 +10,7 @@ from reconciler.render.blueprint import Template
 from reconciler.render.canonical import digest
 from reconciler.render.metadata import child_metadata, home_slot
 from reconciler.render.slots import slot_of
+from reconciler.render.spread import uses_spread
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,27 @@ def shares_domain(template: Template) -> bool:
     return policy is not None and policy.scope != "RoleSet"
 
 
+def placement_notes(template: Template, replicas: int, replaced: bool) -> dict[str, str | None]:
+    """What placement must know of a RoleSet's service. `replaced` is whether rollouts replace RoleSets."""
+    spreads = replaced and uses_spread(template.model.spec)
+    return {
+        keys.SERVICE_REPLICAS: str(replicas) if shares_domain(template) else None,
+        keys.COHORT: template.replacing[:12] if spreads else None,
+    }
+
+
 def roleset(
-    service: View, name: str, index: int, replicas: int, revision: Revision, current: Revision
+    service: View,
+    name: str,
+    index: int,
+    replicas: int,
+    revision: Revision,
+    current: Revision,
+    replaced: bool = True,
 ) -> Json:
     template = revision.template
     annotations = {keys.REVISION: revision.name, keys.ROLESET_INDEX: str(index)}
-    if shares_domain(template):
-        annotations[keys.SERVICE_REPLICAS] = str(replicas)
+    annotations |= {key: note for key, note in placement_notes(template, replicas, replaced).items() if note}
     before = {role.get("name"): role["template"] for role in current.template.form["spec"]["roles"]}
     for role in template.form["spec"]["roles"]:
         source = current if before.get(role["name"]) == role["template"] else revision

@@ -46,10 +46,17 @@ class _Affinity(Model):
     pod_affinity: _PodAffinity | None = None
 
 
+class _Constraint(Model):
+    topology_key: str
+    when_unsatisfiable: str
+    match_label_keys: tuple[str, ...] = ()
+
+
 class _Spec(Model):
     containers: Annotated[list[_Container], Field(min_length=1)]
     init_containers: tuple[_Container, ...] = ()
     affinity: _Affinity | None = None
+    topology_spread_constraints: tuple[_Constraint, ...] = ()
 
 
 class _Metadata(Model):

@@ -1,84 +1,104 @@
 """What a RoleSet asks of placement."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from random import Random
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
+from reconciler.api.parse import roleset_status
+from reconciler.api.pins import PinMode
 from reconciler.api.views import Document, index_in
-from reconciler.placement.messages import Colocation, GroupRequest, RoleDemand, Wanted
+from reconciler.placement.messages import Colocation, GroupRequest, Nesting, RoleDemand, Spread, Wanted
 from reconciler.placement.shape import Shape, shape_of
+from reconciler.plan.group import Snapshot, plan_group
 from reconciler.render.affinity import without_term
 from reconciler.render.blueprint import Blueprint
 from reconciler.render.metadata import service_of
 from reconciler.render.replicas import sample_pod, term_for
+from reconciler.render.spread import uses_spread
 from reconciler.runtime.config import Config
-
-
-@dataclass(frozen=True)
-class NewReplica:
-    """Pods that are placed and created together: one direct pod, or the missing members of a PodSet."""
-
-    role: str
-    name: str
-    pods: list[Json]
-    # The PodSet that must be created first, if it does not exist. Its pods are then only previews.
-    podset: Json | None = None
-    surge: bool = False
+from reconciler.runtime.openings import NewReplica, Openings
 
 
 def is_planned(blueprint: Blueprint, config: Config) -> bool:
     spec = blueprint.spec
-    return spec.topology_policy is not None or (spec.when_unplaceable or config.when_unplaceable) == "Hold"
+    return (
+        spec.topology_policy is not None
+        or (spec.when_unplaceable or config.when_unplaceable) == "Hold"
+        or uses_spread(spec)
+        or any(role.nesting for role in blueprint.roles.values())
+    )
+
+
+def first_request(roleset: Document, blueprint: Blueprint, config: Config, seen: Snapshot) -> GroupRequest:
+    """The request that a shard would make on first seeing the RoleSet, for commands that plan ahead."""
+    openings = Openings(Random(roleset.name)).render(
+        roleset, blueprint, seen, plan_group(blueprint, seen).create
+    )
+    return Demand(roleset, blueprint, config).request(roleset, openings)
 
 
 class Demand:
     """The requests of one generation of one RoleSet."""
 
     def __init__(self, roleset: Document, blueprint: Blueprint, config: Config) -> None:
-        self.generation = roleset.generation
         self._blueprint, self._config = blueprint, config
         self._roles = {}
         for role in blueprint.roles.values():
             sample = sample_pod(roleset, blueprint, role)
             personal = (keys.REPLICA_INDEX, keys.PODSET_NAME, keys.MEMBER_INDEX)
-            labels = {
-                key: value for key, value in sample["metadata"]["labels"].items() if key not in personal
-            }
-            shape = self._shape(roleset, role.name, sample)
-            self._roles[role.name] = RoleDemand(role.budget.desired * role.size, shape, labels)
-
-    def request(self, roleset: Document, wanted: Sequence[NewReplica], has_been_ready: bool) -> GroupRequest:
-        spec, policy = self._blueprint.spec, self._blueprint.spec.topology_policy
-        pods = (
-            Wanted(
-                pod["metadata"]["name"],
-                replica.role,
-                self._roles[replica.role].shape
-                if pod["metadata"]["labels"].get(keys.TEMPLATE_HASH)
-                == self._blueprint.roles[replica.role].hash
-                else self._shape(roleset, replica.role, pod),
-                pod["metadata"]["labels"],
-                replica.name,
-                replica.surge,
+            self._roles[role.name] = RoleDemand(
+                role.budget.desired * role.size,
+                self._shape(roleset, role.name, sample),
+                {key: value for key, value in sample["metadata"]["labels"].items() if key not in personal},
+                role.size,
+                Nesting(role.nesting.key, role.nesting.mode == "Required") if role.nesting else None,
             )
-            for replica in wanted
-            for pod in replica.pods
-        )
+
+    def request(self, roleset: Document, wanted: Sequence[NewReplica]) -> GroupRequest:
+        spec, policy = self._blueprint.spec, self._blueprint.spec.topology_policy
         return GroupRequest(
             uid=roleset.uid,
             namespace=roleset.namespace,
             name=roleset.name,
             service=service_of(roleset),
             colocation=Colocation(policy.scope, policy.key, policy.mode == "Required") if policy else None,
-            pin=spec.pin or self._config.pin,
+            pin=self._pin(),
             hold=(spec.when_unplaceable or self._config.when_unplaceable) == "Hold",
             roles=self._roles,
-            wanted=tuple(pods),
+            wanted=tuple(pod for replica in wanted for pod in self._wanted(roleset, replica)),
             service_replicas=index_in(roleset.annotations, keys.SERVICE_REPLICAS) or 1,
-            has_been_ready=has_been_ready,
+            has_been_ready=roleset_status(roleset.status).has_been_ready,
+            spread=tuple(
+                Spread(each.key, each.max_skew, each.mode == "Required", tuple(each.domains))
+                for each in spec.spread_policy
+            ),
+            cohort=roleset.annotations.get(keys.COHORT, ""),
         )
+
+    def _pin(self) -> PinMode:
+        """Kubernetes can express neither spread policies nor nesting, so they outweigh `--pin none`."""
+        pin = self._blueprint.spec.pin or self._config.pin
+        needs_pins = self._blueprint.spec.spread_policy or any(role.nesting for role in self._roles.values())
+        return "Domain" if pin == "None" and needs_pins else pin
+
+    def _wanted(self, roleset: Document, replica: NewReplica) -> Iterator[Wanted]:
+        shape = self._roles[replica.role].shape
+        if replica.podset is None and keys.PODSET_NAME in replica.pods[0]["metadata"]["labels"]:
+            # An existing PodSet keeps the template that it was made with.
+            shape = self._shape(roleset, replica.role, replica.pods[0])
+        for pod in replica.pods:
+            name, labels = pod["metadata"]["name"], pod["metadata"]["labels"]
+            yield Wanted(
+                name,
+                replica.role,
+                shape,
+                labels,
+                replica.name,
+                replica.surge,
+                index_in(labels, keys.REPLICA_INDEX),
+            )
 
     def _shape(self, roleset: Document, role: str, pod: Json) -> Shape:
         spec = without_term(pod["spec"], term_for(roleset, self._blueprint, role))

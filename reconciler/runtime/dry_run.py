@@ -31,8 +31,9 @@ class DryRunWriter(Writer):
         self._objects: dict[str, Json] = {}
         self._said: set[str] = set()
 
-    async def rehearse(self, resource: Resource, body: Json) -> None:
+    async def rehearse(self, resource: Resource, body: Json) -> bytes:
         """Even a server-side dry run needs the right to write, so none is sent."""
+        return msgspec.json.encode(body)
 
     def _learn(self, resource: Resource, answer: bytes) -> None:
         for cache in self._caches.holding(resource):

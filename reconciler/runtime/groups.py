@@ -7,11 +7,11 @@ from functools import partial
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.parse import roleset_status
 from reconciler.api.views import Document, PodView, View
 from reconciler.kube.errors import KubeError
-from reconciler.kube.resources import PODS, PODSETS
+from reconciler.kube.resources import PODS, PODSETS, Resource
 from reconciler.placement.messages import Decision
+from reconciler.plan.generations import unlabelled
 from reconciler.plan.group import GroupSteps, Snapshot, plan_group
 from reconciler.render.blueprint import Blueprint, read_podset, read_roleset
 from reconciler.render.replicas import outer_gangs
@@ -19,11 +19,13 @@ from reconciler.render.templates import check_label_value
 from reconciler.runtime import snapshots, takeover, updates
 from reconciler.runtime.batches import for_each, together
 from reconciler.runtime.creation import Creation
-from reconciler.runtime.demand import Demand, NewReplica, is_planned
+from reconciler.runtime.demand import Demand, is_planned
 from reconciler.runtime.group_report import KIND, GroupReport
 from reconciler.runtime.guard import VERDICT_SECONDS
 from reconciler.runtime.members import Members
+from reconciler.runtime.openings import NewReplica
 from reconciler.runtime.tools import LookAgain, Tools
+from reconciler.runtime.victims import cull_for, tied_names
 from reconciler.runtime.writer import Outdated
 
 
@@ -77,6 +79,8 @@ class GroupReconciler:
             await takeover.relabel(tools, repairs)
         elif foreigners := takeover.foreigners(seen):
             await for_each(foreigners, takeover.Takeover(tools, roleset, blueprint).adopt)
+        elif bare := unlabelled(blueprint, seen):
+            await takeover.relabel(tools, [(_resource(view), view, labels) for view, labels in bare])
         else:
             return True
         self._look_again(0.1)
@@ -94,14 +98,17 @@ class GroupReconciler:
         tools, gangs = self._tools, outer_gangs(roleset, blueprint)
         seen = snapshots.cached(tools.caches, roleset)
         await tools.pod_groups.sync(KIND, roleset, gangs)
+        dropped = await tools.guard.dropped_fields(roleset, blueprint)
         rejection = await self._rejection(roleset, blueprint, seen)
+        if dropped or rejection:
+            self._look_again(VERDICT_SECONDS)
         if snapshots.cached(tools.caches, roleset) != seen or not tools.caches.rolesets.is_unchanged(roleset):
             raise Outdated("the group changed while the API server was being asked")
 
-        steps = plan_group(blueprint, seen, may_roll=not rejection)
+        steps = self._plan(roleset, blueprint, seen, may_roll=not (rejection or dropped))
         going = {view.uid for view in steps.delete}
         sets = [
-            Members(tools, each, seen.members[each.uid], gangs)
+            Members(tools, each, seen.members[each.uid], gangs, keys.OUTGOING in roleset.annotations)
             for each in seen.podsets
             if not each.terminating
             and each.uid not in going
@@ -112,26 +119,33 @@ class GroupReconciler:
             NewReplica(each.podset.labels[keys.ROLE_NAME], each.podset.name, each.missing)
             for each in sets
             if each.missing
-        ] + self._creation.render(roleset, blueprint, seen, steps.create)
+        ] + self._creation.openings.render(roleset, blueprint, seen, steps.create)
 
         for each in sets:
             await each.sync_pod_group()
-        decision = await self._create(roleset, blueprint, wanted)
+        decision = await self._create(roleset, blueprint, [] if dropped else wanted)
         if self._demand and decision is None:
             steps.delete = [
                 view for view in steps.delete if not self._serves_until_replaced(view, blueprint, seen)
             ]
         await self._apply(roleset, blueprint, seen, steps, sets, decision)
         self._report.announce(roleset, blueprint, seen, steps)
-        return rejection or self._creation.refusal(wanted)
+        return dropped or rejection or self._creation.refusal(wanted)
+
+    def _plan(self, roleset: Document, blueprint: Blueprint, seen: Snapshot, may_roll: bool) -> GroupSteps:
+        steps = plan_group(blueprint, seen, may_roll)
+        cull = cull_for("Pod", roleset, steps.ties, steps.delete) if steps.ties else None
+        if chosen := self._tools.placement.victims(roleset.uid, cull):
+            return plan_group(blueprint, seen, may_roll, set(chosen))
+        undecided = tied_names(steps.ties)
+        steps.delete = [view for view in steps.delete if view.name not in undecided]
+        return steps
 
     async def _rejection(self, roleset: Document, blueprint: Blueprint, seen: Snapshot) -> str:
         retiring = any(name not in blueprint.roles for name in seen.by_role)
         if not retiring and not any(map(seen.needs_rollout, blueprint.roles.values())):
             return ""
-        if rejection := await self._tools.guard.pod_rejection(roleset, blueprint):
-            self._look_again(VERDICT_SECONDS)
-        return rejection
+        return await self._tools.guard.pod_rejection(roleset, blueprint)
 
     def _count_failures(self, seen: Snapshot, sets: list[Members]) -> None:
         failed: list[View] = [pod for pod in seen.pods if pod.finished and not pod.terminating]
@@ -148,9 +162,7 @@ class GroupReconciler:
             await self._creation.create(roleset, blueprint, due, None)
             return None
         placement = self._tools.placement
-        decision = placement.ask(
-            self._demand.request(roleset, due, roleset_status(roleset.status).has_been_ready)
-        )
+        decision = placement.ask(self._demand.request(roleset, due))
         if decision:
             self._report.decision = decision
             if any(pod["metadata"]["name"] in decision.pins for replica in due for pod in replica.pods):
@@ -190,10 +202,8 @@ class GroupReconciler:
 
     async def _delete(self, view: View) -> None:
         """An unready pod costs no budget, so it is spared if it has changed: it may have become ready."""
-        if isinstance(view, PodView):
-            await self._tools.writer.delete(PODS, view, unchanged=view.active and not view.ready)
-        else:
-            await self._tools.writer.delete(PODSETS, view)
+        unready = isinstance(view, PodView) and view.active and not view.ready
+        await self._tools.writer.delete(_resource(view), view, unchanged=unready)
 
     async def _keep_in_step(self, podset: Document, blueprint: Blueprint) -> None:
         """These two fields are outside the hash, so they change without a rollout."""
@@ -224,3 +234,7 @@ class GroupReconciler:
         await for_each(
             (pod for pod in seen.all_pods if pod.uid in why and pod.active and not pod.ready), drop
         )
+
+
+def _resource(view: View) -> Resource:
+    return PODS if isinstance(view, PodView) else PODSETS

@@ -29,13 +29,18 @@ class Members:
     """One pass over one PodSet."""
 
     def __init__(
-        self, tools: Tools, podset: Document, pods: list[PodView], outer: list[Gang] | None = None
+        self,
+        tools: Tools,
+        podset: Document,
+        pods: list[PodView],
+        outer: list[Gang] | None = None,
+        outgoing: bool = False,
     ) -> None:
         self._tools, self.podset, self._pods = tools, podset, pods
         self._spec = read_podset(podset.spec)
         self._steps = plan_members(self._spec, pods, stored_status(podset.status))
         self.missing: list[Json] = [
-            member_pod(podset, self._spec, index, outer) for index in self._steps.create
+            member_pod(podset, self._spec, index, outer, outgoing) for index in self._steps.create
         ]
 
     @property

@@ -5,10 +5,11 @@ import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec import msgpack
 
-from reconciler.placement.messages import Decision, GroupRequest
+from reconciler.placement.messages import Cull, Decision, GroupRequest
 from reconciler.runtime.port import Answer, Batch, PlacementPort, PlacementUnavailable
 
 log = logging.getLogger(__name__)
@@ -26,11 +27,19 @@ class _Asked:
     spent: bool = False
 
 
+@dataclass
+class _Culling:
+    cull: Cull
+    victims: tuple[str, ...] | None = None
+
+
 class PlacementLink:
-    def __init__(self, port: PlacementPort, shard: int, wake: Callable[[str, str], None]) -> None:
+    def __init__(self, port: PlacementPort, shard: int, wake: Callable[[tuple[str, str, str]], None]) -> None:
+        """`wake` takes the kind, namespace and name of an owner whose answer has come."""
         self._port, self._shard, self._wake = port, shard, wake
         self._incarnation, self._epoch = uuid.uuid4().hex, ""
         self._asked: dict[str, _Asked] = {}
+        self._cullings: dict[str, _Culling] = {}
         self._unsent: dict[str, None] = {}
         self._has_unsent = asyncio.Event()
         self._pod_version = 0
@@ -52,7 +61,19 @@ class PlacementLink:
         if asked := self._asked.get(uid):
             asked.spent = True
 
+    def victims(self, uid: str, cull: Cull | None) -> tuple[str, ...] | None:
+        """The answer to exactly this cull, or None while it is on its way. No cull withdraws the last."""
+        if cull is None:
+            self._cullings.pop(uid, None)
+            return None
+        culling = self._cullings.get(uid)
+        if culling is None or culling.cull != cull:
+            culling = self._cullings[uid] = _Culling(cull)
+            self._has_unsent.set()
+        return culling.victims
+
     def release(self, uid: str) -> None:
+        self._cullings.pop(uid, None)
         if self._asked.pop(uid, None):
             self._send(uid)
 
@@ -74,33 +95,49 @@ class PlacementLink:
         while True:
             await self._has_unsent.wait()
             await asyncio.sleep(GATHER_SECONDS)
-            uids = list(self._unsent)[:BATCH_LIMIT]
+            uids = list(islice(self._unsent, BATCH_LIMIT))
             for uid in uids:
                 del self._unsent[uid]
             if not self._unsent:
                 self._has_unsent.clear()
-            sent = {uid: self._asked[uid] for uid in uids if uid in self._asked}
-            requests, released = (
-                [asked.request for asked in sent.values()],
-                [uid for uid in uids if uid not in sent],
-            )
-            batch = Batch(self._shard, self._incarnation, requests, released, self._pod_version)
             try:
-                async with asyncio.timeout(CALL_SECONDS):
-                    answer = msgpack.decode(await self._port.place(msgpack.encode(batch)), type=Answer)
+                complete = await self._exchange(uids)
             except (PlacementUnavailable, TimeoutError) as error:
                 log.debug("placement gave no answer: %r", error)
                 self._unsent |= dict.fromkeys(uids)
                 self._has_unsent.set()
                 await asyncio.sleep(RETRY_SECONDS)
-                continue
-            if self._pod_version == batch.pod_version:
-                self._pod_version = 0
-            self._heard(answer)
-            for uid, asked in sent.items():
-                if self._asked.get(uid) is asked and uid not in self._unsent:
-                    asked.decision = answer.decisions[uid]
-                    self._wake(asked.request.namespace, asked.request.name)
+            else:
+                if not complete:
+                    asyncio.get_running_loop().call_later(RETRY_SECONDS, self._has_unsent.set)
+
+    async def _exchange(self, uids: list[str]) -> bool:
+        """False if a cull has to be sent again."""
+        sent = {uid: self._asked[uid] for uid in uids if uid in self._asked}
+        cullings = [each for each in self._cullings.values() if each.victims is None]
+        batch = Batch(
+            self._shard,
+            self._incarnation,
+            [asked.request for asked in sent.values()],
+            [uid for uid in uids if uid not in sent],
+            self._pod_version,
+            [each.cull for each in cullings],
+        )
+        async with asyncio.timeout(CALL_SECONDS):
+            answer = msgpack.decode(await self._port.place(msgpack.encode(batch)), type=Answer)
+        if self._pod_version == batch.pod_version:
+            self._pod_version = 0
+        self._heard(answer)
+        for uid, asked in sent.items():
+            if self._asked.get(uid) is asked and uid not in self._unsent:
+                asked.decision = answer.decisions[uid]
+                self._wake(("RoleSet", asked.request.namespace, asked.request.name))
+        for culling in cullings:
+            cull = culling.cull
+            culling.victims = answer.victims[cull.uid]
+            if culling.victims is not None:
+                self._wake(("RoleSet" if cull.kind == "Pod" else "StormService", cull.namespace, cull.name))
+        return None not in answer.victims.values()
 
     async def _listen(self) -> None:
         while True:

@@ -82,7 +82,7 @@ class PlacementService:
         if not self.synced:
             raise PlacementUnavailable("the placement actor is still listing the cluster")
         asked = msgpack.decode(batch, type=Batch)
-        await self._catch_up(asked.pod_version if asked.requests or asked.released else 0)
+        await self._catch_up(asked.pod_version if asked.requests or asked.released or asked.culls else 0)
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._arrivals.put_nowait((asked, answer))
         return msgpack.encode(await answer)
@@ -134,9 +134,9 @@ class PlacementService:
             self._decisions += len(requests)
             for batch, answer in arrived:
                 if not answer.done():
-                    answer.set_result(
-                        Answer(self._epoch, {each.uid: decisions[each.uid] for each in batch.requests})
-                    )
+                    decided = {each.uid: decisions[each.uid] for each in batch.requests}
+                    victims = {each.uid: self._engine.cull(each, now) for each in batch.culls}
+                    answer.set_result(Answer(self._epoch, decided, victims))
 
     def _accept(self, batch: Batch, now: float) -> list[GroupRequest]:
         mailbox = self._mailboxes[batch.shard]

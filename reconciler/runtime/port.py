@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from reconciler.placement.messages import Decision, GroupRequest
+from reconciler.placement.messages import Cull, Decision, GroupRequest
 
 
 class PlacementUnavailable(Exception):
@@ -20,12 +20,15 @@ class Batch(Struct):
     released: list[str]
     # The newest pod version that these requests take for granted.
     pod_version: int
+    culls: list[Cull] = []
 
 
 class Answer(Struct):
     # The placement actor's process. A new one must be sent every request again.
     epoch: str
     decisions: dict[str, Decision] = {}
+    # By the owner's UID. None while placement cannot tell yet.
+    victims: dict[str, tuple[str, ...] | None] = {}
     # UIDs of groups that should ask again.
     woken: list[str] = []
 

@@ -1,10 +1,12 @@
 """Reconciling one StormService. Only its shard creates, rewrites or deletes its RoleSets."""
 
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
 from reconciler.api.parse import service_status
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document
@@ -12,7 +14,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
 from reconciler.plan.revisions import Lineage, lineage_of
-from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service
+from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service, stale_notes
 from reconciler.plan.service_status import concluded, counted
 from reconciler.render import names
 from reconciler.render import service as render
@@ -29,6 +31,7 @@ from reconciler.runtime.labeller import slot_patch
 from reconciler.runtime.snapshots import is_really_ready
 from reconciler.runtime.status import StatusGate, verdict_changed
 from reconciler.runtime.tools import LookAgain, Tools
+from reconciler.runtime.victims import cull_for, tied_names
 from reconciler.runtime.writer import NameTaken, Outdated
 
 KIND = "StormService"
@@ -40,15 +43,15 @@ class ServiceReconciler:
         self._headless = Headless(tools, look_again)
         self._status = StatusGate(tools.writer, look_again)
         self._lineage: Lineage | None = None
-        self._collisions = 0
+        self._uid, self._collisions = "", 0
         # By index. A name is kept until its RoleSet exists, so a repeated create cannot make a second.
         self._names: dict[int, str] = {}
 
     def close(self) -> None:
-        """It holds nothing outside itself."""
+        self._tools.placement.victims(self._uid, None)
 
     async def reconcile(self, owner: Document) -> None:
-        before = service_status(owner.status)
+        self._uid, before = owner.uid, service_status(owner.status)
         try:
             service = read_service(owner.spec)
             service.budget  # noqa: B018
@@ -80,14 +83,13 @@ class ServiceReconciler:
         lineage = self._lineage = lineage_of(
             service.template, update, stored, caches.owned.of(owner), current
         )
-        await self._repair_labels(owner, service, lineage)
         rejection = await self._rejection(owner, service, lineage)
+        await self._repair_metadata(owner, service, lineage, may_roll=not rejection)
         steps = await self._plan(owner, service, lineage, before, may_roll=not rejection)
 
-        desired = service.budget.desired
         await slow_start(
             steps.create,
-            partial(self._create, owner, desired, lineage),
+            partial(self._create, owner, service, lineage),
             partial(caches.services.is_unchanged, owner),
         )
         self._names.clear()
@@ -107,7 +109,7 @@ class ServiceReconciler:
         ):
             return ""
         name = names.fit(f"{owner.name}-roleset", "sample")
-        sample = render.roleset(owner, name, 0, service.budget.desired, lineage.update, lineage.current)
+        sample = _body(owner, service, lineage, lineage.update, name, 0)
         guard = self._tools.guard
         if objection := await guard.rejection((owner.uid, lineage.update.name), ROLESETS, lambda: sample):
             return f"the API server rejects the template's RoleSets: {objection}"
@@ -124,21 +126,30 @@ class ServiceReconciler:
 
         while True:
             found_ready = {name for name, ready in checked.items() if ready}
-            steps = plan_service(
-                service, self._tools.caches.owned.of(owner), lineage, before, may_roll, found_ready
-            )
+            rolesets = self._tools.caches.owned.of(owner)
+            plan = partial(plan_service, service, rolesets, lineage, before, may_roll, found_ready)
+            steps = self._with_victims(owner, plan)
             suspects = [each for each in steps.delete if not is_ready(each) and each.name not in checked]
             if not suspects or not service.budget.desired:
                 return steps
             await for_each(suspects, check)
 
+    def _with_victims(self, owner: Document, plan: Callable[[Container[str]], ServiceSteps]) -> ServiceSteps:
+        steps = plan(())
+        cull = cull_for("RoleSet", owner, steps.ties, steps.delete) if steps.ties else None
+        if chosen := self._tools.placement.victims(owner.uid, cull):
+            return plan(set(chosen))
+        undecided = tied_names(steps.ties)
+        steps.delete = [each for each in steps.delete if each.name not in undecided]
+        return steps
+
     async def _create(
-        self, owner: Document, desired: int, lineage: Lineage, opening: tuple[Revision, int]
+        self, owner: Document, service: Service, lineage: Lineage, opening: tuple[Revision, int]
     ) -> None:
         revision, index = opening
         if index not in self._names:
             self._names[index] = names.roleset_name(owner.namespace, owner.name, index, self._tools.random)
-        body = render.roleset(owner, self._names[index], index, desired, revision, lineage.current)
+        body = _body(owner, service, lineage, revision, self._names[index], index)
         try:
             await self._tools.writer.create(ROLESETS, body)
         except NameTaken:
@@ -150,28 +161,23 @@ class ServiceReconciler:
         self, owner: Document, service: Service, lineage: Lineage, target: tuple[Document, int]
     ) -> None:
         roleset, index = target
-        body = render.roleset(
-            owner, roleset.name, index, service.budget.desired, lineage.update, lineage.current
-        )
+        body = _body(owner, service, lineage, lineage.update, roleset.name, index)
         overwrite = service.spec.update_strategy.type == "InPlaceUpdate"
         await self._tools.writer.edit(ROLESETS, roleset, render.retarget_patch(roleset, body, overwrite))
 
-    async def _repair_labels(self, owner: Document, service: Service, lineage: Lineage) -> None:
+    async def _repair_metadata(
+        self, owner: Document, service: Service, lineage: Lineage, may_roll: bool
+    ) -> None:
         caches, writer, slot = self._tools.caches, self._tools.writer, str(home_slot(owner))
-        replicas = {keys.SERVICE_REPLICAS: str(service.budget.desired)}
         repairs = []
         for roleset in caches.owned.of(owner):
             labels = render.roleset_labels(owner, roleset.name, revision_of(roleset))
-            own = lineage.known.get(revision_of(roleset))
-            notes = replicas if own and render.shares_domain(own.template) else {}
-            intact = labels.items() <= roleset.labels.items() and notes.items() <= roleset.annotations.items()
-            if not intact and not roleset.terminating:
-                patch = slot_patch(ROLESETS, roleset, labels)
-                patch["metadata"]["annotations"] = patch["metadata"].get("annotations", {}) | notes
+            notes = stale_notes(service, roleset, lineage, may_roll)
+            if not roleset.terminating and (notes or not labels.items() <= roleset.labels.items()):
+                metadata = slot_patch(ROLESETS, roleset, labels)["metadata"]
+                patch = {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | notes}}
                 repairs.append(
-                    partial(
-                        writer.patch, ROLESETS, roleset, patch, unchanged="finalizers" in patch["metadata"]
-                    )
+                    partial(writer.patch, ROLESETS, roleset, patch, unchanged="finalizers" in metadata)
                 )
         others: tuple[Cache[Any], ...] = (caches.revisions, caches.headless)
         repairs += [
@@ -191,3 +197,10 @@ class ServiceReconciler:
         status = concluded(counts, service, rolesets, failure, before, timestamp())
         urgent = verdict_changed(before, status) or 0 < before.observed_generation < owner.generation
         await self._status.write(STORMSERVICES, owner, service_status, status, urgent)
+
+
+def _body(
+    owner: Document, service: Service, lineage: Lineage, revision: Revision, name: str, index: int
+) -> Json:
+    replaced = service.spec.update_strategy.type == "RollingUpdate"
+    return render.roleset(owner, name, index, service.budget.desired, revision, lineage.current, replaced)

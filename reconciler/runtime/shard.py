@@ -74,9 +74,7 @@ class Shard:
             Guard(writer),
             Ownership(client.raw, caches, writer),
             PodGroups(client, caches, writer, events, self._queue_all),
-            PlacementLink(
-                placement, index, lambda namespace, name: self._queue.add(("RoleSet", namespace, name))
-            ),
+            PlacementLink(placement, index, self._queue.add),
             Random(),
         )
         self._reconcilers: dict[Key, tuple[str, Reconciler]] = {}

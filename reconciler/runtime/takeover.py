@@ -70,10 +70,10 @@ class Takeover:
             self._warn(f"{resource.kind} {replica.name} is kept, but differs from its template in {fields}")
 
     async def _judge(self, replica: View, running: Json, identity: dict[str, str], role: Role) -> Verdict:
+        if identity.get(keys.TEMPLATE_HASH) == role.hash:
+            return Verdict(role.hash, None if role.grouped else role.imageless)
         if isinstance(replica, Document):
             return adoption.judge_podset(running, read_podset(replica.spec).pod_group_size, role)
-        if identity.get(keys.TEMPLATE_HASH) == role.hash:
-            return Verdict(role.hash, role.imageless)
         claimed = await self._templates(identity.get(keys.ROLE_REVISION_NAME, ""))
         return adoption.judge_pod(running, role, claimed.get(role.name))
 

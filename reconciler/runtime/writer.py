@@ -106,9 +106,9 @@ class Writer:
             self._learn(resource, answer)
         self._caches.mark_deleted(resource, view)
 
-    async def rehearse(self, resource: Resource, body: Json) -> None:
-        """Raises what creating `body` would raise, and stores nothing."""
-        await self._verbs.create(resource, body, dry_run=True, strict=resource is PODS)
+    async def rehearse(self, resource: Resource, body: Json) -> bytes:
+        """Returns or raises what creating `body` would, and stores nothing."""
+        return await self._verbs.create(resource, body, dry_run=True, strict=resource is PODS)
 
     async def _send(
         self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str
