@@ -1,7 +1,6 @@
 """Groups are placed whole, and the real scheduler binds each pod where it was pinned."""
 
 import asyncio
-from collections import defaultdict
 
 import psutil
 import pytest
@@ -9,38 +8,11 @@ import pytest
 from reconciler.api import keys
 from reconciler.api.keys import HOSTNAME, ZONE
 from reconciler.kube.resources import NODES, PODS, ROLESETS, STORMSERVICES
-from stormray.sandbox import GPU, RACK, SimNode, Topology
+from stormray.sandbox import RACK, Topology
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service
+from tests.support.places import PREFERRED, REQUIRED, domains, node, node_of, pin_of, squat
 from tests.support.space import annotation, condition, image_of, is_ready, label, name_of, tally, uids
 from tests.support.waiting import eventually
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-
-def node(name, gpus=8, rack="r1", **labels):
-    return SimNode(name, {RACK: rack, **labels}, {GPU: gpus})
-
-
-def node_of(pod):
-    return pod["spec"].get("nodeName")
-
-
-def pin_of(pod):
-    return pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {}).get("nodeSelectorTerms")
-
-
-def domains(space, pods, key, by=keys.ROLESET_NAME):
-    labels = {each.name: each.labels for each in space.sandbox.nodes}
-    found = defaultdict(set)
-    for pod in pods:
-        found[label(pod, by)].add(labels[node_of(pod)][key])
-    return found
-
-
-async def squat(space, name, on, gpus):
-    await space.create(PODS, {"metadata": {"name": name}} | pod_template(gpus=gpus, nodeName=on))
-    await space.until(PODS, lambda pods: any(name_of(pod) == name and is_ready(pod) for pod in pods))
 
 
 async def test_a_full_fleet_has_every_pod_on_its_pin_and_every_group_in_one_rack(space, fleet):
