@@ -53,26 +53,36 @@ class Manifest:
     def error(self, problem: str, field: str = "") -> ManifestError:
         """Points at `field`, or else at the first field that `problem` names, as a server's message does."""
         named = field or next(iter(_FIELD.findall(problem)), "")
-        path = tuple(int(step) if step.isdecimal() else step for step in re.findall(r"[^.\[\]]+", named))
+        path: FieldPath = ()
+        key = ""
+        for part in re.findall(r"[^.\[\]']+", named):
+            # A key such as nvidia.com/gpu has dots of its own.
+            key = f"{key}.{part}" if key else part
+            if (step := (*path, int(key) if key.isdecimal() else key)) in self.lines:
+                path, key = step, ""
         return ManifestError(self.source, _nearest(self.lines, path), f"{self}: {problem}")
 
 
 def read_manifests(path: str) -> list[Manifest]:
     """The objects in a YAML or JSON file, or on standard input for `-`. There is at least one."""
+    return parse_manifests(*read_bytes(path, MAX_BYTES))
+
+
+def read_bytes(path: str, limit: int) -> tuple[bytes, str]:
+    """The file's content, up to just past `limit`, and what to call it."""
     source = "standard input" if path == "-" else path
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MAX_BYTES + 1)
+            return file.read(limit + 1), source
     except OSError as error:
         raise StormrayError(f"cannot read {source}: {str(error.strerror).lower()}") from error
-    return parse_manifests(data, source)
 
 
 def parse_manifests(data: bytes, source: str) -> list[Manifest]:
     if len(data) > MAX_BYTES:
         raise ManifestError(source, None, f"larger than {MAX_BYTES // 2**20} MiB; split it")
     try:
-        documents = parse_documents(_decode(data))
+        documents = parse_documents(decode_text(data))
     except BadDocument as error:
         raise ManifestError(source, error.line, error.problem) from error
     found = [
@@ -86,7 +96,7 @@ def parse_manifests(data: bytes, source: str) -> list[Manifest]:
     return found
 
 
-def _decode(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
     try:
         text = data.decode(encoding)

@@ -23,6 +23,7 @@ _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", re.A)
 # As indentation, or after a key or a dash, which is what copying from a web page leaves.
 _PASTED_SPACE = re.compile(r"(?m)^[ -]*([\w./-]+:)?\xa0")
 _GO_OCTAL = re.compile(r"0o[0-7]{1,22}")
+_SCALARS = yaml.constructor.SafeConstructor()
 
 
 class BadDocument(Exception):
@@ -81,7 +82,6 @@ def _as_yaml(text: str) -> str:
 class _Builder:
     def __init__(self) -> None:
         self._budget = MAX_VALUES
-        self._scalars = yaml.constructor.SafeConstructor()
 
     def document(self, node: yaml.Node) -> Document:
         self._lines: dict[FieldPath, int] = {(): _line(node)}
@@ -97,7 +97,8 @@ class _Builder:
     def _value(self, node: yaml.Node, path: FieldPath) -> Any:
         self._spend(node, len(path))
         if isinstance(node, yaml.ScalarNode):
-            return self._scalar(node)
+            self._budget -= len(node.value) // 100
+            return scalar_value(node, _line(node))
         if isinstance(node, yaml.SequenceNode):
             self._lines.update({(*path, index): _line(item) for index, item in enumerate(node.value)})
             return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
@@ -125,26 +126,26 @@ class _Builder:
                 own[key.value] = (key, value)
         yield from own.values()
 
-    def _scalar(self, node: yaml.ScalarNode) -> Any:
-        kind, text = node.tag.removeprefix(_TAG), node.value
-        self._budget -= len(text) // 100
-        try:
-            if kind == "null":
-                return None
-            if kind == "bool":
-                return self._scalars.construct_yaml_bool(node)
-            if kind == "int" and ":" not in text:
-                return self._scalars.construct_yaml_int(node)
-            if node.style is None and _GO_OCTAL.fullmatch(text):
-                return int(text, 8)
-            if (kind == "float" and ":" not in text) or (node.style is None and _EXPONENT.fullmatch(text)):
-                number = self._scalars.construct_yaml_float(node)
-                if math.isfinite(number):
-                    return int(number) if number.is_integer() and abs(number) < 2**63 else number
-            # JSON spells characters beyond U+FFFF as two escapes.
-            return text.encode("utf-16", "surrogatepass").decode("utf-16")
-        except (ValueError, LookupError) as error:
-            raise BadDocument(_line(node), f"{text[:40]!r} is not a valid {kind}") from error
+
+def scalar_value(node: yaml.ScalarNode, line: int | None = None) -> Any:
+    kind, text = node.tag.removeprefix(_TAG), node.value
+    try:
+        if kind == "null":
+            return None
+        if kind == "bool":
+            return _SCALARS.construct_yaml_bool(node)
+        if kind == "int" and ":" not in text:
+            return _SCALARS.construct_yaml_int(node)
+        if node.style is None and _GO_OCTAL.fullmatch(text):
+            return int(text, 8)
+        if (kind == "float" and ":" not in text) or (node.style is None and _EXPONENT.fullmatch(text)):
+            number = _SCALARS.construct_yaml_float(node)
+            if math.isfinite(number):
+                return int(number) if number.is_integer() and abs(number) < 2**63 else number
+        # JSON spells characters beyond U+FFFF as two escapes.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except (ValueError, LookupError) as error:
+        raise BadDocument(line, f"{text[:40]!r} is not a valid {kind}") from error
 
 
 def _line(node: yaml.Node) -> int:

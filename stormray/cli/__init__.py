@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 from reconciler.api.errors import StormrayError, one_line
 from stormray.terminal import printable
 
-COMMANDS = ("demo", "install", "rollout", "run", "sandbox", "status")
+COMMANDS = ("demo", "explain", "install", "plan", "rollout", "run", "sandbox", "status", "topology")
 PLAIN: dict[str, Any] = {
     "add_completion": False,
     "pretty_exceptions_enable": False,

@@ -7,7 +7,11 @@ from typing import Annotated, Literal
 import typer
 
 from reconciler.api.keys import GROUP
+from reconciler.api.pins import PinMode, WhenUnplaceable
 from reconciler.api.selectors import is_dns_label
+
+PINS: dict[str, PinMode] = {"auto": "Auto", "node": "Node", "domain": "Domain", "none": "None"}
+UNPLACEABLE: dict[str, WhenUnplaceable] = {"delegate": "Delegate", "hold": "Hold"}
 
 _KIND = re.compile(rf"stormservices?(\.{re.escape(GROUP)})?/", re.IGNORECASE)
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
@@ -55,6 +59,30 @@ Namespace = Annotated[
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Output = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The report's format.")]
+Pin = Annotated[
+    Literal["auto", "node", "domain", "none"],
+    typer.Option(
+        envvar="STORMRAY_PIN",
+        case_sensitive=False,
+        help="What planned pods are pinned to, unless their RoleSet says.",
+    ),
+]
+Unplaceable = Annotated[
+    Literal["delegate", "hold"],
+    typer.Option(
+        envvar="STORMRAY_WHEN_UNPLACEABLE",
+        case_sensitive=False,
+        help="Leave a group that fits nowhere to the scheduler, or create none of it, unless it says.",
+    ),
+]
+ClusterFile = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        metavar="FILE",
+        help="Read `kubectl get nodes,pods -A -o yaml` output, not a cluster; - is standard input.",
+    ),
+]
 
 
 def absolute_kubeconfig(given: str | None) -> str | None:

@@ -6,18 +6,24 @@ from typing import Annotated, Literal
 
 import typer
 
-from reconciler.api.pins import PinMode, WhenUnplaceable
 from reconciler.kube.access import Access
 from reconciler.runtime.config import Config
-from stormray.cli.options import Context, Kubeconfig, absolute_kubeconfig, checked_namespace
+from stormray.cli.options import (
+    PINS,
+    UNPLACEABLE,
+    Context,
+    Kubeconfig,
+    Pin,
+    Unplaceable,
+    absolute_kubeconfig,
+    checked_namespace,
+)
 from stormray.signals import run_until_signalled
 
 log = logging.getLogger(__name__)
 
 # Objects hash to this many slots, and each shard needs one.
 MAX_SHARDS = 64
-_PINS: dict[str, PinMode] = {"auto": "Auto", "node": "Node", "domain": "Domain", "none": "None"}
-_UNPLACEABLE: dict[str, WhenUnplaceable] = {"delegate": "Delegate", "hold": "Hold"}
 
 
 def _rate(qps: float) -> float:
@@ -62,22 +68,8 @@ def run(
             help="Where to serve /metrics, /healthz and /readyz. Port 0 picks a free one.",
         ),
     ] = "127.0.0.1:9464",
-    pin: Annotated[
-        Literal["auto", "node", "domain", "none"],
-        typer.Option(
-            envvar="STORMRAY_PIN",
-            case_sensitive=False,
-            help="What planned pods are pinned to, unless their RoleSet says.",
-        ),
-    ] = "auto",
-    when_unplaceable: Annotated[
-        Literal["delegate", "hold"],
-        typer.Option(
-            envvar="STORMRAY_WHEN_UNPLACEABLE",
-            case_sensitive=False,
-            help="Leave a group that fits nowhere to the scheduler, or create none of it, unless it says.",
-        ),
-    ] = "delegate",
+    pin: Pin = "auto",
+    when_unplaceable: Unplaceable = "delegate",
     dry_run: Annotated[
         bool,
         typer.Option(
@@ -114,8 +106,8 @@ def run(
         namespace=namespace,
         # A dry run labels nothing, so there are no slots to divide.
         shards=1 if dry_run else shards,
-        pin=_PINS[pin],
-        when_unplaceable=_UNPLACEABLE[when_unplaceable],
+        pin=PINS[pin],
+        when_unplaceable=UNPLACEABLE[when_unplaceable],
         dry_run=dry_run,
     )
     log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])

@@ -22,7 +22,7 @@ def history_table(entries: Sequence[Entry]) -> str:
         (f"{e.revision}{' *' if e.present else ''}", str(e.groups), e.created, ", ".join(e.changes) or "-")
         for e in entries
     ]
-    return "\n".join(_aligned([("REVISION", "GROUPS", "CREATED", "CHANGES"), *rows]))
+    return "\n".join(aligned([("REVISION", "GROUPS", "CREATED", "CHANGES"), *rows]))
 
 
 def tree_table(roots: Sequence[Row], namespaces: bool) -> str:
@@ -33,26 +33,26 @@ def tree_table(roots: Sequence[Row], namespaces: bool) -> str:
         name = branch + row.name if branch else f"{row.kind.lower()}/{row.name}"
         ready, state = f"{row.ready}/{row.desired} {row.unit}", ", ".join((row.state, *row.notes))
         table.append(("" if branch else row.namespace, name, ready, state, row.placed, _domains(row)))
-    heading, *aligned = _aligned([cells if namespaces else cells[1:] for cells in table])
+    heading, *body = aligned([cells if namespaces else cells[1:] for cells in table])
     margin = " " * heading.index("NAME ")
     lines = [heading]
-    for line, (row, _, stem) in zip(aligned, rows, strict=True):
+    for line, (row, _, stem) in zip(body, rows, strict=True):
         lines.append(line)
         if row.message:
-            lines.append(f"{margin}{stem}{_glyphs()[2] if row.children else '   '}{printable(row.message)}")
+            lines.append(f"{margin}{stem}{glyphs()[2] if row.children else '   '}{printable(row.message)}")
     return "\n".join(lines)
 
 
 def _walk(row: Row, branch: str, stem: str) -> Iterator[tuple[Row, str, str]]:
     """Each row, with what stands before its name and before the lines beneath it."""
     yield row, branch, stem
-    fork, end, through = _glyphs()
+    fork, end, through = glyphs()
     for child in row.children:
         last = child is row.children[-1]
         yield from _walk(child, stem + (end if last else fork), stem + ("   " if last else through))
 
 
-def _glyphs() -> tuple[str, str, str]:
+def glyphs() -> tuple[str, str, str]:
     unicode = (sys.stdout.encoding or "").lower().startswith("utf")
     return ("├─ ", "└─ ", "│  ") if unicode else ("|- ", "`- ", "|  ")
 
@@ -65,7 +65,7 @@ def _domains(row: Row) -> str:
     return " ".join(f"{key.rpartition('/')[2]}={listed(values)}" for key, values in row.domains.items())
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

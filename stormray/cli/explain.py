@@ -1,0 +1,62 @@
+"""`stormray explain`."""
+
+import asyncio
+import re
+from typing import Annotated
+
+import typer
+
+from reconciler.kube.access import Access
+from reconciler.runtime.config import Config
+from stormray.cli.options import (
+    PINS,
+    UNPLACEABLE,
+    AllNamespaces,
+    Context,
+    Kubeconfig,
+    Namespace,
+    Output,
+    Pin,
+    Unplaceable,
+    absolute_kubeconfig,
+    service_name,
+)
+from stormray.terminal import print_notes
+
+_ROLESET = re.compile(r"^rolesets?(\.[a-z.]+)?/", re.IGNORECASE)
+
+
+def _name(given: str) -> str | None:
+    return service_name(_ROLESET.sub("", given))
+
+
+def explain(
+    name: Annotated[str, typer.Argument(metavar="NAME", callback=_name, help="A StormService or RoleSet.")],
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    pin: Pin = "auto",
+    when_unplaceable: Unplaceable = "delegate",
+    output: Output = "text",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say why each group is where it is, or what it lacks. Writes nothing."""
+    from stormray.operate.fleet import Fleet
+    from stormray.operate.output import as_json
+    from stormray.operate.target import connect
+    from stormray.survey.answer_text import answers_text
+    from stormray.survey.cluster import Cluster, read_cluster
+    from stormray.survey.inquiry import inquire, read_subjects
+
+    async def read() -> tuple[Fleet, Cluster]:
+        access = Access(absolute_kubeconfig(kubeconfig), context)
+        async with connect(access, namespace, all_namespaces) as scope:
+            return await read_subjects(scope, name), await read_cluster(scope.client)
+
+    fleet, cluster = asyncio.run(read())
+    answers = inquire(cluster, fleet, Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable]))
+    if output == "json":
+        typer.echo(as_json({"items": answers, "notes": cluster.notes}))
+    else:
+        print_notes(cluster.notes)
+        typer.echo(answers_text(answers))

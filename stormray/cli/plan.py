@@ -1,0 +1,87 @@
+"""`stormray plan`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from reconciler.api.errors import StormrayError, one_line
+from reconciler.kube.access import Access
+from reconciler.runtime.config import Config
+from stormray.cli.options import (
+    PINS,
+    UNPLACEABLE,
+    ClusterFile,
+    Context,
+    Kubeconfig,
+    Namespace,
+    Output,
+    Pin,
+    Unplaceable,
+    absolute_kubeconfig,
+)
+from stormray.terminal import print_notes
+
+
+class _NoAnswer(typer.TyperException):
+    """Status 1 means "does not fit", so a script must never see it for any other failure."""
+
+    exit_code = 2
+
+
+def plan(
+    files: Annotated[
+        list[str],
+        typer.Option(
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="StormServices and RoleSets, or - for standard input. May be repeated.",
+        ),
+    ],
+    cluster_file: ClusterFile = None,
+    namespace: Namespace = None,
+    pin: Pin = "auto",
+    when_unplaceable: Unplaceable = "delegate",
+    output: Output = "text",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say where a file's groups would go, or why they do not fit. Writes nothing.
+
+    Exits 0 if everything fits, 1 if something does not, and 2 if there is no answer.
+    """
+    from stormray.manifest_files import read_manifests
+    from stormray.operate.output import as_json
+    from stormray.operate.target import connect
+    from stormray.survey.answer_text import answers_text
+    from stormray.survey.cluster import Cluster, read_cluster
+    from stormray.survey.dump import read_dump
+    from stormray.survey.forecast import forecast
+    from stormray.survey.workloads import select, workloads_of
+
+    if [*files, cluster_file].count("-") > 1:
+        raise typer.BadParameter("only one file can be standard input")
+    config = Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable])
+
+    async def read() -> tuple[Cluster, str | None]:
+        async with connect(Access(absolute_kubeconfig(kubeconfig), context), namespace) as scope:
+            return await read_cluster(scope.client), scope.namespace
+
+    try:
+        manifests, notes = select([each for file in files for each in read_manifests(file)])
+        # A mistake in the file is reported before a slow read of the cluster, and without a cluster.
+        workloads = workloads_of(manifests, namespace or "default", insist=namespace is not None)
+        cluster, home = asyncio.run(read()) if cluster_file is None else (read_dump(cluster_file), None)
+        if home and not namespace:
+            workloads = workloads_of(manifests, home, insist=False)
+        answers = forecast(cluster, workloads, config)
+    except StormrayError as error:
+        raise _NoAnswer(one_line(error)) from error
+    fits = all(answer.fits for answer in answers)
+    if output == "json":
+        typer.echo(as_json({"fits": fits, "items": answers, "notes": notes + cluster.notes}))
+    else:
+        print_notes(notes + cluster.notes)
+        typer.echo(answers_text(answers))
+    raise typer.Exit(0 if fits else 1)

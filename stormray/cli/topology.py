@@ -1,0 +1,95 @@
+"""`stormray topology`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reconciler.api.errors import StormrayError
+from reconciler.kube.access import Access
+from stormray.cli.options import (
+    AllNamespaces,
+    ClusterFile,
+    Context,
+    Kubeconfig,
+    Output,
+    absolute_kubeconfig,
+    checked_namespace,
+)
+from stormray.terminal import print_notes, printable
+
+
+def topology(
+    level: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY",
+            help="A node label to divide by, widest first; repeat it, or use commas. "
+            "Default: zones, then the keys that policies use or a label that looks like a rack.",
+        ),
+    ] = None,
+    nodes: Annotated[bool, typer.Option(help="Whether the text has a line for each node.")] = True,
+    html: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write one self-contained page instead; - is standard output."),
+    ] = None,
+    cluster_file: ClusterFile = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            metavar="NAME",
+            callback=checked_namespace,
+            help="Name only this namespace's groups. Default: all.",
+        ),
+    ] = None,
+    all_namespaces: AllNamespaces = False,
+    output: Output = "text",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Draw zones, racks and nodes, with their GPUs and the groups on them."""
+    from reconciler.kube.resources import NODES, PODS
+    from stormray.operate.output import as_json
+    from stormray.operate.target import connect
+    from stormray.survey.cluster import Cluster, read_cluster
+    from stormray.survey.dump import read_dump
+    from stormray.survey.layout import layout_of
+    from stormray.survey.layout_text import layout_table
+    from stormray.survey.levels import checked_levels, default_levels, policy_keys
+    from stormray.survey.page import page_of
+
+    if html == "-" and output == "json":
+        raise typer.BadParameter("--html - and -o json both want standard output")
+    asked = [key.strip() for given in level or () for key in given.split(",") if key.strip()]
+
+    async def read() -> tuple[Cluster, set[str]]:
+        async with connect(Access(absolute_kubeconfig(kubeconfig), context), None, everywhere=True) as scope:
+            in_use = set() if asked else await policy_keys(scope.client)
+            return await read_cluster(scope.client, (NODES, PODS)), in_use
+
+    cluster, in_use = asyncio.run(read()) if cluster_file is None else (read_dump(cluster_file), set())
+    levels = checked_levels(cluster.nodes, asked) or default_levels(cluster.nodes, in_use)
+    layout = layout_of(cluster, levels, None if all_namespaces else namespace)
+    if html is not None:
+        _write(html, page_of(layout))
+    if output == "json":
+        typer.echo(as_json({"levels": levels, "cluster": layout, "notes": cluster.notes}))
+        return
+    print_notes(cluster.notes)
+    if html is None:
+        typer.echo(layout_table(layout, nodes))
+    elif html != "-":
+        typer.echo(f"Wrote {printable(html)}")
+
+
+def _write(path: str, page: str) -> None:
+    if path == "-":
+        typer.echo(page.encode(), nl=False)
+        return
+    try:
+        Path(path).write_bytes(page.encode())
+    except OSError as error:
+        raise StormrayError(f"cannot write {path}: {str(error.strerror).lower()}") from error
