@@ -53,6 +53,8 @@ class Tenant(View, frozen=True):
     # The scheduler has tried it and found no node.
     unschedulable: bool = False
     gated: bool = False
+    # Our hash of its template, if its label holds another controller's.
+    adopted_hash: str = ""
 
 
 class Claim(View, frozen=True):
@@ -197,6 +199,7 @@ def decode_tenant(raw: bytes | Raw) -> Tenant:
         nominated_node=status.nominated_node_name if unbound else "",
         unschedulable=unbound and status.condition("PodScheduled").reason == "Unschedulable",
         gated=bool(spec.scheduling_gates),
+        adopted_hash=meta.annotation(keys.ADOPTED_HASH),
     )
 
 

@@ -118,4 +118,31 @@ class PodTerm(Struct, frozen=True, cache_hash=True):
         return in_scope and matches(self.selector, labels)
 
 
+class SpreadRule(Struct, frozen=True, cache_hash=True):
+    """A TopologySpreadConstraint."""
+
+    key: str
+    max_skew: int
+    hard: bool
+    # None matches no pod.
+    selector: Selector | None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    honors_affinity: bool = True
+    honors_taints: bool = False
+
+    def selects(self, labels: Labels) -> bool:
+        """Whether the pod that carries it matches it."""
+        return self.selector is not None and matches(self.selector, labels)
+
+    def term(self, namespace: str, labels: Labels) -> PodTerm | None:
+        """The pods that count for this one. kube-scheduler counts none for an empty selector."""
+        if self.selector is None:
+            return None
+        term = PodTerm("", self.selector, match_label_keys=self.match_label_keys).carried_by(
+            namespace, labels
+        )
+        return term if term.selector else None
+
+
 NAMESPACE_NAME = "kubernetes.io/metadata.name"

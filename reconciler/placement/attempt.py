@@ -3,21 +3,33 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
-from reconciler.api.pins import Pin
+import numpy as np
+
 from reconciler.api.scheduling_rules import PodTerm
 from reconciler.placement.batches import batches_of
 from reconciler.placement.census import Occupant
-from reconciler.placement.cohorts import cohort_of, is_service_wide, required_value, siblings_of, whereabouts
+from reconciler.placement.cohorts import (
+    Whereabouts,
+    cohort_of,
+    is_service_wide,
+    required_value,
+    siblings_of,
+    whereabouts,
+)
 from reconciler.placement.domains import Search, in_fewest
 from reconciler.placement.fit import Batch
+from reconciler.placement.footing import homes_of
+from reconciler.placement.group_spread import Balance, contradiction, node_ranks, open_nodes
 from reconciler.placement.groups import Group, Reservation, Spares
-from reconciler.placement.messages import Wanted
+from reconciler.placement.messages import GroupRequest, Wanted
+from reconciler.placement.nodes import EVERY, Domains, Floats, Ints, Mask
 from reconciler.placement.packing import Draft, Seat
+from reconciler.placement.pinning import pin_for
 from reconciler.placement.shortage import explain
 from reconciler.placement.state import State
-
-KARPENTER_POOL = "karpenter.sh/nodepool"
+from reconciler.placement.wording import unknown_key
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +41,33 @@ class Terms:
     split: bool = False
     # Go anywhere but where the group is now.
     move: bool = False
+    # Let replicas with a preferred nesting use several inner domains.
+    loose: bool = False
+    # Use several domains of a preferred spread policy's key.
+    straddle: bool = False
+    # Seat the group as if it had no pods. The caller has taken them out of the ledger.
+    afresh: bool = False
+
+
+def concessions(request: GroupRequest, whole: bool) -> list[Terms]:
+    """What the group's preferences let it settle for, the least first."""
+    preferred = (
+        any(not each.required for each in request.spread),
+        any(role.nesting and not role.nesting.required for role in request.roles.values()),
+        request.colocation is not None and not request.colocation.required,
+    )
+    options = product(*((False, True) if each else (False,) for each in preferred))
+    return [Terms(whole, split, loose=loose, straddle=straddle) for straddle, loose, split in options][1:]
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """The pods of one cohort, and the domains that they are tied to."""
+
+    cohort: PodTerm | None
+    batches: list[Batch]
+    found: Whereabouts
+    homes: list[str]
 
 
 class Attempt:
@@ -40,6 +79,14 @@ class Attempt:
         self._unasked = self._count_unasked() if terms.whole else {}
         # What did not fit, under which key, and the only domains that it could use.
         self._failed: tuple[list[Batch], str, list[str]] = ([], "", [])
+        # Counted before any kept room is borrowed, which says where the group was.
+        self._balances = [
+            Balance(state, group, each, terms.move or terms.afresh, terms.split)
+            for each in self._request.spread
+            if each.required or not terms.straddle
+        ]
+        # The only nodes that it may use.
+        self._only: Mask | None = None
 
     def commit(self) -> bool:
         """Reserves room for the pods, if they all fit."""
@@ -48,6 +95,7 @@ class Attempt:
             return False
         for seat in self._draft.seats:
             self._keep(seat)
+        self._state.counts_changed = True
         if self._borrowed:
             self._return_unused()
         return True
@@ -59,11 +107,79 @@ class Attempt:
 
     def shortage(self) -> str:
         """What is missing. Empty if nothing is."""
-        text = "" if self._run() else explain(self._ledger, *self._failed)
+        text = "" if self._run() else self._explain()
         self._abort()
         return text
 
+    def shortage_in(self, key: str, domain: str) -> str:
+        """What is missing in one domain. Empty if nothing is."""
+        domains = self._ledger.table.layout.domains(key)
+        self._only = domains.of_row == domains.number[domain]
+        text = "" if self._run() else explain(self._ledger, self._failed[0], key, [domain])
+        self._abort()
+        return text
+
+    def shares(self, domains: Domains) -> Floats:
+        """By domain, how much of the demand it has room for."""
+        batches = [batch for each in self._cohorts().items() for batch in self._part(*each).batches]
+        shares = Search(self._draft, batches, domains, None).shares()
+        self._abort()
+        return shares
+
+    def _explain(self) -> str:
+        limits = [each for each in self._balances if each.policy.required and not each.homes]
+        for each in limits:
+            if not each.policy.domains and (
+                unknown := unknown_key(self._ledger.table.layout, each.policy.key)
+            ):
+                return f"spreadPolicy cannot place it: {unknown}"
+        if conflict := contradiction(self._state, self._group, limits):
+            return conflict
+        text = explain(self._ledger, *self._failed)
+        narrowing = (
+            each for each in limits if not each.allowed.any() or (each.counted & ~each.allowed).any()
+        )
+        return "; ".join((text, *(each.limit() for each in narrowing)))
+
     def _run(self) -> bool:
+        if self._request.spread:
+            return self._run_spread([self._part(*each) for each in self._cohorts().items()])
+        return all(self._seat(self._part(*each)) for each in self._cohorts().items())
+
+    def _run_spread(self, parts: list[_Part]) -> bool:
+        """Seats all parts in one domain of each spread key, trying the emptiest first."""
+        request, terms, table = self._request, self._terms, self._ledger.table
+        batches = sorted((b for part in parts for b in part.batches), key=lambda b: b.need.size, reverse=True)
+        balances = self._balances
+        if not (batches and balances):
+            return all(self._seat(part) for part in parts)
+        nodes = open_nodes(balances) if self._only is None else open_nodes(balances) & self._only
+
+        def pack(rows: Ints) -> bool:
+            inside = np.zeros_like(nodes)
+            inside[rows] = True
+            _confine(batches, inside & nodes)
+            if not (fits := all(self._seat(part) for part in parts)):
+                self._draft.undo()
+            _confine(batches, nodes)
+            return fits
+
+        cells = table.layout.cells(tuple(each.policy.key for each in balances))
+        ranks = [-cells.highest(-layer) for layer in node_ranks(balances)]
+        if request.colocation and is_service_wide(request):
+            # The service's other groups must follow this one, so it starts where most is free.
+            outer = table.layout.domains(request.colocation.key)
+            ranks.append(-cells.highest(outer.total(table.free_accelerators(EVERY))[outer.of_row]))
+        _confine(batches, nodes)
+        if Search(self._draft, batches, cells, None, pack).in_one(not terms.whole, ranks=ranks):
+            return True
+        choices = balances[0].choices()
+        self._failed = (batches, balances[0].policy.key, choices if len(choices) == 1 else [])
+        if request.colocation and request.colocation.required and len(parts) == 1 and nodes.any():
+            self._failed = (batches, request.colocation.key, parts[0].homes)
+        return False
+
+    def _cohorts(self) -> dict[PodTerm | None, list[str]]:
         request, catalog = self._request, self._state.catalog
         shapes = {name: request.roles[name].shape for name in self._unasked}
         shapes |= {pod.role: pod.shape for pod in self._pods}
@@ -72,21 +188,35 @@ class Attempt:
             shapes, key=lambda name: (catalog.need(request.namespace, shapes[name]).size, name)
         )[::-1]:
             cohorts.setdefault(cohort_of(request, role), []).append(role)
-        return all(self._seat_cohort(cohort, roles) for cohort, roles in cohorts.items())
+        return cohorts
 
-    def _seat_cohort(self, cohort: PodTerm | None, roles: list[str]) -> bool:
-        request, terms, draft = self._request, self._terms, self._draft
-        layout = self._ledger.table.layout
-        if cohort is None or request.colocation is None:
-            batches = self._batches(roles, founding=False)
-            self._failed = (batches, "", [])
-            return draft.pack(batches, layout.by_name)
-
-        required, domains = request.colocation.required, layout.domains(cohort.key)
+    def _part(self, cohort: PodTerm | None, roles: list[str]) -> _Part:
+        request, terms = self._request, self._terms
+        if cohort is None:
+            return _Part(None, self._batches(roles, founding=False), Whereabouts([], []), [])
         found = whereabouts(self._ledger.census, request, cohort)
         homes = [] if terms.move else found.homes or self._awaited(cohort) or found.anchors
-        founding = is_service_wide(request) and terms.whole and not terms.split and not found.homes
-        batches = self._batches(roles, founding)
+        # Groups that must spread cannot be kept room side by side.
+        founding = (
+            is_service_wide(request) and terms.whole and not (terms.split or found.homes or request.spread)
+        )
+        return _Part(cohort, self._batches(roles, founding), found, homes)
+
+    def _seat(self, part: _Part) -> bool:
+        request, terms, draft = self._request, self._terms, self._draft
+        layout = self._ledger.table.layout
+        cohort, batches, found, homes = part.cohort, part.batches, part.found, part.homes
+        if cohort is None or request.colocation is None:
+            self._failed = (batches, "", [])
+            if not terms.straddle:
+                return draft.pack(batches, layout.by_name)
+            domains = layout.domains(next(each.key for each in request.spread if not each.required))
+            homes = homes_of(self._state, self._group, domains.key)
+            return in_fewest(
+                draft, batches, domains, [domains.number[h] for h in homes if h in domains.number]
+            )
+
+        required, domains = request.colocation.required, layout.domains(cohort.key)
         self._failed = (batches, cohort.key if required else "", homes if required else [])
         numbers = [domains.number[home] for home in homes if home in domains.number]
         if terms.split:
@@ -101,7 +231,9 @@ class Attempt:
             usable = (number for number in numbers if not required or found.accepts(domains.values[number]))
             return any(draft.pack(batches, domains.rows(number)) for number in usable)
         search = Search(draft, batches, domains, siblings_of(request, cohort.key))
-        return search.in_one(roomiest=not terms.whole, barred=found.homes)
+        return search.in_one(
+            roomiest=not terms.whole or bool(request.spread and is_service_wide(request)), barred=found.homes
+        )
 
     def _awaited(self, cohort: PodTerm) -> list[str]:
         """The domains that the cohort's delegated pods insist on."""
@@ -115,7 +247,7 @@ class Attempt:
 
     def _count_unasked(self) -> dict[str, int]:
         group = self._group
-        known: Counter[str] = Counter() if self._terms.move else group.headcount()
+        known: Counter[str] = Counter() if self._terms.move or self._terms.afresh else group.headcount()
         return {
             name: role.pods - known[name]
             for name, role in group.request.roles.items()
@@ -134,7 +266,12 @@ class Attempt:
             kept[role] = own + self._borrow(shared, role, len(shared) if founding else number - len(own))
             if founding and role in request.roles:
                 extra[role] += request.roles[role].pods * max(0, request.service_replicas - 1)
-        return batches_of(self._state, self._group, pods, extra, kept, self._now)
+        batches = batches_of(self._state, self._group, pods, extra, kept, self._now, self._terms.loose)
+        for batch in batches:
+            batch.within = self._only
+            if batch.spread:
+                self._draft.spreads[batch.spread] = None
+        return batches
 
     def _borrow(self, spares: Spares, role: str, most: int) -> list[str]:
         places, nodes = spares.places.get(role, []), list[str]()
@@ -169,7 +306,8 @@ class Attempt:
         group, role, timing = self._group, seat.batch.role, self._state.timing
         if seat.pod:
             expires = self._now + timing.reservation
-            group.reservations[seat.pod.name] = Reservation(seat.pod, self._pin(seat), seat.occupant, expires)
+            pin = pin_for(self._request, role, seat.batch.need, self._ledger.table.at(seat.row))
+            group.reservations[seat.pod.name] = Reservation(seat.pod, pin, seat.occupant, expires)
             return
         if self._unasked.get(role, 0) > 0:
             self._unasked[role] -= 1
@@ -181,12 +319,7 @@ class Attempt:
         spares.keep(role, seat.occupant)
         spares.expires = self._now + timing.spare
 
-    def _pin(self, seat: Seat) -> Pin:
-        mode, policy, node = self._request.pin, self._request.colocation, self._ledger.table.at(seat.row)
-        if mode == "None":
-            return Pin("None")
-        by_name = mode == "Node" or (mode == "Auto" and KARPENTER_POOL not in node.labels)
-        if by_name and not seat.batch.need.shape.unmodelled:
-            return Pin("Node", node.name)
-        labels = ((policy.key, node.labels[policy.key]),) if policy and policy.key in node.labels else ()
-        return Pin("Domain", node.name, labels)
+
+def _confine(batches: Sequence[Batch], nodes: Mask) -> None:
+    for batch in batches:
+        batch.within = nodes

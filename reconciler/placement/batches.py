@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from reconciler.api import keys
 from reconciler.api.scheduling_rules import Labels
-from reconciler.placement.fit import Batch
+from reconciler.placement.fit import Batch, Nest
 from reconciler.placement.groups import Group
 from reconciler.placement.messages import GroupRequest, Wanted
+from reconciler.placement.nesting import replicas_of
+from reconciler.placement.pod_spread import PodSpread
 from reconciler.placement.shape import Shape
 from reconciler.placement.state import State
 
@@ -25,17 +27,25 @@ def batches_of(
     extra: Mapping[str, int],
     kept: Mapping[str, list[str]],
     now: float,
+    loose: bool = False,
 ) -> list[Batch]:
-    """`pods`, and `extra` more of each role, the largest first. `kept` names nodes to return to."""
+    """`pods`, and `extra` more of each role, the largest first. `kept` names nodes to return to.
+
+    Each nested replica is a batch of its own. `loose` lets a preferred nesting give way.
+    """
     request, row = group.request, state.ledger.table.row
     namespace = request.namespace
-    demand: list[tuple[str, Shape, Labels, Wanted | None, int]] = [
-        (pod.role, pod.shape, pod.labels, pod, 1) for pod in pods
+    if any(pod.index is not None for pod in pods):
+        pods = sorted(pods, key=lambda pod: (pod.surge, pod.index or 0))
+    # The last of each is the replica: a name, or a number for one that is not wanted yet.
+    demand: list[tuple[str, Shape, Labels, Wanted | None, int, str | int]] = [
+        (pod.role, pod.shape, pod.labels, pod, 1, pod.replica) for pod in pods
     ]
     for name, count in extra.items():
         if count:
             role = request.roles[name]
-            demand.append((name, role.shape, labelled(request, name, role.labels), None, count))
+            own, size = labelled(request, name, role.labels), max(1, role.size) if role.nesting else count
+            demand += ((name, role.shape, own, None, min(size, count - n), n) for n in range(0, count, size))
 
     telling = _telling_keys({shape for _, shape, *_ in demand})
     avoid = {row[node]: now < until for node, until in group.failures.avoid.items() if node in row}
@@ -47,11 +57,19 @@ def batches_of(
 
     batches: dict[object, Batch] = {}
     repellers = state.ledger.census.repellers
-    for name, shape, labels, pod, count in demand:
+    returning = {
+        name: dict(Counter(row[n] for n in nodes if n in row)) for name, nodes in kept.items() if nodes
+    }
+    nested = {name: role.nesting for name, role in request.roles.items() if role.nesting}
+    members = {name: replicas_of(state, group, name, each.key) for name, each in nested.items()}
+    nests: dict[tuple[str, str | int], Nest] = {}
+    spreads: dict[object, PodSpread] = {}
+    for name, shape, labels, pod, count, replica in demand:
         repelled = (
             tuple(term for term, _ in repellers.selecting(namespace, labels)) if repellers.by_term else ()
         )
-        key = (name, shape, repelled, *map(labels.get, telling))
+        likeness = (name, shape, repelled, *map(labels.get, telling))
+        key = (likeness, replica) if name in nested else likeness
         if (batch := batches.get(key)) is None:
             batch = batches[key] = Batch(
                 namespace,
@@ -60,27 +78,43 @@ def batches_of(
                 labels,
                 tuple(term.carried_by(namespace, labels) for term in shape.anti_affinity),
                 tuple(term.carried_by(namespace, labels) for term in shape.preferred_pods),
-                kept=dict(Counter(row[node] for node in kept[name] if node in row)) if kept[name] else {},
+                kept=returning.get(name, {}),
                 peers=peers.setdefault(name, {}),
                 avoid=avoid,
             )
+            if shape.spread:
+                if likeness not in spreads:
+                    indexed = pod is not None and pod.index is not None
+                    spreads[likeness] = PodSpread(state, request, name, batch.need, labels, indexed)
+                batch.spread = spreads[likeness]
+                batch.keys = tuple(rule.key for rule in shape.spread if rule.hard)
+            if nesting := nested.get(name):
+                found = members[name].get(replica) if isinstance(replica, str) else None
+                nest = Nest(nesting.key, nesting.required or not loose, found or Counter())
+                batch.nest = nests.setdefault((name, replica), nest)
+                batch.keys += (nesting.key,) * nesting.required
         batch.count += count
         if pod:
             batch.pods.append(pod)
-    return sorted(batches.values(), key=lambda batch: batch.need.size, reverse=True)
+    return sorted(batches.values(), key=_urgency if nested else lambda batch: batch.need.size, reverse=True)
+
+
+def _urgency(batch: Batch) -> tuple[int, ...]:
+    """A replica that is tied to its domain goes first, and one that needs a whole domain counts whole."""
+    tied = batch.nest is not None and bool(batch.nest.members)
+    return tied, *(amount * (batch.count if batch.nest else 1) for amount in batch.need.size)
 
 
 def _telling_keys(shapes: set[Shape]) -> list[str]:
     """The label keys by which the shapes' own terms could tell two pods apart."""
-    return sorted(
-        {
-            key
-            for shape in shapes
-            for term in (*shape.anti_affinity, *shape.preferred_pods)
-            for key in (
+    found = set()
+    for shape in shapes:
+        for term in (*shape.anti_affinity, *shape.preferred_pods):
+            found |= {
                 *(each.key for each in term.selector),
                 *term.match_label_keys,
                 *term.mismatch_label_keys,
-            )
-        }
-    )
+            }
+        for rule in shape.spread:
+            found |= {*(each.key for each in rule.selector or ()), *rule.match_label_keys, keys.TEMPLATE_HASH}
+    return sorted(found)

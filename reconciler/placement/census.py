@@ -1,14 +1,18 @@
 """How many pods of a kind are in each domain, kept up to date by increments."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Generic, TypeVar
 
 from reconciler.api import keys
 from reconciler.api.pod_requests import Amounts, HostPort
 from reconciler.api.scheduling_rules import Labels, PodTerm
 from reconciler.placement.nodes import NodeTable
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _KEPT_TALLIES = 8192
 
@@ -34,21 +38,33 @@ class Occupant:
     anti_affinity: tuple[PodTerm, ...]
     node: str
     standing: Standing
+    # These stand in for the labels that hold the same.
+    adopted_hash: str = ""
+    index: int | None = None
+
+    @property
+    def revision(self) -> str | None:
+        return self.adopted_hash or self.labels.get(keys.TEMPLATE_HASH)
+
+    @property
+    def replica_index(self) -> int | None:
+        text = self.labels.get(keys.REPLICA_INDEX, "")
+        return int(text) if self.index is None and text.isdecimal() and len(text) < 10 else self.index
 
 
 # By domain, the occupants of each `Standing`. Domains with none are left out.
 Tally = dict[str, list[int]]
 
 
-class Tallies:
+class Tallies(Generic[K, V]):
     """Tallies by term, indexed so that a pod meets only the terms that might select it."""
 
     def __init__(self) -> None:
-        self.by_term: OrderedDict[PodTerm, Tally] = OrderedDict()
-        self._by_label: dict[str, dict[str, dict[PodTerm, Tally]]] = {}
-        self._broad: dict[PodTerm, Tally] = {}
+        self.by_term: OrderedDict[PodTerm, dict[K, V]] = OrderedDict()
+        self._by_label: dict[str, dict[str, dict[PodTerm, dict[K, V]]]] = {}
+        self._broad: dict[PodTerm, dict[K, V]] = {}
 
-    def open(self, term: PodTerm) -> Tally:
+    def open(self, term: PodTerm) -> dict[K, V]:
         if (tally := self.by_term.get(term)) is None:
             label = _telling_label(term)
             shelf = self._by_label.setdefault(label[0], {}).setdefault(label[1], {}) if label else self._broad
@@ -65,7 +81,7 @@ class Tallies:
         else:
             del self._broad[term]
 
-    def selecting(self, namespace: str, labels: Labels) -> Iterator[tuple[PodTerm, Tally]]:
+    def selecting(self, namespace: str, labels: Labels) -> Iterator[tuple[PodTerm, dict[K, V]]]:
         for key, shelves in self._by_label.items():
             if key in labels and (shelf := shelves.get(labels[key])):
                 for term, tally in shelf.items():
@@ -83,9 +99,10 @@ class Census:
         self._table = table
         self._everyone: set[Occupant] = set()
         self._by_label: dict[str, dict[str, set[Occupant]]] = {}
-        self._selected = Tallies()
+        self._selected = Tallies[str, list[int]]()
+        self._members = Tallies[Occupant, None]()
         # For each required anti-affinity term, where the pods that carry it are.
-        self.repellers = Tallies()
+        self.repellers = Tallies[str, list[int]]()
 
     def tally(self, term: PodTerm) -> Tally:
         """Where the pods that `term` selects are. Read it at once: an unused tally is dropped."""
@@ -96,11 +113,25 @@ class Census:
         if len(known) >= _KEPT_TALLIES:
             self._selected.close(next(iter(known)))
         tally = self._selected.open(term)
-        label = _telling_label(term)
-        for occupant in self._index(label[0]).get(label[1], ()) if label else self._everyone:
-            if term.selects(occupant.namespace, occupant.labels):
-                _count(tally, self._table.label(occupant.node, term.key), occupant, 1)
+        for occupant in self.search(term):
+            _count(tally, self._table.label(occupant.node, term.key), occupant, 1)
         return tally
+
+    def members(self, term: PodTerm) -> Collection[Occupant]:
+        """The occupants that `term` selects. Like a tally, it is to be read at once."""
+        known = self._members.by_term
+        if term not in known:
+            if len(known) >= _KEPT_TALLIES:
+                self._members.close(next(iter(known)))
+            self._members.open(term).update(dict.fromkeys(self.search(term)))
+        known.move_to_end(term)
+        return known[term]
+
+    def search(self, term: PodTerm) -> Iterator[Occupant]:
+        """The same, for a term that is not worth keeping up to date."""
+        label = _telling_label(term)
+        candidates = self._index(label[0]).get(label[1], ()) if label else self._everyone
+        return (each for each in candidates if term.selects(each.namespace, each.labels))
 
     def count(self, occupant: Occupant, node_labels: Labels, step: int) -> None:
         """Counts the occupant in (+1) or out (-1)."""
@@ -120,6 +151,12 @@ class Census:
                     del index[value]
         for term, tally in self._selected.selecting(occupant.namespace, labels):
             _count(tally, node_labels.get(term.key), occupant, step)
+        if self._members.by_term:
+            for _, members in self._members.selecting(occupant.namespace, labels):
+                if step > 0:
+                    members[occupant] = None
+                else:
+                    del members[occupant]
         for term in occupant.anti_affinity:
             tally = self.repellers.open(term)
             _count(tally, node_labels.get(term.key), occupant, step)

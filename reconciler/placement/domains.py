@@ -4,7 +4,7 @@ Array arithmetic rules out most domains and ranks the rest; only then is one rea
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,23 +13,35 @@ from reconciler.api.scheduling_rules import PodTerm
 from reconciler.placement.fit import SAME_NODE, Batch, liking, slots
 from reconciler.placement.nodes import EVERY, Domains, Floats, Ints, Mask
 from reconciler.placement.packing import LIKING_SCALE, Draft
+from reconciler.placement.skew import narrowed
 
 # Domains that are packed and compared when the best falls short of what the pods prefer.
 _COMPARED = 8
 # Domains that are packed in order of rank, and then as many of the roomiest, before giving up.
 _TRIED = 64
+# Degrees of spread that are tried in order. Any further ones are tried as one.
+_TIERS = 12
 # More free devices than this count as this many, so that tightness never outweighs a preference.
 _PLENTY = LIKING_SCALE / 8
 
 
 class Search:
-    """One look at the domains for what is left of `batches`. `siblings` selects the service's pods."""
+    """One look at the domains for what is left of `batches`.
+
+    `siblings` selects the service's pods. `pack` seats all the pods on the given rows, or none.
+    """
 
     def __init__(
-        self, draft: Draft, batches: Sequence[Batch], domains: Domains, siblings: PodTerm | None
+        self,
+        draft: Draft,
+        batches: Sequence[Batch],
+        domains: Domains,
+        siblings: PodTerm | None,
+        pack: Callable[[Ints], bool] | None = None,
     ) -> None:
         self._draft, self._ledger, self._domains, self._siblings = draft, draft.ledger, domains, siblings
-        self._batches = [batch for batch in batches if draft.left(batch)]
+        self._batches = left = [batch for batch in batches if draft.left(batch)]
+        self._pack = pack or (lambda rows: draft.pack(left, rows))
 
     @cached_property
     def _slots(self) -> list[Ints]:
@@ -39,9 +51,11 @@ class Search:
     def _room(self) -> list[Floats]:
         return [self._domains.total(each) for each in self._slots]
 
-    def in_one(self, roomiest: bool = False, barred: Sequence[str] = ()) -> bool:
-        """Seats every pod in the best single domain, or none."""
-        draft, domains = self._draft, self._domains
+    def in_one(
+        self, roomiest: bool = False, barred: Sequence[str] = (), ranks: Sequence[Floats] = ()
+    ) -> bool:
+        """Seats every pod in the best single domain, or none. `ranks`, by domain, outweigh all else."""
+        domains = self._domains
         free = self._free()
         possible = self._first_cut(free)
         possible[domains.unlabelled] = False
@@ -49,27 +63,61 @@ class Search:
             possible[domains.number[value]] = False
         if not possible.any():
             return False
+        if not (ranks or self._draft.spreads):
+            return self._in_best(possible, free, roomiest)
+        possible &= self._sieve()
+        layers = [*ranks, *self._crowding()]
+        for turn in range(_TIERS):
+            if not possible.any():
+                break
+            tier = narrowed(possible, layers) if turn < _TIERS - 1 else possible
+            possible = possible & ~tier
+            if self._in_best(tier, free, roomiest):
+                return True
+        return False
+
+    def _in_best(self, possible: Mask, free: Floats, roomiest: bool) -> bool:
+        draft, domains = self._draft, self._domains
         hope, mark = self._hope(), len(draft.seats)
         packed: list[tuple[float, int]] = []
         for number in self._ranked(possible, (-free if roomiest else free) - LIKING_SCALE * hope, free):
             if packed and (len(packed) == _COMPARED or max(score for score, _ in packed) >= hope[number]):
                 break
-            if draft.pack(self._batches, domains.rows(number)):
+            if self._pack(domains.rows(number)):
                 score = sum(seat.score for seat in draft.seats[mark:])
                 if score >= hope[number]:
                     return True
                 packed.append((score, number))
                 draft.undo(mark)
-        return bool(packed) and draft.pack(self._batches, domains.rows(max(packed, key=lambda p: p[0])[1]))
+        return bool(packed) and self._pack(domains.rows(max(packed, key=lambda p: p[0])[1]))
 
-    def fullest(self) -> int | None:
-        """The domain that could take the most. Nodes without the label are the last resort."""
+    def shares(self) -> Floats:
+        """By domain, how much of the demand it could take. Devices weigh most."""
         share = np.zeros(self._domains.unlabelled + 1)
         for batch, room in zip(self._batches, self._room, strict=True):
             share += np.minimum(room, self._draft.left(batch)) * (1 + 1000 * batch.need.size[0])
+        return share
+
+    def fullest(self, barred: Sequence[int] = ()) -> int | None:
+        """The domain that could take the most. Nodes without the label are the last resort."""
+        share = self.shares()
+        share[list(barred)] = 0
         if not share.any():
             return None
         return int(share[:-1].argmax()) if share[:-1].any() else self._domains.unlabelled
+
+    def _crowding(self) -> Floats:
+        """Layers by domain: how full the pods' spread constraints would find it, and then leave it."""
+        domains = self._domains
+        hard, soft, total, piled = layers = np.zeros((4, domains.unlabelled + 1))
+        for batch, room in zip(self._batches, self._slots, strict=True):
+            if batch.spread:
+                left = self._draft.left(batch)
+                for layer, level in zip((hard, soft, total), batch.spread.levels(EVERY), strict=True):
+                    layer -= left * domains.highest(np.where(room > 0, -level, -np.inf))
+                for key in batch.spread.keys if left > 1 else ():
+                    piled += np.ceil(left / np.maximum(self._places_apart(key, room), 1))
+        return layers[[0, 1, 3, 2]]
 
     def _first_cut(self, free: Floats) -> Mask:
         """Cheap conditions on devices alone. The best domain that meets them usually fits."""
@@ -78,6 +126,8 @@ class Search:
         if not scarce:
             return self._roomy()
         usable = table.layout.usable(shape.required_nodes, shape.tolerations)
+        if largest.within is not None:
+            usable = usable & largest.within
         pieces = table.free(scarce) // largest.need.size[0]
         room = self._domains.total(np.maximum(pieces, 0, out=pieces) * usable)
         return (free >= min(self._demand(scarce), _PLENTY)) & (room >= self._draft.left(largest))
@@ -175,18 +225,22 @@ def in_fewest(draft: Draft, batches: Sequence[Batch], domains: Domains, homes: S
     if not draft.pack(batches, everywhere):
         return False
     draft.undo(mark)
-    waiting = list(homes)
+    waiting, spent = list(homes), list[int]()
     while any(draft.left(batch) for batch in batches):
         if waiting:
             number: int | None = waiting.pop(0)
         elif (search := Search(draft, batches, domains, None)).in_one():
             break
         else:
-            number = search.fullest()
+            number = search.fullest(spent) if len(spent) < _COMPARED else None
         if number is None:
             # Filling domain by domain has left a gap that packing all nodes at once does not.
             draft.undo(mark)
             return draft.pack(batches, everywhere)
+        before = len(draft.seats)
         for batch in batches:
             draft.fill(batch, domains.rows(number))
+        if len(draft.seats) == before:
+            # It has room that a spread constraint or a nested replica cannot use.
+            spent.append(number)
     return True

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from reconciler.api.cluster_views import Node, Tenant, View
 from reconciler.api.pins import PlacedReason
 from reconciler.placement.culling import choose
+from reconciler.placement.explaining import explanation
 from reconciler.placement.groups import Group, Key
 from reconciler.placement.messages import Cull, Decision, Explanation, GroupRequest
 from reconciler.placement.nodes import EVERY
@@ -26,6 +27,7 @@ from reconciler.placement.state import Service, State
 from reconciler.placement.timing import Timing
 from reconciler.placement.upkeep import accept, expire, next_alarm
 from reconciler.placement.verdict import verdict
+from reconciler.placement.victims import Sentence
 
 __all__ = ["Engine", "Stats", "Timing"]
 
@@ -51,6 +53,8 @@ class Engine:
         self._state = State(timing)
         self._by_uid: dict[str, Group] = {}
         self._blocked: dict[Group, None] = {}
+        # Those of them that spread.
+        self._blocked_by_counts: dict[Group, None] = {}
         self._retries: deque[Group] = deque()
         self._next_round = float("-inf")
         self._alarms: list[tuple[float, str]] = []
@@ -77,6 +81,7 @@ class Engine:
         """Answers requests that arrived together, by UID. Of two for one group, the later counts."""
         if self._recovery_ends is None:
             self._begin_recovery(now)
+        self._expire_victims(now)
         asked = {request.uid: self._register(request, now) for request in requests}
         current = [group for uid, group in asked.items() if self._by_uid.get(uid) is group]
         self._serve([*current, *self._due_retries(now)], now)
@@ -86,6 +91,13 @@ class Engine:
 
     def cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:
         """The names that should go. None, only just after a start, means "ask again shortly"."""
+        if self._recovery_ends is None:
+            self._begin_recovery(now)
+        names = [cull.name] if cull.kind == "Pod" else [n for each in cull.choices for n in each.candidates]
+        unheard = any((cull.namespace, name) not in self._state.groups for name in names)
+        if unheard and self._recovery_ends is not None and now < self._recovery_ends:
+            return None
+        self._expire_victims(now)
         return choose(self._state, cull, now)
 
     def explain(self, uid: str, now: float) -> Explanation:
@@ -93,7 +105,7 @@ class Engine:
         group = self._by_uid.get(uid)
         if group is None or group.decision is None:
             return Explanation(("placement has not been asked about it",), ())
-        return Explanation((group.decision.message,), ())
+        return explanation(self._state, group, now)
 
     def release(self, uid: str, now: float) -> None:
         """Forgets a group. Its pods take their room for as long as they exist."""
@@ -104,19 +116,26 @@ class Engine:
         group.spares.trim(state.ledger, {})
         group.pending, group.decision = {}, None
         service = state.services[key := (group.request.namespace, group.request.service)]
-        service.groups -= 1
-        if not service.groups:
+        del service.names[group.request.name]
+        state.unsettle(*key, group.request.name)
+        if service.rolls or group.request.spreads:
+            # Its pods are about to be deleted, and its successor must not count them.
+            names = {group.request.name}
+            state.condemn(uid, Sentence(key[0], "RoleSet", key[1], names, now + state.timing.victim))
+        if not service.names:
             state.services.pop(key).spares.trim(state.ledger, {})
         del state.groups[group.key]
         if not group.residents:
             del state.members[group.key]
         state.touched.pop(group, None)
         self._blocked.pop(group, None)
+        self._blocked_by_counts.pop(group, None)
         self._woken.discard(uid)
 
     def tick(self, now: float) -> set[str]:
         """The groups whose decision has changed since their shard last heard."""
         state = self._state
+        self._expire_victims(now)
         while self._alarms and self._alarms[0][0] <= now:
             moment, uid = heapq.heappop(self._alarms)
             if (group := self._by_uid.get(uid)) and group.alarm == moment:
@@ -149,7 +168,12 @@ class Engine:
         if (group := self._by_uid.get(request.uid)) is None:
             group = Group(request, state.members.setdefault(key, {}), now)
             self._by_uid[request.uid] = state.groups[key] = group
-            state.services.setdefault((request.namespace, request.service), Service()).groups += 1
+            state.services.setdefault((request.namespace, request.service), Service()).names[request.name] = (
+                None
+            )
+            if key not in self._awaited:
+                # It is back after a release, or it has taken the name of one that has gone.
+                state.victims.forget("RoleSet", *key)
             for resident in group.residents.values():
                 if resident.tenant.failed and not resident.tenant.terminating:
                     state.record_failure(group, resident, resident.tenant.node, now)
@@ -167,18 +191,19 @@ class Engine:
             review_pods(state, group, now)
             if group.suspect:
                 review_reservations(state, group, now)
-            group.suspect, group.waits_for = False, ""
+            group.suspect, group.waits_for, group.not_delegated = False, "", ""
+            state.unsettle(group.request.namespace, group.request.service, group.request.name)
 
         turns = []
         for group in sorted((group for group in unique if group.blocked), key=self._precedence):
             if self._recovering(now) and not group.residents and not group.unmanaged:
                 group.waits_for = "waits while placement finishes the groups that it had begun"
             else:
-                turns.append(Turn(state, group, now))
-        for turn in turns:
-            turn.serve()
-        for turn in turns:
-            turn.serve_surge()
+                turns.append((group, Turn(state, group, now)))
+        for step in (Turn.serve, Turn.serve_surge):
+            for group, turn in turns:
+                step(turn)
+                state.unsettle(group.request.namespace, group.request.service, group.request.name)
         for group in unique:
             self._conclude(group, now)
 
@@ -186,6 +211,7 @@ class Engine:
         state, uid = self._state, group.request.uid
         if group.spares.places:
             group.spares.trim(state.ledger, group.unseated())
+            state.unsettle(group.request.namespace, group.request.service, group.request.name)
         before, group.decision = group.decision, verdict(state, group, now)
         if before is None or group.outdated or _is_news(before, group.decision, group):
             group.outdated = False
@@ -193,10 +219,13 @@ class Engine:
         alarm = next_alarm(state, group, now)
         if group.blocked:
             self._blocked[group] = None
+            if group.request.spreads:
+                self._blocked_by_counts[group] = None
             if self._recovery_ends is not None and self._recovering(now):
                 alarm = min(alarm or self._recovery_ends, self._recovery_ends)
         else:
             self._blocked.pop(group, None)
+            self._blocked_by_counts.pop(group, None)
         if alarm is not None and (group.alarm is None or alarm < group.alarm):
             group.alarm = alarm
             heapq.heappush(self._alarms, (alarm, uid))
@@ -210,13 +239,18 @@ class Engine:
         return not (group.residents or any(group.promises())), -priority, size, group.since, group.key
 
     def _due_retries(self, now: float) -> list[Group]:
-        ledger = self._state.ledger
-        if ledger.room_appeared and not self._retries and now >= self._next_round:
-            ledger.room_appeared = False
-            self._retries.extend(sorted(self._blocked, key=self._precedence))
+        state, ledger = self._state, self._state.ledger
+        if (ledger.room_appeared or state.counts_changed) and not self._retries and now >= self._next_round:
+            waiting = self._blocked if ledger.room_appeared else self._blocked_by_counts
+            ledger.room_appeared = state.counts_changed = False
+            self._retries.extend(sorted(waiting, key=self._precedence))
             self._next_round = now + _PAUSE_PER_RETRY * max(0, len(self._retries) - _RETRIES_PER_CALL)
         due = (self._retries.popleft() for _ in range(min(len(self._retries), _RETRIES_PER_CALL)))
         return [group for group in due if group in self._blocked]
+
+    def _expire_victims(self, now: float) -> None:
+        for sentence in self._state.victims.expire(now):
+            self._state.recount(sentence)
 
     def _begin_recovery(self, now: float) -> None:
         self._recovery_ends = now + self._state.timing.recovery

@@ -1,5 +1,6 @@
 """For pods that are alike: how many fit on each node, and how much they like it. Changes nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -11,11 +12,26 @@ from reconciler.placement.ledger import Ledger
 from reconciler.placement.messages import Wanted
 from reconciler.placement.needs import Need
 from reconciler.placement.nodes import Floats, Ints, Mask, Rows
+from reconciler.placement.pod_spread import PodSpread
 
 # Beside the user's weights of 1 to 100.
 FAILED_BEFORE = -10_000.0
 DISCOURAGED = -150.0
 SAME_NODE = 0.5
+
+
+@dataclass(slots=True, eq=False)
+class Nest:
+    """One replica that belongs in one domain of `key`. Unless `strict`, it may use several."""
+
+    key: str
+    strict: bool
+    # Its members by domain, with those of the draft. None is a node without the label.
+    members: Counter[str | None]
+
+    def homes(self) -> list[str]:
+        found = (value for value, count in self.members.items() if count and value is not None)
+        return sorted(found, key=lambda value: (-self.members[value], value))
 
 
 @dataclass(slots=True, eq=False)
@@ -37,21 +53,30 @@ class Batch:
     peers: dict[int, int] = field(default_factory=dict)
     # By row, the nodes that failed this group: True while they are ruled out, then only disliked.
     avoid: Mapping[int, bool] = field(default_factory=dict)
+    # The labels that a node must have, and the only nodes that a spread policy leaves open.
+    keys: tuple[str, ...] = ()
+    within: Mask | None = None
+    spread: PodSpread | None = None
+    nest: Nest | None = None
 
     @property
     def interacts(self) -> bool:
         """Whether placing one of them can change where the next may or wants to go."""
-        return bool(self.anti_affinity or self.preferred_pods)
+        return bool(self.anti_affinity or self.preferred_pods or self.spread)
 
 
 def allowed(ledger: Ledger, batch: Batch, rows: Rows) -> Mask:
-    """The nodes that the pods could use if they had room."""
+    """The nodes that the pods could use if they had room, and if skew did not matter."""
     shape = batch.need.shape
     mask = ledger.table.layout.usable(shape.required_nodes, shape.tolerations)
     if batch.avoid:
         mask = mask.copy()
         mask[[row for row, ruled_out in batch.avoid.items() if ruled_out]] = False
     mask = mask[rows]
+    if batch.keys:
+        mask = mask & ledger.table.layout.carrying(batch.keys)[rows]
+    if batch.within is not None:
+        mask = mask & batch.within[rows]
     for port in shape.host_ports:
         mask = mask & (ledger.clashes(port)[rows] == 0)
     for key, tally in repelled_from(ledger, batch.namespace, batch.labels, batch.anti_affinity):

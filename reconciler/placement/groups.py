@@ -113,6 +113,10 @@ class Group:
     outdated: bool = False
     # Why some pending pods have no pin, unless it is for lack of room.
     waits_for: str = ""
+    # Why pods that found no room are held although they should be delegated.
+    not_delegated: str = ""
+    # When to see again whether it is still beyond a spread's limit.
+    skew_check: float | None = None
     # The last explanation of missing room: what it was about, its text, and when it was written.
     shortage: tuple[object, str, float] | None = None
     decision: Decision | None = None

@@ -81,6 +81,14 @@ class GroupRequest(Struct, frozen=True):
     # Groups of one service that differ in this are replacing each other in a rollout.
     cohort: str = ""
 
+    def nesting(self, role: str) -> Nesting | None:
+        return self.roles[role].nesting if role in self.roles else None
+
+    @property
+    def spreads(self) -> bool:
+        """Whether where it may go depends on how many others are where."""
+        return bool(self.spread) or any(role.shape.spread for role in self.roles.values())
+
 
 class Choice(Struct, frozen=True):
     """`count` of the candidates must go. They are alike in revision and readiness, newest first."""

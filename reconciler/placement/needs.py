@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Claim, PriorityClass, RuntimeClass, View, Volume
-from reconciler.api.scheduling_rules import NodeTerm, equalities
+from reconciler.api.scheduling_rules import NodeSelector, NodeTerm, equalities
 from reconciler.placement.nodes import is_accelerator
 from reconciler.placement.shape import Shape
 
@@ -24,6 +24,13 @@ class Need:
     scarce: str
     # Devices, CPU and memory: the order in which pods and groups count as larger.
     size: tuple[int, int, int]
+    # The node affinity of its bound volumes, which ends `shape.required_nodes`.
+    volumes: tuple[NodeSelector, ...] = ()
+
+    @property
+    def selectors(self) -> tuple[NodeSelector, ...]:
+        """What the pod itself requires of a node."""
+        return self.shape.required_nodes[: len(self.shape.required_nodes) - len(self.volumes)]
 
 
 class Catalog:
@@ -53,12 +60,14 @@ class Catalog:
         if (need := self._needs.get(key)) is None:
             if len(self._needs) >= _CACHED_NEEDS:
                 self._needs.clear()
-            full = self._with_volumes(namespace, self._with_runtime(shape))
+            admitted = self._with_runtime(shape)
+            full = self._with_volumes(namespace, admitted)
+            volumes = full.required_nodes[len(admitted.required_nodes) :]
             requests = dict(full.requests)
             devices = [name for name in requests if "/" in name]
             scarce = max(devices, key=is_accelerator, default="")
             size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
-            need = self._needs[key] = Need(full, self._priority(shape), scarce, size)
+            need = self._needs[key] = Need(full, self._priority(shape), scarce, size, volumes)
         return need
 
     def _priority(self, shape: Shape) -> int:

@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterable
+from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reconciler.api.cluster_views import Node
-from reconciler.api.scheduling_rules import NodeSelector, NodeTerm, Taint, Toleration, untolerated
+from reconciler.api.scheduling_rules import (
+    NodeSelector,
+    NodeTerm,
+    Requirement,
+    Taint,
+    Toleration,
+    untolerated,
+)
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -19,11 +27,19 @@ EVERY = slice(None)
 
 _ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|mig-|neuron|gaudi|ascend)", re.I)
 _CACHED_MASKS = 1024
+_SIMILAR_KEYS = 3
 
 
 @lru_cache(maxsize=1024)
 def is_accelerator(resource: str) -> bool:
     return _ACCELERATOR.search(resource) is not None
+
+
+def _likeness(one: str, other: str) -> float:
+    """From 0 to 1, by the names alone: unrelated keys often share a long prefix."""
+    first, second = (key.rpartition("/")[2].lower() for key in (one, other))
+    contained = min(len(first), len(second)) > 2 and (first in second or second in first)
+    return max(SequenceMatcher(None, first, second).ratio(), 0.7 * contained)
 
 
 class Domains:
@@ -59,7 +75,9 @@ class Layout:
     def __init__(self, nodes: list[Node | None]) -> None:
         self._nodes = nodes
         self._domains: dict[str, Domains] = {}
+        self._cells: dict[tuple[tuple[str, ...], bool], Domains] = {}
         self._masks: dict[object, Mask] = {}
+        self._similar: dict[str, list[str]] = {}
 
     @cached_property
     def by_name(self) -> Ints:
@@ -71,6 +89,34 @@ class Layout:
             labels = [node.labels.get(key) if node else None for node in self._nodes]
             self._domains[key] = Domains(key, labels, self.by_name)
         return self._domains[key]
+
+    def cells(self, keys: tuple[str, ...], lenient: bool = False) -> Domains:
+        """The nodes divided by several labels at once. If `lenient`, lacking one is a value too."""
+        if len(keys) == 1 and not lenient:
+            return self.domains(keys[0])
+        if (keys, lenient) not in self._cells:
+            labels = [
+                ",".join(node.labels.get(key, "?") for key in keys)
+                if node and (lenient or all(key in node.labels for key in keys))
+                else None
+                for node in self._nodes
+            ]
+            self._cells[keys, lenient] = Domains(",".join(keys), labels, self.by_name)
+        return self._cells[keys, lenient]
+
+    def carrying(self, keys: tuple[str, ...]) -> Mask:
+        """The nodes that have all of these labels."""
+        if not keys:
+            return self.usable((), (Toleration(operator="Exists"),))
+        return self.matching(NodeTerm(tuple(Requirement(key, "Exists") for key in keys)))
+
+    def similar_keys(self, key: str) -> list[str]:
+        """The nodes' label keys that `key` may be a mistake for, the likeliest first."""
+        if key not in self._similar:
+            known = {each for node in self._nodes if node for each in node.labels}
+            ranked = sorted((-_likeness(key, each), each) for each in known)
+            self._similar[key] = [each for score, each in ranked[:_SIMILAR_KEYS] if -score >= 0.7]
+        return self._similar[key]
 
     def usable(self, selectors: tuple[NodeSelector, ...], tolerations: tuple[Toleration, ...]) -> Mask:
         return self._cached(

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from reconciler.placement.census import Occupant, Standing
-from reconciler.placement.fit import SAME_NODE, Batch, liking, slots
+from reconciler.placement.fit import SAME_NODE, Batch, Nest, liking, slots
 from reconciler.placement.ledger import Ledger
 from reconciler.placement.messages import Wanted
+from reconciler.placement.nesting import holding, roomiest
 from reconciler.placement.nodes import Floats, Ints
+from reconciler.placement.pod_spread import PodSpread
+from reconciler.placement.skew import narrowed
 
 # Ranks are sums of terms, each scaled so that it outweighs all those after it.
 LIKING_SCALE = 2.0**32
@@ -32,6 +35,8 @@ class Draft:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.seats: list[Seat] = []
+        # These are told of every seat.
+        self.spreads: dict[PodSpread, None] = {}
         self._seated: defaultdict[Batch, int] = defaultdict(int)
 
     def left(self, batch: Batch) -> int:
@@ -41,7 +46,7 @@ class Draft:
         while len(self.seats) > keep:
             seat = self.seats.pop()
             self._seated[seat.batch] -= 1
-            _note(seat.batch, seat.row, -1)
+            self._note(seat, -1)
             self.ledger.remove(seat.occupant)
 
     def pack(self, batches: Sequence[Batch], rows: Ints) -> bool:
@@ -61,6 +66,16 @@ class Draft:
             if all(self.fill(batch, rows, plain=True, one_each=not thrifty) for batch in order):
                 return True
             self.undo(mark)
+        return bool(self.spreads) and self._take_turns(choosy_first, rows)
+
+    def _take_turns(self, batches: Sequence[Batch], rows: Ints) -> bool:
+        """Under a constraint that several roles share, one role's pods can open a domain to another's."""
+        mark, before = len(self.seats), -1
+        while before < len(self.seats):
+            before = len(self.seats)
+            if all([self.fill(batch, rows) for batch in batches]):  # noqa: C419 (each must have its turn)
+                return True
+        self.undo(mark)
         return False
 
     def fill(self, batch: Batch, rows: Ints, plain: bool = False, one_each: bool = False) -> bool:
@@ -68,6 +83,38 @@ class Draft:
 
         `plain` ignores preferences. `one_each` spreads the pods, to leave gaps for smaller ones.
         """
+        if batch.nest and self.left(batch):
+            return self._fill_nested(batch, batch.nest, rows, plain, one_each)
+        return self._fill(batch, rows, plain, one_each)
+
+    def _fill_nested(self, batch: Batch, nest: Nest, rows: Ints, plain: bool, one_each: bool) -> bool:
+        """A strict nest is seated whole or not at all. Any other uses as few domains as it can."""
+        domains, start = self.ledger.table.layout.domains(nest.key), len(self.seats)
+        homes = nest.homes()
+        for home in homes[:1] if nest.strict else homes:
+            if self._fill(batch, rows[domains.of_row[rows] == domains.number.get(home, -1)], plain, one_each):
+                return True
+        while len(rows) and not (nest.strict and homes):
+            mark = len(self.seats)
+            for inner in holding(self.ledger, batch, nest, rows, self.left(batch), plain):
+                if self._fill(batch, inner, plain, one_each):
+                    return True
+                self.undo(mark)
+            if nest.strict or (number := roomiest(self.ledger, batch, nest, rows)) is None:
+                break
+            inside = domains.of_row[rows] == number
+            if self._fill(batch, rows[inside], plain, one_each):
+                return True
+            if len(self.seats) == mark:
+                # Only a spread constraint refuses room, and it may need the domains used in turn.
+                break
+            rows = rows[~inside]
+        if nest.strict:
+            self.undo(start)
+            return False
+        return self._fill(batch, rows, plain, one_each)
+
+    def _fill(self, batch: Batch, rows: Ints, plain: bool, one_each: bool) -> bool:
         spread = one_each or not batch.need.scarce
         left = self.left(batch)
         while left:
@@ -75,6 +122,14 @@ class Draft:
             score = liking(self.ledger, batch, rows)
             rank = self._rank(batch, rows, None if plain else score, spread)
             rank[room == 0] = np.inf
+            if batch.spread:
+                best_nodes = batch.spread.admitted(rows, room > 0)
+                if not plain:
+                    pod = self._next(batch)
+                    best_nodes = narrowed(
+                        best_nodes, batch.spread.preferences(rows, pod.index if pod else None)
+                    )
+                rank[~best_nodes] = np.inf
             while left:
                 if not len(rank) or rank[best := int(rank.argmin())] == np.inf:
                     return False
@@ -109,9 +164,12 @@ class Draft:
         column[list(counts)] = list(counts.values())
         return column[rows]
 
+    def _next(self, batch: Batch) -> Wanted | None:
+        number = self._seated[batch]
+        return batch.pods[number] if number < len(batch.pods) else None
+
     def _seat(self, batch: Batch, row: int, score: float) -> None:
-        number, shape = self._seated[batch], batch.need.shape
-        pod = batch.pods[number] if number < len(batch.pods) else None
+        pod, shape = self._next(batch), batch.need.shape
         occupant = Occupant(
             batch.namespace,
             pod.labels if pod else batch.labels,
@@ -120,14 +178,19 @@ class Draft:
             batch.anti_affinity,
             self.ledger.table.at(row).name,
             Standing.PROMISED if pod else Standing.SPARE,
+            index=pod.index if pod else None,
         )
         self.ledger.add(occupant)
-        self._seated[batch] = number + 1
-        _note(batch, row, 1)
-        self.seats.append(Seat(batch, pod, row, score, occupant))
+        self._seated[batch] += 1
+        self.seats.append(seat := Seat(batch, pod, row, score, occupant))
+        self._note(seat, 1)
 
-
-def _note(batch: Batch, row: int, step: int) -> None:
-    batch.peers[row] = batch.peers.get(row, 0) + step
-    if row in batch.kept:
-        batch.kept[row] -= step
+    def _note(self, seat: Seat, step: int) -> None:
+        batch, row = seat.batch, seat.row
+        batch.peers[row] = batch.peers.get(row, 0) + step
+        if row in batch.kept:
+            batch.kept[row] -= step
+        if batch.nest:
+            batch.nest.members[self.ledger.table.at(row).labels.get(batch.nest.key)] += step
+        for spread in self.spreads:
+            spread.note(seat.occupant, step)

@@ -8,8 +8,8 @@ from reconciler.placement.cohorts import cohort_of, required_value, whereabouts
 from reconciler.placement.fit import repelled_from
 from reconciler.placement.groups import PINNED, Group, Reservation, Resident
 from reconciler.placement.ledger import Ledger, clash
-from reconciler.placement.shortage import noun
 from reconciler.placement.state import State
+from reconciler.placement.wording import noun
 
 _LASTING = (Standing.BOUND,)
 _PRESENT = (Standing.BOUND, Standing.LEAVING)
@@ -58,7 +58,8 @@ def _condemn(state: State, group: Group, resident: Resident, why: str, now: floa
 def _holds(state: State, group: Group, reservation: Reservation, now: float) -> bool:
     request, occupant, pod = group.request, reservation.occupant, reservation.pod
     if occupant is None:
-        return not any(_astray(state, group, pod.role, domain) for _, domain in reservation.pin.labels)
+        domain = dict(reservation.pin.labels).get(request.colocation.key) if request.colocation else None
+        return domain is None or not _astray(state, group, pod.role, domain)
     shape = state.catalog.need(request.namespace, pod.shape).shape
     policy = request.colocation
     return not (

@@ -57,6 +57,7 @@ def _change(state: State, resident: Resident, tenant: Tenant, now: float) -> Non
         resident.stale = ""
     if tenant.terminating and not before.terminating:
         resident.leaving_since = now
+        state.victims.forget("Pod", tenant.namespace, tenant.name)
     # Containers that are killed on deletion leave their pod Failed, through no fault of the node.
     if group and tenant.failed and not before.failed and not tenant.terminating:
         state.record_failure(group, resident, tenant.node, now)
@@ -65,6 +66,7 @@ def _change(state: State, resident: Resident, tenant: Tenant, now: float) -> Non
 
 def _depart(state: State, resident: Resident, now: float) -> None:
     del state.residents[resident.tenant.namespace, resident.tenant.name]
+    state.victims.forget("Pod", resident.tenant.namespace, resident.tenant.name)
     group = _leave(state, resident)
     if group and resident.tenant.name not in group.pending:
         # The shard may have asked for a successor of this name before we saw the pod go.
@@ -90,14 +92,17 @@ def _settle(state: State, resident: Resident, group: Group | None, now: float) -
         tenant.anti_affinity,
         node,
         standing,
+        tenant.adopted_hash,
     )
     expected = before is not None and (before.node, before.requests) == (node, after.requests)
     if before:
-        if expected and before.standing is standing and before.labels == after.labels:
+        alike = before.labels == after.labels and before.adopted_hash == after.adopted_hash
+        if expected and before.standing is standing and alike:
             return
         state.ledger.remove(before)
         if not expected or (before.standing is not Standing.PROMISED and before.labels != after.labels):
             state.ledger.room_appeared = True
+    state.counts_changed = True
     state.ledger.add(after)
     resident.occupant = after
     if not expected:
@@ -142,7 +147,7 @@ def _join(state: State, resident: Resident) -> Group | None:
     if (key := _group_key(resident.tenant)) is None:
         return None
     state.members.setdefault(key, {})[resident.tenant.name] = resident
-    return _touch(state, key)
+    return _touch(state, key, resident)
 
 
 def _leave(state: State, resident: Resident) -> Group | None:
@@ -151,10 +156,11 @@ def _leave(state: State, resident: Resident) -> Group | None:
     del state.members[key][resident.tenant.name]
     if not state.members[key] and key not in state.groups:
         del state.members[key]
-    return _touch(state, key)
+    return _touch(state, key, resident)
 
 
-def _touch(state: State, key: Key) -> Group | None:
+def _touch(state: State, key: Key, resident: Resident) -> Group | None:
+    state.unsettle(key[0], resident.tenant.labels.get(keys.SERVICE_NAME, ""), key[1])
     if group := state.groups.get(key):
         state.touched[group] = None
     return group

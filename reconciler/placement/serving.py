@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from reconciler.api.pins import Pin
-from reconciler.placement.attempt import Attempt, Terms
-from reconciler.placement.cohorts import cohort_of, is_service_wide, whereabouts
+from reconciler.placement.attempt import Attempt, Terms, concessions
+from reconciler.placement.cohorts import is_service_wide
+from reconciler.placement.delegation import delegated
 from reconciler.placement.groups import PINNED, Group, Reservation
 from reconciler.placement.messages import Wanted
 from reconciler.placement.state import State
@@ -39,7 +39,7 @@ class Turn:
 
     def _serve_replicas(self, pods: Sequence[Wanted]) -> None:
         replicas: dict[str, list[Wanted]] = {}
-        for pod in pods:
+        for pod in sorted(pods, key=lambda pod: pod.index or 0):
             replicas.setdefault(pod.replica, []).append(pod)
         need, namespace = self._state.catalog.need, self._request.namespace
         kept = self._group.spares.places
@@ -50,14 +50,16 @@ class Turn:
             reverse=True,
         ):
             # One like it has just found no room, and nothing has been freed since.
-            likeness = (unit[0].role, unit[0].shape, len(unit))
+            role = self._request.roles.get(unit[0].role)
+            tied = role is not None and role.nesting is not None and len(unit) < role.size
+            likeness = (unit[0].role, unit[0].shape, len(unit), unit[0].replica if tied else "")
             if (missing := self._unpinned(unit)) and (likeness not in held or len(missing) < len(unit)):
                 self._serve_unit(unit, whole=False)
                 if self._unpinned(unit) and not self._must_wait(unit):
                     held.add(likeness)
 
     def _serve_unit(self, unit: Sequence[Wanted], whole: bool) -> None:
-        group, policy = self._group, self._request.colocation
+        group = self._group
         if why := self._must_wait(unit):
             group.waits_for = why
             return
@@ -67,7 +69,6 @@ class Turn:
         missing = self._unpinned(unit)
         if self._commit(missing, Terms(whole)):
             return
-        loose = policy is not None and not policy.required
         if len(missing) < len(unit):
             # The pins that remain may be what stands in the way, and are no use without the rest.
             group.cancel(self._state.ledger, (pod.name for pod in unit))
@@ -75,11 +76,14 @@ class Turn:
                 return
         if self._shard_is_ahead() or self._fits_once_leavers_go(unit, Terms(whole)):
             group.waits_for = OWN_PODS_TO_GO
-        elif loose and self._commit(unit, Terms(whole, split=True)):
             return
-        elif (loose and self._fits_once_leavers_go(unit, Terms(whole, split=True))) or (
-            whole and self._withdraw()
-        ):
+        for terms in concessions(self._request, whole):
+            if self._commit(unit, terms):
+                return
+            if self._fits_once_leavers_go(unit, terms):
+                group.waits_for = OWN_PODS_TO_GO
+                return
+        if whole and self._withdraw():
             group.waits_for = OWN_PODS_TO_GO
         elif not self._request.hold:
             self._delegate(unit)
@@ -138,7 +142,8 @@ class Turn:
         staying = list(group.staying())
         if not staying or any(each.tenant.ready or each.tenant.pin not in PINNED for each in staying):
             return False
-        movable = request.colocation is not None and not is_service_wide(request)
+        tied = request.colocation or request.spread or any(role.nesting for role in request.roles.values())
+        movable = tied and not is_service_wide(request)
         if movable and self._commit([], Terms(whole=True, move=True)):
             why = "the rest of its group does not fit beside it, so the group moves"
         elif request.hold:
@@ -151,16 +156,13 @@ class Turn:
         return True
 
     def _delegate(self, pods: Sequence[Wanted]) -> None:
+        if not pods:
+            return
+        pins = delegated(self._state, self._group, list(pods))
+        if isinstance(pins, str):
+            self._group.not_delegated = pins
+            return
         expires = self._now + self._state.timing.reservation
         for pod in pods:
-            self._group.reservations[pod.name] = Reservation(pod, self._delegated(pod), None, expires)
-
-    def _delegated(self, pod: Wanted) -> Pin:
-        request = self._request
-        if request.pin == "None":
-            return Pin("None")
-        cohort = cohort_of(request, pod.role)
-        if cohort is None or request.colocation is None or not request.colocation.required:
-            return Pin("Delegated")
-        homes = whereabouts(self._state.ledger.census, request, cohort).homes
-        return Pin("Delegated", labels=((cohort.key, homes[0]),) if homes else ())
+            self._group.reservations[pod.name] = Reservation(pod, pins[pod.name], None, expires)
+        self._state.counts_changed = True

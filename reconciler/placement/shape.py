@@ -1,13 +1,14 @@
 """A pod template reduced to what decides where its pods can run."""
 
 from collections.abc import Iterator
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.pod_requests import Amounts, HostPort, host_ports_of, requests_of
-from reconciler.api.pod_spec import Affinity, PodAffinity, PodSpec, Present, Quantities, Wire
+from reconciler.api.pod_spec import Affinity, LabelSelector, PodAffinity, PodSpec, Present, Quantities, Wire
 from reconciler.api.quantity import parse_quantity
 from reconciler.api.scheduling_rules import (
     NAMESPACE_NAME,
@@ -16,6 +17,7 @@ from reconciler.api.scheduling_rules import (
     NodeTerm,
     PodTerm,
     Requirement,
+    SpreadRule,
     Toleration,
 )
 
@@ -39,6 +41,7 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     has_overhead: bool = False
     # Why such a pod gets no node pin. Each entry completes "the pod has ...".
     unmodelled: tuple[str, ...] = ()
+    spread: tuple[SpreadRule, ...] = ()
 
 
 class _ClaimSource(Wire):
@@ -50,10 +53,33 @@ class _Volume(Wire):
     ephemeral: Present | None = None
 
 
+class _Constraint(Wire):
+    topology_key: str
+    max_skew: Annotated[int, Meta(ge=1, lt=2**31)]
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    node_affinity_policy: Literal["Honor", "Ignore"] | None = None
+    node_taints_policy: Literal["Honor", "Ignore"] | None = None
+
+    def frozen(self) -> SpreadRule:
+        return SpreadRule(
+            self.topology_key,
+            self.max_skew,
+            self.when_unsatisfiable == "DoNotSchedule",
+            self.label_selector.frozen() if self.label_selector else None,
+            self.match_label_keys,
+            self.min_domains or 1,
+            self.node_affinity_policy != "Ignore",
+            self.node_taints_policy == "Honor",
+        )
+
+
 class _Template(PodSpec):
     volumes: tuple[_Volume, ...] = ()
     resource_claims: tuple[Present, ...] = ()
-    topology_spread_constraints: tuple[Present, ...] = ()
+    topology_spread_constraints: tuple[_Constraint, ...] = ()
     priority_class_name: str = ""
     runtime_class_name: str = ""
 
@@ -82,6 +108,7 @@ def shape_of(pod_spec: Json) -> Shape:
         runtime_class=spec.runtime_class_name,
         has_overhead=bool(spec.overhead),
         unmodelled=tuple(_unmodelled(spec, affinity)),
+        spread=tuple(each.frozen() for each in spec.topology_spread_constraints),
     )
 
 
@@ -103,8 +130,6 @@ def _unmodelled(spec: _Template, affinity: Affinity) -> Iterator[str]:
         for requirement in term.namespace_selector or ()
     ):
         yield "anti-affinity that selects namespaces by label"
-    if spec.topology_spread_constraints:
-        yield "topology spread constraints"
     if spec.scheduler_name not in ("", "default-scheduler"):
         yield f"another scheduler, {spec.scheduler_name}"
     if spec.scheduling_gates:

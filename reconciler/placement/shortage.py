@@ -5,26 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reconciler.api import keys
 from reconciler.placement.fit import Batch, allowed, slots
 from reconciler.placement.ledger import Ledger
-from reconciler.placement.nodes import EVERY, Floats, Ints, is_accelerator
+from reconciler.placement.nodes import EVERY, Floats, Ints, Mask, is_accelerator
+from reconciler.placement.wording import noun, plural, unknown_key
 
 _UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
-def noun(key: str) -> str:
-    """What to call a domain of this key: `rack` for `example.com/rack`."""
-    return "host" if key == keys.HOSTNAME else key.rpartition("/")[2]
-
-
-def plural(count: int, word: str) -> str:
-    return f"{count} {word}" if count == 1 else f"{count} {word}s"
-
-
 def explain(ledger: Ledger, batches: Sequence[Batch], key: str, homes: Sequence[str]) -> str:
     """Why the batches fit in no one domain of `key`, or in none of `homes`. No key means anywhere."""
-    area = _Area(ledger, key, homes)
+    area = _Area(ledger, key, homes, batches[0].within)
     demand: Counter[str] = Counter()
     for batch in batches:
         demand.update({name: amount * batch.count for name, amount in batch.need.shape.requests})
@@ -47,12 +38,26 @@ def explain(ledger: Ledger, batches: Sequence[Batch], key: str, homes: Sequence[
             has = f"{best} has {_amount(name, free)} free{_closed(ledger, batches, area)}"
             return f"needs {_amount(name, demand[name])} {name}{area.where}; {has}"
     for batch in batches:
-        best, room = area.best(slots(ledger, batch, EVERY))
-        if room < batch.count:
-            each = ", ".join(f"{_amount(n, a)} {n}" for n, a in batch.need.shape.requests if n != "pods")
-            pods = f"{plural(batch.count, 'pod')} of role {batch.role}" + (f" ({each} each)" if each else "")
-            has = f"{best} has room for {room}{_closed(ledger, batches, area)}"
-            return f"needs room for {pods}{area.where}; {has}"
+        areas = [area]
+        if batch.nest and batch.nest.strict:
+            areas.append(_Area(ledger, batch.nest.key, batch.nest.homes(), area.nodes()))
+        room_on = slots(ledger, batch, EVERY)
+        for place in areas:
+            best, room = place.best(room_on * area.nodes())
+            if room < batch.count:
+                each = ", ".join(f"{_amount(n, a)} {n}" for n, a in batch.need.shape.requests if n != "pods")
+                pods = f"{plural(batch.count, 'pod')} of role {batch.role}" + (
+                    f" ({each} each)" if each else ""
+                )
+                has = f"{best} has room for {room}{_closed(ledger, batches, place)}"
+                return f"needs room for {pods}{place.where}; {has}"
+    for batch in batches:
+        if batch.spread and batch.spread.refusal:
+            return f"{headline}; {batch.spread.refusal}"
+    for batch in batches:
+        if batch.nest and batch.nest.strict:
+            inner = noun(batch.nest.key)
+            return f"{headline}; not every replica of role {batch.role} finds room in one {inner}"
     if any(batch.anti_affinity or batch.need.shape.host_ports for batch in batches):
         return f"{headline}; anti-affinity or host ports need more nodes than have room"
     return f"{headline}; what is free is scattered over nodes in pieces that do not fit the pods together"
@@ -61,7 +66,8 @@ def explain(ledger: Ledger, batches: Sequence[Batch], key: str, homes: Sequence[
 class _Area:
     """Where the pods could go: anywhere, in any one domain, or in the domain that they have."""
 
-    def __init__(self, ledger: Ledger, key: str, homes: Sequence[str]) -> None:
+    def __init__(self, ledger: Ledger, key: str, homes: Sequence[str], within: Mask | None) -> None:
+        self._within = ledger.table.layout.carrying(()) if within is None else within
         self._domains = ledger.table.layout.domains(key) if key else None
         self._home = homes[0] if homes else None
         self.where = ""
@@ -75,21 +81,23 @@ class _Area:
         totals: Floats = domains.total(per_row)[:-1]
         if self._home is not None:
             return "it", int(totals[domains.number[self._home]]) if self._home in domains.number else 0
-        number = int(totals.argmax())
+        number = int(np.where(domains.total(self._within)[:-1] > 0, totals, -1).argmax())
         return f"the best, {domains.values[number]},", int(totals[number])
 
-    def rows(self) -> Ints | slice:
+    def nodes(self) -> Mask:
         if self._domains and self._home in self._domains.number:
-            return self._domains.rows(self._domains.number[self._home])
-        return EVERY
+            inside: Mask = self._domains.of_row == self._domains.number[self._home]
+            return self._within & inside
+        return self._within
 
 
 def _no_node(ledger: Ledger, batches: Sequence[Batch], key: str) -> str:
     layout = ledger.table.layout
     if not ledger.table.row:
         return "the cluster has no nodes"
-    if key and not layout.domains(key).values:
-        return f"no node has the label {key}"
+    for each in (key, *(label for batch in batches for label in batch.keys)):
+        if each and (unknown := unknown_key(layout, each)):
+            return unknown
     for batch in batches:
         shape = batch.need.shape
         if not layout.selected(shape.required_nodes).any():
@@ -101,7 +109,7 @@ def _no_node(ledger: Ledger, batches: Sequence[Batch], key: str) -> str:
 
 def _closed(ledger: Ledger, batches: Sequence[Batch], area: _Area) -> str:
     """Why room that looks free was not counted."""
-    table, rows = ledger.table, area.rows()
+    table, nodes = ledger.table, area.nodes()
     causes: dict[str, None] = {}
     for batch in batches:
         shape = batch.need.shape
@@ -111,12 +119,14 @@ def _closed(ledger: Ledger, batches: Sequence[Batch], area: _Area) -> str:
         usable = table.layout.usable(shape.required_nodes, shape.tolerations)
         failed = np.zeros_like(usable)
         failed[[row for row, ruled_out in batch.avoid.items() if ruled_out]] = True
+        labelled = table.layout.carrying(batch.keys)
         for cause, closed in (
+            ("missing topology labels", ~labelled),
             ("taints", ~usable),
             ("recent failures", failed),
-            ("anti-affinity or host ports", usable & ~failed & ~allowed(ledger, batch, EVERY)),
+            ("anti-affinity or host ports", usable & labelled & ~failed & ~allowed(ledger, batch, EVERY)),
         ):
-            if (roomy & closed)[rows].any():
+            if (roomy & closed & nodes).any():
                 causes[cause] = None
     return f", not counting nodes ruled out by {' and by '.join(causes)}" if causes else ""
 

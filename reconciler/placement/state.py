@@ -1,21 +1,53 @@
 """Everything that the engine's steps share."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from reconciler.api import keys
-from reconciler.placement.census import Standing
+from reconciler.api.scheduling_rules import NodeSelector
+from reconciler.placement.census import Occupant, Standing
 from reconciler.placement.groups import Group, Key, Resident, Spares
 from reconciler.placement.ledger import Ledger
+from reconciler.placement.messages import GroupRequest
 from reconciler.placement.needs import Catalog
+from reconciler.placement.nodes import Layout
 from reconciler.placement.timing import Timing
+from reconciler.placement.victims import Sentence, Victims
+
+
+@dataclass(slots=True, eq=False)
+class Roll:
+    """A service's groups by their domain of one key. A group that has not asked has no cohort."""
+
+    # The node labels that it was counted by.
+    layout: Layout
+    # The groups to count again before it is read.
+    unsettled: set[str]
+    entries: dict[str, tuple[str | None, str]] = field(default_factory=dict)
+    counts: dict[str | None, Counter[str]] = field(default_factory=dict)
+
+    def put(self, name: str, cohort: str | None, domain: str | None) -> None:
+        if before := self.entries.pop(name, None):
+            counts = self.counts[before[0]]
+            counts[before[1]] -= 1
+            if not counts[before[1]]:
+                del counts[before[1]]
+            if not counts:
+                del self.counts[before[0]]
+        if domain is not None:
+            self.entries[name] = cohort, domain
+            self.counts.setdefault(cohort, Counter())[domain] += 1
 
 
 @dataclass(slots=True, eq=False)
 class Service:
     """The groups of one StormService that have asked, and the room kept for those that have not."""
 
-    groups: int = 0
+    # The longest known first.
+    names: dict[str, None] = field(default_factory=dict)
     spares: Spares = field(default_factory=Spares)
+    # By spread key.
+    rolls: dict[str, Roll] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -34,6 +66,41 @@ class State:
     arrivals: int = 0
     newest_bound: int = 0
     stale_pins: int = 0
+    victims: Victims = field(default_factory=Victims)
+    # A count that spread reads has changed, which can open a domain although no room was freed.
+    counts_changed: bool = False
+
+    def unsettle(self, namespace: str, service: str, name: str) -> None:
+        """Notes that a group's domain or cohort may have changed."""
+        if family := self.services.get((namespace, service)):
+            for roll in family.rolls.values():
+                roll.unsettled.add(name)
+
+    def condemn(self, uid: str, sentence: Sentence) -> None:
+        if before := self.victims.revoke(uid):
+            self.recount(before)
+        if sentence.names:
+            self.victims.record(uid, sentence)
+            self.recount(sentence)
+
+    def recount(self, sentence: Sentence) -> None:
+        """Follows a sentence's beginning or end."""
+        self.counts_changed = True
+        for name in sentence.names if sentence.kind == "RoleSet" else ():
+            self.unsettle(sentence.namespace, sentence.service, name)
+
+    def doomed_pods(self, namespace: str) -> set[Occupant]:
+        residents = (self.residents.get((namespace, name)) for name in self.victims.names("Pod", namespace))
+        return {each.occupant for each in residents if each and each.occupant}
+
+    def volumes_of(self, request: GroupRequest, only: str | None = None) -> tuple[NodeSelector, ...]:
+        """The node affinity of the bound volumes of a group, or of `only` one role."""
+        return tuple(
+            volume
+            for name, role in request.roles.items()
+            if role.pods and role.shape.claims and only in (None, name)
+            for volume in self.catalog.need(request.namespace, role.shape).volumes
+        )
 
     def suspect_groups_on(self, node: str, only: Standing | None = None) -> None:
         """Has the groups with pods or pins on the node looked at again."""

@@ -26,6 +26,8 @@ class Timing:
     max_failures: int = 5
     # Failures are forgotten after this long without one.
     forget: float = 600.0
+    # A pod or RoleSet that was chosen to go counts as gone for this long.
+    victim: float = 30.0
     # After a start, new groups wait at most this long for those that already have pods.
     recovery: float = 5.0
     # The figures in a message about missing room change no more often than this.

@@ -20,11 +20,8 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
         namesake = group.residents.get(pod.name)
         if namesake is None or not namesake.staying:
             group.pending[pod.name] = replace(pod, labels=labelled(request, pod.role, pod.labels))
-    same_terms = (before.colocation, before.pin, before.hold) == (
-        request.colocation,
-        request.pin,
-        request.hold,
-    )
+    same_terms = before is request or _terms(before) == _terms(request)
+    state.counts_changed |= before.cohort != request.cohort
     for name in [name for name in group.unseen if name in group.pending]:
         group.reservations[name] = group.unseen.pop(name)
     for name, reservation in list(group.reservations.items()):
@@ -46,6 +43,11 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
         limits = {name: role.pods * others for name, role in request.roles.items()}
         state.service_spares(group).trim(state.ledger, limits)
     group.suspect = group.suspect or bool(group.reservations)
+
+
+def _terms(request: GroupRequest) -> tuple[object, ...]:
+    nestings = {name: role.nesting for name, role in request.roles.items() if role.nesting}
+    return request.colocation, request.pin, request.hold, request.spread, nestings
 
 
 def _drop_unwanted(state: State, group: Group, before: GroupRequest) -> None:
@@ -114,6 +116,8 @@ def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
             yield spares.expires
     if failures.count:
         yield from (failures.retry_at, failures.latest + timing.forget, *failures.avoid.values())
+    if group.skew_check is not None:
+        yield group.skew_check
     if group.shortage:
         yield group.shortage[2] + timing.message
     for resident in group.residents.values():

@@ -1,30 +1,38 @@
 """Words a group's state as a `Decision`. It ends up in a status, so equal states read the same."""
 
 from collections import Counter
+from collections.abc import Iterator
 
+from reconciler.api import keys
 from reconciler.api.pins import PlacedReason
-from reconciler.placement.attempt import Attempt, Terms
+from reconciler.placement.attempt import Attempt, Terms, concessions
 from reconciler.placement.batches import labelled
 from reconciler.placement.cohorts import cohort_of, is_service_wide, whereabouts
+from reconciler.placement.footing import homes_of
+from reconciler.placement.group_spread import Balance, kept_together
 from reconciler.placement.groups import Group
 from reconciler.placement.messages import Decision, StalePod, Wanted
-from reconciler.placement.shortage import noun
+from reconciler.placement.nesting import replicas_of
 from reconciler.placement.state import State
-
-_NAMED_DOMAINS = 5
+from reconciler.placement.wording import listed, noun, unknown_key
 
 
 def verdict(state: State, group: Group, now: float) -> Decision:
     policy = group.request.colocation
     by_role = _domains_by_role(state, group)
     in_use = sorted({domain for domains in by_role.values() for domain in domains if domain is not None})
-    reason, placed, message = _condition(state, group, by_role, in_use, now)
+    domains = {policy.key: in_use} if policy and in_use else {}
+    for spread in group.request.spread:
+        if homes := homes_of(state, group, spread.key):
+            domains[spread.key] = sorted(homes)
+    group.skew_check = None
+    reason, placed, message = _condition(state, group, by_role, domains, now)
     return Decision(
         reason,
         placed,
         message,
         group.pins(),
-        {policy.key: in_use} if policy and in_use else {},
+        domains,
         tuple(
             StalePod(name, each.tenant.uid, each.stale)
             for name, each in sorted(item for item in group.residents.items() if item[1].stale)
@@ -34,34 +42,60 @@ def verdict(state: State, group: Group, now: float) -> Decision:
 
 
 def _condition(
-    state: State, group: Group, by_role: dict[str, set[str | None]], in_use: list[str], now: float
+    state: State, group: Group, by_role: dict[str, set[str | None]], domains: dict[str, list[str]], now: float
 ) -> tuple[PlacedReason, bool, str]:
     policy = group.request.colocation
     if group.blocked:
         held = [pod for name, pod in group.pending.items() if name not in group.reservations]
-        return "Held", False, group.waits_for or _shortage(state, group, held, now) or "waits for its turn"
+        why = group.waits_for or "; ".join(
+            filter(None, (_shortage(state, group, held, now), group.not_delegated))
+        )
+        return "Held", False, why or "waits for its turn"
 
-    handed_over = _handed_over(group)
+    unbound = handed_over(group)
     if group.unmanaged:
-        return "Delegated", not handed_over, "pin is None, so kube-scheduler places the pods"
-    if handed_over and group.failures.count >= state.timing.max_failures:
+        return "Delegated", not unbound, "pin is None, so kube-scheduler places the pods"
+    if unbound and group.failures.count >= state.timing.max_failures:
         return "Delegated", False, "left to kube-scheduler after repeated failures of pinned pods"
-    if handed_over:
-        return "Delegated", False, _shortage(state, group, handed_over, now) or "left to kube-scheduler"
+    if unbound:
+        return "Delegated", False, _shortage(state, group, unbound, now) or "left to kube-scheduler"
 
     group.shortage = None
-    where = ""
-    if policy and in_use:
-        more = f" and {len(in_use) - _NAMED_DOMAINS} more" if len(in_use) > _NAMED_DOMAINS else ""
-        where = f" in {noun(policy.key)} {', '.join(in_use[:_NAMED_DOMAINS])}{more}"
+    where = " and".join(f" in {noun(key)} {listed(values)}" for key, values in domains.items())
+    notes = "".join(f"; {note}" for note in _skews(state, group, now))
     if any(each.tenant.pin == "Delegated" for each in group.staying()):
-        return "Delegated", True, f"placed by kube-scheduler{where}"
+        return "Delegated", True, f"placed by kube-scheduler{where}{notes}"
+    splits = list(_splits(state, group, domains))
     if policy and _is_split(state, group, by_role):
-        return "Split", True, f"does not fit in one {noun(policy.key)}; placed{where}{_caveats(state, group)}"
-    return "Planned", True, f"placed{where}{_caveats(state, group)}"
+        splits.insert(0, f"does not fit in one {noun(policy.key)}")
+    message = "; ".join((*dict.fromkeys(splits), f"placed{where}{notes}{_caveats(state, group)}"))
+    return "Split" if splits else "Planned", True, message
 
 
-def _handed_over(group: Group) -> list[Wanted]:
+def _splits(state: State, group: Group, domains: dict[str, list[str]]) -> Iterator[str]:
+    """The spread policies and nestings whose one domain the group, or a replica, has overflowed."""
+    for policy in group.request.spread:
+        if len(domains.get(policy.key, ())) > 1:
+            yield f"does not fit in one {noun(policy.key)}"
+    for name, role in group.request.roles.items():
+        if role.nesting and role.size > 1:
+            replicas = replicas_of(state, group, name, role.nesting.key).values()
+            if any(len(members) > 1 or None in members for members in replicas):
+                yield f"a replica of role {name} does not fit in one {noun(role.nesting.key)}"
+
+
+def _skews(state: State, group: Group, now: float) -> Iterator[str]:
+    for policy in group.request.spread:
+        balance = Balance(state, group, policy)
+        if balance.exceeded():
+            # Other groups can end this without anything happening to this one.
+            group.skew_check = now + state.timing.message
+            cause = "its volume keeps it there" if balance.tied_to_volume else kept_together(state, group)
+            text = f"beyond maxSkew {policy.max_skew} of spreadPolicy: {balance.standing(balance.homes[0])}"
+            yield f"{text}; {cause}" if cause else text
+
+
+def handed_over(group: Group) -> list[Wanted]:
     """The pods that are left to the scheduler and not yet bound."""
     request = group.request
     pods = [each.pod for each in group.promises() if each.occupant is None]
@@ -69,20 +103,24 @@ def _handed_over(group: Group) -> list[Wanted]:
         tenant, role = resident.tenant, request.roles.get(resident.role)
         if role and (resident.occupant is None or tenant.pin == "Delegated"):
             labels = labelled(request, resident.role, tenant.labels)
-            pods.append(Wanted(tenant.name, resident.role, role.shape, labels, tenant.name))
+            replica = tenant.labels.get(keys.PODSET_NAME, tenant.name)
+            pods.append(Wanted(tenant.name, resident.role, role.shape, labels, replica))
     return pods
 
 
 def _shortage(state: State, group: Group, pods: list[Wanted], now: float) -> str:
     """Free room changes all the time, so the text is kept for a while if the demand is the same."""
     request, policy = group.request, group.request.colocation
-    about = (Counter((pod.role, pod.shape) for pod in pods), policy, request.service_replicas)
+    demand = Counter((pod.role, pod.shape, request.nesting(pod.role)) for pod in pods)
+    homes = [homes_of(state, group, each.key) for each in request.spread]
+    about = (demand, policy, request.service_replicas, request.spread, homes)
     if (
         group.shortage is None
         or group.shortage[0] != about
         or now >= group.shortage[2] + state.timing.message
     ):
-        terms = Terms(whole=not request.has_been_ready, split=policy is not None and not policy.required)
+        whole = not request.has_been_ready
+        terms = [Terms(whole), *concessions(request, whole)][-1]
         group.shortage = (about, Attempt(state, group, pods, terms, now).shortage(), now)
     return group.shortage[1]
 
@@ -111,11 +149,16 @@ def _is_split(state: State, group: Group, by_role: dict[str, set[str | None]]) -
 
 
 def _caveats(state: State, group: Group) -> str:
-    request = group.request
-    if request.pin not in ("Auto", "Node"):
-        return ""
-    return "".join(
-        f"; role {name} is not pinned to nodes because it has {' and '.join(reasons)}"
-        for name, role in request.roles.items()
-        if role.pods and (reasons := state.catalog.need(request.namespace, role.shape).shape.unmodelled)
-    )
+    request, layout = group.request, state.ledger.table.layout
+    policies = [each.key for each in (request.colocation, *request.spread) if each]
+    unpinned = []
+    for name, role in request.roles.items():
+        if not role.pods:
+            continue
+        if role.nesting or role.shape.spread:
+            policies += (each.key for each in (role.nesting, *role.shape.spread) if each)
+        reasons = state.catalog.need(request.namespace, role.shape).shape.unmodelled
+        if reasons and request.pin in ("Auto", "Node"):
+            unpinned.append(f"role {name} is not pinned to nodes because it has {' and '.join(reasons)}")
+    unknown = (unknown_key(layout, key) for key in dict.fromkeys(policies))
+    return "".join(f"; {note}" for note in (*unknown, *unpinned) if note)

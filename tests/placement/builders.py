@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.pins import PinMode, Scope
-from reconciler.placement.messages import Colocation
+from reconciler.placement.messages import Colocation, Nesting, Spread
 
 GPU = "nvidia.com/gpu"
 RACK = "example.com/rack"
@@ -43,6 +43,26 @@ def apart(role: str, required: bool = False, key: str = HOST) -> Json:
     return {"podAntiAffinity": terms}
 
 
+def constraint(key: str = ZONE, hard: bool = True, **fields: object) -> Json:
+    """Over the pods of role `w` of the service `chat`."""
+    return {
+        "topologyKey": key,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule" if hard else "ScheduleAnyway",
+        "labelSelector": {"matchLabels": {keys.SERVICE_NAME: "chat", keys.ROLE_NAME: "w"}},
+        **fields,
+    }
+
+
+def zones(**gpus: list[int]) -> list[Json]:
+    """`zones(a=[8, 8], b=[4])` is nodes a0, a1 and b0. Each node is a rack of the same name too."""
+    return [
+        node(f"{zone}{number}", count, f"{zone}{number}", zone)
+        for zone, counts in gpus.items()
+        for number, count in enumerate(counts)
+    ]
+
+
 def within(key: str = RACK, scope: Scope = "RoleSet", required: bool = True) -> Colocation:
     return Colocation(scope, key, required)
 
@@ -55,6 +75,10 @@ class Role:
     surge: int = 0
     # Part of the pods' names, so changing it asks for new ones.
     revision: str = ""
+    nesting: Nesting | None = None
+    indexed: bool = False
+    # The numbers of the replicas that it wants, where they are not simply the first ones.
+    numbers: list[int] | None = None
 
 
 def role(replicas: int, gpus: int, size: int = 1, **fields: object) -> Role:
@@ -71,8 +95,22 @@ class RoleSet:
     service: str = "chat"
     service_replicas: int = 1
     has_been_ready: bool = False
+    spread: tuple[Spread, ...] = ()
+    cohort: str = ""
 
 
 def group(name: str, replicas: int, gpus: int, **options) -> RoleSet:
     """A RoleSet with the one role `w`."""
     return RoleSet(name, {"w": role(replicas, gpus)}, **options)
+
+
+def spreading(name: str, replicas: int, *constraints: Json, gpus: int = 1, **options) -> RoleSet:
+    """A RoleSet whose one role has these constraints, or else a hard one over zones."""
+    pods = role(replicas, gpus, topologySpreadConstraints=list(constraints or [constraint()]))
+    return RoleSet(name, {"w": pods}, colocation=None, **options)
+
+
+def fleet(names: str, *policies: Spread, pods: int = 1, gpus: int = 1, **options) -> list[RoleSet]:
+    """One RoleSet for each letter, under these policies, or else a required one over zones."""
+    options = {"colocation": None, "spread": policies or (Spread(ZONE, required=True),), **options}
+    return [group(name, pods, gpus, **options) for name in names]

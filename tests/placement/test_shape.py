@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.placement.shape import shape_of
-from tests.placement.builders import GPU, HOST, REQUIRED, apart, spec
+from tests.placement.builders import GPU, HOST, REQUIRED, apart, constraint, spec
 
 
 def asks(**requests):
@@ -98,7 +98,7 @@ def test_host_ports(fields, want):
             {"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": HOST}]}}},
             ("its own required pod affinity",),
         ),
-        ({"topologySpreadConstraints": [{"maxSkew": 1}]}, ("topology spread constraints",)),
+        ({"topologySpreadConstraints": [constraint()]}, ()),
         ({"schedulingGates": [{"name": "quota"}]}, ("scheduling gates",)),
         ({"nodeName": "n"}, ("its own nodeName",)),
     ],
@@ -123,6 +123,10 @@ def test_fields_that_do_not_affect_scheduling_do_not_affect_the_shape():
         (
             {"initContainers": [asks(cpu=-1)]},
             "spec.initContainers[0].resources.requests[cpu]: -1 is negative",
+        ),
+        (
+            {"topologySpreadConstraints": [constraint(maxSkew=0)]},
+            "spec.topologySpreadConstraints[0].maxSkew: Expected `int` >= 1",
         ),
         ({"tolerations": "all"}, "spec.tolerations: Expected `array`"),
         (

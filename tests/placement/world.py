@@ -11,11 +11,12 @@ from copy import deepcopy
 from msgspec.json import encode
 
 from reconciler.api import keys
-from reconciler.api.cluster_views import Node, Tenant, decode_node, decode_tenant
+from reconciler.api.cluster_views import Claim, Node, Tenant, Volume, decode_node, decode_tenant
 from reconciler.api.jsontypes import Json
 from reconciler.api.pins import Pin
+from reconciler.api.scheduling_rules import NodeTerm, equalities
 from reconciler.placement.engine import Engine, Timing
-from reconciler.placement.messages import Decision, GroupRequest, RoleDemand, Wanted
+from reconciler.placement.messages import Choice, Cull, Decision, GroupRequest, RoleDemand, Wanted
 from reconciler.placement.shape import shape_of
 from reconciler.render.affinity import pinned
 from tests.placement.builders import GPU, RoleSet, spec
@@ -87,17 +88,54 @@ class World:
         for name, role in group.roles.items():
             labels = {keys.ROLESET_NAME: group.name, keys.ROLE_NAME: name}
             labels |= {keys.SERVICE_NAME: group.service} if group.service else {}
+            labels |= {keys.TEMPLATE_HASH: role.revision} if role.revision else {}
             shape = shape_of(role.spec)
-            roles[name] = RoleDemand(role.replicas * role.size, shape, labels)
-            for index in range(role.replicas + role.surge):
-                replica = f"{group.name}-{name}{role.revision}-{index}"
+            roles[name] = RoleDemand(role.replicas * role.size, shape, labels, role.size, role.nesting)
+            numbers = range(role.replicas + role.surge) if role.numbers is None else role.numbers
+            for place, number in enumerate(numbers):
+                replica, index = (
+                    f"{group.name}-{name}{role.revision}-{number}",
+                    number if role.indexed else None,
+                )
+                own = labels | ({keys.PODSET_NAME: replica} if role.size > 1 else {})
+                own |= {keys.REPLICA_INDEX: str(index)} if role.indexed else {}
                 for pod in [f"{replica}-{n}" for n in range(role.size)] if role.size > 1 else [replica]:
                     if pod not in self.pods:
-                        wanted.append(Wanted(pod, name, shape, labels, replica, index >= role.replicas))
+                        wanted.append(Wanted(pod, name, shape, own, replica, place >= role.replicas, index))
         terms = (group.service, group.colocation, group.pin, group.hold, roles, tuple(wanted))
-        return GroupRequest(
-            group.name, "ns", group.name, *terms, group.service_replicas, group.has_been_ready
-        )
+        fleet = (group.service_replicas, group.has_been_ready, group.spread, group.cohort)
+        return GroupRequest(group.name, "ns", group.name, *terms, *fleet)
+
+    def cull(
+        self, owner: str, count: int, candidates: Iterable[str], doomed: Iterable[str] = ()
+    ) -> list[str]:
+        """Asks which of a RoleSet's pods, or which of a service's RoleSets, should go."""
+        kind = "Pod" if owner in self.groups else "RoleSet"
+        cull = Cull(owner, "ns", owner, kind, (Choice(count, tuple(candidates)),), tuple(doomed))
+        chosen = self.engine.cull(cull, self.now)
+        assert chosen is not None
+        assert len(set(chosen)) == count
+        return list(chosen)
+
+    def delete(self, *groups: str) -> None:
+        for name in groups:
+            self.release(name)
+            self.remove(*(pod.name for pod in self.members(name)))
+
+    def bind_claim(self, claim: str, key: str, value: str) -> None:
+        volume = Volume("", f"pv-{claim}", claim, "1", (NodeTerm(equalities({key: value})),))
+        for view in (volume, Claim("ns", claim, claim, "1", volume.name)):
+            self.engine.observe(None, view, self.now)
+
+    def pods_by(self, key: str) -> Counter[str]:
+        bound = (pod for pod in self.pods.values() if pod.node and not pod.terminating)
+        return Counter(self.nodes[pod.node].labels[key] for pod in bound)
+
+    def groups_by(self, key: str) -> Counter[str]:
+        """A group that is in two domains counts in both."""
+        bound = (pod for pod in self.pods.values() if pod.node and not pod.terminating)
+        found = {(pod.labels[keys.ROLESET_NAME], self.nodes[pod.node].labels[key]) for pod in bound}
+        return Counter(domain for _, domain in found)
 
     def ask(self, *groups: RoleSet) -> Decision:
         """One batch of requests, with nothing created. Returns the last one's answer."""

@@ -1,0 +1,90 @@
+"""Which domain a whole group is in, and how many of a service's groups each domain has."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from reconciler.api import keys
+from reconciler.api.scheduling_rules import PodTerm, equalities
+from reconciler.placement.cohorts import required_value
+from reconciler.placement.groups import Group, Resident
+from reconciler.placement.messages import GroupRequest
+from reconciler.placement.state import Roll, State
+
+
+def homes_of(state: State, group: Group, key: str) -> list[str]:
+    """Where its pods are, are promised or are required to go, the most populous domain first."""
+    label = state.ledger.table.label
+    found = _of_pods(state, group.residents.values(), key)
+    found.update(
+        label(each.occupant.node, key) if each.occupant else dict(each.pin.labels).get(key)
+        for each in group.promises()
+    )
+    return _by_size(found)
+
+
+def former_home(state: State, group: Group, key: str) -> str | None:
+    """For a group between pods: where room is kept for it, or else where its last ones are leaving."""
+    if not any(role.pods for role in group.request.roles.values()):
+        return None
+    kept = [occupant for places in group.spares.places.values() for occupant in places]
+    places = kept or [each.occupant for each in group.residents.values() if each.occupant]
+    return next(iter(_by_size(Counter(state.ledger.table.label(each.node, key) for each in places))), None)
+
+
+def roll_of(state: State, namespace: str, service: str, key: str) -> Roll:
+    """The service's groups by domain, brought up to date. One of them must have asked."""
+    family, layout = state.services[namespace, service], state.ledger.table.layout
+    if (roll := family.rolls.get(key)) is None:
+        roll = family.rolls[key] = Roll(layout, unsettled=set(family.names))
+        everyone = PodTerm("", equalities({keys.SERVICE_NAME: service}), (namespace,))
+        roll.unsettled.update(
+            each.labels.get(keys.ROLESET_NAME, "") for each in state.ledger.census.search(everyone)
+        )
+    if roll.layout is not layout:
+        roll.layout = layout
+        roll.unsettled.update(roll.entries, family.names)
+    while roll.unsettled:
+        name = roll.unsettled.pop()
+        group = state.groups.get((namespace, name))
+        roll.put(name, group.request.cohort if group else None, _domain(state, namespace, name, key))
+    return roll
+
+
+def siblings(state: State, request: GroupRequest, key: str) -> tuple[Counter[str], Counter[str]]:
+    """By domain, the service's other groups: those that will remain, and all of them."""
+    remaining, total = Counter[str](), Counter[str]()
+    if not request.service:
+        return remaining, total
+    roll = roll_of(state, request.namespace, request.service, key)
+    for cohort, counts in roll.counts.items():
+        total.update(counts)
+        if cohort in (None, request.cohort):
+            remaining.update(counts)
+    if entry := roll.entries.get(request.name):
+        remaining[entry[1]] -= 1
+        total[entry[1]] -= 1
+    return remaining, total
+
+
+def _domain(state: State, namespace: str, name: str, key: str) -> str | None:
+    if state.victims.includes("RoleSet", namespace, name):
+        return None
+    if group := state.groups.get((namespace, name)):
+        homes = homes_of(state, group, key)
+        return homes[0] if homes else former_home(state, group, key)
+    pods = state.members.get((namespace, name), {})
+    return next(iter(_by_size(_of_pods(state, pods.values(), key))), None)
+
+
+def _of_pods(state: State, residents: Iterable[Resident], key: str) -> Counter[str | None]:
+    return Counter(
+        state.ledger.table.label(each.occupant.node, key)
+        if each.occupant
+        else required_value(each.tenant, key)
+        for each in residents
+        if each.staying
+    )
+
+
+def _by_size(found: Counter[str | None]) -> list[str]:
+    return sorted((value for value in found if value is not None), key=lambda value: (-found[value], value))

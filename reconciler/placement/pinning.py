@@ -1,0 +1,48 @@
+"""The pin of a pod that has a seat."""
+
+import numpy as np
+
+from reconciler.api import keys
+from reconciler.api.cluster_views import Node
+from reconciler.api.pins import Pin
+from reconciler.placement.messages import GroupRequest
+from reconciler.placement.needs import Need
+from reconciler.placement.nodes import Layout, Mask
+
+KARPENTER_POOL = "karpenter.sh/nodepool"
+
+
+def pin_for(request: GroupRequest, role: str, need: Need, node: Node) -> Pin:
+    mode = request.pin
+    if mode == "None":
+        return Pin("None")
+    by_name = mode == "Node" or (mode == "Auto" and KARPENTER_POOL not in node.labels)
+    if by_name and not need.shape.unmodelled:
+        return Pin("Node", node.name)
+    labels = tuple((key, node.labels[key]) for key in pinned_keys(request, role, need) if key in node.labels)
+    return Pin("Domain", node.name, labels)
+
+
+def pinned_by_label(layout: Layout, request: GroupRequest, need: Need) -> Mask:
+    """The nodes for which `pin_for` gives no `Node` pin."""
+    karpenter = layout.carrying((KARPENTER_POOL,))
+    if request.pin in ("Domain", "None") or need.shape.unmodelled:
+        return np.ones_like(karpenter)
+    return karpenter if request.pin == "Auto" else np.zeros_like(karpenter)
+
+
+def pinned_keys(request: GroupRequest, role: str, need: Need) -> tuple[str, ...]:
+    """The labels that a `Domain` pin requires."""
+    if request.pin == "None":
+        return ()
+    found = [policy.key for policy in (request.colocation, *request.spread, request.nesting(role)) if policy]
+    rules = need.shape.spread
+    # Left to choose the domain, the scheduler would count outgoing pods. But a narrower pin could
+    # take it below minDomains, and one to a host would be a node pin by another name.
+    if not any(rule.hard and rule.honors_affinity and rule.min_domains > 1 for rule in rules):
+        found += (
+            rule.key
+            for rule in rules
+            if rule.key != keys.HOSTNAME and (rule.hard or not need.shape.unmodelled)
+        )
+    return tuple(dict.fromkeys(found))

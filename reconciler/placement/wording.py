@@ -1,0 +1,30 @@
+"""Words that the engine's messages share."""
+
+from collections.abc import Sequence
+
+from reconciler.api import keys
+from reconciler.placement.nodes import Layout
+
+_LISTED = 5
+
+
+def noun(key: str) -> str:
+    """What to call a domain of this key: `rack` for `example.com/rack`."""
+    return "host" if key == keys.HOSTNAME else key.rpartition("/")[2]
+
+
+def plural(count: int, word: str) -> str:
+    return f"{count} {word}" if count == 1 else f"{count} {word}s"
+
+
+def listed(values: Sequence[str]) -> str:
+    more = f" and {len(values) - _LISTED} more" if len(values) > _LISTED else ""
+    return f"{', '.join(values[:_LISTED])}{more}"
+
+
+def unknown_key(layout: Layout, key: str) -> str:
+    """Says that no node carries the key. Empty if one does."""
+    if layout.domains(key).values:
+        return ""
+    similar = layout.similar_keys(key)
+    return f"no node has the label {key}" + (f" (similar: {', '.join(similar)})" if similar else "")
