@@ -5,6 +5,7 @@ from stormray.sandbox.cluster import Sandbox
 from stormray.sandbox.controls import Rule
 from stormray.sandbox.errors import SandboxError
 from stormray.sandbox.identity import ADMIN, CONTROLLER
+from stormray.sandbox.journal import Change
 from stormray.sandbox.topology import GPU, RACK, SimNode, Topology
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "CONTROLLER",
     "GPU",
     "RACK",
+    "Change",
     "Request",
     "Rule",
     "Sandbox",

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine, Iterable
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from typing import Any, NoReturn, Self
 
 from reconciler.api.errors import one_line
@@ -11,6 +11,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.kube.access import Access
 from reconciler.kube.client import Client
 from reconciler.kube.install import install_crds
+from stormray.sandbox import journal as etcd_journal
 from stormray.sandbox.audit import AuditLog, Request
 from stormray.sandbox.binaries import ensure_binaries
 from stormray.sandbox.control_plane import SERVERS, ControlPlane, Flags
@@ -41,6 +42,7 @@ class Sandbox:
         *,
         crds: bool | Iterable[Json] = False,
         audit: bool = False,
+        journal: bool = False,
         controllers: Iterable[str] = (),
         flags: Flags | None = None,
     ) -> None:
@@ -48,7 +50,11 @@ class Sandbox:
         self._crds = crds
         self._audit = audit
         self._controllers = list(controllers)
-        self._flags = flags or {}
+        self._journal = journal
+        self._flags = dict(flags or {})
+        if journal:
+            for program, needed in etcd_journal.FLAGS.items():
+                self._flags[program] = {**needed, **self._flags.get(program, {})}
         if unknown := sorted(self._flags.keys() - set(SERVERS)):
             raise SandboxError(f"the sandbox runs no {unknown[0]}; it takes flags for {', '.join(SERVERS)}")
         self._stack = contextlib.AsyncExitStack()
@@ -95,6 +101,24 @@ class Sandbox:
     async def recover_node(self, name: str) -> None:
         await self._nodes.recover(name)
 
+    async def kill_api_server(self) -> None:
+        """It stays down until `restart_api_server`. etcd keeps the data."""
+        await self._plane.kill_api_server()
+
+    async def restart_api_server(self) -> None:
+        """Kills it if it runs, and returns once a new one is ready at the same address."""
+        await self._plane.restart_api_server()
+
+    def api_server_frozen(self) -> contextlib.AbstractContextManager[None]:
+        """Within the block its connections stay open, and nothing is answered."""
+        return self._plane.api_server_frozen()
+
+    def changes(self) -> AsyncIterator[etcd_journal.Change]:
+        """Every change since the start, of every kind, in order. It goes on while the API server is down."""
+        if not self._journal:
+            raise SandboxError("this sandbox keeps no journal; start it with journal=True")
+        return etcd_journal.changes(self._plane.etcd_socket)
+
     def requests(self, user: str | None = None) -> list[Request]:
         """The audit log, oldest first: all of it, or one user's part, such as `CONTROLLER`'s."""
         if not self._audit:
@@ -104,7 +128,7 @@ class Sandbox:
     async def _boot(self) -> None:
         binaries = await ensure_binaries()
         processes = await self._stack.enter_async_context(guarded_processes())
-        plane = ControlPlane(processes, binaries, self._flags)
+        plane = self._plane = ControlPlane(processes, binaries, self._flags)
         self.folder = processes.folder
         self.server = plane.server
         self.kubectl = str(binaries.kubectl)

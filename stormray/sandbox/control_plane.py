@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import json
+import signal
 import socket
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import aiohttp
 
@@ -36,6 +37,7 @@ class ControlPlane:
         self._port = _free_port()
         self.server = f"https://127.0.0.1:{self._port}"
         self.identity = Identity(processes.folder, self.server)
+        self.etcd_socket = processes.folder / _ETCD.removeprefix("unix://")
 
     async def start_api_server(self, log: audit.AuditLog | None) -> None:
         etcd = {
@@ -55,7 +57,7 @@ class ControlPlane:
         # The API server backs off for a second when etcd is not there yet.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2):
-                while not (self._processes.folder / _ETCD.removeprefix("unix://")).exists():
+                while not self.etcd_socket.exists():
                     await asyncio.sleep(0.01)
         flags = self._api_server_flags(log) | self._flags["kube-apiserver"]
         self._processes.start("kube-apiserver", self._binaries.apiserver, flags)
@@ -73,6 +75,24 @@ class ControlPlane:
         )
         # No pod is admitted before its service account exists.
         await self._wait_for("/api/v1/namespaces/default/serviceaccounts/default", CONTROLLER_MANAGER)
+
+    async def kill_api_server(self) -> None:
+        await self._processes.kill("kube-apiserver")
+
+    async def restart_api_server(self) -> None:
+        await self._processes.restart("kube-apiserver")
+        await self._wait_for("/readyz", "kube-apiserver")
+        # In a cluster these lose their election and restart. Left running, they back off for up to a minute.
+        for name in (SCHEDULER, CONTROLLER_MANAGER):
+            await self._processes.restart(name)
+
+    @contextlib.contextmanager
+    def api_server_frozen(self) -> Iterator[None]:
+        self._processes.send_signal("kube-apiserver", signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._processes.send_signal("kube-apiserver", signal.SIGCONT)
 
     async def _wait_for(self, path: str, program: str) -> None:
         trust = ssl.create_default_context(cafile=self.identity.certificate)

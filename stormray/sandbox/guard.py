@@ -3,7 +3,8 @@
 The kernel closes that pipe however the parent dies, `kill -9` included, and on every platform. The guard
 is started as a script and imports only the standard library.
 
-Input: one JSON array `[name, program, arguments...]` a line. Output: `name status` when a program exits.
+Input: one JSON array a line, `[name, program, arguments...]` to start a program or `[name, number]` to
+signal it. Output: `name status` when a program exits.
 """
 
 import contextlib
@@ -27,11 +28,14 @@ def _say(name: str, status: int) -> None:
 
 def main(folder: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    children: list[subprocess.Popen[bytes]] = []
+    children: dict[str, subprocess.Popen[bytes]] = {}
     try:
         for line in sys.stdin:
             name, *command = json.loads(line)
-            with open(os.path.join(folder, f"{name}.log"), "wb") as log:
+            if isinstance(command[0], int):
+                children[name].send_signal(command[0])
+                continue
+            with open(os.path.join(folder, f"{name}.log"), "ab") as log:
                 try:
                     child = subprocess.Popen(
                         command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -41,14 +45,14 @@ def main(folder: str) -> None:
                     log.flush()
                     _say(name, 126)
                     continue
-            children.append(child)
+            children[name] = child
             threading.Thread(target=_report_exit, args=(name, child), daemon=True).start()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         # Their data is about to be deleted, so a graceful stop would only be slower.
-        for child in children:
+        for child in children.values():
             child.kill()
-        for child in children:
+        for child in children.values():
             child.wait()
         shutil.rmtree(folder, ignore_errors=True)
 

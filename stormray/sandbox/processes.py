@@ -21,18 +21,40 @@ class Processes:
         self.folder = folder
         self._orders = orders
         self._exits = exits
+        self._commands: dict[str, list[str]] = {}
+        self._killed: dict[str, asyncio.Event] = {}
 
     def start(self, name: str, program: Path, flags: Mapping[str, object]) -> None:
-        command = [name, str(program), *(f"--{flag.lstrip('-')}={value}" for flag, value in flags.items())]
-        self._orders.write(json.dumps(command).encode() + b"\n")
+        self._commands[name] = [str(program), *(f"--{k.lstrip('-')}={value}" for k, value in flags.items())]
+        self._order(name, *self._commands[name])
+
+    def send_signal(self, name: str, number: signal.Signals) -> None:
+        self._order(name, int(number))
+
+    async def kill(self, name: str) -> None:
+        if name not in self._killed:
+            self._killed[name] = asyncio.Event()
+            self.send_signal(name, signal.SIGKILL)
+        await self._killed[name].wait()
+
+    async def restart(self, name: str) -> None:
+        await self.kill(name)
+        if self._killed.pop(name, None):
+            self._order(name, *self._commands[name])
+
+    def _order(self, *words: str | int) -> None:
+        self._orders.write(json.dumps(words).encode() + b"\n")
 
     async def watch(self) -> None:
-        """Raises as soon as a program exits, which none should."""
-        line = await self._exits.readline()
-        if not line:
-            raise SandboxError("the sandbox's guard process was stopped")
-        name, status = line.decode().split()
-        raise SandboxError(f"the sandbox's {name} exited with status {status}: {self.last_words(name)}")
+        """Raises as soon as a program exits, unless `kill` ended it."""
+        while line := await self._exits.readline():
+            name, status = line.decode().split()
+            if name not in self._killed:
+                raise SandboxError(
+                    f"the sandbox's {name} exited with status {status}: {self.last_words(name)}"
+                )
+            self._killed[name].set()
+        raise SandboxError("the sandbox's guard process was stopped")
 
     def last_words(self, name: str) -> str:
         try:

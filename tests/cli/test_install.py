@@ -2,10 +2,10 @@
 
 import pytest
 
+from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.api.keys import GROUP
 from stormray.operate.webhooks import WEBHOOKS
 from tests.support.command import stormray
-from tests.support.proxy import FaultProxy, refuse
 
 RULES = {
     "exact": {},

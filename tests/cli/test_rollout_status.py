@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.kube.resources import STORMSERVICES
 from stormray.cli.rollout import seconds
 from tests.cli.workloads import role, service
 from tests.support.command import stormray
-from tests.support.proxy import FaultProxy, refuse
 from tests.support.waiting import eventually
 
 STATUS = ("rollout", "status", "chat")

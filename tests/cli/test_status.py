@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.kube.resources import PODS, PODSETS, ROLESETS
 from reconciler.render import replicas
 from reconciler.render.blueprint import read_podset, read_roleset
@@ -12,7 +13,6 @@ from stormray.sandbox import RACK, Topology
 from tests.cli.stage import view
 from tests.cli.workloads import role
 from tests.sandbox.pods import Pods, is_ready
-from tests.support.proxy import FaultProxy, refuse
 
 
 @pytest.fixture

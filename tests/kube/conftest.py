@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from load_tests.chaos.proxy import FaultProxy
 from reconciler.kube.client import Client
 from reconciler.kube.transport import Timeouts
 from tests.kube.configs import Configs
 from tests.kube.maps import Maps
-from tests.support.proxy import FaultProxy
 
 
 @pytest.fixture

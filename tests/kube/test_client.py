@@ -5,10 +5,10 @@ import time
 
 import pytest
 
+from load_tests.chaos.proxy import hang, lose_request, refuse, reply, truncate
 from reconciler.kube.errors import ApiError, Conflict, Gone, KubeError, NotFound, Unreachable
 from reconciler.kube.resources import NAMESPACES, Resource
 from tests.kube.maps import MAPS, decode, names
-from tests.support.proxy import hang, lose_request, refuse, reply, truncate
 
 
 def later_page(exchange):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from load_tests.chaos.proxy import lose_request, lose_response, refuse
 from reconciler.kube.errors import ApiError, Conflict, Unreachable
 from tests.kube.maps import MAPS
-from tests.support.proxy import lose_request, lose_response, refuse
 
 
 @pytest.mark.parametrize(

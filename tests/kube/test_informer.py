@@ -5,11 +5,11 @@ import contextlib
 
 import pytest
 
+from load_tests.chaos.proxy import expire, hold, refuse, reply, rewrite, truncate
 from reconciler.kube.informer import Informer
 from reconciler.kube.resources import PODSETS
 from reconciler.kube.store import Store
 from tests.kube.maps import MAPS, decode
-from tests.support.proxy import expire, hold, refuse, reply, rewrite, truncate
 from tests.support.waiting import eventually
 
 

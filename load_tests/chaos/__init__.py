@@ -1,0 +1,1 @@
+"""The chaos suite. See docs/chaos.md."""
