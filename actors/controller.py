@@ -26,6 +26,9 @@ class PlacementActor(Host[PlacementService]):
 
 def controller_actors(config: Config) -> list[ActorSpec]:
     return [
-        ActorSpec(PLACEMENT, PlacementActor, (config,)),
-        *(ActorSpec(f"shard-{index}", ShardActor, (config, index)) for index in range(config.shards)),
+        ActorSpec(PLACEMENT, PlacementActor, (config,), config.lease_seconds),
+        *(
+            ActorSpec(f"shard-{index}", ShardActor, (config, index), config.lease_seconds)
+            for index in range(config.shards)
+        ),
     ]

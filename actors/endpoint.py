@@ -11,6 +11,7 @@ from typing import Protocol
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 
+from reconciler.runtime.election import Election
 from reconciler.runtime.metrics import Report, counter, gauge
 
 
@@ -38,7 +39,8 @@ class _Merged:
 
 
 class Endpoint:
-    def __init__(self) -> None:
+    def __init__(self, election: Election | None = None) -> None:
+        self._election = election
         # Empty until Ray is up.
         self.actors: Sequence[Reporter] = ()
 
@@ -56,11 +58,20 @@ class Endpoint:
         finally:
             await runner.cleanup()
 
+    @property
+    def rival(self) -> str:
+        """The job for which this one stands by, if any."""
+        return self._election.rival if self._election else ""
+
     async def awaited(self) -> list[str]:
-        """What keeps the job from being ready."""
+        """What keeps the job from being ready. A standby's actors need only be there."""
         if not self.actors:
             return ["Ray"]
-        return [actor.name for actor, report in await self._reports() if not (report and report.ready)]
+        return [
+            actor.name
+            for actor, report in await self._reports()
+            if not (report and (report.ready or self.rival))
+        ]
 
     async def _reports(self) -> list[tuple[Reporter, Report | None]]:
         actors = self.actors
@@ -68,7 +79,9 @@ class Endpoint:
 
     async def _metrics(self, _: web.Request) -> web.Response:
         reports = await self._reports()
+        leading = self._election is not None and self._election.leading
         families = [
+            gauge("leader", "Whether this job leads.", [({}, leading)]),
             gauge(
                 "actor_up",
                 "Whether the actor answered this scrape.",
@@ -90,4 +103,4 @@ class Endpoint:
     async def _readyz(self, _: web.Request) -> web.Response:
         if awaited := await self.awaited():
             return web.Response(status=503, text=f"waiting for {', '.join(awaited)}\n")
-        return web.Response(text="ok\n")
+        return web.Response(text=f"standby: {self.rival} leads\n" if self.rival else "ok\n")

@@ -35,6 +35,8 @@ class ActorSpec:
     name: str
     host: type[Host[Any]]
     arguments: tuple[object, ...] = ()
+    # An actor that answers nothing for this long is replaced.
+    wedged_seconds: float = 60.0
 
 
 class Keeper:
@@ -97,11 +99,23 @@ class Keeper:
         self._actor = actor
         log.info("started %s as process %d", self.name, pid)
         relay = asyncio.create_task(self._relay_logs(actor), name=f"logs of {self.name}")
+        endings = [asyncio.ensure_future(actor.ended.remote()), asyncio.create_task(self._wedged())]
         try:
-            reason: str = await actor.ended.remote()
+            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            relay.cancel()
+            for task in (relay, *endings):
+                task.cancel()
+        reason: str = done.pop().result()
         return reason
+
+    async def _wedged(self) -> str:
+        """Misses are counted, not timed, so that a driver which was itself frozen blames no actor."""
+        misses = 0
+        while misses * REPORT_SECONDS < self._spec.wedged_seconds:
+            misses = misses + 1 if await self.report() is None else 0
+            await asyncio.sleep(0 if misses else REPORT_SECONDS)
+        self._actor = None  # It cannot be asked to stop either.
+        return f"it has not answered for {self._spec.wedged_seconds:g} s"
 
     async def _relay_logs(self, actor: Any) -> None:
         with contextlib.suppress(RayError):

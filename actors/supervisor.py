@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from actors.cluster import ray_cluster
 from actors.endpoint import Endpoint
 from reconciler.runtime.config import Config
+from reconciler.runtime.election import Election
 
 if TYPE_CHECKING:
     from actors.keeper import ActorSpec
@@ -26,14 +27,29 @@ async def run_controller(config: Config, listener: socket.socket, ray_address: s
 
         return controller_actors(config)
 
-    await supervise(actors, listener, ray_address)
+    if config.dry_run:
+        return await supervise(actors, listener, ray_address)
+    election = Election(config)
+    # It starts before Ray does, to sit out a dead job's Leases meanwhile, and ends after the actors have.
+    contending = asyncio.create_task(election.run(), name="election")
+    supervising = asyncio.create_task(supervise(actors, listener, ray_address, election), name="supervisor")
+    try:
+        done, _ = await asyncio.wait([contending, supervising], return_when=asyncio.FIRST_COMPLETED)
+        return done.pop().result()
+    finally:
+        for task in (supervising, contending):
+            task.cancel()
+            await asyncio.wait([task])
 
 
 async def supervise(
-    actors: Callable[[], Sequence["ActorSpec"]], listener: socket.socket, ray_address: str | None
+    actors: Callable[[], Sequence["ActorSpec"]],
+    listener: socket.socket,
+    ray_address: str | None,
+    election: Election | None = None,
 ) -> None:
     """`actors` is called once Ray is up: nothing may import Ray before `ray_cluster` has configured it."""
-    endpoint = Endpoint()
+    endpoint = Endpoint(election)
     async with endpoint.serving(listener):
         log.info("serving /metrics, /healthz and /readyz at %s", _url(listener))
         log.info("%s", f"joining Ray at {ray_address}" if ray_address else "starting a private Ray cluster")
@@ -43,7 +59,7 @@ async def supervise(
             endpoint.actors = keepers = [Keeper(spec, environment) for spec in actors()]
             for keeper in keepers:
                 tasks.create_task(keeper.run(), name=f"keep {keeper.name}")
-            while await endpoint.awaited():
+            while await endpoint.awaited() or endpoint.rival:
                 await asyncio.sleep(READY_POLL_SECONDS)
             log.info("ready: every cache is synced")
 

@@ -4,11 +4,14 @@ import asyncio
 import errno
 import os
 import socket
+from collections.abc import Awaitable
 from urllib.parse import urlsplit
 
 from reconciler.api.errors import StormrayError
 from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
 from reconciler.kube.install import require_crds, require_version
+from reconciler.kube.resources import CRDS, LEASES, STORMSERVICE_CRD
 from reconciler.kube.transport import Timeouts
 from reconciler.runtime.config import Config
 
@@ -43,6 +46,22 @@ async def check_cluster(config: Config) -> None:
     async with Client(config.access, IMPATIENT) as client:
         await require_version(client)
         await require_crds(client)
+        await _require(
+            client.list(CRDS, fields=f"metadata.name={STORMSERVICE_CRD}"), "see whether it is frozen"
+        )
+        if not config.dry_run:
+            where = config.lease_namespace
+            probe = {"metadata": {"namespace": where, "generateName": "stormray-"}}
+            await _require(
+                client.create(LEASES, probe, dry_run=True), f"keep Leases in --lease-namespace {where}"
+            )
+
+
+async def _require(request: Awaitable[object], purpose: str) -> None:
+    try:
+        await request
+    except ApiError as error:
+        raise StormrayError(f"cannot {purpose}: {error}") from error
 
 
 async def check_ray(address: str) -> None:

@@ -60,6 +60,13 @@ OUTGOING: Final = "stormray.dev/outgoing"
 # Label on a pod: a hash of its role's pod spec, or `MARKED_FOR_REMOVAL` if made in an outgoing RoleSet.
 GENERATION: Final = "stormray.dev/pod-template-generation"
 MARKED_FOR_REMOVAL: Final = "marked-for-removal"
+# Label on a StormService, or for all on their CRD: "true" stops every deletion.
+FROZEN: Final = "stormray.dev/frozen"
+# On our Leases: a label, and annotations for the namespace managed, the job, and whether it has no rival.
+LEASE: Final = "stormray.dev/lease"
+LEASE_SCOPE: Final = "stormray.dev/scope"
+LEASE_JOB: Final = "stormray.dev/job"
+LEASE_LEADING: Final = "stormray.dev/leading"
 # Annotations on a planned pod: its `PinKind`, and the node whose room it was promised.
 PIN: Final = "stormray.dev/pin"
 PLANNED_NODE: Final = "stormray.dev/planned-node"

@@ -70,7 +70,7 @@ class RoleSetStatus(Status):
 
     @property
     def resizing(self) -> bool:
-        """It was ready until its spec asked for more, and every role still serves."""
+        """It was ready until its spec asked for more, and every role that served still does."""
         reconciled = self.condition("Reconciled")
         return reconciled is not None and reconciled.reason == "Resizing"
 

@@ -163,7 +163,7 @@ def _shared(content: bytes) -> bytes:
 
 def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
     owner = next((o for o in meta.owner_references or () if o.controller), None)
-    ours = owner is not None and owner.api_version.partition("/")[0] == keys.GROUP
+    ours = owner and owner.kind in keys.FINALIZERS and owner.api_version.partition("/")[0] == keys.GROUP
     return (
         sys.intern(meta.namespace),
         meta.name,

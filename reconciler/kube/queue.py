@@ -2,20 +2,36 @@
 
 import asyncio
 import time
-from collections.abc import Hashable
+from collections import Counter, deque
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
 
 class WorkQueue(Generic[K]):
-    """First in, first out. Equal keys merge, and no key is handed to two workers at once."""
+    """Equal keys merge, and no key is handed to two workers at once.
 
-    def __init__(self, first_retry: float = 0.05, longest_retry: float = 60.0) -> None:
+    Each key belongs to a lane, which is first in, first out. Lanes take turns, and one has at most
+    `lane_width` keys running, so neither a long backlog nor slow work in one lane starves another.
+    """
+
+    def __init__(
+        self,
+        first_retry: float = 0.05,
+        longest_retry: float = 60.0,
+        lane: Callable[[K], Hashable] = lambda key: None,
+        lane_width: int | None = None,
+    ) -> None:
         self._first_retry, self._longest_retry = first_retry, longest_retry
-        self._ready: asyncio.Queue[K] = asyncio.Queue()
+        self._lane, self._lane_width = lane, lane_width
+        self._lanes: dict[Hashable, deque[K]] = {}
+        self._busy: Counter[Hashable] = Counter()
+        # The lanes that have a key and room to run it, each once.
+        self._turns: asyncio.Queue[Hashable] = asyncio.Queue()
+        self._in_turn: set[Hashable] = set()
         self._waiting_since: dict[K, float] = {}
-        self._running: set[K] = set()
+        self._running: dict[K, Hashable] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
 
@@ -33,7 +49,7 @@ class WorkQueue(Generic[K]):
         if key not in self._waiting_since:
             self._waiting_since[key] = time.monotonic()
             if key not in self._running:
-                self._ready.put_nowait(key)
+                self._enter(key)
 
     def add_after(self, key: K, delay: float) -> None:
         """The earliest deadline for a key wins."""
@@ -56,15 +72,35 @@ class WorkQueue(Generic[K]):
 
     async def get(self) -> K:
         """The next key, which the caller must hand back with `done`."""
-        key = await self._ready.get()
+        lane = await self._turns.get()
+        self._in_turn.remove(lane)
+        key = self._lanes[lane].popleft()
+        if not self._lanes[lane]:
+            del self._lanes[lane]
         del self._waiting_since[key]
-        self._running.add(key)
+        self._running[key] = lane
+        self._busy[lane] += 1
+        self._offer(lane)
         return key
 
     def done(self, key: K) -> None:
-        self._running.remove(key)
+        lane = self._running.pop(key)
+        self._busy[lane] -= 1
+        if not self._busy[lane]:
+            del self._busy[lane]
+        self._offer(lane)
         if key in self._waiting_since:
-            self._ready.put_nowait(key)
+            self._enter(key)
+
+    def _enter(self, key: K) -> None:
+        lane = self._lane(key)
+        self._lanes.setdefault(lane, deque()).append(key)
+        self._offer(lane)
+
+    def _offer(self, lane: Hashable) -> None:
+        if lane in self._lanes and lane not in self._in_turn and self._busy[lane] != self._lane_width:
+            self._in_turn.add(lane)
+            self._turns.put_nowait(lane)
 
     def _fire(self, key: K) -> None:
         del self._timers[key]

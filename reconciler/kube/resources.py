@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from reconciler.api.keys import API_VERSION
+from reconciler.api.keys import API_VERSION, GROUP
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ NODES = Resource("v1", "nodes", "Node", namespaced=False)
 NAMESPACES = Resource("v1", "namespaces", "Namespace", namespaced=False)
 VOLUMES = Resource("v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 REVISIONS = Resource("apps/v1", "controllerrevisions", "ControllerRevision")
+LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses", "PriorityClass", namespaced=False)
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "runtimeclasses", "RuntimeClass", namespaced=False)
 CRDS = Resource(
@@ -38,5 +39,6 @@ CRDS = Resource(
 STORMSERVICES = Resource(API_VERSION, "stormservices", "StormService")
 ROLESETS = Resource(API_VERSION, "rolesets", "RoleSet")
 PODSETS = Resource(API_VERSION, "podsets", "PodSet")
+STORMSERVICE_CRD = f"stormservices.{GROUP}"
 
 OUR_KINDS = {resource.kind: resource for resource in (STORMSERVICES, ROLESETS, PODSETS)}

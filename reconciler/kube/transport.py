@@ -7,7 +7,7 @@ times the CPU and have no timeouts. Watches have a pool of their own, so writes 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -21,6 +21,7 @@ from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
 
 JSON = "application/json"
+CONNECTIONS = 64
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Timeouts:
     connect: float = 10.0
     request: float = 60.0
     # The server is asked to end each watch after this long; one silent for `grace` longer is dead.
-    watch: float = 75.0
-    grace: float = 15.0
+    watch: float = 25.0
+    grace: float = 10.0
     attempts: int = 5
 
 
@@ -71,17 +72,25 @@ class Transport:
         # Requests made, by verb and status code; code 0 is no answer.
         self.requests: Counter[tuple[str, int]] = Counter()
         self._credentials = Credentials(access)
+        self._agent = "stormray"
+        self._may_write: Callable[[], None] = lambda: None
+        # Requests queue here and not inside aiohttp, so that `_may_write` is asked after the last wait.
+        self._connections = asyncio.Semaphore(CONNECTIONS)
+
+    def act_as(self, identity: str, may_write: Callable[[], None]) -> None:
+        """`identity` shows in audit logs. `may_write` is asked before each attempt, and raises to stop it."""
+        self._agent, self._may_write = f"stormray/{identity}", may_write
 
     async def open(self) -> None:
         await self._credentials.current()
         self._calls, self._watches = (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=limit),
-                headers={"User-Agent": "stormray"},
+                headers={"User-Agent": self._agent},
                 cookie_jar=aiohttp.DummyCookieJar(),
                 read_bufsize=1 << 20,
             )
-            for limit in (64, 0)
+            for limit in (CONNECTIONS, 0)
         )
 
     async def close(self) -> None:
@@ -117,7 +126,10 @@ class Transport:
     ) -> bytes:
         await self.limit.take()
         timeout = aiohttp.ClientTimeout(total=self.timeouts.request, sock_connect=self.timeouts.connect)
-        async with self._exchange(self._calls, method, path, params, body, headers, timeout) as response:
+        async with (
+            self._connections,
+            self._exchange(self._calls, method, path, params, body, headers, timeout) as response,
+        ):
             return await response.read()
 
     async def lines(
@@ -152,6 +164,8 @@ class Transport:
                 sent = {"Accept": JSON, "Content-Type": JSON, **(headers or {})}
                 if identity.authorization:
                     sent["Authorization"] = identity.authorization
+                if method != "GET":
+                    self._may_write()
                 async with session.request(
                     method,
                     identity.server + path,

@@ -32,6 +32,8 @@ class Snapshot:
     pods: Sequence[PodView]
     podsets: Sequence[Document]
     members: dict[str, list[PodView]]
+    # Replicas that wait only on lost nodes. They count toward nothing, but keep their names.
+    abandoned: Sequence[View] = ()
 
     @cached_property
     def by_role(self) -> dict[str, list[View]]:

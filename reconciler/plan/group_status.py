@@ -7,6 +7,7 @@ from reconciler.api.views import Document, PodView, View, as_json
 from reconciler.plan import in_place
 from reconciler.plan.conditions import condition, stamped
 from reconciler.plan.group import Snapshot
+from reconciler.plan.members import is_whole
 from reconciler.render.affinity import has_term, pod_affinity_of
 from reconciler.render.blueprint import Blueprint, Role, read_podset
 from reconciler.render.replicas import term_for
@@ -37,6 +38,27 @@ def role_status(role: Role, seen: Snapshot) -> RoleStatus:
     )
 
 
+def _recounted(known: RoleStatus, seen: Snapshot) -> RoleStatus:
+    ready = sum(
+        view.ready if isinstance(view, PodView) else _is_whole(view, seen)
+        for view in seen.by_role.get(known.name, ())
+    )
+    ready = min(ready, known.replicas)
+    updated = min(ready, known.updated_ready_replicas)
+    counts = {
+        "ready_replicas": ready,
+        "not_ready_replicas": known.replicas - ready,
+        "updated_ready_replicas": updated,
+    }
+    return known.model_copy(update=counts)
+
+
+def _is_whole(podset: View, seen: Snapshot) -> bool:
+    return isinstance(podset, Document) and is_whole(
+        read_podset(podset.spec).pod_group_size, seen.members[podset.uid]
+    )
+
+
 def unready_roles(blueprint: Blueprint, roles: list[RoleStatus]) -> list[str]:
     return [
         f"{role.name} has {role.ready_replicas} of {desired} ready"
@@ -53,24 +75,36 @@ def group_status(
     failure: str,
     before: RoleSetStatus,
     now: str,
+    stranded: Condition | None = None,
 ) -> RoleSetStatus:
-    """Without a valid spec there is nothing to count against, so the counts and Ready stay."""
+    """Without a valid spec there is nothing to count against, so Ready can only be lost."""
     roles, ready = before.roles, before.condition("Ready")
     if blueprint is not None:
         roles = [role_status(role, seen) for role in blueprint.roles.values()]
         short = unready_roles(blueprint, roles)
         ready = condition("Ready", not short, f"roleset is {'not ' if short else ''}ready", "; ".join(short))
+    else:
+        roles = [_recounted(role, seen) for role in roles]
+        ready = None if any(role.not_ready_replicas for role in roles) else ready
     ready = ready or condition("Ready", False, "roleset is not ready", "the spec is not valid")
     started = before.has_been_ready or (ready.status == "True" and any(role.ready_replicas for role in roles))
     resized = before.resizing or (before.holds("Ready") and before.handled_generation != generation)
-    serving = blueprint is not None and all(
-        role.ready_replicas or not blueprint.roles[role.name].budget.desired for role in roles
+    served = {role.name for role in before.roles if role.ready_replicas}
+    serving = (
+        blueprint is not None
+        and all(
+            role.ready_replicas
+            for role in roles
+            if role.name in served and blueprint.roles[role.name].budget.desired
+        )
+        and any(role.ready_replicas for role in roles)
     )
     stage = "Resizing" if resized and serving and ready.status != "True" else "Started"
     conditions = (
         ready,
         condition("ReplicaFailure", True, "reconcile roleset error", failure) if failure else None,
         placed.condition if placed else None,
+        stranded,
         condition("Reconciled", True, stage if started else "Starting", f"generation {generation}"),
     )
     return RoleSetStatus(

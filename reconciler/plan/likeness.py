@@ -44,17 +44,22 @@ def is_decisive(difference: Difference) -> bool:
             return True
         case ["image"]:
             return not _is_mirror(str(wanted), str(actual))
-        case ["invocation"]:  # A wrapper may have been put in front.
-            return list(actual or ())[-len(wanted) :] != list(wanted)
+        case ["invocation"]:  # A wrapper may have been put in front, or a flag behind.
+            words = list(actual or ())
+            return all(words[start : start + len(wanted)] != wanted for start in range(len(words)))
         case ["env", "value"]:  # A search path may have been extended.
             return not re.search(rf"(^|[ :]){re.escape(str(wanted))}([ :]|$)", str(actual or ""))
     return False
 
 
 def _is_mirror(wanted: str, actual: str) -> bool:
-    """The same image from another registry, or with its digest added."""
+    """The same image from another registry, or resolved to a digest."""
     wanted, actual = wanted.rpartition("/")[2], actual.rpartition("/")[2]
-    return actual == wanted or actual.partition("@")[0] in (wanted, f"{wanted}:latest")
+    return (
+        actual == wanted
+        or actual.partition("@")[0] in (wanted, f"{wanted}:latest")
+        or ("@" not in wanted and actual.startswith(f"{wanted.partition(':')[0]}@"))
+    )
 
 
 def _intent(template: Json) -> Json:
@@ -72,7 +77,7 @@ def _intent(template: Json) -> Json:
         field: {
             key: value
             for key, value in form.get("metadata", {}).get(field, {}).items()
-            if key not in _INJECTED_KEYS
+            if key not in _INJECTED_KEYS and not key.startswith(keys.PREFIX)
         }
         for field in ("labels", "annotations")
     }

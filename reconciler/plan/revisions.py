@@ -15,6 +15,8 @@ class Lineage:
     # Where a rollout started. The same as `update` once no RoleSet carries an earlier one.
     current: Revision
     known: Mapping[str, Revision]
+    # The API server refuses the update revision's pods, so new RoleSets get `current`.
+    rejected: bool = False
 
 
 def matching(template: Template, stored: Sequence[RevisionView], preferred: str) -> RevisionView | None:
@@ -52,6 +54,16 @@ def lineage_of(
         # The status has not been written yet, or was lost.
         current = min(carried & known.keys(), key=lambda name: known[name].number, default="")
     return Lineage(newest, known.get(current, newest) if current in carried else newest, known)
+
+
+def held_back(lineage: Lineage, rolesets: Sequence[View], previous: str) -> Lineage:
+    """For a rejected update. `previous` was the current revision, and stays so even if nothing carries it."""
+    carried = {revision_of(roleset) for roleset in rolesets} - {lineage.update.name}
+    running = [lineage.known[name] for name in carried & lineage.known.keys()]
+    fallback = max(
+        running, key=lambda each: (each.name == previous, each.number), default=lineage.known.get(previous)
+    )
+    return Lineage(lineage.update, fallback or lineage.update, lineage.known, rejected=True)
 
 
 def expired(stored: Sequence[RevisionView], in_use: Collection[str], limit: int) -> list[RevisionView]:

@@ -10,6 +10,7 @@ from reconciler.api.errors import InvalidSpec
 from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document, index_in
+from reconciler.plan import losses
 from reconciler.plan.revisions import Lineage
 from reconciler.plan.rollout import Replica, Tie, by_expendability, plan_interchangeable, ties
 from reconciler.render.blueprint import Service, read_roleset
@@ -32,6 +33,28 @@ class ServiceSteps:
 
 def is_ready(roleset: Document) -> bool:
     return not roleset.terminating and roleset_status(roleset.status).holds("Ready")
+
+
+def _stranding(roleset: Document) -> str:
+    found = roleset_status(roleset.status).condition(losses.STRANDED)
+    return found.reason if found else ""
+
+
+def _is_moving(roleset: Document) -> bool:
+    return not roleset.terminating and _stranding(roleset) == losses.MOVING
+
+
+def present(rolesets: Sequence[Document]) -> list[Document]:
+    """Without those that wait only on lost nodes, which may never finish terminating."""
+    return [each for each in rolesets if not (each.terminating and _stranding(each) == losses.ABANDONED)]
+
+
+def _has_successor(others: Sequence[Replica], stranded: Container[str], budget: Budget) -> bool:
+    live = [replica for replica in others if not replica.leaving]
+    sound = [replica for replica in live if replica.name not in stranded]
+    newest = max((replica.created for replica in sound), default="")
+    serving = all(replica.ready for replica in sound if replica.created == newest)
+    return len(live) >= budget.desired and serving
 
 
 def keeps_pods(roleset: Document, lineage: Lineage) -> bool:
@@ -71,6 +94,8 @@ def plan_service(
 ) -> ServiceSteps:
     """`found_ready` names RoleSets whose pods are ready although their status does not say so yet."""
     rolling = may_roll and not service.spec.paused
+    free = _free_indexes(rolesets)
+    rolesets = present(rolesets)
     replacing = rolling and service.spec.update_strategy.type == "RollingUpdate"
     by_name = {roleset.name: roleset for roleset in rolesets}
     outdated = {name for name, roleset in by_name.items() if revision_of(roleset) != lineage.update.name}
@@ -80,6 +105,12 @@ def plan_service(
         for each in rolesets
     ]
     budget = service.budget
+    # A group moves by being left out of the count, which brings its successor. A doomed one goes anyway.
+    stranded = {
+        name for name, each in by_name.items() if _is_moving(each) and not (replacing and name in doomed)
+    }
+    moving = [replica for replica in replicas if replica.name == min(stranded, default="")]
+    replicas = [replica for replica in replicas if replica not in moving]
 
     if rolling or (lineage.current is lineage.update and not outdated):
         plan = plan_interchangeable(replicas, budget, budget.desired if replacing else 0)
@@ -87,12 +118,14 @@ def plan_service(
     else:
         going, coming = _surplus_in_proportion(replicas, budget), _missing(replicas, budget, lineage, status)
 
-    free = _free_indexes(rolesets)
-    steps = ServiceSteps([by_name[each.name] for each in going], [(each, next(free)) for each in coming])
+    moved = moving if _has_successor(replicas, stranded, budget) else []
+    steps = ServiceSteps(
+        [by_name[each.name] for each in going + moved], [(each, next(free)) for each in coming]
+    )
     if going and any(uses_spread(each.template.model.spec) for each in (lineage.current, lineage.update)):
         steps.ties = ties(replicas, going)
     if rolling:
-        staying = outdated - {each.name for each in going} - (doomed if replacing else set())
+        staying = outdated - {each.name for each in going + moved} - (doomed if replacing else set())
         for roleset in (by_name[name] for name in sorted(staying) if not by_name[name].terminating):
             index = index_in(roleset.annotations, keys.ROLESET_INDEX)
             steps.retarget.append((roleset, next(free) if index is None else index))
@@ -135,7 +168,7 @@ def _missing(
     if (status.current_revision, status.update_revision) == (lineage.current.name, lineage.update.name):
         counts = status.current_replicas, status.updated_replicas
     missing = max(min(budget.desired - len(live), budget.ceiling - len(replicas)), 0)
-    on_old = min(max(_share(budget.desired, *counts) - old, 0), missing)
+    on_old = missing if lineage.rejected else min(max(_share(budget.desired, *counts) - old, 0), missing)
     return [lineage.current] * on_old + [lineage.update] * (missing - on_old)
 
 

@@ -9,6 +9,7 @@ from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
 from reconciler.api.views import Document, View
 from reconciler.plan.conditions import condition, stamped
+from reconciler.plan.losses import STRANDED
 from reconciler.plan.service import is_ready
 from reconciler.render.blueprint import Service, read_roleset
 from reconciler.render.metadata import revision_of
@@ -71,6 +72,7 @@ def concluded(
     failure: str,
     before: StormServiceStatus,
     now: str,
+    frozen: bool = False,
 ) -> StormServiceStatus:
     """`counts` with conditions. `service` is None if its spec is not valid, and `failure` then says why."""
     live = sorted((each for each in rolesets if not each.terminating), key=lambda each: each.name)
@@ -88,6 +90,10 @@ def concluded(
         ]
     else:
         conditions = [condition("Ready", True, "Ready")]
+    if frozen:
+        conditions.append(
+            condition("Frozen", True, "Frozen", "nothing is deleted or rolled until `stormray unfreeze`")
+        )
     return counts.model_copy(update={"conditions": stamped(conditions, before, now)})
 
 
@@ -109,6 +115,7 @@ def _waiting_for(counts: StormServiceStatus, service: Service, live: Sequence[Do
     leaving = counts.replicas - len(live)
     causes = (
         "the rollout is paused" if service.spec.paused and not caught_up else "",
+        _first(live, STRANDED, "False") or _first(live, STRANDED, "True"),
         _first(live, "Placed", "False") or _first(live, "Ready", "False"),
         f"{leaving} terminating" if leaving else "",
     )

@@ -80,6 +80,14 @@ def _role_spec(roleset: View, blueprint: Blueprint, role: Role, values: dict[str
     return with_term(spec, term_for(roleset, blueprint, role.name))
 
 
+def _own_annotations(template: Json) -> dict[str, str]:
+    """Without our records, which get into templates that are copied from a running pod."""
+    records = (keys.PREFIX, f"{keys.AIBRIX_PREFIX}in-place-update-")
+    return {
+        key: value for key, value in template.get("annotations", {}).items() if not key.startswith(records)
+    }
+
+
 def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str) -> Json:
     if finalizers := template.get("finalizers"):
         metadata["finalizers"] = finalizers
@@ -100,7 +108,7 @@ def direct_pod(roleset: View, blueprint: Blueprint, role: Role, name: str, index
         | inherited
         | labels
         | spread.generation_label(role.generation, keys.OUTGOING in roleset.annotations),
-        template.get("annotations", {}) | annotations | {keys.IMAGELESS_HASH: role.imageless},
+        _own_annotations(template) | annotations | {keys.IMAGELESS_HASH: role.imageless},
     )
     if index is None:
         metadata["generateName"] = name[: -names.SUFFIX]
@@ -158,9 +166,7 @@ def member_pod(
         | template.get("labels", {})
         | identity
         | spread.generation_label(owner.labels.get(keys.GENERATION), outgoing),
-        inherited(owner.annotations)
-        | template.get("annotations", {})
-        | {keys.LABEL_RECORD: record_of(identity)},
+        inherited(owner.annotations) | _own_annotations(template) | {keys.LABEL_RECORD: record_of(identity)},
     )
     variables = {variable: identity[key] for variable, key in MEMBER_VARIABLES.items()}
     variables["POD_GROUP_SIZE"] = str(spec.pod_group_size)

@@ -18,7 +18,17 @@ class _Named(Model):
     name: str
 
 
+class _Port(Model):
+    host_port: Annotated[int, Field(ge=0, le=65535)] = 0
+    container_port: Annotated[int, Field(ge=0, le=65535)] = 0
+
+
+class _Weighted(Model):
+    weight: Annotated[int, Field(ge=1, le=100)]
+
+
 class _Container(_Named):
+    ports: tuple[_Port, ...] = ()
     image: str = ""
     env: tuple[_Named, ...] = ()
 
@@ -34,6 +44,7 @@ class _NodeSelector(Model):
 
 class _NodeAffinity(Model):
     required_during_scheduling_ignored_during_execution: _NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[_Weighted, ...] = ()
 
 
 class _PodAffinity(Model):
@@ -49,6 +60,8 @@ class _Affinity(Model):
 class _Constraint(Model):
     topology_key: str
     when_unsatisfiable: str
+    max_skew: Annotated[int, Field(ge=1, lt=2**31)]
+    min_domains: Annotated[int, Field(ge=1, lt=2**31)] = 1
     match_label_keys: tuple[str, ...] = ()
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
+from reconciler.runtime.brake import Frozen
 from reconciler.runtime.writer import Outdated
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ async def together(*work: Awaitable[object]) -> None:
         return
     outcomes = await asyncio.gather(*work, return_exceptions=True)
     if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise min(failures, key=lambda failure: isinstance(failure, Outdated))
+        raise min(failures, key=lambda failure: (isinstance(failure, Frozen), isinstance(failure, Outdated)))
 
 
 async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:

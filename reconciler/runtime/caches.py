@@ -9,6 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from reconciler.api import keys
+from reconciler.api.outage import Outage
 from reconciler.api.views import PodView, View, decode_document, decode_pod, decode_revision
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
@@ -66,6 +67,8 @@ class Caches:
     def __init__(self, client: Client, config: Config, index: int, on_change: OnChange) -> None:
         self._client, self._config, self._on_change = client, config, on_change
         self.slots = slots_of_shard(index, config.shards)
+        # From placement, since shards watch no nodes.
+        self.outage = Outage()
         self._by_resource: dict[Resource, list[Cache[Any]]] = {}
         self.services = self.add(STORMSERVICES, decode_document, self.is_home)
         self.rolesets = self.add(ROLESETS, decode_document, self.is_home)

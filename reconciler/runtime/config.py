@@ -1,9 +1,18 @@
 """The settings of one controller job, shared by all its actors."""
 
+import platform
+import re
+import uuid
 from dataclasses import dataclass, field
 
 from reconciler.api.pins import PinMode, WhenUnplaceable
 from reconciler.kube.access import Access
+from reconciler.kube.transport import Timeouts
+
+
+def _host() -> str:
+    """In a cluster, the pod's name. It goes into an HTTP header."""
+    return re.sub(r"[^A-Za-z0-9.-]", "", platform.node())[:63] or "stormray"
 
 
 @dataclass(frozen=True)
@@ -16,3 +25,16 @@ class Config:
     when_unplaceable: WhenUnplaceable = "Delegate"
     # Log each write instead of making it. There is then one shard, which watches every slot.
     dry_run: bool = False
+    # What its Leases call the job.
+    job: str = field(default_factory=lambda: f"{_host()}.{uuid.uuid4().hex[:8]}")
+    lease_namespace: str = "default"
+    lease_seconds: int = 12
+    # How long a node may be down before its pods are given up.
+    node_grace: float = 180.0
+    # How long a Delegate group waits for a placement actor that does not answer.
+    placement_deadline: float = 30.0
+    watch_seconds: float = Timeouts.watch
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return Timeouts(watch=self.watch_seconds, grace=self.watch_seconds * 0.4)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from random import Random
 
+from msgspec import msgpack
+
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
@@ -12,6 +14,7 @@ from reconciler.api.views import Document, index_in
 from reconciler.placement.messages import Colocation, GroupRequest, Nesting, RoleDemand, Spread, Wanted
 from reconciler.placement.shape import Shape, shape_of
 from reconciler.plan.group import Snapshot, plan_group
+from reconciler.plan.losses import MOVING, STRANDED
 from reconciler.render.affinity import without_term
 from reconciler.render.blueprint import Blueprint
 from reconciler.render.metadata import service_of
@@ -29,6 +32,12 @@ def is_planned(blueprint: Blueprint, config: Config) -> bool:
         or uses_spread(spec)
         or any(role.nesting for role in blueprint.roles.values())
     )
+
+
+def _cohort(roleset: Document) -> str:
+    """A group that is about to be replaced must not crowd its successor out of its zone."""
+    stranded = roleset_status(roleset.status).condition(STRANDED)
+    return MOVING if stranded and stranded.reason == MOVING else roleset.annotations.get(keys.COHORT, "")
 
 
 def first_request(roleset: Document, blueprint: Blueprint, config: Config, seen: Snapshot) -> GroupRequest:
@@ -74,7 +83,7 @@ class Demand:
                 Spread(each.key, each.max_skew, each.mode == "Required", tuple(each.domains))
                 for each in spec.spread_policy
             ),
-            cohort=roleset.annotations.get(keys.COHORT, ""),
+            cohort=_cohort(roleset),
         )
 
     def _pin(self) -> PinMode:
@@ -103,7 +112,12 @@ class Demand:
     def _shape(self, roleset: Document, role: str, pod: Json) -> Shape:
         spec = without_term(pod["spec"], term_for(roleset, self._blueprint, role))
         try:
-            return shape_of(spec)
+            shape = shape_of(spec)
+            msgpack.encode(shape)  # It will share a message with other groups' requests.
+            return shape
+        except OverflowError:
+            path = f"{self._blueprint.roles[role].path}.template"
+            raise InvalidSpec(path, "holds a number that is too large", "correct it") from None
         except ValueError as error:
             field, _, problem = str(error).partition(": ")
             path = f"{self._blueprint.roles[role].path}.template.{field}"

@@ -16,6 +16,7 @@ from reconciler.kube.errors import Conflict
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import Resource
 from reconciler.kube.verbs import PatchType, Verbs
+from reconciler.runtime.brake import Brake
 from reconciler.runtime.caches import Caches
 from reconciler.runtime.writer import Writer
 
@@ -26,14 +27,17 @@ _PRETENDED = "0"
 
 
 class DryRunWriter(Writer):
-    def __init__(self, verbs: Verbs, caches: Caches) -> None:
-        super().__init__(verbs, caches)
+    def __init__(self, verbs: Verbs, caches: Caches, brake: Brake) -> None:
+        super().__init__(verbs, caches, brake)
         self._objects: dict[str, Json] = {}
         self._said: set[str] = set()
 
     async def rehearse(self, resource: Resource, body: Json) -> bytes:
         """Even a server-side dry run needs the right to write, so none is sent."""
         return msgspec.json.encode(body)
+
+    async def rehearse_patch(self, view: View, patch: Json) -> None:
+        """Nor is this one."""
 
     def _learn(self, resource: Resource, answer: bytes) -> None:
         for cache in self._caches.holding(resource):

@@ -1,26 +1,33 @@
 """What a RoleSet tells its users: its status, and the events that are raised once."""
 
+import time
+
 from reconciler.api.models import TopologyPolicy
 from reconciler.api.parse import roleset_status
-from reconciler.api.statuses import RoleSetStatus
-from reconciler.api.views import Document
+from reconciler.api.statuses import Condition, RoleSetStatus
+from reconciler.api.views import Document, PodView
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS
 from reconciler.placement.messages import Decision
 from reconciler.plan.conditions import condition
 from reconciler.plan.group import GroupSteps, Snapshot
-from reconciler.plan.group_status import Placed, group_status, lacking_term
+from reconciler.plan.group_status import Placed, group_status, lacking_term, role_status, unready_roles
+from reconciler.plan.losses import STRANDED, stranding
 from reconciler.render.blueprint import Blueprint
 from reconciler.runtime import snapshots
 from reconciler.runtime.status import StatusGate, verdict_changed
 from reconciler.runtime.tools import LookAgain, Tools
 
 KIND = "RoleSet"
+STUCK_SECONDS = 2.0
 
 
 class GroupReport:
     def __init__(self, tools: Tools, look_again: LookAgain) -> None:
-        self._tools = tools
+        self._tools, self._look_again = tools, look_again
+        # The nodes that it has had since it was last ready, and since when it has found no room.
+        self._hosts: set[str] = set()
+        self._stuck_since: float | None = None
         self.gate = StatusGate(tools.writer, look_again)
         self.planned = True
         # Placement's latest word. Until there is one, the stored condition stands.
@@ -51,12 +58,49 @@ class GroupReport:
     ) -> None:
         seen, before = snapshots.cached(self._tools.caches, roleset), roleset_status(roleset.status)
         placed = self._placed(before)
-        status = group_status(roleset.generation, blueprint, seen, placed, failure, before, timestamp())
+        stranded = self._stranding(roleset, blueprint, seen, before) if blueprint else None
+        status = group_status(
+            roleset.generation, blueprint, seen, placed, failure, before, timestamp(), stranded
+        )
+        if stranded and stranded.reason != getattr(before.condition(STRANDED), "reason", ""):
+            self._tools.events.warning(KIND, roleset, stranded.reason, stranded.message)
         if failure and status.condition("ReplicaFailure") != before.condition("ReplicaFailure"):
             self._tools.events.warning(KIND, roleset, reason, failure)
         urgent = verdict_changed(before, status) or 0 < before.handled_generation < roleset.generation
         self.gate.keep_only({roleset.uid, *seen.members})
         await self.gate.write(ROLESETS, roleset, roleset_status, status, urgent)
+
+    def _stranding(
+        self, roleset: Document, blueprint: Blueprint, seen: Snapshot, before: RoleSetStatus
+    ) -> Condition | None:
+        hosts = {pod.node for pod in seen.all_pods}
+        if not unready_roles(blueprint, [role_status(role, seen) for role in blueprint.roles.values()]):
+            self._hosts, self._stuck_since = hosts, None
+            return None
+        caches, stored = self._tools.caches, before.condition(STRANDED)
+        for view in seen.abandoned:
+            hosts |= {pod.node for pod in ([view] if isinstance(view, PodView) else caches.pods.of(view))}
+        self._hosts |= hosts
+        if self.decision is None and self.planned and stored and not caches.outage.doubted:
+            return stored
+        affected = stored is not None or not self._hosts.isdisjoint(caches.outage.lost)
+        stuck = self._stuck(seen, settled=before.holds(STRANDED)) if affected else ""
+        return stranding(roleset, blueprint, caches.outage, self._hosts, stuck, stored)
+
+    def _stuck(self, seen: Snapshot, settled: bool) -> str:
+        """Why placement finds no room, once that has lasted and no pod of its own is about to free any."""
+        if (
+            self.decision is None
+            or self.decision.placed
+            or (not settled and any(pod.terminating for pod in seen.all_pods))
+        ):
+            self._stuck_since = None
+            return ""
+        self._stuck_since = self._stuck_since or time.monotonic()
+        if not settled and (wait := self._stuck_since + STUCK_SECONDS - time.monotonic()) > 0:
+            self._look_again(wait)
+            return ""
+        return self.decision.message
 
     def _placed(self, before: RoleSetStatus) -> Placed | None:
         if not self.planned:

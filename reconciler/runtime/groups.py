@@ -3,23 +3,28 @@
 A step that has to repair something first ends the pass, because its writes bring the next one.
 """
 
+from contextlib import suppress
 from functools import partial
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
+from reconciler.api.parse import roleset_status
 from reconciler.api.views import Document, PodView, View
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import PODS, PODSETS, Resource
-from reconciler.placement.messages import Decision
+from reconciler.placement.messages import Decision, GroupRequest
 from reconciler.plan.generations import unlabelled
 from reconciler.plan.group import GroupSteps, Snapshot, plan_group
+from reconciler.plan.losses import casualties
 from reconciler.render.blueprint import Blueprint, read_podset, read_roleset
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.templates import check_label_value
 from reconciler.runtime import snapshots, takeover, updates
 from reconciler.runtime.batches import for_each, together
+from reconciler.runtime.brake import Frozen
 from reconciler.runtime.creation import Creation
 from reconciler.runtime.demand import Demand, is_planned
+from reconciler.runtime.fallback import delegated
 from reconciler.runtime.group_report import KIND, GroupReport
 from reconciler.runtime.guard import VERDICT_SECONDS
 from reconciler.runtime.members import Members
@@ -97,7 +102,7 @@ class GroupReconciler:
         """Returns what is wrong, if anything."""
         tools, gangs = self._tools, outer_gangs(roleset, blueprint)
         seen = snapshots.cached(tools.caches, roleset)
-        await tools.pod_groups.sync(KIND, roleset, gangs)
+        trouble = await tools.pod_groups.sync(KIND, roleset, gangs)
         dropped = await tools.guard.dropped_fields(roleset, blueprint)
         rejection = await self._rejection(roleset, blueprint, seen)
         if dropped or rejection:
@@ -105,7 +110,9 @@ class GroupReconciler:
         if snapshots.cached(tools.caches, roleset) != seen or not tools.caches.rolesets.is_unchanged(roleset):
             raise Outdated("the group changed while the API server was being asked")
 
-        steps = self._plan(roleset, blueprint, seen, may_roll=not (rejection or dropped))
+        frozen = tools.brake.holds(roleset)
+        may_roll = not (rejection or dropped or frozen or tools.caches.outage.doubted)
+        steps = self._plan(roleset, blueprint, seen, may_roll)
         going = {view.uid for view in steps.delete}
         sets = [
             Members(tools, each, seen.members[each.uid], gangs, keys.OUTGOING in roleset.annotations)
@@ -114,7 +121,8 @@ class GroupReconciler:
             and each.uid not in going
             and each.labels.get(keys.ROLE_NAME) in blueprint.roles
         ]
-        self._count_failures(seen, sets)
+        if not frozen:
+            self._count_failures(seen, sets)
         wanted = [
             NewReplica(each.podset.labels[keys.ROLE_NAME], each.podset.name, each.missing)
             for each in sets
@@ -122,23 +130,29 @@ class GroupReconciler:
         ] + self._creation.openings.render(roleset, blueprint, seen, steps.create)
 
         for each in sets:
-            await each.sync_pod_group()
+            trouble = await each.sync_pod_group() or each.problem or trouble
+        if trouble:
+            self._look_again(VERDICT_SECONDS)
         decision = await self._create(roleset, blueprint, [] if dropped else wanted)
         if self._demand and decision is None:
             steps.delete = [
                 view for view in steps.delete if not self._serves_until_replaced(view, blueprint, seen)
             ]
-        await self._apply(roleset, blueprint, seen, steps, sets, decision)
+        with suppress(Frozen):
+            await self._apply(roleset, blueprint, seen, steps, sets, decision)
         self._report.announce(roleset, blueprint, seen, steps)
-        return dropped or rejection or self._creation.refusal(wanted)
+        return dropped or rejection or self._creation.refusal(wanted) or trouble
 
     def _plan(self, roleset: Document, blueprint: Blueprint, seen: Snapshot, may_roll: bool) -> GroupSteps:
         steps = plan_group(blueprint, seen, may_roll)
         cull = cull_for("Pod", roleset, steps.ties, steps.delete) if steps.ties else None
         if chosen := self._tools.placement.victims(roleset.uid, cull):
-            return plan_group(blueprint, seen, may_roll, set(chosen))
-        undecided = tied_names(steps.ties)
-        steps.delete = [view for view in steps.delete if view.name not in undecided]
+            steps = plan_group(blueprint, seen, may_roll, set(chosen))
+        else:
+            undecided = tied_names(steps.ties)
+            steps.delete = [view for view in steps.delete if view.name not in undecided]
+        lost = casualties(seen, self._tools.caches.outage.lost, planned=self._demand is not None)
+        steps.delete += [view for view in lost if view not in steps.delete]
         return steps
 
     async def _rejection(self, roleset: Document, blueprint: Blueprint, seen: Snapshot) -> str:
@@ -162,7 +176,8 @@ class GroupReconciler:
             await self._creation.create(roleset, blueprint, due, None)
             return None
         placement = self._tools.placement
-        decision = placement.ask(self._demand.request(roleset, due))
+        request = self._demand.request(roleset, due)
+        decision = placement.ask(request) or self._without_placement(roleset, request)
         if decision:
             self._report.decision = decision
             if any(pod["metadata"]["name"] in decision.pins for replica in due for pod in replica.pods):
@@ -170,6 +185,19 @@ class GroupReconciler:
                 self._look_again(0)
                 await self._creation.create(roleset, blueprint, due, decision.pins)
         return decision
+
+    def _without_placement(self, roleset: Document, request: GroupRequest) -> Decision | None:
+        if not request.wanted:
+            return None
+        patience = self._tools.config.placement_deadline - self._tools.placement.waited(roleset.uid)
+        if patience > 0:
+            self._look_again(patience)
+            return None
+        domains = roleset_status(roleset.status).placement
+        self._report.decision = Decision(
+            "Held", False, "the placement actor does not answer", domains=domains
+        )
+        return delegated(request, domains)
 
     @staticmethod
     def _serves_until_replaced(view: View, blueprint: Blueprint, seen: Snapshot) -> bool:

@@ -8,6 +8,7 @@ from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resources import SERVICES
 from reconciler.kube.transport import is_transient
 from reconciler.render.service import headless_service, headless_spec
+from reconciler.runtime.brake import Frozen
 from reconciler.runtime.tools import LookAgain, Tools
 from reconciler.runtime.writer import NameTaken, Outdated
 
@@ -32,6 +33,8 @@ class Headless:
         """How long to wait before the next."""
         try:
             return 0 if await self._sync(owner) else RECHECK_SECONDS
+        except Frozen:
+            return 0
         except Outdated:
             return RETRY_SECONDS
         except NameTaken as taken:

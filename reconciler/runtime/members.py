@@ -10,7 +10,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.plan.conditions import condition, stamped
-from reconciler.plan.members import plan_members, podset_status
+from reconciler.plan.members import MemberSteps, plan_members, podset_status
 from reconciler.render.blueprint import read_podset
 from reconciler.render.gangs import Gang, gangs_of
 from reconciler.render.replicas import member_pod
@@ -23,6 +23,7 @@ from reconciler.runtime.tools import LookAgain, Tools
 from reconciler.runtime.updates import open_gates
 
 KIND = "PodSet"
+RETRY_SECONDS = 5.0
 
 
 class Members:
@@ -39,16 +40,24 @@ class Members:
         self._tools, self.podset, self._pods = tools, podset, pods
         self._spec = read_podset(podset.spec)
         self._steps = plan_members(self._spec, pods, stored_status(podset.status))
-        self.missing: list[Json] = [
-            member_pod(podset, self._spec, index, outer, outgoing) for index in self._steps.create
-        ]
+        self.missing: list[Json] = []
+        self.problem = ""
+        try:
+            if self._steps.create or self._steps.delete:
+                check_pod_template(self._spec.template, "spec.template")
+            self.missing = [
+                member_pod(podset, self._spec, index, outer, outgoing) for index in self._steps.create
+            ]
+        except InvalidSpec as invalid:
+            # Members that could not be made again are not deleted either.
+            self._steps, self.problem = MemberSteps(), f"PodSet {podset.name}: {invalid}"
 
     @property
     def has_failed_pod(self) -> bool:
         return any(pod.finished and not pod.terminating for pod in self._pods)
 
-    async def sync_pod_group(self) -> None:
-        await self._tools.pod_groups.sync(
+    async def sync_pod_group(self) -> str:
+        return await self._tools.pod_groups.sync(
             KIND, self.podset, gangs_of(self._spec.scheduling_strategy, self.podset.name)
         )
 
@@ -57,7 +66,10 @@ class Members:
 
         `Recreate` learns of a lost member from the stored count, so that must not drop any sooner.
         """
-        for reason, going in self._steps.delete.items():
+        frozen = self._tools.brake.holds(self.podset)
+        if frozen and self._steps.delete and self._spec.recovery_policy == "Recreate":
+            return
+        for reason, going in () if frozen else self._steps.delete.items():
             await for_each(going, partial(self._tools.writer.delete, PODS))
             self._tools.events.normal(
                 KIND, self.podset, reason, f"deleting {', '.join(pod.name for pod in going)}"
@@ -103,14 +115,17 @@ class PodSetReconciler:
             return await self._refuse(podset, str(invalid))
         pods = tools.caches.pods.of(podset)
         members = Members(tools, podset, pods)
-        if members.has_failed_pod:
+        if members.has_failed_pod and not tools.brake.holds(podset):
             self._backoff.fail()
-        await members.sync_pod_group()
+        if trouble := await members.sync_pod_group():
+            self._look_again(RETRY_SECONDS)
         if members.missing and not self._backoff.remaining:
             await self._create(podset, members.missing)
         if members.missing:
             self._look_again(self._backoff.remaining)
-        await members.prune_and_report(self._status, self._backoff.refusal if members.missing else "")
+        await members.prune_and_report(
+            self._status, (self._backoff.refusal if members.missing else "") or trouble
+        )
         return await open_gates(tools, pods)
 
     async def _create(self, podset: Document, pods: list[Json]) -> None:

@@ -46,6 +46,7 @@ class Openings:
             for name, view in present.items()
             if (view.active if isinstance(view, PodView) else not view.terminating)
         }
+        running |= {view.name for view in seen.abandoned}
         unused = {
             role: iter([name for name in chosen if name not in present])
             for role, chosen in self._names.items()

@@ -4,9 +4,14 @@ from functools import partial
 from typing import Any
 
 from reconciler.api import keys
-from reconciler.api.views import Document, View, decode_view
-from reconciler.kube.resources import OUR_KINDS
+from reconciler.api.parse import podset_status, roleset_status, service_status
+from reconciler.api.views import Document, PodView, View, decode_view
+from reconciler.kube.events import timestamp
+from reconciler.kube.resources import OUR_KINDS, ROLESETS
 from reconciler.kube.verbs import Verbs
+from reconciler.plan import losses
+from reconciler.plan.conditions import condition, stamped
+from reconciler.render.metadata import home_slot
 from reconciler.runtime.batches import for_each
 from reconciler.runtime.caches import Cache, Caches
 from reconciler.runtime.labeller import slot_labels, slot_patch
@@ -54,6 +59,19 @@ class Ownership:
             patch = {"metadata": {"annotations": {keys.ADOPTED: None}}}
         await self._writer.patch(resource, owner, patch, unchanged=True)
 
+    async def recount(self, kind: str, owner: Document) -> None:
+        """On first sight. A child that the status counts and the cache lacks may be in another slot."""
+        if kind == "StormService":
+            recorded = service_status(owner.status).replicas
+        elif kind == "RoleSet":
+            recorded = sum(role.replicas for role in roleset_status(owner.status).roles)
+        else:
+            recorded = podset_status(owner.status).total_pods
+        if recorded > sum(len(cache.of(owner)) for cache in self._children[kind]):
+            await self._gather(kind, owner, str(home_slot(owner)))
+        for podset in self._caches.podsets.of(owner) if kind == "RoleSet" else ():
+            await self.recount("PodSet", podset)
+
     async def tear_down(self, kind: str, owner: Document) -> None:
         """Delete a terminating owner's children, and let it go once the server shows none."""
         if keys.FINALIZERS[kind] not in owner.finalizers:
@@ -70,14 +88,36 @@ class Ownership:
             for cache in self._caches.holding(OUR_KINDS[kind]):
                 cache.store.remove(owner)
 
-    async def _delete_children(self, kind: str, owner: View) -> bool:
+    async def _delete_children(self, kind: str, owner: Document) -> bool:
         """False if it has none. A child that has changed may have been orphaned, so it is spared."""
         for cache in self._children[kind]:
-            if children := cache.of(owner):
+            if children := [child for child in cache.of(owner) if not self._is_abandoned(child)]:
                 delete = partial(self._writer.delete, cache.resource, unchanged=True)
                 await for_each((child for child in children if not child.terminating), delete)
                 return True
-        return False
+        remaining = any(cache.of(owner) for cache in self._children[kind])
+        if remaining and kind == "RoleSet":
+            await self._report_abandoned(owner)
+        return remaining
+
+    def _is_abandoned(self, child: View) -> bool:
+        lost = self._caches.outage.lost
+        if isinstance(child, PodView):
+            return losses.is_abandoned(child, lost)
+        return losses.is_abandoned_set(child, self._caches.pods.of(child), lost)
+
+    async def _report_abandoned(self, roleset: Document) -> None:
+        """Tells its service's shard that it no longer counts toward the ceiling."""
+        before = roleset_status(roleset.status)
+        said = condition(losses.STRANDED, True, losses.ABANDONED, "only pods on lost nodes remain")
+        conditions = stamped(
+            [*(each for each in before.conditions if each.type != said.type), said], before, timestamp()
+        )
+        if conditions != before.conditions:
+            status = before.model_copy(update={"conditions": conditions}).to_json()
+            await self._writer.edit(
+                ROLESETS, roleset, [{"op": "add", "path": "/status", "value": status}], "status"
+            )
 
     async def _gather(self, kind: str, owner: View, slot: str) -> None:
         """Bring every child of an adopted owner into the watch."""
@@ -93,8 +133,10 @@ class Ownership:
     async def _list_children(self, kind: str, owner: View) -> int:
         """Read them live into the caches, with those that have lost the label which names their owner."""
         count, label = 0, _NAMED_BY[kind]
+        # One that has a slot is in a cache, where its labels are repaired.
+        strays = f"!{label},!{keys.SLOT}"
         for cache in self._children[kind]:
-            for selector, slim in ((f"{label}={owner.name}", False), (f"!{label}", True)):
+            for selector, slim in ((f"{label}={owner.name}", False), (strays, True)):
                 if not slim and len(owner.name) > 63:
                     continue
                 pages = self._verbs.pages(cache.resource, owner.namespace, selector, slim=slim)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from itertools import islice
 
 from msgspec import msgpack
 
+from reconciler.api.outage import Outage
 from reconciler.placement.messages import Cull, Decision, GroupRequest
 from reconciler.runtime.port import Answer, Batch, PlacementPort, PlacementUnavailable
 
@@ -34,10 +36,20 @@ class _Culling:
 
 
 class PlacementLink:
-    def __init__(self, port: PlacementPort, shard: int, wake: Callable[[tuple[str, str, str]], None]) -> None:
+    def __init__(
+        self,
+        port: PlacementPort,
+        shard: int,
+        wake: Callable[[tuple[str, str, str]], None],
+        on_outage: Callable[[Outage], None],
+    ) -> None:
         """`wake` takes the kind, namespace and name of an owner whose answer has come."""
-        self._port, self._shard, self._wake = port, shard, wake
+        self._port, self._shard, self._wake, self._on_outage = port, shard, wake, on_outage
+        # By UID, since when a group has been without a decision.
+        self._unanswered_since: dict[str, float] = {}
         self._incarnation, self._epoch = uuid.uuid4().hex, ""
+        # That of the last wake-up. A poll with another is answered at once, with the nodes that are down.
+        self._polled_epoch = ""
         self._asked: dict[str, _Asked] = {}
         self._cullings: dict[str, _Culling] = {}
         self._unsent: dict[str, None] = {}
@@ -54,7 +66,13 @@ class PlacementLink:
         if asked is None or asked.spent or asked.request != request:
             asked = self._asked[request.uid] = _Asked(request)
             self._send(request.uid)
+        if asked.decision is None:
+            self._unanswered_since.setdefault(request.uid, time.monotonic())
         return asked.decision
+
+    def waited(self, uid: str) -> float:
+        """How long the group has been asking, with whatever requests, and not been answered."""
+        return time.monotonic() - self._unanswered_since.get(uid, time.monotonic())
 
     def spend(self, uid: str) -> None:
         """Pins serve once: a pod that is wanted again under its old name needs new room."""
@@ -74,6 +92,7 @@ class PlacementLink:
 
     def release(self, uid: str) -> None:
         self._cullings.pop(uid, None)
+        self._unanswered_since.pop(uid, None)
         if self._asked.pop(uid, None):
             self._send(uid)
 
@@ -129,6 +148,7 @@ class PlacementLink:
             self._pod_version = 0
         self._heard(answer)
         for uid, asked in sent.items():
+            self._unanswered_since.pop(uid, None)
             if self._asked.get(uid) is asked and uid not in self._unsent:
                 asked.decision = answer.decisions[uid]
                 self._wake(("RoleSet", asked.request.namespace, asked.request.name))
@@ -144,16 +164,25 @@ class PlacementLink:
             try:
                 async with asyncio.timeout(CALL_SECONDS):
                     self._heard(
-                        msgpack.decode(await self._port.wakeups(self._shard, self._epoch), type=Answer)
+                        msgpack.decode(await self._port.wakeups(self._shard, self._polled_epoch), type=Answer)
                     )
             except PlacementUnavailable:
+                self._forget_nodes()
                 await asyncio.sleep(RETRY_SECONDS)
             except TimeoutError:
-                self._epoch = ""  # Wake-ups may have been lost with the call.
+                self._forget_nodes()
+
+    def _forget_nodes(self) -> None:
+        """A lost node may return unseen, and wake-ups may have gone with the call."""
+        self._epoch = self._polled_epoch = ""
+        self._on_outage(Outage())
 
     def _heard(self, answer: Answer) -> None:
         again = answer.woken if answer.epoch == self._epoch else list(self._asked)
         self._epoch = answer.epoch
+        if answer.outage is not None:
+            self._polled_epoch = answer.epoch
+            self._on_outage(answer.outage)
         for uid in again:
             # A spent request is about to be replaced by the pass that is using its pins.
             if (asked := self._asked.get(uid)) and not asked.spent:

@@ -1,169 +1,37 @@
-"""The placement actor: it watches the whole cluster into the engine, and answers the shards.
+"""The placement actor: while its job leads, it answers the shards."""
 
-It writes nothing and stores nothing. A new one rebuilds from its watches and the shards' requests.
-"""
-
-import asyncio
-import contextlib
-import logging
-import time
-import uuid
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
-
-from msgspec import Raw, msgpack
-
-from reconciler.api import cluster_views as views
-from reconciler.kube import resources
 from reconciler.kube.client import Client
-from reconciler.kube.informer import Informer
-from reconciler.kube.resources import Resource
-from reconciler.kube.store import Store
-from reconciler.placement.engine import Engine
-from reconciler.placement.messages import GroupRequest
 from reconciler.runtime.config import Config
-from reconciler.runtime.metrics import Report, api_families, counter, gauge
-from reconciler.runtime.port import Answer, Batch, PlacementUnavailable
-
-log = logging.getLogger(__name__)
-
-GATHER_SECONDS = 0.005
-TICK_SECONDS = 0.05
-POLL_SECONDS = 10.0
-CATCH_UP_SECONDS = 5.0
-# A restarted shard asks again for every group that still exists. The others are dropped after this.
-ORPHAN_SECONDS = 120.0
-
-_WATCHED: dict[Resource, Callable[[bytes | Raw], views.View]] = {
-    resources.NODES: views.decode_node,
-    resources.PODS: views.decode_tenant,
-    resources.CLAIMS: views.decode_claim,
-    resources.VOLUMES: views.decode_volume,
-    resources.PRIORITY_CLASSES: views.decode_priority_class,
-    resources.RUNTIME_CLASSES: views.decode_runtime_class,
-}
-
-
-@dataclass
-class _Mailbox:
-    incarnation: str = ""
-    woken: set[str] = field(default_factory=set)
-    has_mail: asyncio.Event = field(default_factory=asyncio.Event)
+from reconciler.runtime.metrics import Report, api_families
+from reconciler.runtime.placer import Placer
+from reconciler.runtime.tenure import Tenure
 
 
 class PlacementService:
     def __init__(self, config: Config) -> None:
-        self._client = Client(config.access)
-        self._engine, self._epoch = Engine(), uuid.uuid4().hex
-        self._informers: dict[Resource, Informer[Any]] = {
-            resource: Informer(self._client, resource, decode, Store(self._observe))
-            for resource, decode in _WATCHED.items()
-        }
-        self._mailboxes: dict[int, _Mailbox] = defaultdict(_Mailbox)
-        self._shard_of: dict[str, int] = {}
-        self._orphans: dict[str, float] = {}
-        self._arrivals: asyncio.Queue[tuple[Batch, asyncio.Future[Answer]]] = asyncio.Queue()
-        self._decisions = 0
-
-    @property
-    def synced(self) -> bool:
-        return all(informer.synced.is_set() for informer in self._informers.values())
+        self._config, self._tenure = config, Tenure(config, None)
+        self._client = Client(config.access, config.timeouts)
+        self._placer = Placer(config, self._client)
 
     async def run(self) -> None:
-        async with self._client, asyncio.TaskGroup() as tasks:
-            for resource, informer in self._informers.items():
-                tasks.create_task(informer.run(), name=f"watch {resource.plural}")
-            tasks.create_task(self._decide(), name="decide")
-            await self._tick()
+        async with self._client:
+            await self._tenure.serve(self._term)
 
     async def place(self, batch: bytes) -> bytes:
-        if not self.synced:
-            raise PlacementUnavailable("the placement actor is still listing the cluster")
-        asked = msgpack.decode(batch, type=Batch)
-        await self._catch_up(asked.pod_version if asked.requests or asked.released or asked.culls else 0)
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._arrivals.put_nowait((asked, answer))
-        return msgpack.encode(await answer)
+        return await self._placer.place(batch)
 
     async def wakeups(self, shard: int, epoch: str) -> bytes:
-        """A long poll for the shard's groups whose decision has changed."""
-        mailbox = self._mailboxes[shard]
-        if epoch == self._epoch:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(mailbox.has_mail.wait(), POLL_SECONDS)
-        woken, mailbox.woken = mailbox.woken, set()
-        mailbox.has_mail.clear()
-        return msgpack.encode(Answer(self._epoch, woken=list(woken)))
+        return await self._placer.wakeups(shard, epoch)
 
     def report(self) -> Report:
-        stats = self._engine.stats()
-        groups = (({"reason": reason}, count) for reason, count in stats.groups.items())
-        families = [
-            gauge("placement_groups", "Planned RoleSets, by the reason of their Placed condition.", groups),
-            gauge(
-                "placement_reservations", "Pods promised room and not yet seen.", [({}, stats.reservations)]
-            ),
-            gauge("placement_nodes", "Nodes that placement knows.", [({}, stats.nodes)]),
-            gauge("placement_free_gpus", "GPUs neither in use nor promised.", [({}, stats.free_gpus)]),
-            counter("placement_decisions", "Requests answered.", [({}, self._decisions)]),
-            counter("placement_stale_pins", "Pinned pods given up.", [({}, stats.stale_pins_total)]),
-        ]
+        placer = self._placer
         return Report(
-            self.synced, families + api_families("placement", self._client, self._informers.values())
+            placer.synced,
+            placer.families() + api_families("placement", self._client, placer.informers.values()),
         )
 
-    def _observe(self, old: views.View | None, new: views.View | None) -> None:
-        self._engine.observe(old, new, time.monotonic())
-
-    async def _catch_up(self, version: int) -> None:
-        """A shard stops asking for a pod once it has made it. The room must not look free in between."""
-        pods, deadline = self._informers[resources.PODS].store, time.monotonic() + CATCH_UP_SECONDS
-        while pods.version < version and time.monotonic() < deadline:
-            await asyncio.sleep(GATHER_SECONDS)
-
-    async def _decide(self) -> None:
-        while True:
-            arrived = [await self._arrivals.get()]
-            await asyncio.sleep(GATHER_SECONDS)
-            arrived += [self._arrivals.get_nowait() for _ in range(self._arrivals.qsize())]
-            now = time.monotonic()
-            requests = [request for batch, _ in arrived for request in self._accept(batch, now)]
-            decisions = self._engine.decide(requests, now) if requests else {}
-            self._decisions += len(requests)
-            for batch, answer in arrived:
-                if not answer.done():
-                    decided = {each.uid: decisions[each.uid] for each in batch.requests}
-                    victims = {each.uid: self._engine.cull(each, now) for each in batch.culls}
-                    answer.set_result(Answer(self._epoch, decided, victims))
-
-    def _accept(self, batch: Batch, now: float) -> list[GroupRequest]:
-        mailbox = self._mailboxes[batch.shard]
-        if mailbox.incarnation != batch.incarnation:
-            mailbox.incarnation = batch.incarnation
-            inherited = (uid for uid, shard in self._shard_of.items() if shard == batch.shard)
-            self._orphans |= {uid: now + ORPHAN_SECONDS for uid in inherited if uid not in self._orphans}
-        for uid in batch.released:
-            self._release(uid, now)
-        for request in batch.requests:
-            self._shard_of[request.uid] = batch.shard
-            self._orphans.pop(request.uid, None)
-            mailbox.woken.discard(request.uid)
-        return batch.requests
-
-    def _release(self, uid: str, now: float) -> None:
-        self._engine.release(uid, now)
-        self._shard_of.pop(uid, None)
-        self._orphans.pop(uid, None)
-
-    async def _tick(self) -> None:
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            now = time.monotonic()
-            while self._orphans and (oldest := next(iter(self._orphans.items())))[1] <= now:
-                self._release(oldest[0], now)
-            for uid in self._engine.tick(now):
-                if (shard := self._shard_of.get(uid)) is not None:
-                    self._mailboxes[shard].woken.add(uid)
-                    self._mailboxes[shard].has_mail.set()
+    async def _term(self) -> None:
+        try:
+            await self._placer.run()
+        finally:
+            self._placer = Placer(self._config, self._client)

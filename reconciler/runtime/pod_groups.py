@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from reconciler.api import keys
 from reconciler.api.views import Document, View, as_json, decode_document, decode_view
 from reconciler.kube.client import Client
-from reconciler.kube.errors import NotFound
+from reconciler.kube.errors import KubeError, NotFound
 from reconciler.kube.events import Recorder
 from reconciler.kube.informer import Informer
 from reconciler.kube.resources import CRDS, Resource
 from reconciler.kube.store import Store
 from reconciler.render.canonical import canonical
 from reconciler.render.gangs import SCHEDULERS, Gang, Scheduler, pod_group
+from reconciler.runtime.brake import Frozen
 from reconciler.runtime.caches import Cache, Caches
 from reconciler.runtime.writer import Writer
 
@@ -38,14 +39,20 @@ class PodGroups:
                 for event in started:
                     await event.wait()
 
-    async def sync(self, kind: str, owner: View, gangs: Sequence[Gang]) -> None:
+    async def sync(self, kind: str, owner: View, gangs: Sequence[Gang]) -> str:
+        """Returns what went wrong, if anything. That must not stop the repair of pods."""
         wanted = {gang.scheduler: gang for gang in gangs}
-        for scheduler, cache in list(self._installed.items()):
-            present = next((each for each in cache.of(owner) if not each.terminating), None)
-            if gang := wanted.get(scheduler):
-                await self._keep(kind, owner, gang, cache.resource, present)
-            elif present:
-                await self._writer.delete(cache.resource, present)
+        try:
+            for scheduler, cache in list(self._installed.items()):
+                present = next((each for each in cache.of(owner) if not each.terminating), None)
+                if gang := wanted.get(scheduler):
+                    await self._keep(kind, owner, gang, cache.resource, present)
+                elif present:
+                    with contextlib.suppress(Frozen):
+                        await self._writer.delete(cache.resource, present)
+        except KubeError as error:
+            return f"PodGroup {owner.name}: {error}"
+        return ""
 
     async def _keep(
         self, kind: str, owner: View, gang: Gang, resource: Resource, present: Document | None

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from reconciler.api.outage import Outage
 from reconciler.placement.messages import Cull, Decision, GroupRequest
 
 
@@ -31,6 +32,8 @@ class Answer(Struct):
     victims: dict[str, tuple[str, ...] | None] = {}
     # UIDs of groups that should ask again.
     woken: list[str] = []
+    # Only with wake-ups.
+    outage: Outage | None = None
 
 
 class PlacementPort(Protocol):

@@ -13,8 +13,8 @@ from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
-from reconciler.plan.revisions import Lineage, lineage_of
-from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service, stale_notes
+from reconciler.plan.revisions import Lineage, held_back, lineage_of
+from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service, present, stale_notes
 from reconciler.plan.service_status import concluded, counted
 from reconciler.render import names
 from reconciler.render import service as render
@@ -80,12 +80,13 @@ class ServiceReconciler:
         )
         current = self._lineage.current.name if self._lineage else before.current_revision
         stored = caches.revisions.of(owner)
-        lineage = self._lineage = lineage_of(
-            service.template, update, stored, caches.owned.of(owner), current
-        )
-        rejection = await self._rejection(owner, service, lineage)
-        await self._repair_metadata(owner, service, lineage, may_roll=not rejection)
-        steps = await self._plan(owner, service, lineage, before, may_roll=not rejection)
+        lineage = lineage_of(service.template, update, stored, caches.owned.of(owner), current)
+        if rejection := await self._rejection(owner, service, lineage, current):
+            lineage = held_back(lineage, caches.owned.of(owner), current)
+        self._lineage = lineage
+        may_roll = not (rejection or tools.brake.holds_service(owner) or caches.outage.doubted)
+        await self._repair_metadata(owner, service, lineage, may_roll)
+        steps = await self._plan(owner, service, lineage, before, may_roll)
 
         await slow_start(
             steps.create,
@@ -95,17 +96,22 @@ class ServiceReconciler:
         self._names.clear()
         if not caches.services.is_unchanged(owner):
             raise Outdated("the spec changed during the pass")
-        await together(
-            for_each(steps.delete, partial(tools.writer.delete, ROLESETS)),
-            for_each(steps.retarget, partial(self._retarget, owner, service, lineage)),
-        )
-        await history.prune(tools, owner, service, lineage)
+        if not tools.brake.holds_service(owner):
+            await together(
+                for_each(steps.delete, partial(tools.writer.delete, ROLESETS)),
+                for_each(steps.retarget, partial(self._retarget, owner, service, lineage)),
+            )
+            await history.prune(tools, owner, service, lineage)
         return rejection
 
-    async def _rejection(self, owner: Document, service: Service, lineage: Lineage) -> str:
-        if service.spec.paused or all(
-            each.terminating or revision_of(each) == lineage.update.name or keeps_pods(each, lineage)
-            for each in self._tools.caches.owned.of(owner)
+    async def _rejection(self, owner: Document, service: Service, lineage: Lineage, previous: str) -> str:
+        """Asked whenever an earlier revision would give way, even one whose last RoleSet was just lost."""
+        earlier = lineage.known.get(previous, lineage.update)
+        if service.spec.paused or (
+            earlier.template.replacing == service.template.replacing
+            and all(
+                each.terminating or keeps_pods(each, lineage) for each in self._tools.caches.owned.of(owner)
+            )
         ):
             return ""
         name = names.fit(f"{owner.name}-roleset", "sample")
@@ -189,12 +195,14 @@ class ServiceReconciler:
         await for_each(repairs, lambda repair: repair())
 
     async def _report(self, owner: Document, service: Service | None, failure: str) -> None:
-        before, rolesets = service_status(owner.status), self._tools.caches.owned.of(owner)
+        before, rolesets = service_status(owner.status), present(self._tools.caches.owned.of(owner))
         current, update = before.current_revision, before.update_revision
         if self._lineage:
             current, update = self._lineage.current.name, self._lineage.update.name
         counts = counted(owner, rolesets, current, update, max(self._collisions, before.collision_count or 0))
-        status = concluded(counts, service, rolesets, failure, before, timestamp())
+        status = concluded(
+            counts, service, rolesets, failure, before, timestamp(), self._tools.brake.holds_service(owner)
+        )
         urgent = verdict_changed(before, status) or 0 < before.observed_generation < owner.generation
         await self._status.write(STORMSERVICES, owner, service_status, status, urgent)
 

@@ -1,107 +1,30 @@
-"""One shard: it watches its slots, queues the owners that changes concern, and reconciles them.
+"""One shard: while it has the right to, it reconciles the objects in its slots."""
 
-It keeps nothing that a restart could not rebuild from the API server.
-"""
-
-import asyncio
-import logging
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from random import Random
-from typing import Any, Protocol
 
-from reconciler.api.views import Document, View
 from reconciler.kube.client import Client
-from reconciler.kube.errors import KubeError
-from reconciler.kube.events import Recorder
-from reconciler.kube.queue import WorkQueue
-from reconciler.runtime.caches import Cache, Caches
 from reconciler.runtime.config import Config
-from reconciler.runtime.dry_run import DryRunWriter
-from reconciler.runtime.groups import GroupReconciler
-from reconciler.runtime.guard import Guard
-from reconciler.runtime.labeller import Labeller, slot_labels
-from reconciler.runtime.members import PodSetReconciler
+from reconciler.runtime.dispatcher import OUTCOMES, Dispatcher
 from reconciler.runtime.metrics import Report, api_families, counter, gauge
-from reconciler.runtime.ownership import Ownership
-from reconciler.runtime.placement_link import PlacementLink
-from reconciler.runtime.pod_groups import PodGroups
 from reconciler.runtime.port import PlacementPort
-from reconciler.runtime.services import ServiceReconciler
-from reconciler.runtime.tools import LookAgain, Tools
-from reconciler.runtime.writer import Outdated, Writer
-
-log = logging.getLogger(__name__)
-
-WORKERS = 32
-EVENT_SENDERS = 2
-SWEEP_RETRY_SECONDS = 2.0
-
-# Kind, namespace and name.
-Key = tuple[str, str, str]
-
-
-class Reconciler(Protocol):
-    """Serves one object, for as long as that exists."""
-
-    async def reconcile(self, owner: Document, /) -> None: ...
-
-    def close(self) -> None: ...
-
-
-_RECONCILERS: dict[str, Callable[[Tools, LookAgain], Reconciler]] = {
-    "StormService": ServiceReconciler,
-    "RoleSet": GroupReconciler,
-    "PodSet": PodSetReconciler,
-}
+from reconciler.runtime.tenure import Tenure
 
 
 class Shard:
     def __init__(self, config: Config, index: int, placement: PlacementPort) -> None:
-        self._config, self._index = config, index
-        self._queue: WorkQueue[Key] = WorkQueue()
-        self._client = client = Client(config.access)
-        self._caches = caches = Caches(client, config, index, self._on_change)
-        writer, events = (DryRunWriter if config.dry_run else Writer)(client.raw, caches), Recorder()
-        self._labeller = Labeller(client, writer, config.namespace)
-        self._tools = Tools(
-            config,
-            client.raw,
-            caches,
-            writer,
-            events,
-            Guard(writer),
-            Ownership(client.raw, caches, writer),
-            PodGroups(client, caches, writer, events, self._queue_all),
-            PlacementLink(placement, index, self._queue.add),
-            Random(),
-        )
-        self._reconcilers: dict[Key, tuple[str, Reconciler]] = {}
-        self._outcomes = Counter(
-            {(kind, result): 0 for kind in _RECONCILERS for result in ("ok", "repeated", "error")}
-        )
-        self._synced = False
+        self._config, self._index, self._placement = config, index, placement
+        self._tenure = Tenure(config, index)
+        self._client = Client(config.access, config.timeouts)
+        self._client.transport.act_as(self._tenure.holder, self._tenure.check)
+        self._outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
+        self._dispatcher = self._fresh()
 
     async def run(self) -> None:
-        tools = self._tools
-        async with self._client, asyncio.TaskGroup() as tasks:
-            if self._config.dry_run:
-                tasks.create_task(tools.events.rehearse(), name="events")
-            else:
-                await self._sweep()
-                tasks.create_task(self._labeller.run(watching=self._index == 0), name="labeller")
-                for _ in range(EVENT_SENDERS):
-                    tasks.create_task(tools.events.send(tools.verbs), name="events")
-            await self._caches.start(tasks)
-            await tools.pod_groups.start(tasks)
-            tasks.create_task(tools.placement.run(), name="placement link")
-            for _ in range(WORKERS):
-                tasks.create_task(self._work(), name="worker")
-            self._synced = True
+        async with self._client:
+            await self._tenure.serve(self._term)
 
     def report(self) -> Report:
-        who = {"shard": str(self._index)}
+        who, dispatcher = {"shard": str(self._index)}, self._dispatcher
         outcomes = (
             (who | {"kind": kind, "result": result}, n) for (kind, result), n in self._outcomes.items()
         )
@@ -109,101 +32,19 @@ class Shard:
             counter(
                 "reconciles", "Passes. One is repeated when it finds its cache behind the server.", outcomes
             ),
-            gauge("queue_depth", "Objects waiting for a pass.", [(who, len(self._queue))]),
-            gauge("queue_oldest_seconds", "The longest of those waits.", [(who, self._queue.oldest_age())]),
-            gauge(
-                "awaiting_placement",
-                "RoleSets whose request has no answer.",
-                [(who, self._tools.placement.waiting)],
+            gauge("shard_lease_held", "Whether the shard may write.", [(who, self._tenure.held)]),
+            *(gauge(name, about, [(who, value)]) for name, about, value in dispatcher.gauges()),
+            *api_families(
+                f"shard-{self._index}", self._client, [cache.informer for cache in dispatcher.caches]
             ),
         ]
-        informers = [cache.informer for cache in self._caches]
-        return Report(self._synced, families + api_families(f"shard-{self._index}", self._client, informers))
+        return Report(dispatcher.synced, families)
 
-    async def _sweep(self) -> None:
-        while True:
-            try:
-                return await self._labeller.sweep()
-            except KubeError as error:
-                log.warning("looking for objects without a slot: %s", error)
-                await asyncio.sleep(SWEEP_RETRY_SECONDS)
+    def _fresh(self) -> Dispatcher:
+        return Dispatcher(self._config, self._index, self._client, self._placement, self._outcomes)
 
-    def _on_change(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
-        caches, kind = self._caches, cache.resource.kind
-        if (
-            new
-            and not self._config.dry_run
-            and not slot_labels(cache.resource, new).items() <= new.labels.items()
-        ):
-            self._labeller.offer(cache.resource, new)
-        if new and cache is caches.pods:
-            self._tools.placement.saw_pod(new.version)
-        if old and new and old.owner_uid != new.owner_uid and caches.has_owner(old):
-            self._tools.ownership.shaken.add(old.owner_uid)
-        for view in filter(None, (old, new)):
-            if cache is caches.owners.get(kind):
-                self._queue_owner(kind, view)
-            elif view.owner_kind == "PodSet":
-                if podset := caches.owner_of(view):
-                    self._queue_owner("PodSet", podset)
-            elif view.owner_kind:
-                self._queue.add((view.owner_kind, view.namespace, view.owner_name))
-
-    def _queue_owner(self, kind: str, view: View) -> None:
-        """A RoleSet's pass covers its PodSets, except for their teardown."""
-        shared = kind == "PodSet" and view.owner_kind == "RoleSet"
-        if shared:
-            self._queue.add(("RoleSet", view.namespace, view.owner_name))
-        if not shared or view.terminating:
-            self._queue.add((kind, view.namespace, view.name))
-
-    def _queue_all(self) -> None:
-        for kind in ("RoleSet", "PodSet"):
-            for view in self._caches.owners[kind].store:
-                self._queue_owner(kind, view)
-
-    async def _work(self) -> None:
-        while True:
-            key = await self._queue.get()
-            result = await self._attempt(key)
-            self._outcomes[key[0], result] += 1
-            (self._queue.succeeded if result == "ok" else self._queue.retry)(key)
-            self._queue.done(key)
-            # A pass that only reads the cache never yields, and the watches must not starve.
-            await asyncio.sleep(0)
-
-    async def _attempt(self, key: Key) -> str:
-        """Whatever goes wrong with one object stays with that object."""
+    async def _term(self) -> None:
         try:
-            await self._reconcile(key)
-        except Outdated as why:
-            log.debug("repeating %s %s/%s: %s", *key, why)
-            return "repeated"
-        except KubeError as error:
-            log.warning("%s %s/%s: %s", *key, error)
-            return "error"
-        except Exception:
-            log.exception("%s %s/%s", *key)
-            return "error"
-        return "ok"
-
-    async def _reconcile(self, key: Key) -> None:
-        kind, ownership = key[0], self._tools.ownership
-        owner = self._caches.owners[kind].get(*key[1:])
-        if owner and not self._caches.is_home(owner):
-            owner = None  # The labeller is handing it to its own shard.
-        alive = owner and not owner.terminating and not (kind == "PodSet" and owner.owner_kind == "RoleSet")
-        if (known := self._reconcilers.get(key)) and not (alive and owner and owner.uid == known[0]):
-            self._reconcilers.pop(key)[1].close()
-            ownership.shaken.discard(known[0])
-        if owner and owner.terminating:
-            await ownership.tear_down(kind, owner)
-        elif owner and alive and not ownership.is_settled(kind, owner):
-            await ownership.settle(kind, owner)
-        elif owner and alive:
-            if key not in self._reconcilers:
-                self._reconcilers[key] = (
-                    owner.uid,
-                    _RECONCILERS[kind](self._tools, partial(self._queue.add_after, key)),
-                )
-            await self._reconcilers[key][1].reconcile(owner)
+            await self._dispatcher.run()
+        finally:
+            self._dispatcher = self._fresh()

@@ -8,6 +8,7 @@ from reconciler.api.views import Document, PodView, View, decode_document, decod
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.plan.group import Snapshot
 from reconciler.plan.group_status import role_status, unready_roles
+from reconciler.plan.losses import without_abandoned
 from reconciler.render.blueprint import read_roleset
 from reconciler.runtime.caches import Caches
 from reconciler.runtime.tools import Tools
@@ -15,7 +16,8 @@ from reconciler.runtime.tools import Tools
 
 def cached(caches: Caches, roleset: View) -> Snapshot:
     podsets = caches.podsets.of(roleset)
-    return Snapshot(caches.pods.of(roleset), podsets, {each.uid: caches.pods.of(each) for each in podsets})
+    seen = Snapshot(caches.pods.of(roleset), podsets, {each.uid: caches.pods.of(each) for each in podsets})
+    return without_abandoned(seen, caches.outage.lost)
 
 
 async def live(tools: Tools, roleset: View) -> Snapshot:

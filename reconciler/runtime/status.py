@@ -50,5 +50,7 @@ class StatusGate:
 
 
 def verdict_changed(before: Status, after: Status) -> bool:
-    """Budgets and users act on these two conditions, so a change in either is written at once."""
-    return any(before.holds(kind) != after.holds(kind) for kind in ("Ready", "ReplicaFailure"))
+    """Budgets and users act on these conditions, so a change in one is written at once."""
+    return any(
+        before.holds(kind) != after.holds(kind) for kind in ("Ready", "ReplicaFailure", "Stranded", "Frozen")
+    )

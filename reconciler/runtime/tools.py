@@ -6,6 +6,7 @@ from random import Random
 
 from reconciler.kube.events import Recorder
 from reconciler.kube.verbs import Verbs
+from reconciler.runtime.brake import Brake
 from reconciler.runtime.caches import Caches
 from reconciler.runtime.config import Config
 from reconciler.runtime.guard import Guard
@@ -25,6 +26,7 @@ class Tools:
     verbs: Verbs
     caches: Caches
     writer: Writer
+    brake: Brake
     events: Recorder
     guard: Guard
     ownership: Ownership

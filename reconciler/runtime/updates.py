@@ -16,6 +16,9 @@ async def start(tools: Tools, roleset: View, target: tuple[Role, PodView]) -> No
     role, pod = target
     # The patch records the containers as they are now, so it must fail if they have changed since.
     if pod.gate is not None:
+        await tools.writer.rehearse_patch(
+            pod, in_place.start_patch(pod, role)
+        )  # Or it would stay out of service.
         pod = decode_pod(await _set_gate(tools, pod, is_open=False))
     await tools.writer.patch(PODS, pod, in_place.start_patch(pod, role), "strategic", unchanged=True)
     tools.events.normal("RoleSet", roleset, "InPlaceUpdateStarted", f"updating the images of pod {pod.name}")

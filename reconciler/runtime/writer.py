@@ -11,9 +11,16 @@ from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound
 from reconciler.kube.resources import PODS, Resource
 from reconciler.kube.transport import is_transient
 from reconciler.kube.verbs import PatchType, Verbs
+from reconciler.runtime.brake import Brake, Frozen
 from reconciler.runtime.caches import Caches
 
 _IN_DOUBT_LIMIT = 10_000
+# How the server words a patch meant for another UID, and a JSON patch that no longer applies.
+_OTHER_OBJECT = (
+    "metadata.uid",
+    "/metadata/uid",
+    "the server rejected our request due to an error in our request",
+)
 
 
 class Outdated(Exception):
@@ -42,15 +49,14 @@ def _preconditions() -> Iterator[None]:
     except (NotFound, Conflict) as error:
         raise Outdated(str(error)) from error
     except ApiError as error:
-        # A JSON patch whose test fails gets a 422 that names no field, and another UID is an immutable field.
-        if error.code == 422 and ("metadata.uid" in error.message or " is invalid" not in error.message):
+        if error.code == 422 and any(sign in error.message for sign in _OTHER_OBJECT):
             raise Outdated(str(error)) from error
         raise
 
 
 class Writer:
-    def __init__(self, verbs: Verbs, caches: Caches) -> None:
-        self._verbs, self._caches = verbs, caches
+    def __init__(self, verbs: Verbs, caches: Caches, brake: Brake) -> None:
+        self._verbs, self._caches, self._brake = verbs, caches, brake
         self._in_doubt: dict[tuple[Resource, str, str], None] = {}
 
     async def create(self, resource: Resource, body: Json) -> bytes:
@@ -99,6 +105,8 @@ class Writer:
         return await self._send(resource, view, [guard, *operations], "json", subresource)
 
     async def delete(self, resource: Resource, view: View, unchanged: bool = False) -> None:
+        if self._brake.holds(view):
+            raise Frozen
         with _preconditions():
             answer = await self._delete(resource, view, view.version if unchanged else None)
         said = msgspec.json.decode(answer or b"{}", type=_Answer)
@@ -109,6 +117,11 @@ class Writer:
     async def rehearse(self, resource: Resource, body: Json) -> bytes:
         """Returns or raises what creating `body` would, and stores nothing."""
         return await self._verbs.create(resource, body, dry_run=True, strict=resource is PODS)
+
+    async def rehearse_patch(self, view: View, patch: Json) -> None:
+        """Raises what a strategic patch of the pod would raise."""
+        with _preconditions():
+            await self._verbs.patch(PODS, view.namespace, view.name, patch, kind="strategic", dry_run=True)
 
     async def _send(
         self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str

@@ -10,7 +10,19 @@ from typer.core import TyperGroup
 from reconciler.api.errors import StormrayError, one_line
 from stormray.terminal import printable
 
-COMMANDS = ("demo", "explain", "install", "plan", "rollout", "run", "sandbox", "status", "topology")
+COMMANDS = (
+    "demo",
+    "explain",
+    "freeze",
+    "install",
+    "plan",
+    "rollout",
+    "run",
+    "sandbox",
+    "status",
+    "topology",
+    "unfreeze",
+)
 PLAIN: dict[str, Any] = {
     "add_completion": False,
     "pretty_exceptions_enable": False,

@@ -57,6 +57,10 @@ Namespace = Annotated[
         help="Default: that of the kubeconfig's context.",
     ),
 ]
+OneOrAll = Annotated[
+    str | None,
+    typer.Argument(metavar="NAME", callback=service_name, help="A StormService. Default: the whole cluster."),
+]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Output = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The report's format.")]
 Pin = Annotated[

@@ -26,10 +26,10 @@ log = logging.getLogger(__name__)
 MAX_SHARDS = 64
 
 
-def _rate(qps: float) -> float:
-    if not 0 < qps < math.inf:
-        raise typer.BadParameter(f"{qps:g} is not a number above 0")
-    return qps
+def _positive(number: float) -> float:
+    if not 0 < number < math.inf:
+        raise typer.BadParameter(f"{number:g} is not a number above 0")
+    return number
 
 
 def run(
@@ -78,10 +78,57 @@ def run(
             help="Log every write instead of making it. Runs one shard, and is safe beside a controller.",
         ),
     ] = False,
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            envvar="STORMRAY_LEASE_NAMESPACE",
+            callback=checked_namespace,
+            help="Where the Leases live. Default: the pod's own namespace in a cluster, else default.",
+        ),
+    ] = None,
+    lease_duration: Annotated[
+        int,
+        typer.Option(
+            metavar="SECONDS",
+            envvar="STORMRAY_LEASE_DURATION",
+            min=2,
+            max=3600,
+            help="How long a dead job or shard keeps others out.",
+        ),
+    ] = Config.lease_seconds,
+    node_grace: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            envvar="STORMRAY_NODE_GRACE",
+            callback=_positive,
+            help="How long a node may be down before its pods are given up.",
+        ),
+    ] = Config.node_grace,
+    placement_deadline: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            envvar="STORMRAY_PLACEMENT_DEADLINE",
+            callback=_positive,
+            help="How long Delegate groups wait for a placement actor that is down.",
+        ),
+    ] = Config.placement_deadline,
+    watch_timeout: Annotated[
+        int,
+        typer.Option(
+            metavar="SECONDS",
+            envvar="STORMRAY_WATCH_TIMEOUT",
+            min=1,
+            max=3600,
+            help="How often watches are renewed. A silent one is dropped a little later.",
+        ),
+    ] = int(Config.watch_seconds),
     qps: Annotated[
         float,
         typer.Option(
-            metavar="N", envvar="STORMRAY_QPS", callback=_rate, help="Requests a second from each actor."
+            metavar="N", envvar="STORMRAY_QPS", callback=_positive, help="Requests a second from each actor."
         ),
     ] = Access.qps,
     burst: Annotated[
@@ -99,6 +146,7 @@ def run(
 ) -> None:
     """Run the controller until SIGTERM or Ctrl-C."""
     from actors.logs import log_to_stderr
+    from stormray.operate.target import pod_namespace
 
     access = Access(absolute_kubeconfig(kubeconfig), context, qps, burst)
     config = Config(
@@ -109,6 +157,11 @@ def run(
         pin=PINS[pin],
         when_unplaceable=UNPLACEABLE[when_unplaceable],
         dry_run=dry_run,
+        lease_namespace=lease_namespace or pod_namespace() or Config.lease_namespace,
+        lease_seconds=lease_duration,
+        node_grace=node_grace,
+        placement_deadline=placement_deadline,
+        watch_seconds=watch_timeout,
     )
     log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
     if cause := run_until_signalled(_run(config, metrics_address, ray_address or None), or_eof=stop_on_eof):

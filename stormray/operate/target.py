@@ -55,10 +55,15 @@ async def connect(access: Access, namespace: str | None, everywhere: bool = Fals
             raise
 
 
+def pod_namespace() -> str | None:
+    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.is_file()
+    return _POD_NAMESPACE.read_text().strip() if in_cluster else None
+
+
 def default_namespace(access: Access) -> str:
     """That of the credentials in use, as for kubectl. They must already have been loaded without error."""
     if not access.kubeconfig and not access.context and "KUBERNETES_SERVICE_HOST" in os.environ:
-        return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.is_file() else "default"
+        return pod_namespace() or "default"
     paths = access.kubeconfig or "~/.kube/config"
     name = read_context(paths, access.context).name
     contexts = (

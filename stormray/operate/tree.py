@@ -16,6 +16,7 @@ from reconciler.api.parse import parse, podset_status, roleset_status
 from reconciler.api.statuses import Status
 from reconciler.api.views import Document, PodView, as_json, index_in
 from stormray.operate.fleet import Fleet
+from stormray.operate.freezing import is_frozen
 from stormray.operate.progress import is_paused, progress_of
 
 
@@ -29,7 +30,7 @@ class Row(msgspec.Struct, kw_only=True):
     # What the two numbers count: groups, pods or podsets.
     unit: str
     state: str
-    # Any of: paused, outdated.
+    # Any of: paused, frozen, outdated.
     notes: list[str] = []
     # The reason of the Placed condition.
     placed: str = ""
@@ -63,7 +64,8 @@ def _service(fleet: Fleet, service: Json) -> Row:
         desired=progress.desired,
         unit="groups",
         state="NotReady" if progress.state == "Ready" and ready < progress.desired else progress.state,
-        notes=["paused"] if is_paused(service) and progress.state != "Paused" else [],
+        notes=["paused"] * (is_paused(service) and progress.state != "Paused")
+        + ["frozen"] * is_frozen(service),
         message=progress.message,
         children=groups,
     )

@@ -7,6 +7,7 @@ import logging
 import pytest
 
 from reconciler.runtime.config import Config
+from reconciler.runtime.election import Election
 from reconciler.runtime.placement_service import PlacementService
 from reconciler.runtime.shard import Shard
 from tests.support.fixtures import fleet, space
@@ -20,19 +21,22 @@ def controller(sandbox, namespace, caplog):
     """`async with controller():` runs a new controller, which is then stopped wherever it happens to be."""
 
     @contextlib.asynccontextmanager
-    async def run(shards=2, access=None):
-        config = Config(access or sandbox.controller_access, namespace, shards)
+    async def run(shards=2, access=None, **settings):
+        config = Config(
+            access or sandbox.controller_access, namespace, shards, **{"lease_seconds": 6} | settings
+        )
         placement = PlacementService(config)
         parts = [placement, *(Shard(config, index, placement) for index in range(shards))]
-        tasks = [asyncio.create_task(part.run()) for part in parts]
+        tasks = [asyncio.create_task(part.run()) for part in (*parts, Election(config))]
         try:
             await eventually(
                 lambda: all(part.report().ready for part in parts) or any(task.done() for task in tasks)
             )
-            yield
+            yield parts
         finally:
             for task in tasks:
                 task.cancel()
+                await asyncio.wait([task])
             outcomes = await asyncio.gather(*tasks, return_exceptions=True)
         assert all(isinstance(outcome, asyncio.CancelledError) for outcome in outcomes), outcomes
         assert not [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]

@@ -15,8 +15,8 @@ CONSTRAINT = {
 
 @pytest.fixture(scope="module")
 async def sandbox():
-    gates = "--feature-gates=MatchLabelKeysInPodTopologySpread=false,MatchLabelKeysInPodTopologySpreadSelectorMerge=false"
-    async with Sandbox(crds=True, flags={"kube-apiserver": [gates]}) as box:
+    gates = ",".join(f"MatchLabelKeysInPodTopologySpread{part}=false" for part in ("", "SelectorMerge"))
+    async with Sandbox(crds=True, flags={"kube-apiserver": {"feature-gates": gates}}) as box:
         yield box
 
 

@@ -1,0 +1,10 @@
+"""What placement tells the shards about nodes that are down."""
+
+from msgspec import Struct
+
+
+class Outage(Struct, frozen=True):
+    # Down or deleted for longer than the grace period.
+    lost: frozenset[str] = frozenset()
+    # Down together in such numbers that the control plane is the likelier cause. Then none is lost.
+    doubted: frozenset[str] = frozenset()

@@ -1,0 +1,167 @@
+"""Kubernetes Leases, judged by the local monotonic clock alone.
+
+A holder stops two thirds of the duration after it *sent* its last good renewal. Anyone else waits the
+whole duration from when it first *saw* that renewal. So no two clocks need to agree.
+"""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+
+from reconciler.api.jsontypes import Json
+from reconciler.api.views import as_json
+from reconciler.kube.access import Access
+from reconciler.kube.client import Client
+from reconciler.kube.errors import Conflict, KubeError, NotFound
+from reconciler.kube.resources import LEASES
+from reconciler.kube.transport import Timeouts
+
+
+@dataclass(frozen=True)
+class Pace:
+    # Whole seconds, as a Lease stores them.
+    duration: int
+
+    @property
+    def deadline(self) -> float:
+        return self.duration * 2 / 3
+
+    @property
+    def period(self) -> float:
+        return self.duration / 12
+
+
+@dataclass(frozen=True)
+class Lease:
+    body: Json
+    # When the request that returned it was sent.
+    asked_at: float
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.body["metadata"]["namespace"], self.body["metadata"]["name"]
+
+    @property
+    def spec(self) -> Json:
+        return self.body.get("spec") or {}
+
+    @property
+    def holder(self) -> str:
+        return self.spec.get("holderIdentity") or ""
+
+    @property
+    def renewal(self) -> tuple[str, str]:
+        return self.holder, self.spec.get("renewTime") or ""
+
+    def note(self, key: str) -> str:
+        return str((self.body["metadata"].get("annotations") or {}).get(key, ""))
+
+
+class Leases:
+    """With connections of its own and no retries, so that no burst or hung call delays a renewal."""
+
+    def __init__(self, access: Access, pace: Pace) -> None:
+        self.pace = pace
+        patience = pace.deadline / 2
+        unlimited = Access(access.kubeconfig, access.context)
+        self.client = Client(unlimited, Timeouts(connect=patience, request=patience, attempts=1))
+        self._first_seen: dict[tuple[str, str], tuple[tuple[str, str], float]] = {}
+
+    async def read(self, namespace: str, name: str) -> Lease | None:
+        asked_at = time.monotonic()
+        body = await self.client.find(LEASES, namespace, name)
+        return None if body is None else self._seen(Lease(body, asked_at))
+
+    async def labelled(self, namespace: str | None, label: str) -> list[Lease]:
+        asked_at = time.monotonic()
+        return [
+            self._seen(Lease(body, asked_at)) for body in await self.client.list(LEASES, namespace, label)
+        ]
+
+    def is_free(self, lease: Lease) -> bool:
+        """Released, or still the same a whole duration after we first saw it."""
+        duration = lease.spec.get("leaseDurationSeconds") or self.pace.duration
+        return not lease.holder or lease.asked_at - self._first_seen[lease.key][1] >= duration
+
+    async def write(self, body: Json) -> Lease:
+        """Raises Conflict unless the Lease is as it was when `body` was read, or absent for a new one."""
+        asked_at, metadata = time.monotonic(), body["metadata"]
+        exists = "resourceVersion" in metadata
+        path = LEASES.path(metadata["namespace"], metadata["name"] if exists else "")
+        whole = {"apiVersion": LEASES.api_version, "kind": LEASES.kind} | body
+        answer = await self.client.transport.once(
+            "PUT" if exists else "POST", path, body=msgspec.json.encode(whole)
+        )
+        return self._seen(Lease(as_json(answer), asked_at))
+
+    async def vacate(self, lease: Lease) -> None:
+        await self.write(lease.body | {"spec": lease.spec | {"holderIdentity": ""}})
+
+    def _seen(self, lease: Lease) -> Lease:
+        if self._first_seen.get(lease.key, (None,))[0] != lease.renewal:
+            self._first_seen[lease.key] = lease.renewal, time.monotonic()
+        return lease
+
+
+class Claim:
+    """One Lease that this process wants to hold."""
+
+    def __init__(
+        self, leases: Leases, namespace: str, name: str, holder: str, labels: Mapping[str, str]
+    ) -> None:
+        self._leases, self._key, self._holder, self._labels = leases, (namespace, name), holder, dict(labels)
+        self._ours: Lease | None = None
+        self._may_hold = False
+        # The monotonic time up to which it is certainly ours.
+        self.until = 0.0
+
+    async def hold(self, notes: Mapping[str, str]) -> bool:
+        """Take or renew it. False if another holds it."""
+        known, self._ours = self._ours, None
+        lease = known or await self._leases.read(*self._key)
+        if lease and lease.holder != self._holder and not self._leases.is_free(lease):
+            self.until, self._may_hold = 0.0, False
+            return False
+        self._may_hold = True
+        try:
+            self._ours = await self._leases.write(self._renewed(lease, notes))
+        except (Conflict, NotFound):
+            if known is None:
+                raise
+            return await self.hold(notes)
+        self.until = self._ours.asked_at + self._leases.pace.deadline
+        return True
+
+    async def release(self) -> None:
+        """If this fails, the Lease expires instead."""
+        self.until, self._ours = 0.0, None
+        if self._may_hold:
+            with contextlib.suppress(KubeError):
+                # A renewal that was cancelled may have landed, so the last answer cannot be trusted.
+                lease = await self._leases.read(*self._key)
+                if lease and lease.holder == self._holder:
+                    await self._leases.vacate(lease)
+                self._may_hold = False
+
+    def _renewed(self, lease: Lease | None, notes: Mapping[str, str]) -> Json:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        metadata: Json = (
+            lease.body["metadata"] if lease else {"namespace": self._key[0], "name": self._key[1]}
+        )
+        metadata = metadata | {
+            "labels": (metadata.get("labels") or {}) | self._labels,
+            "annotations": (metadata.get("annotations") or {}) | dict(notes),
+        }
+        spec = dict(lease.spec) if lease else {}
+        if lease is None or lease.holder != self._holder:
+            spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        ours = {
+            "holderIdentity": self._holder,
+            "leaseDurationSeconds": self._leases.pace.duration,
+            "renewTime": now,
+        }
+        return {"metadata": metadata, "spec": spec | ours}

@@ -1,0 +1,240 @@
+"""One term of a shard: it watches its slots, queues the owners that changes concern, and reconciles them.
+
+It keeps nothing that a restart could not rebuild from the API server.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import Any, Protocol
+
+from reconciler.api.outage import Outage
+from reconciler.api.views import Document, View
+from reconciler.kube.client import Client
+from reconciler.kube.errors import KubeError
+from reconciler.kube.events import Recorder
+from reconciler.kube.queue import WorkQueue
+from reconciler.plan.service import is_ready
+from reconciler.render.metadata import service_of
+from reconciler.runtime.brake import Brake, Frozen
+from reconciler.runtime.caches import Cache, Caches
+from reconciler.runtime.config import Config
+from reconciler.runtime.dry_run import DryRunWriter
+from reconciler.runtime.groups import GroupReconciler
+from reconciler.runtime.guard import Guard
+from reconciler.runtime.labeller import Labeller, slot_labels
+from reconciler.runtime.members import PodSetReconciler
+from reconciler.runtime.ownership import Ownership
+from reconciler.runtime.placement_link import PlacementLink
+from reconciler.runtime.pod_groups import PodGroups
+from reconciler.runtime.port import PlacementPort
+from reconciler.runtime.services import ServiceReconciler
+from reconciler.runtime.tools import LookAgain, Tools
+from reconciler.runtime.writer import Outdated, Writer
+
+log = logging.getLogger(__name__)
+
+WORKERS = 32
+WORKERS_PER_SERVICE = 8
+EVENT_SENDERS = 2
+SWEEP_RETRY_SECONDS = 2.0
+
+# Kind, namespace and name.
+Key = tuple[str, str, str]
+
+
+class Reconciler(Protocol):
+    """Serves one object, for as long as that exists."""
+
+    async def reconcile(self, owner: Document, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
+_RECONCILERS: dict[str, Callable[[Tools, LookAgain], Reconciler]] = {
+    "StormService": ServiceReconciler,
+    "RoleSet": GroupReconciler,
+    "PodSet": PodSetReconciler,
+}
+
+
+OUTCOMES = [(kind, result) for kind in _RECONCILERS for result in ("ok", "repeated", "error")]
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        config: Config,
+        index: int,
+        client: Client,
+        placement: PlacementPort,
+        outcomes: Counter[tuple[str, str]],
+    ) -> None:
+        self._config, self._index, self._outcomes = config, index, outcomes
+        self._queue: WorkQueue[Key] = WorkQueue(lane=self._service_of, lane_width=WORKERS_PER_SERVICE)
+        self.caches = caches = Caches(client, config, index, self._on_change)
+        brake, events = Brake(client, caches, config.namespace, self._queue_all), Recorder()
+        writer = (DryRunWriter if config.dry_run else Writer)(client.raw, caches, brake)
+        self._labeller = Labeller(client, writer, config.namespace)
+        self._tools = Tools(
+            config,
+            client.raw,
+            caches,
+            writer,
+            brake,
+            events,
+            Guard(writer),
+            Ownership(client.raw, caches, writer),
+            PodGroups(client, caches, writer, events, self._queue_all),
+            PlacementLink(placement, index, self._queue.add, self._on_outage),
+            Random(),
+        )
+        self._reconcilers: dict[Key, tuple[str, Reconciler]] = {}
+        self.synced = False
+
+    async def run(self) -> None:
+        tools = self._tools
+        async with asyncio.TaskGroup() as tasks:
+            if self._config.dry_run:
+                tasks.create_task(tools.events.rehearse(), name="events")
+            else:
+                await self._sweep()
+                tasks.create_task(self._labeller.run(watching=self._index == 0), name="labeller")
+                for _ in range(EVENT_SENDERS):
+                    tasks.create_task(tools.events.send(tools.verbs), name="events")
+            await self.caches.start(tasks)
+            await tools.brake.start(tasks)
+            await tools.pod_groups.start(tasks)
+            tasks.create_task(tools.placement.run(), name="placement link")
+            for _ in range(WORKERS):
+                tasks.create_task(self._work(), name="worker")
+            self.synced = True
+
+    def gauges(self) -> list[tuple[str, str, float]]:
+        brake = self._tools.brake
+        frozen = sum(map(brake.holds_service, self.caches.services.store))
+        return [
+            ("queue_depth", "Objects waiting for a pass.", len(self._queue)),
+            ("queue_oldest_seconds", "The longest of those waits.", self._queue.oldest_age()),
+            ("awaiting_placement", "RoleSets whose request has no answer.", self._tools.placement.waiting),
+            ("frozen", "Whether deletions are stopped for everything.", brake.holds_all),
+            ("frozen_services", "StormServices for which deletions are stopped.", frozen),
+        ]
+
+    def _service_of(self, key: Key) -> tuple[str, str]:
+        kind, namespace, name = key
+        view = None if kind == "StormService" else self.caches.owners[kind].get(namespace, name)
+        return namespace, (service_of(view) if view else "") or name
+
+    def _on_outage(self, outage: Outage) -> None:
+        caches, before = self.caches, self.caches.outage
+        caches.outage = outage
+        if bool(before.doubted) != bool(outage.doubted):
+            self._queue_all()
+        elif changed := (before.lost ^ outage.lost) | (before.doubted ^ outage.doubted):
+            for pod in caches.pods.store:
+                if pod.node in changed:
+                    self._queue_owner_of(pod)
+            # The pods of a node that was deleted have gone with it.
+            for roleset in caches.rolesets.store:
+                if not is_ready(roleset):
+                    self._queue_owner("RoleSet", roleset)
+
+    async def _sweep(self) -> None:
+        while True:
+            try:
+                return await self._labeller.sweep()
+            except KubeError as error:
+                log.warning("looking for objects without a slot: %s", error)
+                await asyncio.sleep(SWEEP_RETRY_SECONDS)
+
+    def _on_change(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
+        caches, kind = self.caches, cache.resource.kind
+        if (
+            new
+            and not self._config.dry_run
+            and not slot_labels(cache.resource, new).items() <= new.labels.items()
+        ):
+            self._labeller.offer(cache.resource, new)
+        if new and cache is caches.pods:
+            self._tools.placement.saw_pod(new.version)
+        if old and new and old.owner_uid != new.owner_uid and caches.has_owner(old):
+            self._tools.ownership.shaken.add(old.owner_uid)
+        if old and not new:
+            self._tools.ownership.shaken.discard(old.uid)
+        for view in filter(None, (old, new)):
+            if cache is caches.owners.get(kind):
+                self._queue_owner(kind, view)
+            else:
+                self._queue_owner_of(view)
+
+    def _queue_owner_of(self, child: View) -> None:
+        if child.owner_kind == "PodSet":
+            if podset := self.caches.owner_of(child):
+                self._queue_owner("PodSet", podset)
+        elif child.owner_kind:
+            self._queue.add((child.owner_kind, child.namespace, child.owner_name))
+
+    def _queue_owner(self, kind: str, view: View) -> None:
+        """A RoleSet's pass covers its PodSets, except for their teardown."""
+        shared = kind == "PodSet" and view.owner_kind == "RoleSet"
+        if shared:
+            self._queue.add(("RoleSet", view.namespace, view.owner_name))
+        if not shared or view.terminating:
+            self._queue.add((kind, view.namespace, view.name))
+
+    def _queue_all(self) -> None:
+        for kind in _RECONCILERS:
+            for view in self.caches.owners[kind].store:
+                self._queue_owner(kind, view)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._queue.get()
+            result = await self._attempt(key)
+            self._outcomes[key[0], result] += 1
+            (self._queue.succeeded if result == "ok" else self._queue.retry)(key)
+            self._queue.done(key)
+            # A pass that only reads the cache never yields, and the watches must not starve.
+            await asyncio.sleep(0)
+
+    async def _attempt(self, key: Key) -> str:
+        """Whatever goes wrong with one object stays with that object."""
+        try:
+            await self._reconcile(key)
+        except Frozen:
+            log.debug("%s %s/%s is frozen", *key)
+        except Outdated as why:
+            log.debug("repeating %s %s/%s: %s", *key, why)
+            return "repeated"
+        except KubeError as error:
+            log.warning("%s %s/%s: %s", *key, error)
+            return "error"
+        except Exception:
+            log.exception("%s %s/%s", *key)
+            return "error"
+        return "ok"
+
+    async def _reconcile(self, key: Key) -> None:
+        kind, ownership = key[0], self._tools.ownership
+        owner = self.caches.owners[kind].get(*key[1:])
+        if owner and not self.caches.is_home(owner):
+            owner = None  # The labeller is handing it to its own shard.
+        alive = owner and not owner.terminating and not (kind == "PodSet" and owner.owner_kind == "RoleSet")
+        if (known := self._reconcilers.get(key)) and not (alive and owner and owner.uid == known[0]):
+            self._reconcilers.pop(key)[1].close()
+        if owner and owner.terminating:
+            await ownership.tear_down(kind, owner)
+        elif owner and alive and not ownership.is_settled(kind, owner):
+            await ownership.settle(kind, owner)
+        elif owner and alive:
+            if key not in self._reconcilers:
+                await ownership.recount(kind, owner)
+                self._reconcilers[key] = (
+                    owner.uid,
+                    _RECONCILERS[kind](self._tools, partial(self._queue.add_after, key)),
+                )
+            await self._reconcilers[key][1].reconcile(owner)

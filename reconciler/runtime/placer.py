@@ -1,0 +1,240 @@
+"""One term of the placement actor: it watches the whole cluster into the engine, and answers the shards.
+
+It writes nothing and stores nothing. A new one rebuilds from its watches and the shards' requests.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from msgspec import MsgspecError, Raw, msgpack
+from prometheus_client import Metric
+
+from reconciler.api import cluster_views as views
+from reconciler.api.errors import one_line
+from reconciler.api.outage import Outage
+from reconciler.api.views import decode_view
+from reconciler.kube import resources
+from reconciler.kube.client import Client
+from reconciler.kube.informer import Informer
+from reconciler.kube.resources import Resource
+from reconciler.kube.store import Store
+from reconciler.placement.engine import Engine
+from reconciler.placement.messages import Decision, GroupRequest
+from reconciler.placement.outages import Outages
+from reconciler.runtime.config import Config
+from reconciler.runtime.metrics import counter, gauge
+from reconciler.runtime.port import Answer, Batch, PlacementUnavailable
+
+log = logging.getLogger(__name__)
+
+GATHER_SECONDS = 0.005
+TICK_SECONDS = 0.05
+POLL_SECONDS = 10.0
+CATCH_UP_SECONDS = 5.0
+# A restarted shard asks again for every group that still exists. The others are dropped after this.
+ORPHAN_SECONDS = 120.0
+
+_WATCHED: dict[Resource, Callable[[bytes | Raw], views.View]] = {
+    resources.NODES: views.decode_node,
+    resources.PODS: views.decode_tenant,
+    resources.CLAIMS: views.decode_claim,
+    resources.VOLUMES: views.decode_volume,
+    resources.PRIORITY_CLASSES: views.decode_priority_class,
+    resources.RUNTIME_CLASSES: views.decode_runtime_class,
+}
+
+
+def _decode(decode: Callable[[bytes | Raw], views.View], raw: bytes | Raw) -> views.View:
+    """Anyone can create a pod, so one that cannot be read becomes a bare view, kept from the engine."""
+    try:
+        return decode(raw)
+    except (ValueError, ArithmeticError, MsgspecError) as error:
+        known = decode_view(raw)
+        log.warning("leaving %s/%s out of placement: %s", known.namespace, known.name, one_line(error)[:200])
+        return views.View(known.namespace, known.name, known.uid, known.version)
+
+
+@dataclass
+class _Mailbox:
+    incarnation: str = ""
+    woken: set[str] = field(default_factory=set)
+    has_mail: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Placer:
+    def __init__(self, config: Config, client: Client) -> None:
+        self._engine, self._epoch = Engine(), uuid.uuid4().hex
+        self.informers: dict[Resource, Informer[Any]] = {
+            resource: Informer(client, resource, partial(_decode, decode), Store(self._observe))
+            for resource, decode in _WATCHED.items()
+        }
+        self._mailboxes: dict[int, _Mailbox] = defaultdict(_Mailbox)
+        self._shard_of: dict[str, int] = {}
+        self._orphans: dict[str, float] = {}
+        self._arrivals: asyncio.Queue[tuple[Batch, asyncio.Future[Answer]]] = asyncio.Queue()
+        self._decisions = 0
+        self._outages, self._outage = Outages(config.node_grace), Outage()
+        self._unanswered: set[asyncio.Future[Answer]] = set()
+        self._ended = False
+
+    @property
+    def synced(self) -> bool:
+        return all(informer.synced.is_set() for informer in self.informers.values())
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for resource, informer in self.informers.items():
+                    tasks.create_task(informer.run(), name=f"watch {resource.plural}")
+                tasks.create_task(self._decide(), name="decide")
+                await self._tick()
+        finally:
+            self._ended = True
+            for answer in self._unanswered:
+                if not answer.done():
+                    answer.set_exception(PlacementUnavailable("the placement actor has stopped"))
+            self._post_to_all()
+
+    async def place(self, batch: bytes) -> bytes:
+        asked = msgpack.decode(batch, type=Batch)
+        self._require_service()
+        await self._catch_up(asked.pod_version if asked.requests or asked.released or asked.culls else 0)
+        self._require_service()
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._arrivals.put_nowait((asked, answer))
+        self._unanswered.add(answer)
+        try:
+            return msgpack.encode(await answer)
+        finally:
+            self._unanswered.discard(answer)
+
+    async def wakeups(self, shard: int, epoch: str) -> bytes:
+        """A long poll for the shard's groups whose decision has changed, and for the nodes that are down."""
+        self._require_service()
+        mailbox = self._mailboxes[shard]
+        if epoch == self._epoch:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(mailbox.has_mail.wait(), POLL_SECONDS)
+        woken, mailbox.woken = mailbox.woken, set()
+        mailbox.has_mail.clear()
+        return msgpack.encode(Answer(self._epoch, woken=list(woken), outage=self._outage))
+
+    def families(self) -> list[Metric]:
+        stats, outage = self._engine.stats(), self._outage
+        groups = (({"reason": reason}, count) for reason, count in stats.groups.items())
+        return [
+            gauge("placement_groups", "Planned RoleSets, by the reason of their Placed condition.", groups),
+            gauge(
+                "placement_reservations", "Pods promised room and not yet seen.", [({}, stats.reservations)]
+            ),
+            gauge("placement_nodes", "Nodes that placement knows.", [({}, stats.nodes)]),
+            gauge(
+                "placement_lost_nodes", "Nodes down or deleted beyond the grace.", [({}, len(outage.lost))]
+            ),
+            gauge(
+                "placement_control_plane_suspected",
+                "Whether most nodes are down.",
+                [({}, bool(outage.doubted))],
+            ),
+            gauge("placement_free_gpus", "GPUs neither in use nor promised.", [({}, stats.free_gpus)]),
+            counter("placement_decisions", "Requests answered.", [({}, self._decisions)]),
+            counter("placement_stale_pins", "Pinned pods given up.", [({}, stats.stale_pins_total)]),
+        ]
+
+    def _require_service(self) -> None:
+        if self._ended or not self.synced:
+            raise PlacementUnavailable("the placement actor has not listed the cluster")
+
+    def _observe(self, old: views.View | None, new: views.View | None) -> None:
+        old, new = (None if type(each) is views.View else each for each in (old, new))
+        now, view = time.monotonic(), new or old
+        self._engine.observe(old, new, now)
+        if isinstance(view, views.Node):
+            self._outages.observe(view.name, view if new else None, now)
+
+    def _review_nodes(self, now: float) -> None:
+        before, self._outage = self._outage, self._outages.current(now)
+        if self._outage is not before and self._outage != before:
+            if self._outage.doubted and not before.doubted:
+                log.warning("most nodes are down at once; suspecting the control plane, and moving nothing")
+            for name in sorted(self._outage.lost - before.lost):
+                log.info("node %s is lost", name)
+            self._post_to_all()
+
+    def _post_to_all(self) -> None:
+        for mailbox in self._mailboxes.values():
+            mailbox.has_mail.set()
+
+    async def _catch_up(self, version: int) -> None:
+        """A shard stops asking for a pod once it has made it. The room must not look free in between."""
+        pods, deadline = self.informers[resources.PODS].store, time.monotonic() + CATCH_UP_SECONDS
+        while pods.version < version and time.monotonic() < deadline:
+            await asyncio.sleep(GATHER_SECONDS)
+
+    async def _decide(self) -> None:
+        while True:
+            arrived = [await self._arrivals.get()]
+            await asyncio.sleep(GATHER_SECONDS)
+            arrived += [self._arrivals.get_nowait() for _ in range(self._arrivals.qsize())]
+            now = time.monotonic()
+            requests = [request for batch, _ in arrived for request in self._accept(batch, now)]
+            decisions = self._solve(requests, now) if requests else {}
+            self._decisions += len(requests)
+            for batch, answer in arrived:
+                if not answer.done():
+                    decided = {each.uid: decisions[each.uid] for each in batch.requests}
+                    victims = {each.uid: self._engine.cull(each, now) for each in batch.culls}
+                    answer.set_result(Answer(self._epoch, decided, victims))
+
+    def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
+        """A request that breaks the engine would break its successor too, so only that group suffers."""
+        try:
+            return self._engine.decide(requests, now)
+        except Exception as error:
+            for request in requests:
+                self._engine.release(request.uid, now)
+            if len(requests) > 1:
+                return {
+                    uid: decision for each in requests for uid, decision in self._solve([each], now).items()
+                }
+            log.exception("placing RoleSet %s/%s", requests[0].namespace, requests[0].name)
+            return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
+
+    def _accept(self, batch: Batch, now: float) -> list[GroupRequest]:
+        mailbox = self._mailboxes[batch.shard]
+        if mailbox.incarnation != batch.incarnation:
+            mailbox.incarnation = batch.incarnation
+            inherited = (uid for uid, shard in self._shard_of.items() if shard == batch.shard)
+            self._orphans |= {uid: now + ORPHAN_SECONDS for uid in inherited if uid not in self._orphans}
+        for uid in batch.released:
+            self._release(uid, now)
+        for request in batch.requests:
+            self._shard_of[request.uid] = batch.shard
+            self._orphans.pop(request.uid, None)
+            mailbox.woken.discard(request.uid)
+        return batch.requests
+
+    def _release(self, uid: str, now: float) -> None:
+        self._engine.release(uid, now)
+        self._shard_of.pop(uid, None)
+        self._orphans.pop(uid, None)
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            now = time.monotonic()
+            while self._orphans and (oldest := next(iter(self._orphans.items())))[1] <= now:
+                self._release(oldest[0], now)
+            self._review_nodes(now)
+            for uid in self._engine.tick(now):
+                if (shard := self._shard_of.get(uid)) is not None:
+                    self._mailboxes[shard].woken.add(uid)
+                    self._mailboxes[shard].has_mail.set()

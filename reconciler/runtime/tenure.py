@@ -1,0 +1,117 @@
+"""An actor's right to work: its job leads, and if it is a shard, it holds its own Lease too.
+
+Work runs in terms. When the right lapses the term is cancelled, and the next one starts from nothing,
+because another writer may have come between.
+"""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from reconciler.api import keys
+from reconciler.kube.errors import KubeError
+from reconciler.kube.leases import Claim, Leases, Pace
+from reconciler.runtime.config import Config
+from reconciler.runtime.election import job_lease, lease_notes
+
+log = logging.getLogger(__name__)
+
+
+class NotHeld(KubeError):
+    def __init__(self) -> None:
+        super().__init__("the write was not sent, because the Lease may have expired")
+
+
+class Tenure:
+    def __init__(self, config: Config, shard: int | None) -> None:
+        self._config = config
+        self._leases = Leases(config.access, Pace(config.lease_seconds))
+        self.holder = f"{config.job}.{uuid.uuid4().hex[:8]}"
+        name, labels = f"{job_lease(config)}.shard-{shard}", {keys.LEASE: "shard"}
+        self._claim = (
+            None if shard is None else Claim(self._leases, config.lease_namespace, name, self.holder, labels)
+        )
+        self._until = self._job_until = 0.0
+        # The job Lease's renewal as last read, and when that read was sent.
+        self._last_read: tuple[tuple[str, str], float] | None = None
+        self._job_leads = False
+
+    @property
+    def held(self) -> bool:
+        return self._config.dry_run or time.monotonic() < self._until
+
+    def check(self) -> None:
+        """Reads the clock, not a flag: a process that was frozen runs this before any timer."""
+        if not self.held:
+            raise NotHeld
+
+    async def serve(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if self._config.dry_run:
+            return await work()
+        async with self._leases.client:
+            while True:
+                try:
+                    await self._acquire()
+                    async with asyncio.TaskGroup() as tasks:
+                        term = tasks.create_task(work(), name="term")
+                        await self._keep()
+                        self._until = 0.0
+                        term.cancel()
+                    log.warning(
+                        "stopped working: the job no longer leads, or a Lease was not renewed in time"
+                    )
+                finally:
+                    self._until = 0.0
+                    if self._claim:
+                        await self._claim.release()
+
+    async def _acquire(self) -> None:
+        while not self.held:
+            await asyncio.sleep(
+                self._leases.pace.period / (4 if self._job_leads or not self._last_read else 1)
+            )
+            self._until = await self._refresh() or 0.0
+
+    async def _keep(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(self._until - time.monotonic()):
+                    await asyncio.sleep(self._leases.pace.period)
+                    until = await self._refresh()
+            except TimeoutError:
+                return
+            if not self.held:
+                return
+            self._until = self._until if until is None else until
+
+    async def _refresh(self) -> float | None:
+        """Until when the right now holds, or None if the server gave no answer.
+
+        The shard's Lease is written before the job's is read. A new leader does the reverse, so one of
+        the two always sees the other.
+        """
+        try:
+            if self._claim and time.monotonic() < self._job_until:
+                await self._claim.hold(lease_notes(self._config))
+            await self._read_job()
+        except KubeError as error:
+            log.warning("renewing: %s", error)
+            return None
+        return min(self._job_until, self._claim.until) if self._claim else self._job_until
+
+    async def _read_job(self) -> None:
+        """A renewal is known only to be younger than the last read that did not show it."""
+        asked_at = time.monotonic()
+        job = await self._leases.read(self._config.lease_namespace, job_lease(self._config))
+        renewal = job.renewal if job else ("", "")
+        self._job_leads = bool(
+            job and job.holder == self._config.job and job.note(keys.LEASE_LEADING) == "true"
+        )
+        if not self._job_leads:
+            self._job_until = 0.0
+        elif self._last_read and self._last_read[0] != renewal:
+            self._job_until = self._last_read[1] + self._leases.pace.deadline
+        self._last_read = renewal, asked_at

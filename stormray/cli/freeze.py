@@ -1,0 +1,18 @@
+"""`stormray freeze`."""
+
+import asyncio
+
+import typer
+
+from reconciler.kube.access import Access
+from stormray.cli.options import Context, Kubeconfig, Namespace, OneOrAll, absolute_kubeconfig
+
+
+def freeze(
+    name: OneOrAll = None, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Stop every deletion by the controller, for one service or all."""
+    from stormray.operate.freezing import set_frozen
+
+    access = Access(absolute_kubeconfig(kubeconfig), context)
+    typer.echo("\n".join(asyncio.run(set_frozen(access, namespace, name, frozen=True))))
