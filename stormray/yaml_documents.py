@@ -22,6 +22,7 @@ _TAG = "tag:yaml.org,2002:"
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", re.A)
 # As indentation, or after a key or a dash, which is what copying from a web page leaves.
 _PASTED_SPACE = re.compile(r"(?m)^[ -]*([\w./-]+:)?\xa0")
+_SLASH_COMMENT = re.compile(r"(?m)^[ \t]*//")
 _GO_OCTAL = re.compile(r"0o[0-7]{1,22}")
 _SCALARS = yaml.constructor.SafeConstructor()
 
@@ -64,6 +65,9 @@ def parse_documents(text: str) -> list[Document]:
         elif mark and (pasted := _PASTED_SPACE.search(text)):
             line = text.count("\n", 0, pasted.end()) + 1
             problem += f"; line {line} has a no-break space where YAML needs a plain one"
+        elif comment := _SLASH_COMMENT.search(text):
+            line = text.count("\n", 0, comment.end()) + 1
+            problem += f"; line {line} has a // comment, which neither allows"
         raise BadDocument(mark.line + 1 if mark else None, f"not valid YAML or JSON: {problem}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

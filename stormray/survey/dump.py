@@ -14,6 +14,7 @@ from reconciler.api.quantity import parse_quantity
 from stormray.manifest_files import MAX_BYTES, ManifestError, decode_text, parse_manifests, read_bytes
 from stormray.survey.cluster import DECODERS, Cluster
 from stormray.survey.dump_items import dumped_items
+from stormray.survey.strictness import meant_kind
 from stormray.yaml_documents import BadDocument
 
 MAX_DUMP_BYTES = 2**30
@@ -72,6 +73,9 @@ def _cluster_of(objects: Iterable[tuple[Json, _Blame]], source: str) -> Cluster:
     skipped: Counter[str] = Counter()
     for body, blame in objects:
         if (resource := _KINDS.get((body["apiVersion"], body["kind"]))) is None:
+            kinds = [kind for version, kind in _KINDS if version == body["apiVersion"]]
+            if meant := meant_kind(body["kind"], kinds):
+                raise blame(f"kind is {body['kind']}; write {meant}", "kind")
             skipped[body["kind"]] += 1
             continue
         namespace = (body["metadata"].get("namespace") or "default") if resource.namespaced else ""

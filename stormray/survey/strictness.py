@@ -1,6 +1,7 @@
 """The mistakes that the API server would refuse, and that the controller therefore never looks for."""
 
 import difflib
+import unicodedata
 from collections.abc import Collection
 from functools import cache
 from typing import Any
@@ -34,6 +35,7 @@ _POD_FIELDS = (
     "topologySpreadConstraints",
 )
 _NEAR = 0.88
+_NEAR_KIND = 0.85
 
 
 def check_object(body: Json) -> None:
@@ -60,6 +62,17 @@ def check_pod_spec(spec: Json, path: str) -> None:
                 _check_known(resources, ("limits", "requests", "claims"), f"{here}.resources")
 
 
+def meant_kind(written: str, kinds: Collection[str]) -> str:
+    """The kind that `written` misspells, if any. Skipping such an object would change the answer."""
+    if written in kinds:
+        return ""
+    folded = {kind.casefold(): kind for kind in kinds}
+    close = difflib.get_close_matches(
+        unicodedata.normalize("NFKC", written).casefold(), folded, 1, _NEAR_KIND
+    )
+    return folded[close[0]] if close else ""
+
+
 @cache
 def _schemas() -> dict[str, Json]:
     found = {}
@@ -72,8 +85,7 @@ def _schemas() -> dict[str, Json]:
 
 def _check(value: Any, schema: Json, path: str) -> None:
     if schema.get("type") in _TYPES and type(value) is not (expected := _TYPES[schema["type"]])[0]:
-        quotable = expected[0] is str and not isinstance(value, dict | list)
-        raise InvalidSpec(path, f"is not {expected[1]}", "quote it" if quotable else "correct it")
+        raise InvalidSpec(path, f"is not {expected[1]}", _type_fix(value, expected[0]))
     if isinstance(value, list) and "items" in schema:
         for index, item in enumerate(value):
             _check(item, schema["items"], f"{path}[{index}]")
@@ -83,6 +95,13 @@ def _check(value: Any, schema: Json, path: str) -> None:
             _check_known(value, known, path)
         for key, item in value.items():
             _check(item, known.get(key, others), f"{path}.{key}".lstrip("."))
+
+
+def _type_fix(value: Any, expected: type) -> str:
+    if expected is str and not isinstance(value, dict | list):
+        return "quote it"
+    quoted = isinstance(value, str) and (value.isdecimal() or value in ("true", "false"))
+    return "remove the quotes" if quoted and expected in (int, bool) else "correct it"
 
 
 def _check_known(value: Json, known: Collection[str], path: str) -> None:

@@ -18,7 +18,7 @@ from reconciler.render.blueprint import Blueprint, Service, read_roleset, read_s
 from reconciler.runtime.config import Config
 from reconciler.runtime.demand import Demand
 from stormray.manifest_files import Manifest, ManifestError
-from stormray.survey.strictness import check_object, check_pod_spec
+from stormray.survey.strictness import check_object, check_pod_spec, meant_kind
 
 _KINDS = ("StormService", "RoleSet")
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
@@ -59,7 +59,7 @@ def select(manifests: Sequence[Manifest]) -> tuple[list[Manifest], list[str]]:
         version = each.body["apiVersion"]
         if each.kind in _KINDS and version != keys.API_VERSION:
             raise each.error(f"apiVersion is {version}; write {keys.API_VERSION}", "apiVersion")
-        if version == keys.API_VERSION and (meant := _misspelt(each.kind)):
+        if version == keys.API_VERSION and (meant := meant_kind(each.kind, _KINDS)):
             raise each.error(f"kind is {each.kind}; write {meant}", "kind")
         if each.kind not in _KINDS:
             skipped[each.source][each.kind] += 1
@@ -123,10 +123,6 @@ def _stored(body: Json) -> Document:
     uid = f"{body['kind']}/{metadata['namespace']}/{metadata['name']}"
     stamped = metadata | {"uid": uid, "resourceVersion": "0", "generation": 1}
     return decode_document(msgspec.json.encode(body | {"metadata": stamped}))
-
-
-def _misspelt(kind: str) -> str:
-    return next((each for each in _KINDS if kind != each and kind.lower().rstrip("s") == each.lower()), "")
 
 
 def _service_of(roleset: Manifest) -> str:
