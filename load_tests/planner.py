@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -15,12 +16,22 @@ from reconciler.api import keys
 from reconciler.api.cluster_views import Node
 from reconciler.api.pod_requests import amounts
 from reconciler.placement.engine import Engine
-from reconciler.placement.messages import Colocation, GroupRequest, RoleDemand, Wanted
+from reconciler.placement.messages import Colocation, GroupRequest, RoleDemand, Spread, Wanted
 from reconciler.placement.shape import shape_of
 from stormray.cli import run_app
 from stormray.sandbox.topology import GPU, RACK
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+ZONES = 3
+GROUPS_IN_SERVICE = 100
+
+
+class Spreading(StrEnum):
+    NONE = "none"
+    GROUPS = "groups"
+    PODS = "pods"
 
 
 @dataclass(frozen=True)
@@ -36,9 +47,13 @@ def planner(
     racks: Annotated[int, typer.Option(min=1, max=25_000, help="Racks of 4 nodes with 8 GPUs each.")] = 1250,
     batch: Annotated[int, typer.Option(min=1, help="Groups in each call of the batched run.")] = 64,
     seed: Annotated[int, typer.Option(help="Chooses the groups and their order.")] = 1,
+    spread: Annotated[
+        Spreading,
+        typer.Option(help="Form services of 100 groups, whose groups or pods prefer to spread by zone."),
+    ] = Spreading.NONE,
 ) -> None:
     """Fill an empty cluster with mixed groups, each wanted in one rack, and time the decisions."""
-    requests = [_request(f"group-{n}", group) for n, group in enumerate(mixed_fleet(racks, seed))]
+    requests = [_request(n, group, spread) for n, group in enumerate(mixed_fleet(racks, seed))]
     typer.echo(
         f"{len(requests)} groups of {sum(len(each.wanted) for each in requests)} pods "
         f"on {racks * NODES_IN_RACK} nodes (seed {seed}). Times are CPU time.\n"
@@ -60,6 +75,7 @@ def measure(requests: Sequence[GroupRequest], racks: int, batch: int) -> Run:
     for number in range(racks * NODES_IN_RACK):
         name = f"node-{number}"
         labels = {keys.HOSTNAME: name, RACK: f"rack-{number // NODES_IN_RACK}"}
+        labels[keys.ZONE] = f"zone-{number // NODES_IN_RACK % ZONES}"
         engine.observe(None, Node("", name, name, "1", labels, (), allocatable), 0)
     seconds, pins = [], list[int]()
     for start in range(0, len(requests), batch):
@@ -70,12 +86,23 @@ def measure(requests: Sequence[GroupRequest], racks: int, batch: int) -> Run:
     return Run(len(pins), sum(pins), seconds)
 
 
-def _request(name: str, group: Group) -> GroupRequest:
+def _request(number: int, group: Group, spread: Spreading) -> GroupRequest:
+    name = f"group-{number}"
+    service = name if spread is Spreading.NONE else f"service-{number // GROUPS_IN_SERVICE}"
     roles, wanted = {}, []
     for role in group.shape:
         limits = {GPU: role.gpus, "cpu": 4 * role.gpus, "memory": f"{32 * role.gpus}Gi"}
-        shape = shape_of({"containers": [{"resources": {"limits": limits}}]})
-        labels = {keys.SERVICE_NAME: name, keys.ROLESET_NAME: name, keys.ROLE_NAME: role.name}
+        constraint = {
+            "topologyKey": keys.ZONE,
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": {keys.SERVICE_NAME: service, keys.ROLE_NAME: role.name}},
+        }
+        constraints = [constraint] if spread is Spreading.PODS else []
+        shape = shape_of(
+            {"containers": [{"resources": {"limits": limits}}], "topologySpreadConstraints": constraints}
+        )
+        labels = {keys.SERVICE_NAME: service, keys.ROLESET_NAME: name, keys.ROLE_NAME: role.name}
         roles[role.name] = RoleDemand(role.replicas * role.group_size, shape, labels)
         for index in range(role.replicas):
             replica = f"{name}-{role.name}-{index}"
@@ -83,7 +110,8 @@ def _request(name: str, group: Group) -> GroupRequest:
                 Wanted(f"{replica}-{n}", role.name, shape, labels, replica) for n in range(role.group_size)
             ]
     policy = Colocation("RoleSet", RACK, required=True)
-    return GroupRequest(name, "load", name, name, policy, "Auto", True, roles, tuple(wanted))
+    zones = (Spread(keys.ZONE),) if spread is Spreading.GROUPS else ()
+    return GroupRequest(name, "load", name, service, policy, "Auto", True, roles, tuple(wanted), spread=zones)
 
 
 if __name__ == "__main__":

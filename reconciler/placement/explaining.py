@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reconciler.api import keys
-from reconciler.placement.attempt import Attempt, Terms
+from reconciler.placement.attempt import Attempt
 from reconciler.placement.cohorts import cohort_of, whereabouts
 from reconciler.placement.footing import homes_of
 from reconciler.placement.group_spread import Balance, kept_together, open_nodes
@@ -13,6 +13,7 @@ from reconciler.placement.groups import Group
 from reconciler.placement.messages import Candidate, Explanation, GroupRequest, Wanted
 from reconciler.placement.nodes import Mask
 from reconciler.placement.state import State
+from reconciler.placement.terms import Terms
 from reconciler.placement.verdict import handed_over
 from reconciler.placement.wording import listed, noun
 

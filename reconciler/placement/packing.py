@@ -66,17 +66,24 @@ class Draft:
             if all(self.fill(batch, rows, plain=True, one_each=not thrifty) for batch in order):
                 return True
             self.undo(mark)
-        return bool(self.spreads) and self._take_turns(choosy_first, rows)
+        return len(self.spreads) > 1 and self._take_turns(choosy_first, rows)
 
     def _take_turns(self, batches: Sequence[Batch], rows: Ints) -> bool:
         """Under a constraint that several roles share, one role's pods can open a domain to another's."""
-        mark, before = len(self.seats), -1
-        while before < len(self.seats):
+        mark = len(self.seats)
+        while waiting := [batch for batch in batches if self.left(batch)]:
             before = len(self.seats)
-            if all([self.fill(batch, rows) for batch in batches]):  # noqa: C419 (each must have its turn)
-                return True
-        self.undo(mark)
-        return False
+            for batch in waiting:
+                if batch.nest:
+                    self.fill(batch, rows)
+                else:
+                    self._fill(batch, rows, plain=False, one_each=False, most=1)
+                if len(self.seats) > before:
+                    break
+            else:
+                self.undo(mark)
+                return False
+        return True
 
     def fill(self, batch: Batch, rows: Ints, plain: bool = False, one_each: bool = False) -> bool:
         """Seats as many as fit, and says whether that was all.
@@ -114,9 +121,9 @@ class Draft:
             return False
         return self._fill(batch, rows, plain, one_each)
 
-    def _fill(self, batch: Batch, rows: Ints, plain: bool, one_each: bool) -> bool:
+    def _fill(self, batch: Batch, rows: Ints, plain: bool, one_each: bool, most: int | None = None) -> bool:
         spread = one_each or not batch.need.scarce
-        left = self.left(batch)
+        left = most or self.left(batch)
         while left:
             room = slots(self.ledger, batch, rows)
             score = liking(self.ledger, batch, rows)

@@ -177,7 +177,8 @@ class PodSpread:
             domains = plural(int(scale.present.sum()), "domain")
             return f"{start}: it has {domains}, and minDomains is {rule.min_domains}"
         domain, count = scale.emptiest()
-        return f"{start}: the emptiest, {domain}, can take no more than {plural(count, 'matching pod')}"
+        pods = plural(count, "matching pod")
+        return f"{start}: the emptiest, {domain}, has {pods} and cannot take the next"
 
     def _scheduler_refusal(self, scale: Scale) -> str:
         rule = scale.rule

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from reconciler.placement.attempt import Attempt, Terms, concessions
+from reconciler.placement.attempt import Attempt
 from reconciler.placement.cohorts import is_service_wide
 from reconciler.placement.delegation import delegated
 from reconciler.placement.groups import PINNED, Group, Reservation
 from reconciler.placement.messages import Wanted
 from reconciler.placement.state import State
+from reconciler.placement.terms import Terms, concessions
 
 OWN_PODS_TO_GO = "waits for its own terminating pods to go"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from reconciler.api import keys
 from reconciler.api.pins import PlacedReason
-from reconciler.placement.attempt import Attempt, Terms, concessions
+from reconciler.placement.attempt import Attempt
 from reconciler.placement.batches import labelled
 from reconciler.placement.cohorts import cohort_of, is_service_wide, whereabouts
 from reconciler.placement.footing import homes_of
@@ -14,6 +14,7 @@ from reconciler.placement.groups import Group
 from reconciler.placement.messages import Decision, StalePod, Wanted
 from reconciler.placement.nesting import replicas_of
 from reconciler.placement.state import State
+from reconciler.placement.terms import Terms, concessions
 from reconciler.placement.wording import listed, noun, unknown_key
 
 
