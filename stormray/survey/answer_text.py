@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from reconciler.placement.shortage import noun, plural
+from reconciler.placement.wording import noun, plural
 from stormray.operate.output import aligned
 from stormray.survey.forecast import Answer
 from stormray.survey.rehearsal import Outcome

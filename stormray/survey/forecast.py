@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconciler.placement.shortage import plural
+from reconciler.placement.wording import plural
 from reconciler.runtime.config import Config
 from reconciler.runtime.demand import is_planned
 from stormray.survey.cluster import Cluster

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconciler.placement.shortage import noun, plural
+from reconciler.placement.wording import noun, plural
 from stormray.operate.output import aligned, glyphs
 from stormray.survey.layout import Area, Gpus
 

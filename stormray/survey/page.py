@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from html import escape
 from importlib import resources
 
-from reconciler.placement.shortage import noun, plural
+from reconciler.placement.wording import noun, plural
 from stormray.survey.layout import Area, Share
 from stormray.survey.layout_text import title_of
 
