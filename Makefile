@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint format bench manifests constraints
+.PHONY: demo test lint format bench chaos manifests constraints
 
 demo: $(READY)
 	$(BIN)/stormray demo $(ARGS)
@@ -24,6 +24,9 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m load_tests.packing $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/python -m load_tests.chaos $(ARGS)
 
 manifests: $(READY)
 	$(BIN)/python -m reconciler.api.crds manifests/crds

@@ -237,7 +237,8 @@ class FaultProxy:
         exchange = Exchange(self, request, dict(request.query), await request.content.read())
         self._exchanges.append(exchange)
         try:
-            return await self._serve(exchange)
+            # A connection that was still being made outlives the server's shutdown.
+            return exchange.cut() if self.http.closed else await self._serve(exchange)
         except aiohttp.ClientError:  # The server is down, and the client should find the same.
             return exchange.cut()
 

@@ -1,0 +1,74 @@
+"""`python -m load_tests.chaos`."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from load_tests.chaos.faults import FAULTS
+from load_tests.chaos.report import keep_evidence, recovery_table, totals
+from load_tests.chaos.schedule import Round, schedule
+from load_tests.chaos.stage import Pace
+from load_tests.chaos.trial import Result, run_trial
+from reconciler.api.errors import StormrayError
+from stormray.cli import run_app
+from stormray.signals import run_until_signalled
+
+SHOWN = 10
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.command()
+def chaos(
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The first seed.")] = 1,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many seeds to run.")] = 10,
+    faults: Annotated[
+        str, typer.Option(metavar="KIND,...", help=f"Only these, of: {', '.join(FAULTS)}.")
+    ] = "",
+    alone: Annotated[bool, typer.Option("--alone", help="One fault at a time.")] = False,
+    lease_duration: Annotated[
+        int, typer.Option(min=2, max=60, metavar="SECONDS", help="The controller's flag of that name.")
+    ] = Pace.lease,
+    show: Annotated[bool, typer.Option("--show", help="Print the schedule, and run nothing.")] = False,
+) -> None:
+    """Change services while faults strike, and check that the controller never does harm."""
+    kinds = [kind.strip() for kind in faults.split(",")] if faults else list(FAULTS)
+    if unknown := [kind for kind in kinds if kind not in FAULTS]:
+        raise StormrayError(f"no fault is named {unknown[0]!r}; --help lists them")
+    plans = {each: schedule(each, kinds, alone) for each in range(seed, seed + seeds)}
+    if show:
+        for each, rounds in plans.items():
+            for number, this in enumerate(rounds):
+                print(f"seed {each} round {number}: {this}")
+        return
+    # The simulated kubelet would report every request that a fault costs it.
+    logging.basicConfig(level=logging.ERROR)
+    results: list[Result] = []
+    started = time.monotonic()
+    stopped = run_until_signalled(_run(plans, Pace(lease=lease_duration), results))
+    Console(markup=False).print(recovery_table(results))
+    print(totals(results, time.monotonic() - started))
+    if failed := [str(each.seed) for each in results if each.violations]:
+        raise StormrayError(f"violations under seed {', '.join(failed)}; replay one with --seed N --seeds 1")
+    if stopped:
+        raise typer.Exit(128 + stopped)
+
+
+async def _run(plans: Mapping[int, list[Round]], pace: Pace, results: list[Result]) -> None:
+    for seed, rounds in plans.items():
+
+        def say(text: str, seed: int = seed) -> None:
+            print(f"{time.strftime('%H:%M:%S')} seed {seed} {text}", flush=True)
+
+        results.append(result := await run_trial(seed, rounds, pace, say))
+        for violation in result.violations[:SHOWN]:
+            say(f"VIOLATION {violation}")
+        say(f"failed; its logs and objects are in {keep_evidence(result)}" if result.violations else "passed")
+
+
+if __name__ == "__main__":
+    run_app(app, "chaos")

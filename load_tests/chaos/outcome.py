@@ -1,0 +1,76 @@
+"""What must hold once the faults are over. Each function yields what does not hold yet."""
+
+from collections.abc import Container, Iterator, Mapping
+
+from load_tests.chaos.demands import demand, slot
+from load_tests.chaos.observer import Violation
+from load_tests.chaos.world import Thing, World, images_of
+from reconciler.api.jsontypes import Json
+
+
+def unconverged(world: World, wanted: Mapping[str, Json]) -> Iterator[Violation]:
+    """`wanted` holds each service's spec, by name."""
+    services = {each.name: each for each in world.all("StormService") if not each.terminating}
+    for name, spec in wanted.items():
+        for flaw in (
+            _service_flaws(world, services[name], spec) if name in services else [f"{name} is missing"]
+        ):
+            yield Violation("convergence", flaw)
+
+
+def stuck(world: World) -> Iterator[Violation]:
+    for thing in world.by_key.values():
+        if thing.terminating:
+            holders = ", ".join(thing.body["metadata"].get("finalizers", ())) or "its node"
+            yield Violation("finalizer", f"{thing} is still terminating, held by {holders}")
+
+
+def orphans(world: World, services: Container[str]) -> Iterator[Violation]:
+    for thing in world.by_key.values():
+        root = list(world.lineage(thing))[-1]
+        native = root.kind == "Node" or (root.kind, root.name) == ("Service", "kubernetes")
+        if not native and not (root.kind == "StormService" and root.name in services):
+            yield Violation("orphan", f"{thing} belongs to no service")
+
+
+def leaks(metrics: str) -> Iterator[Violation]:
+    name = "stormray_placement_reservations"
+    counts = [float(line.split()[-1]) for line in metrics.splitlines() if line.split(" ")[0] == name]
+    if counts != [0]:
+        yield Violation("reservation", f"{name} is {counts[0]:g}" if counts else f"{name} is not reported")
+
+
+def _service_flaws(world: World, service: Thing, spec: Json) -> Iterator[str]:
+    groups = _live(world, service)
+    if len(groups) != spec["replicas"]:
+        yield f"{service} has {len(groups)} RoleSets and wants {spec['replicas']}"
+    for group in groups:
+        replicas, roles = _live(world, group), spec["template"]["spec"]["roles"]
+        if strays := {each.role for each in replicas} - {role["name"] for role in roles}:
+            yield f"{group} has replicas of the unknown role {min(strays)}"
+        for role in roles:
+            yield from _role_flaws(
+                world, group, role, [each for each in replicas if each.role == role["name"]]
+            )
+    current = service.status.get("observedGeneration") == service.body["metadata"]["generation"]
+    if not (current and service.holds("Ready") and images_of(service.spec) == images_of(spec)):
+        yield f"{service} does not report that it is ready: {service.status.get('conditions')}"
+
+
+def _role_flaws(world: World, group: Thing, role: Json, replicas: list[Thing]) -> Iterator[str]:
+    wanted = demand("RoleSet", 0, {"roles": [role]}, role["name"])
+    size = role.get("podGroupSize", 1)
+    indexes = [str(index) if role.get("stateful") or size > 1 else "" for index in range(wanted.count)]
+    if sorted(slot(group, each) for each in replicas) != sorted(indexes):
+        names = sorted(each.name for each in replicas)
+        yield f"{group} wants {wanted.count} of role {role['name']} and has {names}"
+    for replica in replicas:
+        pods = world.pods(replica)
+        if not replica.ready or len(pods) != size:
+            yield f"{replica} is not ready"
+        if not all(map(wanted.is_met_by, pods)):
+            yield f"{replica} is outdated"
+
+
+def _live(world: World, owner: Thing) -> list[Thing]:
+    return [each for each in world.children(owner) if not each.terminating]

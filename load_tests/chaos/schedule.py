@@ -1,0 +1,43 @@
+"""From a seed to its rounds of edits and faults. Nothing that happens in a run changes them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from random import Random
+
+from load_tests.chaos.faults import LANES
+from load_tests.chaos.faults.strike import Strike
+from load_tests.chaos.workload import Edit, Workload
+
+# Within this many seconds of a round's first edits, its faults have begun and its late edits are made.
+ONSET_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Round:
+    edits: list[Edit]
+    strikes: list[Strike]
+    # Made in the thick of it, and perhaps to a service that is still busy with the edit before.
+    late_edits: list[Edit]
+
+    def __str__(self) -> str:
+        faults = ", ".join(f"{each.kind} at {each.delay:.2f} s" for each in self.strikes)
+        return f"{', '.join(map(str, self.edits + self.late_edits))}; {faults or 'no fault'}"
+
+
+def schedule(seed: int, kinds: Collection[str], alone: bool = False) -> list[Round]:
+    """Each of `kinds` strikes once. The first round only creates the services."""
+    random = Random(seed)
+    workload = Workload(random)
+    lanes = [[kind for kind in lane if kind in kinds] for lane in LANES]
+    if alone:
+        lanes = [[kind for lane in lanes for kind in lane]]
+    length = max(map(len, lanes))
+    columns = [random.sample(lane + [""] * (length - len(lane)), length) for lane in lanes]
+    rounds = [Round(workload.first(), [], [])]
+    for row in zip(*columns, strict=True):
+        strikes = [
+            Strike(kind, random.uniform(0, ONSET_SECONDS), random.random(), random.randrange(2**32))
+            for kind in filter(None, row)
+        ]
+        rounds.append(Round(workload.next(2), strikes, workload.next(1)))
+    return rounds

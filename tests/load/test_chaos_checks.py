@@ -1,0 +1,244 @@
+"""Each of the chaos suite's checks objects to the harm it is for, and lets its nearest lawful case pass."""
+
+import copy
+import itertools
+from dataclasses import replace
+
+import pytest
+
+from load_tests.chaos import outcome
+from load_tests.chaos.leases import Ledger
+from load_tests.chaos.observer import Observer
+from load_tests.chaos.workload import Service
+from load_tests.chaos.world import AIBRIX
+from stormray.sandbox import RACK, Change
+
+READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+RACKS = {"a1": "a", "a2": "a", "b1": "b", "b2": "b"}
+CHAT = Service("chat", "rack", replicas=2, roles=(2, 2, 1))
+
+
+class History:
+    """A service that has converged in rack a. RoleSets are g0, g1..., and their replicas like g0-prefill-1."""
+
+    def __init__(self, service=CHAT):
+        self.observer, self.service, self.bodies = Observer(), service, {}
+        self.world, self._revisions = self.observer.world, itertools.count(1)
+        for node, rack in RACKS.items():
+            self.create("Node", node, None, {}, {RACK: rack})
+        self.create("StormService", "chat", None, service.spec())
+        for index in range(service.replicas):
+            self.group(f"g{index}", index)
+        assert self.found == []
+
+    @property
+    def found(self):
+        return [each.check for each in self.observer.violations]
+
+    def put(self, name, body):
+        self.bodies[name] = body
+        self.observer.see(Change(next(self._revisions), name, copy.deepcopy(body)))
+
+    def create(self, kind, name, owner, spec, labels=None, annotations=None, ready=True):
+        metadata = {"name": name, "uid": name, "generation": 1, "labels": labels or {}}
+        metadata |= {"annotations": annotations or {}, "ownerReferences": [{"uid": owner}] if owner else []}
+        status = {"observedGeneration": 1} | (READY if ready else {})
+        self.put(name, {"kind": kind, "metadata": metadata, "spec": spec, "status": status})
+
+    def pod(self, name, owner, role, index=None, image=1, node="a1", ready=True, key="role-replica-index"):
+        labels = {"role-name": role} | ({} if index is None else {AIBRIX + key: str(index)})
+        spec = {"nodeName": node, "containers": [{"image": f"engine:{image}"}]}
+        self.create("Pod", name, owner, spec, labels, ready=ready)
+
+    def group(self, name, index, image=1):
+        spec = replace(self.service, image=image).spec()["template"]["spec"]
+        self.create("RoleSet", name, "chat", spec, annotations={AIBRIX + "roleset-index": str(index)})
+        for n in range(2):
+            self.pod(f"{name}-router-{n}", name, "router", image=image)
+            self.pod(f"{name}-prefill-{n}", name, "prefill", n, image, "a2" if name == "g1" else "a1")
+        labels = {"role-name": "decode", AIBRIX + "role-replica-index": "0"}
+        self.create("PodSet", f"{name}-decode-0", name, spec["roles"][2], labels)
+        for n in range(2):
+            self.pod(f"{name}-decode-0-{n}", f"{name}-decode-0", "decode", n, image, key="pod-group-index")
+
+    def respec(self, name, handled=True, **changes):
+        body, spec = self.bodies[name], replace(self.service, **changes).spec()
+        body["spec"] = spec if name == "chat" else spec["template"]["spec"]
+        body["metadata"]["generation"] += 1
+        body["status"]["observedGeneration"] += handled
+        self.put(name, body)
+
+    def delete(self, *names):
+        for name in names:
+            self.bodies[name]["metadata"]["deletionTimestamp"] = "now"
+            self.put(name, self.bodies[name])
+
+    def vanish(self, name):
+        self.put(name, None)
+
+    def lose(self, *nodes):
+        for node in nodes:
+            self.put(node, self.bodies[node] | {"status": {}})
+
+    def unconverged(self, **changes):
+        return [
+            each.detail for each in outcome.unconverged(self.world, {"chat": replace(CHAT, **changes).spec()})
+        ]
+
+
+@pytest.fixture
+def history():
+    return History()
+
+
+@pytest.mark.parametrize("how", [History.delete, History.vanish])
+@pytest.mark.parametrize("name", ["g0", "g0-router-0", "g0-prefill-1", "g0-decode-0", "g0-decode-0-1"])
+def test_deleting_what_is_wanted(history, name, how):
+    how(history, name)
+    assert history.found == ["budget"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "first", "second"),
+    [("chat", "g0", "g1"), ("g0", "g0-router-0", "g0-router-1"), ("g0", "g0-prefill-0", "g0-prefill-1")],
+)
+def test_a_rollout_may_go_down_to_the_floor_and_no_further(history, owner, first, second):
+    history.respec(owner, image=2)
+    history.delete(first)
+    assert history.found == []
+    history.delete(second)
+    assert history.found == ["budget"]
+
+
+@pytest.mark.parametrize(("ready", "found"), [(True, []), (False, ["budget"])])
+def test_without_unavailability_the_surge_must_be_ready_first(ready, found):
+    history = History(replace(CHAT, budget=(1, 0)))
+    history.respec("g0", image=2)
+    history.pod("surge", "g0", "prefill", 0, image=2, ready=ready)
+    history.delete("g0-prefill-0")
+    assert history.found == found
+
+
+def test_scaling_in_takes_the_surplus_with_its_pods_and_no_more(history):
+    history.respec("chat", replicas=1)
+    history.delete("g1", "g1-router-0", "g1-router-1", "g1-decode-0-0")
+    history.respec("g0", roles=(2, 1, 1))
+    history.delete("g0-prefill-1")
+    assert history.found == []
+    history.delete("g0-prefill-0")
+    assert history.found == ["budget"]
+
+
+@pytest.mark.parametrize(("handled", "found"), [(False, []), (True, ["ceiling"])])
+def test_an_earlier_spec_counts_until_the_next_is_handled(history, handled, found):
+    history.respec("chat", replicas=3)
+    history.respec("chat", handled, replicas=2)
+    history.group("g2", 2)
+    assert history.found == found
+
+
+def test_a_terminating_replica_counts_toward_the_ceiling(history):
+    history.respec("g0", image=2)
+    history.delete("g0-router-0")
+    history.pod("early", "g0", "router", image=2)
+    assert history.found == ["ceiling"]
+
+
+def test_a_move_gets_one_more_group_and_takes_only_what_was_hit(history):
+    history.lose("a2")
+    history.group("g2", 2)
+    history.delete("g1-prefill-0")
+    history.pod("replacement", "g1", "prefill", 0)
+    assert history.found == []
+    history.group("g3", 3)
+    history.delete("g1", "g0-router-0")
+    assert history.found == ["ceiling", "budget"]
+
+
+def test_an_outage_excuses_nothing_once_it_is_over(history):
+    node = history.bodies["a2"]
+    history.lose("a2")
+    history.put("a2", node)
+    history.world.calm()
+    history.delete("g1")
+    assert history.found == ["budget"]
+
+
+def test_nothing_moves_while_most_nodes_are_down(history):
+    history.lose("a2", "b1", "b2")
+    history.delete("g1-prefill-0")
+    assert history.found == ["budget"]
+
+
+def test_duplicate_indexes():
+    history = History(replace(CHAT, budget=(1, 0)))
+    history.group("g2", 1)
+    history.pod("twin", "g0", "prefill", 1)
+    history.pod("member", "g0-decode-0", "decode", 1, key="pod-group-index")
+    assert history.found == ["index", "index", "ceiling", "index"]
+
+
+@pytest.mark.parametrize(
+    ("placement", "node", "found"), [("rack", "b1", ["split"]), ("rack", "a2", []), ("plain", "b1", [])]
+)
+def test_binding_a_pod_away_from_its_group(placement, node, found):
+    history = History(replace(CHAT, placement=placement, budget=(1, 0)))
+    history.pod("late", "g0", "router", node="", ready=False)
+    history.bodies["late"]["spec"]["nodeName"] = node
+    history.put("late", history.bodies["late"])
+    assert history.found == found
+
+
+def test_convergence(history):
+    assert history.unconverged() == []
+    assert "StormService chat has 2 RoleSets and wants 3" in history.unconverged(replicas=3)
+    assert "Pod g0-router-0 is outdated" in history.unconverged(image=2)
+    assert "wants 1 of role prefill" in history.unconverged(roles=(2, 1, 1))[0]
+    history.put("g0-decode-0-1", history.bodies["g0-decode-0-1"] | {"status": {}})
+    history.respec("chat", handled=False)
+    unready, unreported = history.unconverged()
+    assert unready == "PodSet g0-decode-0 is not ready"
+    assert "does not report" in unreported
+
+
+def test_stuck_finalizers_and_orphans(history):
+    assert [*outcome.stuck(history.world), *outcome.orphans(history.world, {"chat"})] == []
+    history.delete("g0-decode-0")
+    assert [each.check for each in outcome.stuck(history.world)] == ["finalizer"]
+    history.vanish("g0-decode-0")
+    assert [each.check for each in outcome.orphans(history.world, {"chat"})] == ["orphan"] * 2
+
+
+@pytest.mark.parametrize(
+    ("metrics", "leaks"),
+    [("stormray_placement_reservations 0.0", 0), ("stormray_placement_reservations 2.0", 1), ("", 1)],
+)
+def test_leaked_reservations(metrics, leaks):
+    assert len(list(outcome.leaks(metrics))) == leaks
+
+
+def renewal(name, holder):
+    return {"metadata": {"name": name}, "spec": {"holderIdentity": holder, "leaseDurationSeconds": 3}}
+
+
+JOB, SHARD = "stormray", "stormray.shard-0"
+
+
+@pytest.mark.parametrize(
+    ("later", "writer", "at", "objection"),
+    [
+        pytest.param([], "s", 2.9, "", id="held"),
+        pytest.param([(JOB, "j"), (SHARD, "s")], "s", 4, "", id="renewed"),
+        pytest.param([(JOB, "j")], "s", 4, "1.00 s after losing a shard's Lease", id="expired"),
+        pytest.param([(SHARD, "s")], "s", 4, "1.00 s after losing the job's Lease", id="job expired"),
+        pytest.param([(SHARD, "")], "s", 2.5, "0.50 s after losing a shard's Lease", id="released"),
+        pytest.param([(SHARD, "t")], "s", 2.5, "0.50 s after losing a shard's Lease", id="taken"),
+        pytest.param([], "j", 1, "without ever holding a shard's Lease", id="never held"),
+    ],
+)
+def test_writing_without_a_lease(later, writer, at, objection):
+    ledger = Ledger()
+    for moment, leases in ((0, [(JOB, "j"), (SHARD, "s")]), (2, later)):
+        for name, holder in leases:
+            ledger.stored("job-1", renewal(name, holder), sent=moment, now=moment)
+    assert ledger.objection("job-1", writer, at) == objection
