@@ -233,6 +233,8 @@ class Attempt:
         kept: dict[str, list[str]] = {}
         shared = self._state.service_spares(self._group)
         for role in roles:
+            if not (shared.places or self._group.spares.places or founding):
+                continue
             number = extra[role] + sum(pod.role == role and not pod.surge for pod in pods)
             own = self._borrow(self._group.spares, role, len(self._group.spares))
             kept[role] = own + self._borrow(shared, role, len(shared) if founding else number - len(own))

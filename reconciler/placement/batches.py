@@ -35,7 +35,7 @@ def batches_of(
     """
     request, row = group.request, state.ledger.table.row
     namespace = request.namespace
-    if any(pod.index is not None for pod in pods):
+    if len(pods) > 1 and request.spreads:
         pods = sorted(pods, key=lambda pod: (pod.surge, pod.index or 0))
     # The last of each is the replica: a name, or a number for one that is not wanted yet.
     demand: list[tuple[str, Shape, Labels, Wanted | None, int, str | int]] = [

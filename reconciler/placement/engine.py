@@ -195,15 +195,17 @@ class Engine:
             state.unsettle(group.request.namespace, group.request.service, group.request.name)
 
         turns = []
-        for group in sorted((group for group in unique if group.blocked), key=self._precedence):
+        blocked = [group for group in unique if group.blocked]
+        for group in sorted(blocked, key=self._precedence) if len(blocked) > 1 else blocked:
             if self._recovering(now) and not group.residents and not group.unmanaged:
                 group.waits_for = "waits while placement finishes the groups that it had begun"
             else:
                 turns.append((group, Turn(state, group, now)))
         for step in (Turn.serve, Turn.serve_surge):
             for group, turn in turns:
-                step(turn)
-                state.unsettle(group.request.namespace, group.request.service, group.request.name)
+                if group.blocked:
+                    step(turn)
+                    state.unsettle(group.request.namespace, group.request.service, group.request.name)
         for group in unique:
             self._conclude(group, now)
 

@@ -87,7 +87,7 @@ class GroupRequest(Struct, frozen=True):
     @property
     def spreads(self) -> bool:
         """Whether where it may go depends on how many others are where."""
-        return bool(self.spread) or any(role.shape.spread for role in self.roles.values())
+        return bool(self.spread or [role for role in self.roles.values() if role.shape.spread])
 
 
 class Choice(Struct, frozen=True):

@@ -62,15 +62,17 @@ def _condition(
         return "Delegated", False, _shortage(state, group, unbound, now) or "left to kube-scheduler"
 
     group.shortage = None
-    where = " and".join(f" in {noun(key)} {listed(values)}" for key, values in domains.items())
-    notes = "".join(f"; {note}" for note in _skews(state, group, now))
+    where = " and".join([f" in {noun(key)} {listed(values)}" for key, values in domains.items()])
+    notes = "".join(f"; {note}" for note in _skews(state, group, now)) if group.request.spread else ""
     if any(each.tenant.pin == "Delegated" for each in group.staying()):
         return "Delegated", True, f"placed by kube-scheduler{where}{notes}"
     splits = list(_splits(state, group, domains))
     if policy and _is_split(state, group, by_role):
         splits.insert(0, f"does not fit in one {noun(policy.key)}")
-    message = "; ".join((*dict.fromkeys(splits), f"placed{where}{notes}{_caveats(state, group)}"))
-    return "Split" if splits else "Planned", True, message
+    message = f"placed{where}{notes}{_caveats(state, group, domains)}"
+    if splits:
+        return "Split", True, "; ".join((*dict.fromkeys(splits), message))
+    return "Planned", True, message
 
 
 def _splits(state: State, group: Group, domains: dict[str, list[str]]) -> Iterator[str]:
@@ -149,17 +151,18 @@ def _is_split(state: State, group: Group, by_role: dict[str, set[str | None]]) -
     return any(len(domains) > 1 or None in domains for domains in by_cohort.values())
 
 
-def _caveats(state: State, group: Group) -> str:
-    request, layout = group.request, state.ledger.table.layout
-    policies = [each.key for each in (request.colocation, *request.spread) if each]
-    unpinned = []
+def _caveats(state: State, group: Group, domains: dict[str, list[str]]) -> str:
+    request, text = group.request, ""
+    named = [each.key for each in (request.colocation, *request.spread) if each and each.key not in domains]
     for name, role in request.roles.items():
         if not role.pods:
             continue
         if role.nesting or role.shape.spread:
-            policies += (each.key for each in (role.nesting, *role.shape.spread) if each)
+            named += (each.key for each in (role.nesting, *role.shape.spread) if each)
         reasons = state.catalog.need(request.namespace, role.shape).shape.unmodelled
         if reasons and request.pin in ("Auto", "Node"):
-            unpinned.append(f"role {name} is not pinned to nodes because it has {' and '.join(reasons)}")
-    unknown = (unknown_key(layout, key) for key in dict.fromkeys(policies))
-    return "".join(f"; {note}" for note in (*unknown, *unpinned) if note)
+            text += f"; role {name} is not pinned to nodes because it has {' and '.join(reasons)}"
+    for key in dict.fromkeys(named):
+        if unknown := unknown_key(state.ledger.table.layout, key):
+            text += f"; {unknown}"
+    return text
