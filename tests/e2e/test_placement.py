@@ -9,6 +9,7 @@ from reconciler.api import keys
 from reconciler.api.keys import HOSTNAME, ZONE
 from reconciler.kube.resources import NODES, PODS, ROLESETS, STORMSERVICES
 from stormray.sandbox import RACK, Topology
+from tests.support.command import paused
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service
 from tests.support.places import PREFERRED, REQUIRED, domains, node, node_of, pin_of, squat
 from tests.support.space import annotation, condition, image_of, is_ready, label, name_of, tally, uids
@@ -74,14 +75,8 @@ async def test_room_is_free_only_once_its_pod_is_gone(space, nodes):
 
 async def test_a_node_tainted_before_the_binding_is_left(space, nodes):
     await nodes([node("a"), node("b")])
-    (scheduler,) = [
-        process
-        for process in psutil.Process().children(recursive=True)
-        if process.name() == "kube-scheduler" and str(space.sandbox.folder) in " ".join(process.cmdline())
-    ]
 
-    scheduler.suspend()
-    try:
+    with paused(space.sandbox, "kube-scheduler"):
         await space.apply(roleset(role(gpus=8), topologyPolicy=BY_RACK))
         (first,) = await space.until(PODS, lambda pods: len(pods) == 1)
         chosen = annotation(first, keys.PLANNED_NODE)
@@ -89,8 +84,6 @@ async def test_a_node_tainted_before_the_binding_is_left(space, nodes):
             NODES, None, chosen, {"spec": {"taints": [{"key": "broken", "effect": "NoSchedule"}]}}
         )
         await space.until(PODS, lambda pods: pods and not uids(pods) & uids([first]))
-    finally:
-        scheduler.resume()
 
     (second,) = await space.ready_pods(1)
     assert {chosen, node_of(second)} == {"a", "b"}

@@ -60,3 +60,15 @@ async def test_a_cancelled_worker_takes_no_key_with_it():
     queue.add("a")
     worker.cancel()
     assert await take(queue) == "a"
+
+
+async def test_lanes_take_turns_and_none_takes_every_worker():
+    queue = WorkQueue(lane=lambda key: key[0], lane_width=2)
+    for key in ("a1", "a2", "a3", "a4", "b1", "c1", "b2"):
+        queue.add(key)
+
+    assert [await queue.get() for _ in range(5)] == ["a1", "b1", "c1", "a2", "b2"]
+    queue.add("d1")
+    assert await queue.get() == "d1"
+    queue.done("a1")
+    assert await queue.get() == "a3"

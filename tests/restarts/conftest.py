@@ -42,3 +42,9 @@ def controller(sandbox, namespace, caplog):
         assert not [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
 
     return run
+
+
+def gauge(part, name):
+    return sum(
+        each.value for family in part.report().families for each in family.samples if each.name == name
+    )

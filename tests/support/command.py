@@ -1,10 +1,11 @@
 """The real `stormray` command, run as a user runs it."""
 
 import asyncio
+import contextlib
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from stormray.launch import ControllerProcess
+from stormray.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -101,3 +103,18 @@ async def stormray(
         if process.returncode is None:
             process.terminate()
     return Outcome(await process.wait(), stdout.decode(), stderr.decode())
+
+
+@contextlib.contextmanager
+def paused(sandbox: Sandbox, program: str) -> Iterator[None]:
+    """Suspends one of the sandbox's own programs."""
+    (process,) = [
+        each
+        for each in psutil.process_iter(["name", "cmdline"])
+        if each.info["name"] == program and str(sandbox.folder) in " ".join(each.info["cmdline"] or ())
+    ]
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()

@@ -1,0 +1,149 @@
+"""Who may write, and when."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+
+from load_tests.chaos.proxy import FaultProxy, hang, refuse
+from reconciler.kube.resources import LEASES
+from reconciler.runtime.config import Config
+from reconciler.runtime.election import Election
+from reconciler.runtime.tenure import NotHeld, Tenure
+from tests.restarts.conftest import gauge
+from tests.support.manifests import role, service
+from tests.support.space import name_of
+from tests.support.waiting import eventually
+
+SECONDS = 3
+
+
+@contextlib.asynccontextmanager
+async def running(work):
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+@pytest.fixture
+def config(sandbox, namespace):
+    def build(manages, access=None, lease_namespace=namespace):
+        return Config(
+            access or sandbox.controller_access,
+            manages,
+            lease_namespace=lease_namespace,
+            lease_seconds=SECONDS,
+        )
+
+    return build
+
+
+@pytest.mark.parametrize(("first", "second"), [("a", "a"), (None, None), ("a", None), (None, "a")])
+async def test_jobs_whose_namespaces_overlap_take_turns(config, client, first, second):
+    one, other = Election(config(first)), Election(config(second, lease_namespace="default"))
+
+    async with running(one.run()) as leader:
+        await eventually(lambda: one.leading)
+        async with running(other.run()):
+            await eventually(lambda: other.rival)
+            assert not other.leading
+            leader.cancel()
+            await eventually(lambda: other.leading)
+            assert not one.leading
+
+    assert not [
+        name_of(each)
+        for each in await client.list(LEASES, labels="stormray.dev/lease")
+        if each["spec"]["holderIdentity"]
+    ]
+
+
+async def test_of_jobs_that_start_together_only_those_with_separate_namespaces_lead_together(config):
+    everything, *some = elections = [Election(config(each)) for each in (None, "a", "b")]
+
+    async with contextlib.AsyncExitStack() as stack:
+        tasks = [await stack.enter_async_context(running(each.run())) for each in elections]
+        await eventually(
+            lambda: (
+                all(each.leading or each.rival for each in elections)
+                and any(each.leading for each in elections)
+            )
+        )
+        assert everything.leading != any(each.leading for each in some)
+        tasks[0].cancel()
+        await eventually(lambda: all(each.leading for each in some))
+
+
+@pytest.mark.parametrize("successor_manages", ["a", None])
+async def test_a_shard_that_is_cut_off_stops_before_the_next_job_leads(sandbox, config, successor_manages):
+    async with FaultProxy(sandbox) as proxy:
+        old = config("a", proxy.access)
+        tenure, successor = Tenure(old, 0), Election(config(successor_manages))
+        async with running(Election(old).run()), running(tenure.serve(asyncio.Event().wait)):
+            await eventually(lambda: tenure.held)
+            async with running(successor.run()):
+                cut = proxy.inject(hang, times=None)
+
+                await eventually(lambda: successor.leading, interval=0.01)
+
+                assert not tenure.held
+                cut.undo()
+                reads = len(proxy.seen("get"))
+                await eventually(lambda: len(proxy.seen("get")) > reads + 3)
+                assert (tenure.held, successor.leading) == (False, True)
+
+
+async def test_a_frozen_writer_is_stopped_by_the_clock_before_any_timer_runs(config):
+    settings = config("a")
+    tenure = Tenure(settings, 0)
+    async with running(Election(settings).run()), running(tenure.serve(asyncio.Event().wait)):
+        await eventually(lambda: tenure.held)
+
+        time.sleep(SECONDS * 2 / 3)  # The freeze itself: nothing in this process runs.
+
+        with pytest.raises(NotHeld):
+            tenure.check()
+        await eventually(lambda: tenure.held)
+
+
+async def test_a_second_process_for_one_shard_waits_for_the_first(config, client, namespace):
+    settings = config("a")
+    first, second = Tenure(settings, 0), Tenure(settings, 0)
+    async with running(Election(settings).run()), running(first.serve(asyncio.Event().wait)) as serving:
+        await eventually(lambda: first.held)
+        async with running(second.serve(asyncio.Event().wait)):
+            renewals = set()
+
+            async def renewed_for_long():
+                assert not second.held or pytest.fail("two writers for one slot")
+                renewals.add(
+                    (await client.get(LEASES, namespace, "stormray.ns.a.shard-0"))["spec"]["renewTime"]
+                )
+                return len(renewals) > 14
+
+            await eventually(renewed_for_long)
+            serving.cancel()
+            await eventually(lambda: second.held)
+
+
+async def test_a_shard_without_its_lease_writes_nothing_and_resumes_by_itself(space, fleet, controller):
+    async with (
+        FaultProxy(space.sandbox) as proxy,
+        controller(1, proxy.access, lease_seconds=SECONDS) as (_, shard),
+    ):
+        await space.run(service())
+        outage = proxy.inject(refuse(503), resource="leases", times=None)
+        await eventually(lambda: not gauge(shard, "stormray_shard_lease_held"))
+        before = len(proxy.seen("create", "pods"))
+
+        await space.apply(service(role(replicas=2)))
+        hits = outage.hits
+        await eventually(lambda: outage.hits > hits + 20)
+
+        assert len(proxy.seen("create", "pods")) == before
+        outage.undo()
+        await space.settled()
