@@ -39,6 +39,8 @@ def private_folder() -> Iterator[Path]:
             # Despite its name, this is what makes 127.0.0.1 the node's address on Linux too.
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
             RAY_USAGE_STATS_ENABLED="0",
+            # Ray lowers its workers' priority, and a starved shard loses its Lease.
+            RAY_worker_niceness="0",
             # Found through HOME otherwise, which Ray's processes do not share with us.
             PYTHONUSERBASE=site.getuserbase(),
         )
