@@ -149,6 +149,11 @@ class Engine:
         woken, self._woken = self._woken, set()
         return woken
 
+    @property
+    def promised(self) -> int:
+        """How many pods have a pin and no node yet."""
+        return self._state.ledger.promised
+
     def stats(self) -> Stats:
         groups, table = self._by_uid.values(), self._state.ledger.table
         reasons = Counter(group.decision.reason for group in groups if group.decision)

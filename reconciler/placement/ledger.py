@@ -7,7 +7,7 @@ import numpy as np
 
 from reconciler.api.cluster_views import Node
 from reconciler.api.pod_requests import HostPort
-from reconciler.placement.census import Census, Occupant
+from reconciler.placement.census import Census, Occupant, Standing
 from reconciler.placement.nodes import Ints, NodeTable
 
 
@@ -23,6 +23,8 @@ class Ledger:
         self.census = Census(self.table)
         # Set by whoever gives room back for good, and cleared by whoever offers it to waiting groups.
         self.room_appeared = False
+        # Pods that have a pin and no node yet.
+        self.promised = 0
         self._on: dict[str, dict[Occupant, None]] = {}
         self._clashes: dict[HostPort, Ints] = {}
 
@@ -31,11 +33,13 @@ class Ledger:
 
     def add(self, occupant: Occupant) -> None:
         self._on.setdefault(occupant.node, {})[occupant] = None
+        self.promised += occupant.standing is Standing.PROMISED
         self._count(occupant, 1)
 
     def remove(self, occupant: Occupant) -> None:
         neighbours = self._on[occupant.node]
         del neighbours[occupant]
+        self.promised -= occupant.standing is Standing.PROMISED
         if not neighbours:
             del self._on[occupant.node]
         self._count(occupant, -1)

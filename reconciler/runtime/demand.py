@@ -8,18 +8,20 @@ from msgspec import msgpack
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
-from reconciler.api.parse import roleset_status
+from reconciler.api.parse import podset_status, roleset_status
 from reconciler.api.pins import PinMode
 from reconciler.api.views import Document, index_in
 from reconciler.placement.messages import Colocation, GroupRequest, Nesting, RoleDemand, Spread, Wanted
 from reconciler.placement.shape import Shape, shape_of
 from reconciler.plan.group import Snapshot, plan_group
 from reconciler.plan.losses import MOVING, STRANDED
+from reconciler.plan.members import plan_members
 from reconciler.render.affinity import without_term
-from reconciler.render.blueprint import Blueprint
+from reconciler.render.blueprint import Blueprint, read_podset
 from reconciler.render.metadata import service_of
-from reconciler.render.replicas import sample_pod, term_for
+from reconciler.render.replicas import member_pod, outer_gangs, sample_pod, term_for
 from reconciler.render.spread import uses_spread
+from reconciler.render.templates import check_pod_template
 from reconciler.runtime.config import Config
 from reconciler.runtime.openings import NewReplica, Openings
 
@@ -45,6 +47,15 @@ def first_request(roleset: Document, blueprint: Blueprint, config: Config, seen:
     openings = Openings(Random(roleset.name)).render(
         roleset, blueprint, seen, plan_group(blueprint, seen).create
     )
+    outer = outer_gangs(roleset, blueprint)
+    for podset in seen.podsets:
+        role, spec = podset.labels.get(keys.ROLE_NAME, ""), read_podset(podset.spec)
+        missing = plan_members(spec, seen.members[podset.uid], podset_status(podset.status)).create
+        if missing and role in blueprint.roles and not podset.terminating:
+            check_pod_template(spec.template, f"PodSet {podset.name}: spec.template")
+            openings.append(
+                NewReplica(role, podset.name, [member_pod(podset, spec, index, outer) for index in missing])
+            )
     return Demand(roleset, blueprint, config).request(roleset, openings)
 
 

@@ -26,6 +26,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.resources import Resource
 from reconciler.kube.store import Store
+from reconciler.placement.deferrals import Deferrals
 from reconciler.placement.engine import Engine
 from reconciler.placement.messages import Decision, GroupRequest
 from reconciler.placement.outages import Outages
@@ -80,7 +81,7 @@ class Placer:
         self._shard_of: dict[str, int] = {}
         self._orphans: dict[str, float] = {}
         self._arrivals: asyncio.Queue[tuple[Batch, asyncio.Future[Answer]]] = asyncio.Queue()
-        self._decisions = 0
+        self._decisions, self._deferrals = 0, Deferrals()
         self._outages, self._outage = Outages(config.node_grace), Outage()
         self._unanswered: set[asyncio.Future[Answer]] = set()
         self._ended = False
@@ -190,7 +191,12 @@ class Placer:
             self._decisions += len(requests)
             for batch, answer in arrived:
                 if not answer.done():
-                    decided = {each.uid: decisions[each.uid] for each in batch.requests}
+                    decided = {
+                        each.uid: self._deferrals.filter(
+                            each.uid, decisions[each.uid], self._engine.promised, now
+                        )
+                        for each in batch.requests
+                    }
                     victims = {each.uid: self._engine.cull(each, now) for each in batch.culls}
                     answer.set_result(Answer(self._epoch, decided, victims))
 
@@ -224,6 +230,7 @@ class Placer:
 
     def _release(self, uid: str, now: float) -> None:
         self._engine.release(uid, now)
+        self._deferrals.forget(uid)
         self._shard_of.pop(uid, None)
         self._orphans.pop(uid, None)
 
@@ -234,7 +241,7 @@ class Placer:
             while self._orphans and (oldest := next(iter(self._orphans.items())))[1] <= now:
                 self._release(oldest[0], now)
             self._review_nodes(now)
-            for uid in self._engine.tick(now):
+            for uid in (*self._engine.tick(now), *self._deferrals.due(self._engine.promised, now)):
                 if (shard := self._shard_of.get(uid)) is not None:
                     self._mailboxes[shard].woken.add(uid)
                     self._mailboxes[shard].has_mail.set()

@@ -128,6 +128,22 @@ async def test_delegated_pods_wait_unpinned_for_nodes(space, nodes):
     assert uids(await space.pods()) == uids(waiting)
 
 
+async def test_a_delegated_group_takes_no_room_that_was_promised(space, fleet):
+    roles = role("prefill", 2, gpus=4), role("decode", size=2, gpus=4)
+
+    with paused(space.sandbox, "kube-scheduler"):
+        await space.apply(service(*roles, replicas=6, topologyPolicy=BY_RACK))
+        await space.until(
+            STORMSERVICES,
+            lambda found: found[0].get("status", {}).get("placement") == {"planned": 4, "delegated": 2},
+        )
+        assert {annotation(pod, keys.PIN) for pod in await space.pods()} == {"Node"}
+
+    pods = await space.until(PODS, lambda found: len(found) == 24 and sum(map(is_ready, found)) == 16)
+    assert list(tally(filter(is_ready, pods), keys.ROLESET_NAME).values()) == [4] * 4
+    assert len(space.created) == 24
+
+
 async def test_karpenters_nodes_get_a_domain_pin(space, nodes):
     await nodes(Topology(1, 2, 2, labels={"karpenter.sh/nodepool": "gpu"}).build())
 
