@@ -33,6 +33,7 @@ def chaos(
     lease_duration: Annotated[
         int, typer.Option(min=2, max=60, metavar="SECONDS", help="The controller's flag of that name.")
     ] = Pace.lease,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep the logs of seeds that pass too.")] = False,
     show: Annotated[bool, typer.Option("--show", help="Print the schedule, and run nothing.")] = False,
 ) -> None:
     """Change services while faults strike, and check that the controller never does harm."""
@@ -49,7 +50,7 @@ def chaos(
     logging.basicConfig(level=logging.ERROR)
     results: list[Result] = []
     started = time.monotonic()
-    stopped = run_until_signalled(_run(plans, Pace(lease=lease_duration), results))
+    stopped = run_until_signalled(_run(plans, Pace(lease=lease_duration), keep, results))
     Console(markup=False).print(recovery_table(results))
     print(totals(results, time.monotonic() - started))
     if failed := [str(each.seed) for each in results if each.violations]:
@@ -58,7 +59,7 @@ def chaos(
         raise typer.Exit(128 + stopped)
 
 
-async def _run(plans: Mapping[int, list[Round]], pace: Pace, results: list[Result]) -> None:
+async def _run(plans: Mapping[int, list[Round]], pace: Pace, keep: bool, results: list[Result]) -> None:
     for seed, rounds in plans.items():
 
         def say(text: str, seed: int = seed) -> None:
@@ -67,7 +68,9 @@ async def _run(plans: Mapping[int, list[Round]], pace: Pace, results: list[Resul
         results.append(result := await run_trial(seed, rounds, pace, say))
         for violation in result.violations[:SHOWN]:
             say(f"VIOLATION {violation}")
-        say(f"failed; its logs and objects are in {keep_evidence(result)}" if result.violations else "passed")
+        say("failed" if result.violations else "passed")
+        if result.violations or keep:
+            say(f"left its logs and objects in {keep_evidence(result)}")
 
 
 if __name__ == "__main__":

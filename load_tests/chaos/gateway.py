@@ -25,6 +25,10 @@ def is_write(exchange: Exchange) -> bool:
     )
 
 
+def writer_of(exchange: Exchange) -> str:
+    return exchange.request.headers.get("User-Agent", "").removeprefix("stormray/")
+
+
 class Gateway(FaultProxy):
     def __init__(self, sandbox: Sandbox, violations: list[Violation]) -> None:
         super().__init__(sandbox)
@@ -71,7 +75,7 @@ class Gateway(FaultProxy):
 
     def _judge(self, exchange: Exchange) -> None:
         self.writes += 1
-        job, writer = _job(exchange), exchange.request.headers.get("User-Agent", "").removeprefix("stormray/")
+        job, writer = _job(exchange), writer_of(exchange)
         if objection := self.ledger.objection(job, writer, self._ticks[0]):
             write = f"{exchange.request.method} {exchange.request.path}"
             self._violations.append(Violation("lease", f"{writer} of {job} sent {write} {objection}"))

@@ -33,7 +33,7 @@ T = TypeVar("T")
 class Pace:
     lease: int = 3
     node_grace: int = 2
-    watch_timeout: int = 2
+    watch_timeout: int = 3
     # How long anything may take to come right.
     patience: float = 90.0
 

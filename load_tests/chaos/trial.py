@@ -11,7 +11,7 @@ import aiohttp
 
 from load_tests.chaos import outcome
 from load_tests.chaos.faults import FAULTS
-from load_tests.chaos.faults.processes import NEED_STANDBY
+from load_tests.chaos.faults.processes import END_A_JOB
 from load_tests.chaos.faults.strike import Strike
 from load_tests.chaos.jobs import MOST_SHARDS
 from load_tests.chaos.observer import Observer, Violation
@@ -58,10 +58,11 @@ async def _play(stage: Stage, rounds: Sequence[Round], result: Result, say: Call
     await stage.add_job()
     for number, this in enumerate(rounds):
         say(f"round {number}: {this}")
-        # A standby that the next round needs starts during this one.
-        if len(stage.jobs.kept) < 2 and any(map(_needs_standby, rounds[number : number + 2])):
+        # Starting a job is dear, so a standby starts a round before its turn, and only if it will succeed.
+        soon = _has(rounds[number : number + 2], "freeze-driver", *END_A_JOB)
+        if len(stage.jobs.kept) < 2 and soon and _has(rounds[number:], *END_A_JOB):
             await stage.add_job()
-        if _needs_standby(this):
+        if _has([this], "freeze-driver", *END_A_JOB):
             await stage.until(lambda: _unready_jobs(stage))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(_edit(stage, this))
@@ -71,8 +72,8 @@ async def _play(stage: Stage, rounds: Sequence[Round], result: Result, say: Call
     await stage.until(lambda: _leftovers(stage))
 
 
-def _needs_standby(this: Round) -> bool:
-    return any(strike.kind in NEED_STANDBY for strike in this.strikes)
+def _has(rounds: Sequence[Round], *kinds: str) -> bool:
+    return any(strike.kind in kinds for each in rounds for strike in each.strikes)
 
 
 async def _edit(stage: Stage, this: Round) -> None:

@@ -19,7 +19,7 @@ CHAT = Service("chat", "rack", replicas=2, roles=(2, 2, 1))
 
 
 class History:
-    """A service that has converged in rack a. RoleSets are g0, g1..., and their replicas like g0-prefill-1."""
+    """A converged service in rack a. Its RoleSets are g0, g1..., with replicas like g0-prefill-1."""
 
     def __init__(self, service=CHAT):
         self.observer, self.service, self.bodies = Observer(), service, {}

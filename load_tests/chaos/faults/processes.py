@@ -5,9 +5,12 @@ import contextlib
 from functools import partial
 
 import psutil
+from aiohttp import web
 
 from load_tests.chaos.faults.strike import Fault, Strike
+from load_tests.chaos.gateway import is_write, writer_of
 from load_tests.chaos.jobs import Job, frozen
+from load_tests.chaos.proxy import Exchange, refuse
 from load_tests.chaos.stage import Stage
 
 
@@ -23,6 +26,22 @@ async def freeze(part: str, stage: Stage, strike: Strike) -> None:
         await asyncio.sleep(strike.between(0.4, 1.5) * stage.pace.lease)
         await stage.start_probe()
         await asyncio.sleep(0.1 * stage.pace.lease)
+
+
+async def freeze_shard(stage: Stage, strike: Strike) -> None:
+    """It is stopped while it waits to repeat a write, so that the write is due the moment it wakes."""
+    gateway = stage.gateway
+    shards: list[str] = []
+
+    async def put_off(exchange: Exchange) -> web.StreamResponse:
+        shards.append(gateway.ledger.shard_of(writer_of(exchange)))
+        return await refuse(429, retry_after=1)(exchange)
+
+    gateway.inject(put_off, "patch", when=is_write)
+    await stage.start_probe()
+    await stage.wait_for("a write", lambda: shards)
+    await asyncio.sleep(0.2)
+    await freeze(shards[0], stage, strike)
 
 
 async def kill_driver(stage: Stage, _: Strike) -> None:
@@ -48,10 +67,9 @@ FAULTS: dict[str, Fault] = {
     "kill-shard": partial(kill_actor, "shard"),
     "kill-placement": partial(kill_actor, "placement"),
     "kill-driver": kill_driver,
-    "freeze-shard": partial(freeze, "shard"),
+    "freeze-shard": freeze_shard,
     "freeze-placement": partial(freeze, "placement"),
     "freeze-driver": partial(freeze, "driver"),
     "hand-over": hand_over,
 }
-# Their rounds begin with a standby up.
-NEED_STANDBY = ("kill-driver", "freeze-driver", "hand-over")
+END_A_JOB = ("kill-driver", "hand-over")
