@@ -80,7 +80,7 @@ class ServiceReconciler:
         )
         current = self._lineage.current.name if self._lineage else before.current_revision
         stored = caches.revisions.of(owner)
-        lineage = lineage_of(service.template, update, stored, caches.owned.of(owner), current)
+        lineage = lineage_of(service.template, update, stored, present(caches.owned.of(owner)), current)
         if rejection := await self._rejection(owner, service, lineage, current):
             lineage = held_back(lineage, caches.owned.of(owner), current)
         self._lineage = lineage

@@ -111,6 +111,19 @@ async def test_a_group_that_is_not_planned_waits_for_kubernetes_to_evict(space, 
     assert tally(pods, keys.REPLICA_INDEX) == {"0": 2}
 
 
+async def test_a_rollout_ends_although_an_old_pod_is_stuck_on_a_lost_node(space, nodes, controller):
+    await nodes(Topology(1, 1, 3).build())
+    async with controller(node_grace=GRACE):
+        (old,) = await space.run(service())
+        await space.sandbox.lose_node(node_of(old))
+
+        await space.apply(service(role(image="engine:2")))
+
+        await space.until(PODS, lambda found: len(found) == 2 and ready(1)(found))
+        status = (await space.says("Ready", "Ready: "))["status"]
+    assert (status["replicas"], status["currentRevision"]) == (1, status["updateRevision"])
+
+
 async def test_a_short_outage_moves_nothing(space, nodes, controller):
     await nodes(Topology(1, 2, 2).build())
     async with controller():
