@@ -9,17 +9,15 @@ from functools import partial
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.parse import roleset_status
-from reconciler.api.views import Document, PodView, View
+from reconciler.api.views import Document, View
 from reconciler.kube.errors import KubeError
-from reconciler.kube.resources import PODS, PODSETS, Resource
 from reconciler.placement.messages import Decision, GroupRequest
-from reconciler.plan.generations import unlabelled
 from reconciler.plan.group import GroupSteps, Snapshot, plan_group
 from reconciler.plan.losses import casualties
-from reconciler.render.blueprint import Blueprint, read_podset, read_roleset
+from reconciler.render.blueprint import Blueprint, read_roleset
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.templates import check_label_value
-from reconciler.runtime import snapshots, takeover, updates
+from reconciler.runtime import group_writes, snapshots, takeover
 from reconciler.runtime.batches import for_each, together
 from reconciler.runtime.brake import Frozen
 from reconciler.runtime.creation import Creation
@@ -49,9 +47,10 @@ class GroupReconciler:
         self._uid = roleset.uid
         try:
             blueprint = self._read(roleset)
-            failure = (
-                await self._manage(roleset, blueprint) if await self._recognise(roleset, blueprint) else None
-            )
+            if await takeover.recognise(self._tools, roleset, blueprint):
+                self._look_again(0.1)
+                return
+            failure = await self._manage(roleset, blueprint)
         except InvalidSpec as invalid:
             self.close()
             await self._report.write(roleset, None, str(invalid), "InvalidSpec")
@@ -59,8 +58,7 @@ class GroupReconciler:
             await self._report.write(roleset, blueprint, str(error))
             raise
         else:
-            if failure is not None:
-                await self._report.write(roleset, blueprint, failure)
+            await self._report.write(roleset, blueprint, failure)
 
     def _read(self, roleset: Document) -> Blueprint:
         check_label_value(roleset.name, "metadata.name")
@@ -74,29 +72,6 @@ class GroupReconciler:
             if not planned:
                 self.close()
         return blueprint
-
-    async def _recognise(self, roleset: Document, blueprint: Blueprint) -> bool:
-        """True if every child is known for what it is. Otherwise, takes a step towards that."""
-        tools, seen = self._tools, snapshots.cached(self._tools.caches, roleset)
-        if unsettled := self._unsettled(seen):
-            await for_each(unsettled, partial(tools.ownership.settle, "PodSet"))
-        elif repairs := takeover.label_repairs(roleset, seen):
-            await takeover.relabel(tools, repairs)
-        elif foreigners := takeover.foreigners(seen):
-            await for_each(foreigners, takeover.Takeover(tools, roleset, blueprint).adopt)
-        elif bare := unlabelled(blueprint, seen):
-            await takeover.relabel(tools, [(_resource(view), view, labels) for view, labels in bare])
-        else:
-            return True
-        self._look_again(0.1)
-        return False
-
-    def _unsettled(self, seen: Snapshot) -> list[Document]:
-        return [
-            each
-            for each in seen.podsets
-            if not each.terminating and not self._tools.ownership.is_settled("PodSet", each)
-        ]
 
     async def _manage(self, roleset: Document, blueprint: Blueprint) -> str:
         """Returns what is wrong, if anything."""
@@ -138,8 +113,14 @@ class GroupReconciler:
             steps.delete = [
                 view for view in steps.delete if not self._serves_until_replaced(view, blueprint, seen)
             ]
+        if not tools.caches.rolesets.is_unchanged(roleset):
+            raise Outdated("the spec changed during the pass")
         with suppress(Frozen):
-            await self._apply(roleset, blueprint, seen, steps, sets, decision)
+            await together(
+                group_writes.carry_out(tools, roleset, seen, steps),
+                for_each(sets, partial(group_writes.tend, tools, blueprint, self._report.gate)),
+                group_writes.drop_stale(tools, roleset, seen, decision),
+            )
         self._report.announce(roleset, blueprint, seen, steps)
         return dropped or rejection or self._creation.refusal(wanted) or trouble
 
@@ -204,65 +185,3 @@ class GroupReconciler:
         """While placement is silent a replacement could not be made, so such a replica stays."""
         role = blueprint.roles.get(view.labels.get(keys.ROLE_NAME, ""))
         return role is not None and (replica := seen.replica(view, role)).ready and not replica.updated
-
-    async def _apply(
-        self,
-        roleset: Document,
-        blueprint: Blueprint,
-        seen: Snapshot,
-        steps: GroupSteps,
-        sets: list[Members],
-        decision: Decision | None,
-    ) -> None:
-        tools = self._tools
-        if not tools.caches.rolesets.is_unchanged(roleset):
-            raise Outdated("the spec changed during the pass")
-        busy = {view.uid for view in steps.delete} | {pod.uid for _, pod in steps.patch}
-        await together(
-            for_each(steps.delete, self._delete),
-            for_each(steps.patch, partial(updates.start, tools, roleset)),
-            for_each(steps.patched, partial(updates.follow, tools, roleset)),
-            updates.open_gates(tools, (pod for pod in seen.all_pods if pod.uid not in busy)),
-            for_each(sets, lambda each: each.prune_and_report(self._report.gate)),
-            for_each(sets, lambda each: self._keep_in_step(each.podset, blueprint)),
-            self._drop_stale(roleset, seen, decision),
-        )
-
-    async def _delete(self, view: View) -> None:
-        """An unready pod costs no budget, so it is spared if it has changed: it may have become ready."""
-        unready = isinstance(view, PodView) and view.active and not view.ready
-        await self._tools.writer.delete(_resource(view), view, unchanged=unready)
-
-    async def _keep_in_step(self, podset: Document, blueprint: Blueprint) -> None:
-        """These two fields are outside the hash, so they change without a rollout."""
-        role, spec = blueprint.roles[podset.labels[keys.ROLE_NAME]], read_podset(podset.spec)
-        writer, strategy = self._tools.writer, role.spec.scheduling_strategy
-        handed = podset.annotations.get(keys.RECOVERY_POLICY)
-        if handed != role.recovery or role.recovery not in (None, spec.recovery_policy):
-            metadata = {"annotations": {keys.RECOVERY_POLICY: role.recovery}}
-            await writer.patch(
-                PODSETS, podset, {"metadata": metadata, "spec": {"recoveryPolicy": role.recovery}}
-            )
-        if spec.scheduling_strategy != strategy:
-            value = strategy.to_json() if strategy else None
-            await writer.edit(
-                PODSETS, podset, [{"op": "add", "path": "/spec/schedulingStrategy", "value": value}]
-            )
-
-    async def _drop_stale(self, roleset: Document, seen: Snapshot, decision: Decision | None) -> None:
-        """A pod that has changed since we looked may just have been bound, so it is spared."""
-        why = {stale.uid: stale.why for stale in decision.stale} if decision else {}
-
-        async def drop(pod: PodView) -> None:
-            await self._tools.writer.delete(PODS, pod, unchanged=True)
-            self._tools.events.warning(
-                KIND, roleset, "StalePin", f"placing pod {pod.name} again: {why[pod.uid]}"
-            )
-
-        await for_each(
-            (pod for pod in seen.all_pods if pod.uid in why and pod.active and not pod.ready), drop
-        )
-
-
-def _resource(view: View) -> Resource:
-    return PODS if isinstance(view, PodView) else PODSETS

@@ -5,7 +5,7 @@ from collections import defaultdict
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.views import Document, PodView, View, decode_document, decode_pod
-from reconciler.kube.resources import PODS, PODSETS
+from reconciler.kube.resources import PODS, PODSETS, Resource
 from reconciler.plan.group import Snapshot
 from reconciler.plan.group_status import role_status, unready_roles
 from reconciler.plan.losses import without_abandoned
@@ -42,3 +42,7 @@ async def is_really_ready(tools: Tools, roleset: Document) -> bool:
         return not unready_roles(blueprint, [role_status(role, seen) for role in blueprint.roles.values()])
     except InvalidSpec:
         return any(pod.ready for pod in seen.all_pods)
+
+
+def resource_of(child: View) -> Resource:
+    return PODS if isinstance(child, PodView) else PODSETS

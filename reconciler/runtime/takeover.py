@@ -1,44 +1,65 @@
 """Making sure that a RoleSet's children are recognisable before any plan counts them."""
 
+from functools import partial
+
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import Document, PodView, View, as_json, decode_revision
-from reconciler.kube.resources import PODS, PODSETS, REVISIONS, Resource
+from reconciler.kube.resources import PODS, REVISIONS
 from reconciler.plan import adoption
 from reconciler.plan.adoption import Verdict
+from reconciler.plan.generations import unlabelled
 from reconciler.plan.group import Snapshot
 from reconciler.render.blueprint import Blueprint, Role, read_podset, read_revision
 from reconciler.render.metadata import home_slot
 from reconciler.runtime.batches import for_each
+from reconciler.runtime.snapshots import cached, resource_of
 from reconciler.runtime.tools import Tools
 from reconciler.runtime.writer import Outdated
 
-Repair = tuple[Resource, View, dict[str, str]]
+Repair = tuple[View, dict[str, str]]
+
+
+async def recognise(tools: Tools, roleset: View, blueprint: Blueprint) -> bool:
+    """Takes one step towards knowing every child for what it is. False if none was needed."""
+    seen, ownership = cached(tools.caches, roleset), tools.ownership
+    live = (each for each in seen.podsets if not each.terminating)
+    if unsettled := [each for each in live if not ownership.is_settled("PodSet", each)]:
+        await for_each(unsettled, partial(ownership.settle, "PodSet"))
+    elif repairs := _label_repairs(roleset, seen):
+        await relabel(tools, repairs)
+    elif foreigners := _foreigners(seen):
+        await for_each(foreigners, Takeover(tools, roleset, blueprint).adopt)
+    elif bare := unlabelled(blueprint, seen):
+        await relabel(tools, bare)
+    else:
+        return False
+    return True
 
 
 def member_repairs(podset: View, members: list[PodView]) -> list[Repair]:
     slot = home_slot(podset)
-    return [(PODS, pod, lost) for pod in members if (lost := adoption.lost_member_labels(pod, podset, slot))]
+    return [(pod, lost) for pod in members if (lost := adoption.lost_member_labels(pod, podset, slot))]
 
 
-def label_repairs(roleset: View, seen: Snapshot) -> list[Repair]:
+async def relabel(tools: Tools, repairs: list[Repair]) -> None:
+    await for_each(
+        repairs,
+        lambda each: tools.writer.patch(resource_of(each[0]), each[0], {"metadata": {"labels": each[1]}}),
+    )
+
+
+def _label_repairs(roleset: View, seen: Snapshot) -> list[Repair]:
     slot = home_slot(roleset)
-    replicas = [*((PODS, pod) for pod in seen.pods), *((PODSETS, each) for each in seen.podsets)]
-    repairs: list[Repair] = [
-        (resource, view, lost) for resource, view in replicas if (lost := adoption.lost_labels(view, slot))
+    repairs = [
+        (view, lost) for view in (*seen.pods, *seen.podsets) if (lost := adoption.lost_labels(view, slot))
     ]
     return repairs + [
         repair for each in seen.podsets for repair in member_repairs(each, seen.members[each.uid])
     ]
 
 
-async def relabel(tools: Tools, repairs: list[Repair]) -> None:
-    await for_each(
-        repairs, lambda each: tools.writer.patch(each[0], each[1], {"metadata": {"labels": each[2]}})
-    )
-
-
-def foreigners(seen: Snapshot) -> list[View]:
+def _foreigners(seen: Snapshot) -> list[View]:
     return [
         view for view in (*seen.pods, *seen.podsets) if not view.terminating and adoption.is_foreign(view)
     ]
@@ -52,7 +73,7 @@ class Takeover:
         self._revisions: dict[str, dict[str, Json]] = {}
 
     async def adopt(self, replica: View) -> None:
-        resource = PODSETS if isinstance(replica, Document) else PODS
+        resource = resource_of(replica)
         if isinstance(replica, Document):
             running = read_podset(replica.spec).template
         elif (found := await self._tools.verbs.find(PODS, replica.namespace, replica.name)) is None:
