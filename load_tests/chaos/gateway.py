@@ -55,6 +55,10 @@ class Gateway(FaultProxy):
             await asyncio.sleep(TICK_SECONDS)
             self._ticks.append(time.monotonic())
 
+    def arrived(self, head: Exchange) -> None:
+        if is_write(head):
+            self._judge(head)
+
     def answered(self, exchange: Exchange, status: int) -> None:
         stored = exchange.verb in ("create", "update") and status < 300 and "dryRun" not in exchange.query
         if stored and exchange.resource == "leases":
@@ -63,8 +67,6 @@ class Gateway(FaultProxy):
 
     async def _serve(self, exchange: Exchange) -> web.StreamResponse:
         try:
-            if is_write(exchange):
-                self._judge(exchange)
             if _token(exchange) != self._tokens.get(_job(exchange)):
                 self.unauthorized += 1
                 return await refuse(401, "Unauthorized")(exchange)

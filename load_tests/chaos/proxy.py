@@ -13,7 +13,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 import yaml
@@ -171,9 +171,16 @@ class FaultProxy:
         self.http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=trust, limit=0), timeout=aiohttp.ClientTimeout()
         )
-        self._runner = web.ServerRunner(
-            web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.01
-        )
+        server = web.Server(self._handle, handler_cancellation=True)
+        make_request = server.request_factory
+
+        def announce(*parts: Any) -> web.BaseRequest:
+            request = make_request(*parts)
+            self.arrived(Exchange(self, request, dict(request.query), b""))
+            return request
+
+        server.request_factory = announce
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self.tls).start()
         port = self._runner.addresses[0][1]
@@ -229,6 +236,9 @@ class FaultProxy:
     def cut_watches(self, resource: str | None = None) -> None:
         for exchange in self.seen("watch", resource):
             exchange.cut()
+
+    def arrived(self, head: Exchange) -> None:
+        """For subclasses: a request without its body. It is never served if its client hangs up at once."""
 
     def answered(self, exchange: Exchange, status: int) -> None:
         """For subclasses: the server has answered, and the client does not know yet."""

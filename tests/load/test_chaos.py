@@ -1,0 +1,30 @@
+from collections import Counter
+
+import pytest
+
+from load_tests.chaos.faults import FAULTS
+from load_tests.chaos.schedule import schedule
+from load_tests.chaos.stage import Pace
+from load_tests.chaos.trial import run_trial
+
+# Two rounds, with a fault from every lane in each.
+SHORT = (
+    *("kill-shard", "freeze-shard", "kill-api-server", "lose-rack"),
+    *("stale-watch", "watch-410", "lost-answer", "late-delete"),
+)
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_seed_fixes_a_schedule_in_which_each_fault_strikes_once(alone):
+    rounds = schedule(7, FAULTS, alone)
+    assert rounds == schedule(7, FAULTS, alone) != schedule(8, FAULTS, alone)
+    assert Counter(strike.kind for each in rounds for strike in each.strikes) == Counter(FAULTS.keys())
+    assert (max(len(each.strikes) for each in rounds) == 1) is alone
+
+
+async def test_the_controller_survives_a_short_run():
+    result = await run_trial(1, schedule(1, SHORT), Pace(), print)
+    assert result.violations == [], "".join(text for name, text in result.evidence.items() if ".log" in name)
+    assert sorted(kind for kind, _ in result.recoveries) == sorted(SHORT)
+    assert result.changes > 0
+    assert result.writes > 0
