@@ -34,6 +34,8 @@ class Gateway(FaultProxy):
         super().__init__(sandbox)
         self.ledger = Ledger()
         self.writes = self.unauthorized = 0
+        # By writer.
+        self.last_write: dict[str, float] = {}
         self._violations = violations
         config = yaml.safe_load(Path(sandbox.controller_kubeconfig).read_text())
         self._authorization = f"Bearer {config['users'][0]['user']['token']}"
@@ -78,6 +80,7 @@ class Gateway(FaultProxy):
     def _judge(self, exchange: Exchange) -> None:
         self.writes += 1
         job, writer = _job(exchange), writer_of(exchange)
+        self.last_write[writer] = exchange.at
         if objection := self.ledger.objection(job, writer, self._ticks[0]):
             write = f"{exchange.request.method} {exchange.request.path}"
             self._violations.append(Violation("lease", f"{writer} of {job} sent {write} {objection}"))

@@ -35,9 +35,9 @@ class Ledger:
         held = (term for (name, _), term in self._terms.items() if name == JOB_LEASE and now < term.until)
         return next((term.job for term in held), "")
 
-    def shard_of(self, writer: str) -> str:
-        """Such as `shard-1`, or nothing if `writer` has never held a shard's Lease."""
-        return next((name.partition(".")[2] for name, holder in self._terms if holder == writer), "")
+    def shard_of(self, writer: str) -> int:
+        names = (name for name, holder in self._terms if holder == writer and name != JOB_LEASE)
+        return int(next(names, "0").rpartition("-")[2])
 
     def objection(self, job: str, writer: str, at: float) -> str:
         """Why a shard of `job` whose identity is `writer` may not write, or nothing if it may."""

@@ -58,9 +58,8 @@ async def _play(stage: Stage, rounds: Sequence[Round], result: Result, say: Call
     await stage.add_job()
     for number, this in enumerate(rounds):
         say(f"round {number}: {this}")
-        # Starting a job is dear, so a standby starts a round before its turn, and only if it will succeed.
-        soon = _has(rounds[number : number + 2], "freeze-driver", *END_A_JOB)
-        if len(stage.jobs.kept) < 2 and soon and _has(rounds[number:], *END_A_JOB):
+        # Starting a job is dear, so there is a standby only while a leader has yet to be ended.
+        if len(stage.jobs.kept) < 2 and _has(rounds[number:], *END_A_JOB):
             await stage.add_job()
         if _has([this], "freeze-driver", *END_A_JOB):
             await stage.until(lambda: _unready_jobs(stage))

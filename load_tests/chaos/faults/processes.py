@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import time
 from functools import partial
 
 import psutil
-from aiohttp import web
 
 from load_tests.chaos.faults.strike import Fault, Strike
 from load_tests.chaos.gateway import is_write, writer_of
 from load_tests.chaos.jobs import Job, frozen
-from load_tests.chaos.proxy import Exchange, refuse
+from load_tests.chaos.proxy import refuse
 from load_tests.chaos.stage import Stage
+
+QUIET_SECONDS = 0.25
 
 
 async def kill_actor(part: str, stage: Stage, strike: Strike) -> None:
@@ -21,27 +23,36 @@ async def kill_actor(part: str, stage: Stage, strike: Strike) -> None:
 
 
 async def freeze(part: str, stage: Stage, strike: Strike) -> None:
-    """From too short to notice to longer than a Lease. It wakes to work that came too late to be its own."""
-    with frozen(await stage.process(part, strike.dice)):
-        await asyncio.sleep(strike.between(0.4, 1.5) * stage.pace.lease)
-        await stage.start_probe()
-        await asyncio.sleep(0.1 * stage.pace.lease)
+    await _freeze(await stage.process(part), stage, strike)
 
 
 async def freeze_shard(stage: Stage, strike: Strike) -> None:
-    """It is stopped while it waits to repeat a write, so that the write is due the moment it wakes."""
-    gateway = stage.gateway
-    shards: list[str] = []
+    """It is stopped while it waits to repeat its writes, so that they are due the moment it wakes.
 
-    async def put_off(exchange: Exchange) -> web.StreamResponse:
-        shards.append(gateway.ledger.shard_of(writer_of(exchange)))
-        return await refuse(429, retry_after=1)(exchange)
-
-    gateway.inject(put_off, "patch", when=is_write)
+    Stopped at any instant, it could be between checking its Lease and sending, which no Lease can fence.
+    """
+    gateway, began = stage.gateway, time.monotonic()
     await stage.start_probe()
-    await stage.wait_for("a write", lambda: shards)
-    await asyncio.sleep(0.2)
-    await freeze(shards[0], stage, strike)
+    writer = await stage.wait_for(
+        "a write", lambda: next((who for who, at in gateway.last_write.items() if at > began), None)
+    )
+    process = await stage.process("shard", gateway.ledger.shard_of(writer))
+    injection = gateway.inject(
+        refuse(429, retry_after=1), when=lambda each: is_write(each) and writer_of(each) == writer, times=None
+    )
+    await stage.start_probe()
+    await asyncio.sleep(QUIET_SECONDS)
+    await stage.wait_for("a pause", lambda: time.monotonic() - gateway.last_write[writer] > QUIET_SECONDS)
+    injection.undo()
+    await _freeze(process, stage, strike)
+
+
+async def _freeze(process: psutil.Process, stage: Stage, strike: Strike) -> None:
+    """From too short to notice to longer than a Lease. It wakes to work that came too late to be its own."""
+    with frozen(process):
+        await asyncio.sleep(strike.between(0.4, 1.5) * stage.pace.lease)
+        await stage.start_probe()
+        await asyncio.sleep(0.1 * stage.pace.lease)
 
 
 async def kill_driver(stage: Stage, _: Strike) -> None:
