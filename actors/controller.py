@@ -20,8 +20,8 @@ class PlacementActor(Host[PlacementService]):
     async def place(self, batch: bytes) -> bytes:
         return await self.service.place(batch)
 
-    async def wakeups(self, shard: int, epoch: str) -> bytes:
-        return await self.service.wakeups(shard, epoch)
+    async def wakeups(self, shard: int, cursor: str) -> bytes:
+        return await self.service.wakeups(shard, cursor)
 
 
 def controller_actors(config: Config) -> list[ActorSpec]:

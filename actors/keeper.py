@@ -27,6 +27,7 @@ LONGEST_PAUSE_SECONDS = 30.0
 # An actor that ran for this long was healthy, and its restart waits only the first pause.
 HEALTHY_SECONDS = 60.0
 REPORT_SECONDS = 2.0
+START_SECONDS = 120.0
 STOP_SECONDS = 5.0
 
 
@@ -95,7 +96,12 @@ class Keeper:
                 ray.kill(actor)
 
     async def _attend(self, actor: Any) -> str:
-        pid = await actor.start.remote(self._environment, logging.getLogger().level)
+        try:
+            pid = await asyncio.wait_for(
+                actor.start.remote(self._environment, logging.getLogger().level), START_SECONDS
+            )
+        except TimeoutError:
+            return f"it did not start within {START_SECONDS:g} s"
         self._actor = actor
         log.info("started %s as process %d", self.name, pid)
         relay = asyncio.create_task(self._relay_logs(actor), name=f"logs of {self.name}")

@@ -18,8 +18,8 @@ class RayPlacement:
     async def place(self, batch: bytes) -> bytes:
         return await self._call("place", batch)
 
-    async def wakeups(self, shard: int, epoch: str) -> bytes:
-        return await self._call("wakeups", shard, epoch)
+    async def wakeups(self, shard: int, cursor: str) -> bytes:
+        return await self._call("wakeups", shard, cursor)
 
     async def _call(self, method: str, *arguments: object) -> bytes:
         actor = self._actor or await self._find()

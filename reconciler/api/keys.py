@@ -57,6 +57,8 @@ SERVICE_REPLICAS: Final = "stormray.dev/service-replicas"
 COHORT: Final = "stormray.dev/cohort"
 # Annotation on a RoleSet that labels its pods' generation: its service is going to replace it.
 OUTGOING: Final = "stormray.dev/outgoing"
+# Annotation on a RoleSet: the name of the stranded one that it was created to replace.
+SUCCEEDS: Final = "stormray.dev/succeeds"
 # Label on a pod: a hash of its role's pod spec, or `MARKED_FOR_REMOVAL` if made in an outgoing RoleSet.
 GENERATION: Final = "stormray.dev/pod-template-generation"
 MARKED_FOR_REMOVAL: Final = "marked-for-removal"

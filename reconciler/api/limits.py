@@ -6,7 +6,8 @@ from reconciler.api.errors import InvalidSpec
 
 ROLES: Final = 100
 ROLESETS: Final = 20_000
-PODS_IN_ROLESET: Final = 20_000
+# Placement solves a group in one go, and has to renew its Lease in between.
+PODS_IN_ROLESET: Final = 5_000
 # Kubernetes supports no more in a whole cluster.
 PODS_IN_SERVICE: Final = 150_000
 

@@ -119,11 +119,12 @@ class Claim:
         # The monotonic time up to which it is certainly ours.
         self.until = 0.0
 
-    async def hold(self, notes: Mapping[str, str]) -> bool:
-        """Take or renew it. False if another holds it."""
+    async def hold(self, notes: Mapping[str, str], may_take: bool = True) -> bool:
+        """Renew it, or take it if it is free. False if it is not ours afterwards."""
         known, self._ours = self._ours, None
         lease = known or await self._leases.read(*self._key)
-        if lease and lease.holder != self._holder and not self._leases.is_free(lease):
+        ours = lease is not None and lease.holder == self._holder
+        if not ours and not (may_take and (lease is None or self._leases.is_free(lease))):
             self.until, self._may_hold = 0.0, False
             return False
         self._may_hold = True
@@ -132,7 +133,7 @@ class Claim:
         except (Conflict, NotFound):
             if known is None:
                 raise
-            return await self.hold(notes)
+            return await self.hold(notes, may_take)
         self.until = self._ours.asked_at + self._leases.pace.deadline
         return True
 

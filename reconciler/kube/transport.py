@@ -73,25 +73,35 @@ class Transport:
         self.requests: Counter[tuple[str, int]] = Counter()
         self._credentials = Credentials(access)
         self._agent = "stormray"
-        self._may_write: Callable[[], None] = lambda: None
-        # Requests queue here and not inside aiohttp, so that `_may_write` is asked after the last wait.
+        self._may_write: Callable[[], None] | None = None
+        # Requests queue here and not inside aiohttp, where the wait would count against their timeout.
         self._connections = asyncio.Semaphore(CONNECTIONS)
 
     def act_as(self, identity: str, may_write: Callable[[], None]) -> None:
-        """`identity` shows in audit logs. `may_write` is asked before each attempt, and raises to stop it."""
+        """`identity` shows in audit logs. `may_write` raises to stop a write that is about to be sent."""
         self._agent, self._may_write = f"stormray/{identity}", may_write
 
     async def open(self) -> None:
         await self._credentials.current()
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_headers_sent.append(self._about_to_send)
         self._calls, self._watches = (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=limit),
                 headers={"User-Agent": self._agent},
                 cookie_jar=aiohttp.DummyCookieJar(),
                 read_bufsize=1 << 20,
+                trace_configs=[tracing] if self._may_write and limit else None,
             )
             for limit in (CONNECTIONS, 0)
         )
+
+    async def _about_to_send(
+        self, _: object, __: object, sending: aiohttp.TraceRequestHeadersSentParams
+    ) -> None:
+        """Despite its name, the hook runs before the first byte: after connecting, and for each retry."""
+        if self._may_write and sending.method != "GET":
+            self._may_write()
 
     async def close(self) -> None:
         await self._calls.close()
@@ -112,9 +122,10 @@ class Transport:
         params: Mapping[str, str] | None = None,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        proviso: Callable[[], None] | None = None,
     ) -> bytes:
-        """A request that is safe to repeat, retried through transient failures."""
-        return await self.retrying()(self.once, method, path, params, body, headers)
+        """A request that is safe to repeat, retried through transient failures until `proviso` raises."""
+        return await self.retrying()(self.once, method, path, params, body, headers, proviso)
 
     async def once(
         self,
@@ -123,14 +134,15 @@ class Transport:
         params: Mapping[str, str] | None = None,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        proviso: Callable[[], None] | None = None,
     ) -> bytes:
         await self.limit.take()
         timeout = aiohttp.ClientTimeout(total=self.timeouts.request, sock_connect=self.timeouts.connect)
-        async with (
-            self._connections,
-            self._exchange(self._calls, method, path, params, body, headers, timeout) as response,
-        ):
-            return await response.read()
+        async with self._connections:
+            if proviso:
+                proviso()
+            async with self._exchange(self._calls, method, path, params, body, headers, timeout) as response:
+                return await response.read()
 
     async def lines(
         self, path: str, params: Mapping[str, str], headers: Mapping[str, str] | None = None
@@ -164,8 +176,6 @@ class Transport:
                 sent = {"Accept": JSON, "Content-Type": JSON, **(headers or {})}
                 if identity.authorization:
                     sent["Authorization"] = identity.authorization
-                if method != "GET":
-                    self._may_write()
                 async with session.request(
                     method,
                     identity.server + path,

@@ -1,6 +1,6 @@
 """Kubernetes' verbs, answering in undecoded JSON so that each caller decodes only what it needs."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 import msgspec
@@ -181,6 +181,7 @@ class Verbs:
         version: str | None = None,
         grace: int | None = None,
         propagation: str = "Background",
+        proviso: Callable[[], None] | None = None,
     ) -> bytes | None:
         """None if it was already gone. Raises Conflict if `uid` or `version` is not the object's."""
         options = {
@@ -192,7 +193,7 @@ class Verbs:
         }
         try:
             return await self.transport.request(
-                "DELETE", _path(resource, namespace, name), body=msgspec.json.encode(options)
+                "DELETE", _path(resource, namespace, name), body=msgspec.json.encode(options), proviso=proviso
             )
         except NotFound:
             return None

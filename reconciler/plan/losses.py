@@ -55,6 +55,18 @@ def casualties(seen: Snapshot, lost: Collection[str], planned: bool) -> list[Vie
     return [view for view in replicas if not view.terminating]
 
 
+def may_be_serving(replica: View, seen: Snapshot, outage: Outage) -> bool:
+    """Whether only a control plane in trouble might be calling it unready."""
+    pods = [replica] if isinstance(replica, PodView) else seen.members.get(replica.uid, [])
+    return any(
+        pod.active
+        and pod.phase == "Running"
+        and not pod.ready
+        and (outage.stale or pod.node in outage.doubted)
+        for pod in pods
+    )
+
+
 def stranding(
     roleset: View,
     blueprint: Blueprint,
@@ -75,7 +87,7 @@ def stranding(
         )
     policy = blueprint.spec.topology_policy
     required = policy is not None and policy.mode == "Required"
-    if not stuck or not (required or blueprint.spec.spread_policy):
+    if not stuck or not (required or any(each.mode == "Required" for each in blueprint.spec.spread_policy)):
         return None
     lost = sorted(outage.lost.intersection(hosts))
     if not lost:

@@ -1,6 +1,6 @@
 """One StormService's next steps, from one snapshot of its RoleSets."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -10,7 +10,7 @@ from reconciler.api.errors import InvalidSpec
 from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document, index_in
-from reconciler.plan import losses
+from reconciler.plan.moves import next_move, present
 from reconciler.plan.revisions import Lineage
 from reconciler.plan.rollout import Replica, Tie, by_expendability, plan_interchangeable, ties
 from reconciler.render.blueprint import Service, read_roleset
@@ -25,6 +25,8 @@ class ServiceSteps:
     delete: list[Document] = field(default_factory=list)
     # Each with its index.
     create: list[tuple[Revision, int]] = field(default_factory=list)
+    # The stranded RoleSet that the first of those replaces, if any.
+    succeeded: str = ""
     # RoleSets to rewrite at the update revision.
     retarget: list[tuple[Document, int]] = field(default_factory=list)
     # Choices among RoleSets that bear on spread.
@@ -33,28 +35,6 @@ class ServiceSteps:
 
 def is_ready(roleset: Document) -> bool:
     return not roleset.terminating and roleset_status(roleset.status).holds("Ready")
-
-
-def _stranding(roleset: Document) -> str:
-    found = roleset_status(roleset.status).condition(losses.STRANDED)
-    return found.reason if found else ""
-
-
-def _is_moving(roleset: Document) -> bool:
-    return not roleset.terminating and _stranding(roleset) == losses.MOVING
-
-
-def present(rolesets: Sequence[Document]) -> list[Document]:
-    """Without those that wait only on lost nodes, which may never finish terminating."""
-    return [each for each in rolesets if not (each.terminating and _stranding(each) == losses.ABANDONED)]
-
-
-def _has_successor(others: Sequence[Replica], stranded: Container[str], budget: Budget) -> bool:
-    live = [replica for replica in others if not replica.leaving]
-    sound = [replica for replica in live if replica.name not in stranded]
-    newest = max((replica.created for replica in sound), default="")
-    serving = all(replica.ready for replica in sound if replica.created == newest)
-    return len(live) >= budget.desired and serving
 
 
 def keeps_pods(roleset: Document, lineage: Lineage) -> bool:
@@ -89,7 +69,7 @@ def plan_service(
     lineage: Lineage,
     status: StormServiceStatus,
     may_roll: bool = True,
-    found_ready: Container[str] = (),
+    found_ready: Collection[str] = (),
     chosen: Container[str] = (),
 ) -> ServiceSteps:
     """`found_ready` names RoleSets whose pods are ready although their status does not say so yet."""
@@ -105,12 +85,9 @@ def plan_service(
         for each in rolesets
     ]
     budget = service.budget
-    # A group moves by being left out of the count, which brings its successor. A doomed one goes anyway.
-    stranded = {
-        name for name, each in by_name.items() if _is_moving(each) and not (replacing and name in doomed)
-    }
-    moving = [replica for replica in replicas if replica.name == min(stranded, default="")]
-    replicas = [replica for replica in replicas if replica not in moving]
+    # One that a rollout is replacing goes anyway.
+    move = next_move(rolesets, {*found_ready, *(doomed if replacing else ())})
+    replicas = [replica for replica in replicas if not move or replica.name != move.roleset.name]
 
     if rolling or (lineage.current is lineage.update and not outdated):
         plan = plan_interchangeable(replicas, budget, budget.desired if replacing else 0)
@@ -118,14 +95,19 @@ def plan_service(
     else:
         going, coming = _surplus_in_proportion(replicas, budget), _missing(replicas, budget, lineage, status)
 
-    moved = moving if _has_successor(replicas, stranded, budget) else []
-    steps = ServiceSteps(
-        [by_name[each.name] for each in going + moved], [(each, next(free)) for each in coming]
-    )
+    steps = ServiceSteps([by_name[each.name] for each in going], [(each, next(free)) for each in coming])
+    if move and move.successor is None and coming:
+        steps.succeeded = move.roleset.name
+    elif move and (
+        is_ready(move.successor)
+        if move.successor
+        else sum(not each.leaving for each in replicas) >= budget.desired
+    ):
+        steps.delete.append(move.roleset)
     if going and any(uses_spread(each.template.model.spec) for each in (lineage.current, lineage.update)):
         steps.ties = ties(replicas, going)
     if rolling:
-        staying = outdated - {each.name for each in going + moved} - (doomed if replacing else set())
+        staying = outdated - {each.name for each in steps.delete} - (doomed if replacing else set())
         for roleset in (by_name[name] for name in sorted(staying) if not by_name[name].terminating):
             index = index_in(roleset.annotations, keys.ROLESET_INDEX)
             steps.retarget.append((roleset, next(free) if index is None else index))

@@ -63,6 +63,10 @@ class Brake:
             or self._services.get(service.namespace, service.name) is not None
         )
 
+    def check(self, child: View) -> None:
+        if self.holds(child):
+            raise Frozen
+
     def holds(self, child: View) -> bool:
         """By its owners where those are known, because its own label may have been stripped."""
         while child.owner_kind != "StormService" and (owner := self._caches.owner_of(child)):

@@ -68,7 +68,7 @@ class Caches:
         self._client, self._config, self._on_change = client, config, on_change
         self.slots = slots_of_shard(index, config.shards)
         # From placement, since shards watch no nodes.
-        self.outage = Outage()
+        self.outage = Outage(stale=True)
         self._by_resource: dict[Resource, list[Cache[Any]]] = {}
         self.services = self.add(STORMSERVICES, decode_document, self.is_home)
         self.rolesets = self.add(ROLESETS, decode_document, self.is_home)

@@ -129,10 +129,11 @@ class Dispatcher:
         view = None if kind == "StormService" else self.caches.owners[kind].get(namespace, name)
         return namespace, (service_of(view) if view else "") or name
 
-    def _on_outage(self, outage: Outage) -> None:
+    def _on_outage(self, outage: Outage | None) -> None:
+        """None when placement is silent. A lost node may then return unseen, so none counts as lost."""
         caches, before = self.caches, self.caches.outage
-        caches.outage = outage
-        if bool(before.doubted) != bool(outage.doubted):
+        outage = caches.outage = outage or Outage(doubted=before.doubted, stale=True)
+        if (before.stale, not before.doubted) != (outage.stale, not outage.doubted):
             self._queue_all()
         elif changed := (before.lost ^ outage.lost) | (before.doubted ^ outage.doubted):
             for pod in caches.pods.store:

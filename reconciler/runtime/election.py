@@ -38,8 +38,7 @@ class Election:
             self._leases, config.lease_namespace, job_lease(config), config.job, {keys.LEASE: "job"}
         )
         self._marked = False
-        # Jobs may keep their Leases in different namespaces, so look in all unless that is forbidden.
-        self._searched: str | None = None
+        self._confined = False
         # The job that this one is waiting for, if any.
         self.rival = ""
 
@@ -63,7 +62,9 @@ class Election:
     async def _hold(self, mark: Literal["true", "false"]) -> bool:
         """True if the Lease has been ours throughout. After a gap, another job may have come between."""
         until = self._claim.until
-        held = await self._claim.hold(lease_notes(self._config) | {keys.LEASE_LEADING: mark})
+        held = await self._claim.hold(
+            lease_notes(self._config) | {keys.LEASE_LEADING: mark}, may_take=mark == "false"
+        )
         return held and time.monotonic() < until
 
     async def _renew(self) -> None:
@@ -111,11 +112,16 @@ class Election:
                 raise
 
     async def _list(self) -> list[Lease]:
+        """Jobs may keep their Leases in different namespaces, so look in all unless that is forbidden."""
         try:
-            return await self._leases.labelled(self._searched, keys.LEASE)
+            return await self._leases.labelled(None, keys.LEASE)
         except ApiError as error:
-            if error.code != 403 or self._searched:
+            if error.code != 403:
                 raise
-        self._searched = self._config.lease_namespace
-        log.info("may not list all Leases, so only jobs with Leases in %s are excluded", self._searched)
-        return await self._list()
+        if not self._confined:
+            self._confined = True
+            log.info(
+                "may not list all Leases, so only jobs with Leases in %s are excluded",
+                self._config.lease_namespace,
+            )
+        return await self._leases.labelled(self._config.lease_namespace, keys.LEASE)

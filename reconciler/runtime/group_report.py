@@ -81,7 +81,12 @@ class GroupReport:
         for view in seen.abandoned:
             hosts |= {pod.node for pod in ([view] if isinstance(view, PodView) else caches.pods.of(view))}
         self._hosts |= hosts
-        if self.decision is None and self.planned and stored and not caches.outage.doubted:
+        # A restarted placement calls no node lost at first. The dead pods then count again, and the
+        # group asks for nothing, which must not pass for having found room.
+        unsettled = self.decision is None or (
+            before.holds(STRANDED) and any(pod.terminating for pod in seen.all_pods)
+        )
+        if stored and unsettled and self.planned and not caches.outage.doubted:
             return stored
         affected = stored is not None or not self._hosts.isdisjoint(caches.outage.lost)
         stuck = self._stuck(seen, settled=before.holds(STRANDED)) if affected else ""

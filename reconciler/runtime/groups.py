@@ -13,7 +13,7 @@ from reconciler.api.views import Document, View
 from reconciler.kube.errors import KubeError
 from reconciler.placement.messages import Decision, GroupRequest
 from reconciler.plan.group import GroupSteps, Snapshot, plan_group
-from reconciler.plan.losses import casualties
+from reconciler.plan.losses import casualties, may_be_serving
 from reconciler.render.blueprint import Blueprint, read_roleset
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.templates import check_label_value
@@ -132,7 +132,9 @@ class GroupReconciler:
         else:
             undecided = tied_names(steps.ties)
             steps.delete = [view for view in steps.delete if view.name not in undecided]
-        lost = casualties(seen, self._tools.caches.outage.lost, planned=self._demand is not None)
+        outage = self._tools.caches.outage
+        steps.delete = [view for view in steps.delete if not may_be_serving(view, seen, outage)]
+        lost = casualties(seen, outage.lost, planned=self._demand is not None)
         steps.delete += [view for view in lost if view not in steps.delete]
         return steps
 

@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from reconciler.api.outage import Outage
 from reconciler.placement.messages import Cull, Decision, GroupRequest
-from reconciler.runtime.port import Answer, Batch, PlacementPort, PlacementUnavailable
+from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementPort, PlacementUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +41,14 @@ class PlacementLink:
         port: PlacementPort,
         shard: int,
         wake: Callable[[tuple[str, str, str]], None],
-        on_outage: Callable[[Outage], None],
+        on_outage: Callable[[Outage | None], None],
     ) -> None:
         """`wake` takes the kind, namespace and name of an owner whose answer has come."""
         self._port, self._shard, self._wake, self._on_outage = port, shard, wake, on_outage
         # By UID, since when a group has been without a decision.
         self._unanswered_since: dict[str, float] = {}
         self._incarnation, self._epoch = uuid.uuid4().hex, ""
-        # That of the last wake-up. A poll with another is answered at once, with the nodes that are down.
-        self._polled_epoch = ""
+        self._cursor = ""
         self._asked: dict[str, _Asked] = {}
         self._cullings: dict[str, _Culling] = {}
         self._unsent: dict[str, None] = {}
@@ -114,7 +113,7 @@ class PlacementLink:
         while True:
             await self._has_unsent.wait()
             await asyncio.sleep(GATHER_SECONDS)
-            uids = list(islice(self._unsent, BATCH_LIMIT))
+            uids = self._next_batch()
             for uid in uids:
                 del self._unsent[uid]
             if not self._unsent:
@@ -129,6 +128,16 @@ class PlacementLink:
             else:
                 if not complete:
                     asyncio.get_running_loop().call_later(RETRY_SECONDS, self._has_unsent.set)
+
+    def _next_batch(self) -> list[str]:
+        """Placement solves a batch without yielding, and must still renew its Lease."""
+        uids, pods = [], 0
+        for uid in islice(self._unsent, BATCH_LIMIT):
+            pods += len(self._asked[uid].request.wanted) if uid in self._asked else 0
+            uids.append(uid)
+            if pods >= BATCH_PODS:
+                break
+        return uids
 
     async def _exchange(self, uids: list[str]) -> bool:
         """False if a cull has to be sent again."""
@@ -164,24 +173,26 @@ class PlacementLink:
             try:
                 async with asyncio.timeout(CALL_SECONDS):
                     self._heard(
-                        msgpack.decode(await self._port.wakeups(self._shard, self._polled_epoch), type=Answer)
+                        msgpack.decode(await self._port.wakeups(self._shard, self._cursor), type=Answer)
                     )
             except PlacementUnavailable:
-                self._forget_nodes()
+                self._lose_touch()
                 await asyncio.sleep(RETRY_SECONDS)
             except TimeoutError:
-                self._forget_nodes()
+                self._lose_touch()
 
-    def _forget_nodes(self) -> None:
-        """A lost node may return unseen, and wake-ups may have gone with the call."""
-        self._epoch = self._polled_epoch = ""
-        self._on_outage(Outage())
+    def _lose_touch(self) -> None:
+        """Nothing that placement said can be relied on, and all is asked again when it is back."""
+        self._epoch = self._cursor = ""
+        for asked in self._asked.values():
+            asked.decision = None
+        self._on_outage(None)
 
     def _heard(self, answer: Answer) -> None:
         again = answer.woken if answer.epoch == self._epoch else list(self._asked)
         self._epoch = answer.epoch
         if answer.outage is not None:
-            self._polled_epoch = answer.epoch
+            self._cursor = answer.cursor
             self._on_outage(answer.outage)
         for uid in again:
             # A spent request is about to be replaced by the pass that is using its pins.

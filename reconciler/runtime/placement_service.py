@@ -20,8 +20,8 @@ class PlacementService:
     async def place(self, batch: bytes) -> bytes:
         return await self._placer.place(batch)
 
-    async def wakeups(self, shard: int, epoch: str) -> bytes:
-        return await self._placer.wakeups(shard, epoch)
+    async def wakeups(self, shard: int, cursor: str) -> bytes:
+        return await self._placer.wakeups(shard, cursor)
 
     def report(self) -> Report:
         placer = self._placer

@@ -28,11 +28,11 @@ from reconciler.kube.resources import Resource
 from reconciler.kube.store import Store
 from reconciler.placement.deferrals import Deferrals
 from reconciler.placement.engine import Engine
-from reconciler.placement.messages import Decision, GroupRequest
+from reconciler.placement.messages import Cull, Decision, GroupRequest
 from reconciler.placement.outages import Outages
 from reconciler.runtime.config import Config
 from reconciler.runtime.metrics import counter, gauge
-from reconciler.runtime.port import Answer, Batch, PlacementUnavailable
+from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,13 @@ def _decode(decode: Callable[[bytes | Raw], views.View], raw: bytes | Raw) -> vi
 class _Mailbox:
     incarnation: str = ""
     woken: set[str] = field(default_factory=set)
-    has_mail: asyncio.Event = field(default_factory=asyncio.Event)
+    news: int = 0
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def post(self) -> None:
+        self.news += 1
+        self.changed.set()
+        self.changed = asyncio.Event()
 
 
 class Placer:
@@ -117,16 +123,22 @@ class Placer:
         finally:
             self._unanswered.discard(answer)
 
-    async def wakeups(self, shard: int, epoch: str) -> bytes:
-        """A long poll for the shard's groups whose decision has changed, and for the nodes that are down."""
+    async def wakeups(self, shard: int, cursor: str) -> bytes:
+        """A long poll for the shard's groups whose decision has changed, and for the nodes that are down.
+
+        It consumes nothing, because its caller may be gone. A group stays listed until it asks again.
+        """
         self._require_service()
         mailbox = self._mailboxes[shard]
-        if epoch == self._epoch:
+        if cursor == f"{self._epoch}.{mailbox.news}":
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(mailbox.has_mail.wait(), POLL_SECONDS)
-        woken, mailbox.woken = mailbox.woken, set()
-        mailbox.has_mail.clear()
-        return msgpack.encode(Answer(self._epoch, woken=list(woken), outage=self._outage))
+                await asyncio.wait_for(mailbox.changed.wait(), POLL_SECONDS)
+        self._require_service()
+        self._review_nodes(time.monotonic())
+        cursor = f"{self._epoch}.{mailbox.news}"
+        return msgpack.encode(
+            Answer(self._epoch, woken=list(mailbox.woken), outage=self._outage, cursor=cursor)
+        )
 
     def families(self) -> list[Metric]:
         stats, outage = self._engine.stats(), self._outage
@@ -172,7 +184,7 @@ class Placer:
 
     def _post_to_all(self) -> None:
         for mailbox in self._mailboxes.values():
-            mailbox.has_mail.set()
+            mailbox.post()
 
     async def _catch_up(self, version: int) -> None:
         """A shard stops asking for a pod once it has made it. The room must not look free in between."""
@@ -184,7 +196,11 @@ class Placer:
         while True:
             arrived = [await self._arrivals.get()]
             await asyncio.sleep(GATHER_SECONDS)
-            arrived += [self._arrivals.get_nowait() for _ in range(self._arrivals.qsize())]
+            while (
+                not self._arrivals.empty()
+                and sum(len(each.wanted) for batch, _ in arrived for each in batch.requests) < BATCH_PODS
+            ):
+                arrived.append(self._arrivals.get_nowait())
             now = time.monotonic()
             requests = [request for batch, _ in arrived for request in self._accept(batch, now)]
             decisions = self._solve(requests, now) if requests else {}
@@ -197,7 +213,7 @@ class Placer:
                         )
                         for each in batch.requests
                     }
-                    victims = {each.uid: self._engine.cull(each, now) for each in batch.culls}
+                    victims = {each.uid: self._cull(each, now) for each in batch.culls}
                     answer.set_result(Answer(self._epoch, decided, victims))
 
     def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
@@ -213,6 +229,13 @@ class Placer:
                 }
             log.exception("placing RoleSet %s/%s", requests[0].namespace, requests[0].name)
             return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
+
+    def _cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:
+        try:
+            return self._engine.cull(cull, now)
+        except Exception:
+            log.exception("choosing among the replicas of %s/%s; the newest go", cull.namespace, cull.name)
+            return tuple(name for choice in cull.choices for name in choice.candidates[: choice.count])
 
     def _accept(self, batch: Batch, now: float) -> list[GroupRequest]:
         mailbox = self._mailboxes[batch.shard]
@@ -231,7 +254,8 @@ class Placer:
     def _release(self, uid: str, now: float) -> None:
         self._engine.release(uid, now)
         self._deferrals.forget(uid)
-        self._shard_of.pop(uid, None)
+        if (shard := self._shard_of.pop(uid, None)) is not None:
+            self._mailboxes[shard].woken.discard(uid)
         self._orphans.pop(uid, None)
 
     async def _tick(self) -> None:
@@ -244,4 +268,4 @@ class Placer:
             for uid in (*self._engine.tick(now), *self._deferrals.due(self._engine.promised, now)):
                 if (shard := self._shard_of.get(uid)) is not None:
                     self._mailboxes[shard].woken.add(uid)
-                    self._mailboxes[shard].has_mail.set()
+                    self._mailboxes[shard].post()

@@ -7,6 +7,8 @@ from msgspec import Struct
 from reconciler.api.outage import Outage
 from reconciler.placement.messages import Cull, Decision, GroupRequest
 
+BATCH_PODS = 1000
+
 
 class PlacementUnavailable(Exception):
     """The placement actor is starting, restarting or gone."""
@@ -34,6 +36,8 @@ class Answer(Struct):
     woken: list[str] = []
     # Only with wake-ups.
     outage: Outage | None = None
+    # What the next poll passes, to be answered only when there is more news.
+    cursor: str = ""
 
 
 class PlacementPort(Protocol):
@@ -41,4 +45,4 @@ class PlacementPort(Protocol):
 
     async def place(self, batch: bytes) -> bytes: ...
 
-    async def wakeups(self, shard: int, epoch: str) -> bytes: ...
+    async def wakeups(self, shard: int, cursor: str) -> bytes: ...

@@ -7,14 +7,15 @@ from typing import Any
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
-from reconciler.api.parse import service_status
+from reconciler.api.parse import roleset_status, service_status
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
+from reconciler.plan.moves import present
 from reconciler.plan.revisions import Lineage, held_back, lineage_of
-from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service, present, stale_notes
+from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service, stale_notes
 from reconciler.plan.service_status import concluded, counted
 from reconciler.render import names
 from reconciler.render import service as render
@@ -90,7 +91,7 @@ class ServiceReconciler:
 
         await slow_start(
             steps.create,
-            partial(self._create, owner, service, lineage),
+            partial(self._create, owner, service, lineage, steps),
             partial(caches.services.is_unchanged, owner),
         )
         self._names.clear()
@@ -135,6 +136,12 @@ class ServiceReconciler:
             rolesets = self._tools.caches.owned.of(owner)
             plan = partial(plan_service, service, rolesets, lineage, before, may_roll, found_ready)
             steps = self._with_victims(owner, plan)
+            if self._tools.caches.outage.misleads:
+                steps.delete = [
+                    each
+                    for each in steps.delete
+                    if is_ready(each) or not roleset_status(each.status).has_been_ready
+                ]
             suspects = [each for each in steps.delete if not is_ready(each) and each.name not in checked]
             if not suspects or not service.budget.desired:
                 return steps
@@ -150,12 +157,19 @@ class ServiceReconciler:
         return steps
 
     async def _create(
-        self, owner: Document, service: Service, lineage: Lineage, opening: tuple[Revision, int]
+        self,
+        owner: Document,
+        service: Service,
+        lineage: Lineage,
+        steps: ServiceSteps,
+        opening: tuple[Revision, int],
     ) -> None:
         revision, index = opening
         if index not in self._names:
             self._names[index] = names.roleset_name(owner.namespace, owner.name, index, self._tools.random)
         body = _body(owner, service, lineage, revision, self._names[index], index)
+        if steps.succeeded and opening is steps.create[0]:
+            body["metadata"]["annotations"][keys.SUCCEEDS] = steps.succeeded
         try:
             await self._tools.writer.create(ROLESETS, body)
         except NameTaken:

@@ -11,7 +11,7 @@ from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound
 from reconciler.kube.resources import PODS, Resource
 from reconciler.kube.transport import is_transient
 from reconciler.kube.verbs import PatchType, Verbs
-from reconciler.runtime.brake import Brake, Frozen
+from reconciler.runtime.brake import Brake
 from reconciler.runtime.caches import Caches
 
 _IN_DOUBT_LIMIT = 10_000
@@ -105,8 +105,7 @@ class Writer:
         return await self._send(resource, view, [guard, *operations], "json", subresource)
 
     async def delete(self, resource: Resource, view: View, unchanged: bool = False) -> None:
-        if self._brake.holds(view):
-            raise Frozen
+        self._brake.check(view)
         with _preconditions():
             answer = await self._delete(resource, view, view.version if unchanged else None)
         said = msgspec.json.decode(answer or b"{}", type=_Answer)
@@ -144,4 +143,6 @@ class Writer:
         return await self._verbs.patch(resource, view.namespace, view.name, patch, subresource, kind)
 
     async def _delete(self, resource: Resource, view: View, version: str | None) -> bytes | None:
-        return await self._verbs.delete(resource, view.namespace, view.name, view.uid, version)
+        return await self._verbs.delete(
+            resource, view.namespace, view.name, view.uid, version, proviso=lambda: self._brake.check(view)
+        )

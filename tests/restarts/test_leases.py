@@ -7,7 +7,8 @@ import time
 import pytest
 
 from load_tests.chaos.proxy import FaultProxy, hang, refuse
-from reconciler.kube.resources import LEASES
+from reconciler.kube.client import Client
+from reconciler.kube.resources import LEASES, NAMESPACES
 from reconciler.runtime.config import Config
 from reconciler.runtime.election import Election
 from reconciler.runtime.tenure import NotHeld, Tenure
@@ -108,6 +109,22 @@ async def test_a_frozen_writer_is_stopped_by_the_clock_before_any_timer_runs(con
         with pytest.raises(NotHeld):
             tenure.check()
         await eventually(lambda: tenure.held)
+
+
+async def test_no_byte_of_a_write_is_sent_without_the_lease(sandbox, namespace):
+    def lapsed():
+        raise NotHeld
+
+    async with FaultProxy(sandbox) as proxy:
+        client = Client(proxy.access)
+        client.transport.act_as("test", lapsed)
+        async with client:
+            await client.get(NAMESPACES, None, namespace)
+            with pytest.raises(NotHeld):
+                await client.delete(NAMESPACES, None, namespace)
+            await client.get(NAMESPACES, None, namespace)
+
+        assert [each.verb for each in proxy.seen()] == ["get", "get"]
 
 
 async def test_a_second_process_for_one_shard_waits_for_the_first(config, client, namespace):

@@ -57,6 +57,32 @@ async def test_a_group_whose_full_rack_loses_a_node_moves_whole(space, nodes, co
     assert (name_of(victim) in map(name_of, pods)) == (fate == "down"), "it stays Terminating"
 
 
+async def test_a_move_outlasts_a_restart_and_a_scale_out_that_finds_no_room(space, nodes, controller):
+    def sized(replicas):
+        return service(*FULL_RACK, replicas=replicas, topologyPolicy=BY_RACK, whenUnplaceable="Hold")
+
+    await nodes(Topology(1, 2, 2).build())
+    async with controller(node_grace=GRACE):
+        old = await space.run(sized(1))
+        loading = space.sandbox.kubelet.keep_unready(lambda pod: pod["metadata"]["uid"] not in uids(old))
+        await space.sandbox.lose_node(node_of(old[0]))
+        await eventually(lambda: len(space.created) == 8)
+
+    async with controller():
+        await space.apply(sized(2))
+        await space.until(ROLESETS, lambda found: len(found) == 3)
+        await space.barrier()
+        loading.undo()
+
+        await space.until(PODS, ready(4), f"{keys.ROLESET_NAME}!={label(old[0], keys.ROLESET_NAME)}")
+        await eventually(
+            lambda: [each for each in space.writes() if (each.verb, each.resource) == ("delete", "rolesets")]
+        )
+    deleted = {each.name for each in space.writes() if (each.verb, each.resource) == ("delete", "rolesets")}
+    assert deleted == {label(old[0], keys.ROLESET_NAME)}
+    assert len(space.created) == 8
+
+
 async def test_a_moved_group_keeps_its_zone_when_that_has_room(space, nodes, controller):
     await nodes(Topology(3, 2, 2).build())
     async with controller(node_grace=GRACE):
@@ -150,8 +176,11 @@ async def test_nothing_moves_or_rolls_while_most_nodes_are_down(space, nodes, co
         await space.apply(service(role(image="engine:2"), replicas=2, topologyPolicy=BY_RACK))
         await space.barrier()
 
-        assert not [each for each in space.writes() if each.verb == "delete"]
-        assert uids(await space.pods()) == uids(old)
+    async with controller(node_grace=2):
+        await space.barrier()
+
+    assert not [each for each in space.writes() if each.verb == "delete"]
+    assert uids(await space.pods()) == uids(old)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,36 @@
+"""Replacing a RoleSet whose domain can no longer hold it, successor first and one at a time."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from reconciler.api import keys
+from reconciler.api.parse import roleset_status
+from reconciler.api.views import Document
+from reconciler.plan import losses
+
+
+@dataclass(frozen=True)
+class Move:
+    """The RoleSet is left out of its service's count, which is what brings the successor."""
+
+    roleset: Document
+    successor: Document | None
+
+
+def _stranding(roleset: Document) -> str:
+    found = roleset_status(roleset.status).condition(losses.STRANDED)
+    return found.reason if found else ""
+
+
+def present(rolesets: Sequence[Document]) -> list[Document]:
+    """Without those that wait only on lost nodes, which may never finish terminating."""
+    return [each for each in rolesets if not (each.terminating and _stranding(each) == losses.ABANDONED)]
+
+
+def next_move(rolesets: Sequence[Document], exempt: Collection[str]) -> Move | None:
+    """One that is under way comes first."""
+    live = [each for each in rolesets if not each.terminating]
+    successors = {each.annotations.get(keys.SUCCEEDS): each for each in live}
+    stranded = [each for each in live if _stranding(each) == losses.MOVING and each.name not in exempt]
+    first = min(stranded, key=lambda each: (each.name not in successors, each.name), default=None)
+    return Move(first, successors.get(first.name)) if first else None
