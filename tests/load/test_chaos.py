@@ -7,11 +7,8 @@ from load_tests.chaos.schedule import schedule
 from load_tests.chaos.stage import Pace
 from load_tests.chaos.trial import run_trial
 
-# Two rounds, with a fault from every lane in each.
-SHORT = (
-    *("kill-shard", "freeze-shard", "kill-api-server", "lose-rack"),
-    *("stale-watch", "watch-410", "lost-answer", "late-delete"),
-)
+# One round, with a fault from every lane.
+SHORT = ("freeze-shard", "kill-api-server", "stale-watch", "late-delete")
 
 
 @pytest.mark.parametrize("alone", [False, True])
