@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# Tests start hundreds of processes, and each would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format bench chaos manifests constraints
 
@@ -10,7 +12,7 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m stormray.sandbox.binaries
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(or $(ARGS),--numprocesses 2 --dist loadgroup)
 
 lint: $(READY)
 	$(BIN)/ruff check .

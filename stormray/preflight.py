@@ -8,11 +8,11 @@ from collections.abc import Awaitable
 from urllib.parse import urlsplit
 
 from reconciler.api.errors import StormrayError
+from reconciler.kube.access import Timeouts
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.install import require_crds, require_version
 from reconciler.kube.resources import CRDS, LEASES, STORMSERVICE_CRD
-from reconciler.kube.transport import Timeouts
 from reconciler.runtime.config import Config
 
 # For commands that someone is waiting on.

@@ -1,4 +1,4 @@
-"""One sandbox serves the whole run. Each test gets its own namespace and nodes in it."""
+"""One sandbox serves each lane of the run. Each test gets its own namespace and nodes in it."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,16 @@ from tests.support.waiting import eventually
 AddNodes = Callable[[Iterable[SimNode]], Awaitable[list[SimNode]]]
 
 _numbers = itertools.count(1)
+# `make test` runs these packages beside the others. The two lanes take about as long.
+_FIRST_LANE = {"cli", "compat", "e2e"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("first" if item.path.parent.name in _FIRST_LANE else "second")
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,3 +11,13 @@ class Access:
     # The client-side rate limit of each client, and so of each actor.
     qps: float = 500.0
     burst: int = 1000
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    connect: float = 10.0
+    request: float = 60.0
+    # The server is asked to end each watch after this long; one silent for `grace` longer is dead.
+    watch: float = 25.0
+    grace: float = 10.0
+    attempts: int = 5

@@ -6,10 +6,10 @@ from typing import Self
 import msgspec
 
 from reconciler.api.jsontypes import Json
-from reconciler.kube.access import Access
+from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.errors import Unreachable
 from reconciler.kube.resources import Resource
-from reconciler.kube.transport import Timeouts, Transport
+from reconciler.kube.transport import Transport
 from reconciler.kube.verbs import PatchType, Verbs
 
 _objects = msgspec.json.Decoder(Json)

@@ -14,11 +14,10 @@ import msgspec
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import as_json
-from reconciler.kube.access import Access
+from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
 from reconciler.kube.resources import LEASES
-from reconciler.kube.transport import Timeouts
 
 
 @dataclass(frozen=True)

@@ -9,29 +9,18 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
 import aiohttp
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 from tenacity.wait import wait_random_exponential
 
 from reconciler.api.errors import one_line
-from reconciler.kube.access import Access
+from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
 
 JSON = "application/json"
 CONNECTIONS = 64
-
-
-@dataclass(frozen=True)
-class Timeouts:
-    connect: float = 10.0
-    request: float = 60.0
-    # The server is asked to end each watch after this long; one silent for `grace` longer is dead.
-    watch: float = 25.0
-    grace: float = 10.0
-    attempts: int = 5
 
 
 class RateLimit:

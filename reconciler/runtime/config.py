@@ -6,8 +6,7 @@ import uuid
 from dataclasses import dataclass, field
 
 from reconciler.api.pins import PinMode, WhenUnplaceable
-from reconciler.kube.access import Access
-from reconciler.kube.transport import Timeouts
+from reconciler.kube.access import Access, Timeouts
 
 
 def _host() -> str:

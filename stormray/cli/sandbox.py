@@ -1,14 +1,12 @@
 """`stormray sandbox`."""
 
-import asyncio
-import contextlib
 import shlex
-import signal
 from typing import Annotated
 
 import typer
 
 from stormray.sandbox import GPU, RACK, Sandbox, Topology
+from stormray.signals import run_until_signalled
 
 
 def sandbox(
@@ -18,15 +16,10 @@ def sandbox(
     gpus: Annotated[int, typer.Option(min=0, help="GPUs on each node.")] = Topology.gpus,
 ) -> None:
     """Run a real control plane with simulated nodes, until Ctrl-C."""
-    with contextlib.suppress(KeyboardInterrupt, asyncio.CancelledError):
-        asyncio.run(_serve(Topology(zones, racks, nodes, gpus)))
+    run_until_signalled(_serve(Topology(zones, racks, nodes, gpus)))
 
 
 async def _serve(topology: Topology) -> None:
-    task = asyncio.current_task()
-    assert task is not None
-    with contextlib.suppress(NotImplementedError):
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with Sandbox(topology.build(), crds=True) as box:
         kubeconfig = shlex.quote(box.kubeconfig)
         typer.echo(

@@ -47,5 +47,10 @@ def test_only_strategies_and_modes_have_stored_defaults():
         "RoleSet.spec.updateStrategy": "Sequential",
         "RoleSet.spec.topologyPolicy.mode": "Preferred",
         "RoleSet.spec.roles.updateStrategy.type": "Recreate",
+        **{
+            f"{spec}.{policy}.mode": "Preferred"
+            for spec in ("RoleSet.spec", "StormService.spec.template.spec")
+            for policy in ("spreadPolicy", "roleOptions.topologyPolicy")
+        },
         "PodSet.spec.recoveryPolicy": "ReplaceUnhealthy",
     }

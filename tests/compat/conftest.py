@@ -23,5 +23,5 @@ def client(sandbox):
 
 @pytest.fixture(scope="package")
 async def controller(sandbox):
-    async with Controller(sandbox.controller_kubeconfig) as running:
+    async with Controller(sandbox.controller_kubeconfig, "--watch-timeout", "4") as running:
         yield running

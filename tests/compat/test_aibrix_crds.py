@@ -1,13 +1,17 @@
 """AIBrix's CRDs prune our fields, from specs and from statuses."""
 
+from urllib.parse import parse_qs, urlsplit
+
 import pytest
 
 from reconciler.api.crds import definitions
 from reconciler.kube.install import install_crds
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
+from stormray.sandbox import CONTROLLER
 from tests.support.manifests import BY_RACK, pod_template, role, service, three_forms
 from tests.support.space import condition, image_of, uids
 from tests.support.third_party import documents, run_sample, sample_names
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("name", sample_names())
@@ -33,15 +37,28 @@ async def test_an_in_place_update_is_followed_without_observed_generation(space,
 
 
 async def swap_crds(space, crds):
-    """The server goes on serving open watches with the old schema for a while, and then ends them."""
-    await space.run(service(role(replicas=0), name="witness"))
-    watches = [space.client.transport.lines(each.path(space.name), {}) for each in (STORMSERVICES, ROLESETS)]
-    for watch in watches:
-        await anext(watch)
+    """A watch that is open keeps the old schema, so this waits until the shards have renewed theirs."""
+
+    def watches(since):
+        return {
+            (each.resource, parse_qs(urlsplit(each.uri).query)["labelSelector"][0])
+            for each in space.sandbox.requests(CONTROLLER)[since:]
+            if (each.verb, each.code) == ("watch", 200) and each.resource in ("stormservices", "rolesets")
+        }
+
+    async def pruned():
+        probe = service(pin="Node") | {"metadata": {"name": "probe", "namespace": space.name}}
+        stored = await space.client.create(STORMSERVICES, probe, dry_run=True)
+        return "pin" not in stored["spec"]["template"]["spec"]
+
+    async def swapped():
+        return await pruned() != before
+
+    before = await pruned()
     await install_crds(space.client, crds)
-    for watch in watches:
-        async for _ in watch:
-            pass
+    await eventually(swapped)
+    since = len(space.sandbox.requests(CONTROLLER))
+    await eventually(lambda: watches(since) == watches(0), 60)
 
 
 async def test_nothing_rolls_when_aibrix_crds_come_back(space, fleet):

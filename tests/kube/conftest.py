@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from load_tests.chaos.proxy import FaultProxy
+from reconciler.kube.access import Timeouts
 from reconciler.kube.client import Client
-from reconciler.kube.transport import Timeouts
 from tests.kube.configs import Configs
 from tests.kube.maps import Maps
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from reconciler.kube.access import Access
+from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import NAMESPACES
-from reconciler.kube.transport import Timeouts
 from stormray.sandbox import ADMIN, CONTROLLER
 from stormray.sandbox.identity import Identity
 from tests.kube.configs import user_of

@@ -29,8 +29,8 @@ async def test_a_wedged_shard_is_replaced_and_a_standby_follows_a_killed_job(spa
 
         actors = first.descendants()
         await first.kill()
-        pods = await space.run(sized(6))
         await eventually(lambda: not alive(actors))
+        pods = await space.run(sized(6))
         assert (await second.metrics()).total("stormray_leader") == 1
 
     assert uids(old) < uids(pods) == {pod.uid for pod in space.created}
