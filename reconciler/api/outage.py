@@ -10,8 +10,3 @@ class Outage(Struct, frozen=True):
     doubted: frozenset[str] = frozenset()
     # Placement has not said yet, or has stopped answering. `doubted` is then what it said last.
     stale: bool = False
-
-    @property
-    def misleads(self) -> bool:
-        """Whether a pod may be serving although it is marked unready, so that deleting it is not free."""
-        return self.stale or bool(self.doubted)

@@ -136,7 +136,10 @@ class ServiceReconciler:
             rolesets = self._tools.caches.owned.of(owner)
             plan = partial(plan_service, service, rolesets, lineage, before, may_roll, found_ready)
             steps = self._with_victims(owner, plan)
-            if self._tools.caches.outage.misleads:
+            if self._tools.caches.outage.doubted:
+                # A halted rollout would otherwise give up its surge, which may be all that serves.
+                steps.delete = []
+            elif self._tools.caches.outage.stale:
                 steps.delete = [
                     each
                     for each in steps.delete

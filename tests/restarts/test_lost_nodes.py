@@ -183,6 +183,24 @@ async def test_nothing_moves_or_rolls_while_most_nodes_are_down(space, nodes, co
     assert uids(await space.pods()) == uids(old)
 
 
+async def test_a_surge_group_is_kept_while_most_nodes_are_down(space, nodes, controller):
+    def version(image):
+        return service(role(image=image, gpus=8), strategy={"maxSurge": 1})
+
+    fleet = await nodes(Topology(1, 1, 5).build())
+    async with controller():
+        old = await space.run(version("engine:1"))
+        space.sandbox.kubelet.keep_unready(lambda pod: pod["metadata"]["uid"] not in uids(old))
+        await space.apply(version("engine:2"))
+        pods = await space.until(PODS, lambda found: len(found) == 2 and all(map(node_of, found)))
+
+        idle = {each.name for each in fleet} - set(map(node_of, pods))
+        await asyncio.gather(*map(space.sandbox.lose_node, idle))
+        await space.barrier()
+
+    assert not [each for each in space.writes() if each.verb == "delete"]
+
+
 @pytest.mark.parametrize(
     ("manifest", "why"),
     [
