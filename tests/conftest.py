@@ -17,7 +17,7 @@ AddNodes = Callable[[Iterable[SimNode]], Awaitable[list[SimNode]]]
 
 _numbers = itertools.count(1)
 # `make test` runs these packages beside the others. The two lanes take about as long.
-_FIRST_LANE = {"cli", "compat", "e2e"}
+_FIRST_LANE = {"cli", "compat", "e2e", "sandbox", "survey"}
 
 
 @pytest.hookimpl(tryfirst=True)
