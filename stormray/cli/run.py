@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from reconciler.kube.access import Access
+from reconciler.render.slots import SLOTS
 from reconciler.runtime.config import Config
 from stormray.cli.options import (
     PINS,
@@ -22,8 +23,8 @@ from stormray.signals import run_until_signalled
 
 log = logging.getLogger(__name__)
 
-# Objects hash to this many slots, and each shard needs one.
-MAX_SHARDS = 64
+# Each shard needs a slot.
+MAX_SHARDS = SLOTS
 
 
 def _positive(number: float) -> float:
