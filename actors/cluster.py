@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from actors.janitor import janitor
+from actors.lifeline import lifeline
 from actors.private import at_home_in, private_folder
 from reconciler.api.errors import StormrayError, one_line
 
@@ -31,10 +32,10 @@ async def ray_cluster(address: str | None) -> AsyncIterator[dict[str, str]]:
     # Otherwise Ray's native code takes SIGTERM for a crash, and prints a stack trace.
     os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"
     if address is None:
-        environment = {"HOME": str(Path.home())}
-        with private_folder() as folder, janitor(folder) as hand_over:
+        home = {"HOME": str(Path.home())}
+        with private_folder() as folder, janitor(folder) as hand_over, lifeline(folder) as line:
             async with _connected(partial(_start, folder, hand_over), "cannot start Ray", patience=None):
-                yield environment
+                yield home | line
     else:
         failure = f"cannot join the Ray cluster at {address}"
         async with _connected(partial(_join, address), failure, patience=JOIN_SECONDS):

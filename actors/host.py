@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Mapping
 from typing import Generic, Protocol, TypeVar
 
+from actors.lifeline import follow_driver
 from actors.logs import Line, Outbox
 from reconciler.api.errors import StormrayError
 from reconciler.runtime.metrics import Report
@@ -32,6 +33,7 @@ class Host(Generic[S]):
     async def start(self, environment: Mapping[str, str], log_level: int) -> int:
         """Start the service, and return the process id."""
         os.environ.update(environment)
+        follow_driver()
         logging.basicConfig(handlers=[self._outbox], level=log_level, force=True)
         self._running = asyncio.create_task(self.service.run(), name="service")
         return os.getpid()

@@ -29,6 +29,7 @@ class Request:
     name: str
     code: int
     uri: str
+    agent: str = ""
 
     @property
     def is_write(self) -> bool:
@@ -62,6 +63,7 @@ class AuditLog:
                     name=target.get("name", ""),
                     code=event.get("responseStatus", {}).get("code", 0),
                     uri=event["requestURI"],
+                    agent=event.get("userAgent", ""),
                 )
             )
         return list(self._requests)

@@ -1,5 +1,8 @@
 """Two real jobs, and what happens when parts of the first die."""
 
+import os
+import signal
+
 import psutil
 
 from reconciler.kube.resources import LEASES
@@ -28,9 +31,18 @@ async def test_a_wedged_shard_is_replaced_and_a_standby_follows_a_killed_job(spa
         await eventually(lambda: not alive([wedged]))
 
         actors = first.descendants()
-        await first.kill()
-        await eventually(lambda: not alive(actors))
+        os.kill(first.pid, signal.SIGKILL)
+        await eventually(lambda: not first.running, interval=0.001)
+        asked = len(space.sandbox.requests())
         pods = await space.run(sized(6))
+        creators = {
+            each.agent.rpartition(".")[0]
+            for each in space.sandbox.requests()[asked:]
+            if (each.verb, each.namespace) == ("create", space.name) and each.resource in ("rolesets", "pods")
+        }
+        lease = await space.sandbox.client.get(LEASES, space.name, f"stormray.ns.{space.name}")
+        assert creators == {f"stormray/{lease['spec']['holderIdentity']}"}
+        await eventually(lambda: not alive(actors))
         assert (await second.metrics()).total("stormray_leader") == 1
 
     assert uids(old) < uids(pods) == {pod.uid for pod in space.created}
