@@ -85,21 +85,25 @@ class Sandbox:
 
     @property
     def nodes(self) -> list[SimNode]:
-        return sorted(self._nodes.by_name.values(), key=lambda node: node.name)
+        return sorted(self.simulated.by_name.values(), key=lambda node: node.name)
 
     async def add_nodes(self, nodes: Iterable[SimNode]) -> None:
-        await self._nodes.add(nodes)
+        await self.simulated.add(nodes)
 
     async def remove_nodes(self, nodes: Iterable[SimNode | str]) -> None:
         """Deletes the nodes, and then their pods without a grace period, as Kubernetes would."""
-        await self._nodes.remove(node if isinstance(node, str) else node.name for node in nodes)
+        await self.simulated.remove(node if isinstance(node, str) else node.name for node in nodes)
 
     async def lose_node(self, name: str) -> None:
         """The node goes silent, and is at once marked unreachable and tainted, with its pods unready."""
-        await self._nodes.lose(name)
+        await self.simulated.lose(name)
 
     async def recover_node(self, name: str) -> None:
-        await self._nodes.recover(name)
+        await self.simulated.recover(name)
+
+    def process_ids(self) -> dict[str, int]:
+        """Of the control plane's programs that are running, by name."""
+        return self._processes.ids()
 
     async def kill_api_server(self) -> None:
         """It stays down until `restart_api_server`. etcd keeps the data."""
@@ -127,7 +131,7 @@ class Sandbox:
 
     async def _boot(self) -> None:
         binaries = await ensure_binaries()
-        processes = await self._stack.enter_async_context(guarded_processes())
+        processes = self._processes = await self._stack.enter_async_context(guarded_processes())
         plane = self._plane = ControlPlane(processes, binaries, self._flags)
         self.folder = processes.folder
         self.server = plane.server
@@ -147,14 +151,14 @@ class Sandbox:
             for user in (ADMIN, KUBELET)
         ]
         self.kubelet = Kubelet(node_client)
-        self._nodes = Nodes(node_client, self.kubelet)
+        self.simulated = Nodes(node_client, self.kubelet)
         self._supervise("kubelet", self.kubelet.run())
         if self._crds:
             await install_crds(self.client, None if self._crds is True else list(self._crds))
         await self.add_nodes(self._first_nodes)
         await plane.start_controllers(self._controllers)
         if _NODE_LIFECYCLE.intersection(self._controllers):
-            self._supervise("node heartbeats", self._nodes.send_heartbeats())
+            self._supervise("node heartbeats", self.simulated.send_heartbeats())
         await self.kubelet.synced.wait()
 
     def _supervise(self, name: str, work: Coroutine[Any, Any, None]) -> None:

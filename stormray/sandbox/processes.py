@@ -11,14 +11,19 @@ import tempfile
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
+import psutil
+
 from stormray.sandbox.errors import SandboxError
 
 _GUARD = Path(__file__).with_name("guard.py")
 
 
 class Processes:
-    def __init__(self, folder: Path, orders: asyncio.StreamWriter, exits: asyncio.StreamReader) -> None:
+    def __init__(
+        self, folder: Path, guard: int, orders: asyncio.StreamWriter, exits: asyncio.StreamReader
+    ) -> None:
         self.folder = folder
+        self._guard = guard
         self._orders = orders
         self._exits = exits
         self._commands: dict[str, list[str]] = {}
@@ -27,6 +32,14 @@ class Processes:
     def start(self, name: str, program: Path, flags: Mapping[str, object]) -> None:
         self._commands[name] = [str(program), *(f"--{k.lstrip('-')}={value}" for k, value in flags.items())]
         self._order(name, *self._commands[name])
+
+    def ids(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for child in psutil.Process(self._guard).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                words = child.cmdline()
+                found |= {name: child.pid for name, command in self._commands.items() if command == words}
+        return found
 
     def send_signal(self, name: str, number: signal.Signals) -> None:
         self._order(name, int(number))
@@ -80,7 +93,7 @@ async def guarded_processes() -> AsyncIterator[Processes]:
         assert guard.stdin is not None
         assert guard.stdout is not None
         try:
-            yield Processes(folder, guard.stdin, guard.stdout)
+            yield Processes(folder, guard.pid, guard.stdin, guard.stdout)
         finally:
             guard.stdin.close()
             if await guard.wait() != 0:  # It was killed, and left its children behind.

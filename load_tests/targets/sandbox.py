@@ -1,0 +1,25 @@
+"""The sandbox as a target."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from load_tests.results import Cluster
+from load_tests.targets.limits import RAISED
+from load_tests.targets.target import Target, alongside, server_version
+from stormray.sandbox import Sandbox
+
+BASELINE_CONTROLLERS = ("deployment-controller", "replicaset-controller")
+
+
+@contextlib.asynccontextmanager
+async def sandbox_target() -> AsyncIterator[Target]:
+    box = Sandbox(crds=True, controllers=BASELINE_CONTROLLERS, flags=RAISED)
+    async with box, alongside(box.run_forever()):
+        yield Target(
+            client=box.client,
+            kubeconfig=box.kubeconfig,
+            controller_kubeconfig=box.controller_kubeconfig,
+            cluster=Cluster(target="sandbox", version=await server_version(box.client), limits=dict(RAISED)),
+            simulated=box.simulated,
+            processes=box.process_ids,
+        )
