@@ -9,6 +9,8 @@ from reconciler.kube.resources import Resource
 from reconciler.runtime.writer import Writer
 
 COALESCE_SECONDS = 0.5
+# In a burst, pods come before the news of how far new objects have got. This is how long that can wait.
+BURST_SECONDS = 10.0
 
 
 class StatusGate:
@@ -16,7 +18,8 @@ class StatusGate:
 
     def __init__(self, writer: Writer, look_again: Callable[[float], None]) -> None:
         self._writer, self._look_again = writer, look_again
-        self._due: dict[str, float] = {}
+        # Since when each has had something to say.
+        self._since: dict[str, float] = {}
         # What was sent and what the server kept of it. AIBrix's CRDs prune our fields, and without
         # this the difference would be written again for ever.
         self._pruned: dict[str, tuple[Status, bytes]] = {}
@@ -30,23 +33,42 @@ class StatusGate:
         urgent: bool,
     ) -> None:
         if status == read(view.status) or self._pruned.get(view.uid) == (status, view.status):
-            self._due.pop(view.uid, None)
+            self._since.pop(view.uid, None)
             return
-        now = time.monotonic()
-        due = self._due.setdefault(view.uid, now + COALESCE_SECONDS)
-        if not urgent and now < due:
-            self._look_again(due - now)
+        if urgent:
+            self._writer.lull.disturb()
+        elif self._can_wait(view, status):
             return
         replacement = {"op": "add", "path": "/status", "value": status.to_json()}
         kept = decode_document(await self._writer.edit(resource, view, [replacement], "status")).status
-        self._due.pop(view.uid, None)
+        self._since.pop(view.uid, None)
         self._pruned.pop(view.uid, None)
         if read(kept) != status:
             self._pruned[view.uid] = status, kept
 
     def keep_only(self, uids: Collection[str]) -> None:
-        self._due = {uid: due for uid, due in self._due.items() if uid in uids}
+        self._since = {uid: since for uid, since in self._since.items() if uid in uids}
         self._pruned = {uid: pair for uid, pair in self._pruned.items() if uid in uids}
+
+    def _can_wait(self, view: Document, status: Status) -> bool:
+        now, lull = time.monotonic(), self._writer.lull
+        waited = now - self._since.setdefault(view.uid, now)
+        if waited < BURST_SECONDS and not lull.quiet and _is_starting(view, status):
+            lull.when_quiet(self._resume)
+            self._look_again(BURST_SECONDS - waited)
+            return True
+        if waited < COALESCE_SECONDS:
+            self._look_again(COALESCE_SECONDS - waited)
+        return waited < COALESCE_SECONDS
+
+    def _resume(self) -> None:
+        self._look_again(0)
+
+
+def _is_starting(view: Document, status: Status) -> bool:
+    """No rollout waits for the counts of a first generation. Finding no room is news, though."""
+    placed = status.condition("Placed")
+    return view.generation == 1 and not status.holds("Ready") and (placed is None or placed.status == "True")
 
 
 def verdict_changed(before: Status, after: Status) -> bool:

@@ -13,6 +13,7 @@ from reconciler.kube.transport import is_transient
 from reconciler.kube.verbs import PatchType, Verbs
 from reconciler.runtime.brake import Brake
 from reconciler.runtime.caches import Caches
+from reconciler.runtime.lull import Lull
 
 _IN_DOUBT_LIMIT = 10_000
 # How the server words a patch meant for another UID, and a JSON patch that no longer applies.
@@ -58,9 +59,11 @@ class Writer:
     def __init__(self, verbs: Verbs, caches: Caches, brake: Brake) -> None:
         self._verbs, self._caches, self._brake = verbs, caches, brake
         self._in_doubt: dict[tuple[Resource, str, str], None] = {}
+        self.lull = Lull()
 
     async def create(self, resource: Resource, body: Json) -> bytes:
         """The object, also if an earlier attempt made it. Raises NameTaken if another owner has the name."""
+        self.lull.disturb()
         metadata = body["metadata"]
         key = (resource, metadata["namespace"], metadata["name"])
         # Even a create that ends in a conflict is charged to the quota, so look first.
