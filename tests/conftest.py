@@ -39,7 +39,8 @@ def _no_ambient_cluster(tmp_path_factory: pytest.TempPathFactory):
 
 @pytest.fixture(scope="session")
 async def sandbox() -> AsyncIterator[Sandbox]:
-    async with Sandbox(crds=True, audit=True) as box:
+    flags = {"kube-apiserver": {"enable-admission-plugins": "OwnerReferencesPermissionEnforcement"}}
+    async with Sandbox(crds=True, audit=True, flags=flags) as box:
         yield box
 
 

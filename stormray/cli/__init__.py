@@ -1,7 +1,8 @@
-"""The `stormray` command. Subcommand NAME is NAME in the module NAME, imported on use."""
+"""The `stormray` command. Subcommands are imported on use."""
 
 import importlib
 import sys
+from collections.abc import Sequence
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -12,6 +13,7 @@ from stormray.terminal import printable
 
 COMMANDS = (
     "demo",
+    "doctor",
     "explain",
     "freeze",
     "install",
@@ -20,6 +22,7 @@ COMMANDS = (
     "run",
     "sandbox",
     "status",
+    "submit",
     "topology",
     "unfreeze",
 )
@@ -30,22 +33,27 @@ PLAIN: dict[str, Any] = {
 }
 
 
-class _LazyGroup(TyperGroup):
-    def list_commands(self, ctx: Any) -> list[str]:
-        return list(COMMANDS)
+def lazy_app(package: str, commands: Sequence[str]) -> typer.Typer:
+    """Subcommand NAME is NAME in the module NAME of `package`."""
 
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in COMMANDS:
-            return None
-        command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
-        if isinstance(command, typer.Typer):
-            return typer.main.get_command(command)
-        single = typer.Typer(**PLAIN)
-        single.command()(command)
-        return typer.main.get_command(single)
+    class LazyGroup(TyperGroup):
+        def list_commands(self, ctx: Any) -> list[str]:
+            return list(commands)
+
+        def get_command(self, ctx: Any, cmd_name: str) -> Any:
+            if cmd_name not in commands:
+                return None
+            command = getattr(importlib.import_module(f"{package}.{cmd_name}"), cmd_name)
+            if isinstance(command, typer.Typer):
+                return typer.main.get_command(command)
+            single = typer.Typer(**PLAIN)
+            single.command()(command)
+            return typer.main.get_command(single)
+
+    return typer.Typer(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, **PLAIN)
 
 
-app = typer.Typer(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, **PLAIN)
+app = lazy_app(__name__, COMMANDS)
 
 
 @app.callback(invoke_without_command=True)
