@@ -150,6 +150,11 @@ class Engine:
         return woken
 
     @property
+    def state(self) -> State:
+        """For readers that change nothing."""
+        return self._state
+
+    @property
     def promised(self) -> int:
         """How many pods have a pin and no node yet."""
         return self._state.ledger.promised
