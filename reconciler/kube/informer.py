@@ -61,6 +61,8 @@ class Informer(Generic[T]):
         self.resource, self.decode, self.store = resource, decode, store
         self.synced = asyncio.Event()
         self.relists = 0
+        # When the server last showed life to the list or watch.
+        self.heard_at: float | None = None
         self._client, self._namespace, self._labels, self._fields = client, namespace, labels, fields
         self._slim, self._doubt, self._page_size = slim, doubt, page_size
         self._doubted: dict[Key, T] = {}
@@ -87,12 +89,14 @@ class Informer(Generic[T]):
             await self._follow()
 
     async def _follow(self) -> None:
+        self.heard_at = time.monotonic()
         failures = 0
         while True:
             started, pause = time.monotonic(), 0.0
             before = self._resume_from
             try:
                 await (self._watch() if self._resume_from else self._list())
+                self.heard_at = time.monotonic()
             except KubeError as error:
                 if isinstance(error, Gone) or "Too large resource version" in str(error):
                     self._resume_from = ""
@@ -114,7 +118,7 @@ class Informer(Generic[T]):
             self.resource, self._namespace, self._labels, self._fields, self._slim, self._page_size
         ):
             items += map(self.decode, page.items or ())
-            version = page.metadata.version
+            version, self.heard_at = page.metadata.version, time.monotonic()
         # No await from here on: a reconcile sees the store before the listing or after it.
         for item in items:
             self._doubted.pop((item.namespace, item.name), None)
@@ -142,6 +146,7 @@ class Informer(Generic[T]):
                     except msgspec.DecodeError as error:
                         raise Unreachable(f"the watch sent something other than an event: {error}") from error
                     self._handle(event)
+                self.heard_at = time.monotonic()
                 await asyncio.sleep(0)
 
     def _handle(self, event: _Event) -> None:
@@ -196,7 +201,10 @@ class Informer(Generic[T]):
         try:
             found = await self._client.raw.find(self.resource, item.namespace, item.name)
         except KubeError as error:
-            log.warning("confirming that %s %s/%s is gone: %s", self.resource.kind, *key, error)
+            kind = self.resource.kind
+            log.warning(
+                "confirming that %s %s/%s is gone: %s", kind, *key, error, extra={"subject": (kind, *key)}
+            )
             return
         if self._doubted.get(key) is not item:
             return

@@ -31,7 +31,7 @@ class Brake:
 
         self._services: Store[View] = Store(changed)
         self._crd: Store[View] = Store(changed)
-        self._informers = (
+        self.informers = (
             Informer(
                 client,
                 STORMSERVICES,
@@ -47,9 +47,9 @@ class Brake:
         )
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
-        for informer in self._informers:
+        for informer in self.informers:
             tasks.create_task(informer.run(), name=f"watch the brake on {informer.resource.plural}")
-        for informer in self._informers:
+        for informer in self.informers:
             await informer.synced.wait()
 
     @property

@@ -33,6 +33,7 @@ def lease_notes(config: Config) -> dict[str, str]:
 class Election:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self.scope = config.namespace or EVERY_NAMESPACE
         self._leases = Leases(config.access, Pace(config.lease_seconds))
         self._claim = Claim(
             self._leases, config.lease_namespace, job_lease(config), config.job, {keys.LEASE: "job"}

@@ -27,6 +27,7 @@ from reconciler.kube.store import Store
 from reconciler.render.metadata import home_slot
 from reconciler.render.slots import SLOTS, outside, slot_of
 from reconciler.runtime.batches import for_each
+from reconciler.runtime.log_context import about
 from reconciler.runtime.writer import Outdated, Writer
 
 log = logging.getLogger(__name__)
@@ -117,7 +118,8 @@ class Labeller:
         try:
             await self._label(resource, view)
         except KubeError as error:
-            log.warning("labelling %s %s/%s: %s", resource.kind, view.namespace, view.name, error)
+            with about(resource.kind, view.namespace, view.name):
+                log.warning("labelling %s %s/%s: %s", resource.kind, view.namespace, view.name, error)
             self._pending.setdefault(key, view)
             self._queue.retry(key)
         else:
