@@ -48,7 +48,7 @@ spec:
               recoveryPolicy:
                 default: ReplaceUnhealthy
                 description: When a member is lost, ReplaceUnhealthy replaces it and any member that has
-                  restarted, and Recreate replaces them all.
+                  restarted, and Recreate replaces them all. Restarts in a full set cause nothing.
                 enum:
                 - ReplaceUnhealthy
                 - Recreate
@@ -119,15 +119,15 @@ spec:
                         description: The PodGroup's priority class.
                         type: string
                       queue:
-                        description: The Volcano queue.
+                        description: The Volcano queue that the PodGroup joins.
                         type: string
                     type: object
                 type: object
               stateful:
-                description: No effect.
+                description: No effect. Members always have an index and a stable name.
                 type: boolean
               template:
-                description: The pod template, passed on untouched. A change affects later pods only.
+                description: A Kubernetes pod template. A change affects later pods only.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             required:
@@ -146,7 +146,7 @@ spec:
                       format: date-time
                       type: string
                     lastUpdateMicroTime:
-                      description: Never written.
+                      description: No effect. It is never written.
                       format: date-time
                       type: string
                     lastUpdateTime:
@@ -163,7 +163,8 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: 'What the condition is about: Ready, Progressing, Frozen, Placed, Stranded,
+                        Reconciled or ReplicaFailure.'
                       type: string
                   required:
                   - type

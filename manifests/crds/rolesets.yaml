@@ -49,7 +49,7 @@ spec:
                 additionalProperties:
                   properties:
                     recoveryPolicy:
-                      description: The recovery policy of the role's PodSets.
+                      description: The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy.
                       enum:
                       - ReplaceUnhealthy
                       - Recreate
@@ -84,24 +84,25 @@ spec:
                 items:
                   properties:
                     disruptionTolerance:
-                      description: Accepted for compatibility with AIBrix.
+                      description: No effect. AIBrix's API has the field.
                       properties:
                         maxUnavailable:
-                          description: Accepted for compatibility with AIBrix; it has no effect.
+                          description: No effect. Rollouts follow updateStrategy, and evictions a PodDisruptionBudget.
                           x-kubernetes-int-or-string: true
                       type: object
                     name:
                       description: The role's name, such as prefill or decode. Unique in the RoleSet,
-                        and a valid label value.
+                        and a valid label value. Required.
                       type: string
                     podGroupSize:
-                      description: Pods in each replica. Above 1, each replica is a PodSet.
+                      description: Pods in each replica. Above 1, each replica is a PodSet. Defaults to
+                        1.
                       format: int32
                       maximum: 100
                       minimum: 1
                       type: integer
                     replicas:
-                      description: How many replicas the role has. Defaults to 0.
+                      description: How many replicas the role has in each RoleSet. Defaults to 0.
                       format: int32
                       type: integer
                     schedulingStrategy:
@@ -171,7 +172,7 @@ spec:
                               description: The PodGroup's priority class.
                               type: string
                             queue:
-                              description: The Volcano queue.
+                              description: The Volcano queue that the PodGroup joins.
                               type: string
                           type: object
                       type: object
@@ -180,24 +181,26 @@ spec:
                         have them.
                       type: boolean
                     template:
-                      description: The pod template, passed on untouched.
+                      description: A Kubernetes pod template. Fields that are newer than Stormray pass
+                        through. Required.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     updateStrategy:
-                      description: How the role's replicas are updated.
+                      description: How the role's replicas reach a new template. By default they are replaced
+                        one at a time.
                       properties:
                         maxSurge:
                           description: 'How many replicas may exist beyond the desired count: a number,
-                            or a percentage rounded up.'
+                            or a percentage rounded up. Defaults to 0.'
                           x-kubernetes-int-or-string: true
                         maxUnavailable:
                           description: 'How many replicas a rollout may take down: a number, or a percentage
-                            rounded down. It is 1 when both budgets come to 0.'
+                            rounded down. It is 1 when both budgets come to 0. Defaults to 0.'
                           x-kubernetes-int-or-string: true
                         type:
                           default: Recreate
-                          description: Recreate replaces replicas gradually. InPlaceIfPossible patches
-                            running pods when only container images changed.
+                          description: Recreate replaces replicas gradually, within the budgets. InPlaceIfPossible
+                            patches running pods when only container images changed.
                           enum:
                           - Recreate
                           - InPlaceIfPossible
@@ -205,7 +208,7 @@ spec:
                       type: object
                     upgradeOrder:
                       description: Under the Sequential strategy, lower numbers roll first and roles without
-                        one last.
+                        one last. Ties follow the order of roles.
                       format: int32
                       minimum: 1
                       type: integer
@@ -277,17 +280,18 @@ spec:
                         description: The PodGroup's priority class.
                         type: string
                       queue:
-                        description: The Volcano queue.
+                        description: The Volcano queue that the PodGroup joins.
                         type: string
                     type: object
                 type: object
               spreadPolicy:
                 description: Spreads the service's RoleSets over domains, each RoleSet whole inside one.
+                  Each entry has its own key. A change affects later pods only.
                 items:
                   properties:
                     domains:
-                      description: The domains to use, including any that an autoscaler can add. Defaults
-                        to those with usable nodes.
+                      description: The domains to use. Name them to include one that an autoscaler can
+                        add, or to keep counting one that is cordoned. Defaults to those with usable nodes.
                       items:
                         type: string
                       type: array
@@ -306,7 +310,7 @@ spec:
                     mode:
                       default: Preferred
                       description: Required never places a RoleSet beyond maxSkew. Preferred does when
-                        nothing else fits.
+                        nothing else fits, even splitting it, and its Placed condition says so.
                       enum:
                       - Preferred
                       - Required
@@ -350,7 +354,7 @@ spec:
                 items:
                   properties:
                     labelSelector:
-                      description: The pods that count. When omitted, those of the same role in the same
+                      description: The pods that count. Defaults to those of the same role in the same
                         service.
                       properties:
                         matchExpressions:
@@ -358,7 +362,7 @@ spec:
                           items:
                             properties:
                               key:
-                                description: The label.
+                                description: The key of the label to test.
                                 type: string
                               operator:
                                 description: In, NotIn, Exists or DoesNotExist.
@@ -432,8 +436,9 @@ spec:
                 type: array
               updateStrategy:
                 default: Sequential
-                description: 'The order in which roles roll: one after another, all at once, or together
-                  in steps.'
+                description: The order in which roles roll. Under Sequential a role starts once the earlier
+                  ones are updated and ready. Under Parallel all roll at once. Under Interleave they advance
+                  together, in steps of each role's maxSurge + maxUnavailable.
                 enum:
                 - Sequential
                 - Parallel
@@ -459,7 +464,7 @@ spec:
                       format: date-time
                       type: string
                     lastUpdateMicroTime:
-                      description: Never written.
+                      description: No effect. It is never written.
                       format: date-time
                       type: string
                     lastUpdateTime:
@@ -476,7 +481,8 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: 'What the condition is about: Ready, Progressing, Frozen, Placed, Stranded,
+                        Reconciled or ReplicaFailure.'
                       type: string
                   required:
                   - type
@@ -499,10 +505,10 @@ spec:
                 items:
                   properties:
                     name:
-                      description: The role's name.
+                      description: The role that is counted.
                       type: string
                     notReadyReplicas:
-                      description: The other replicas.
+                      description: Replicas that do not count as ready.
                       format: int32
                       type: integer
                     readyReplicas:

@@ -40,32 +40,36 @@ spec:
             description: The desired state.
             properties:
               disruptionTolerance:
-                description: Accepted for compatibility with AIBrix.
+                description: No effect. AIBrix's API has the field.
                 properties:
                   maxUnavailable:
-                    description: Accepted for compatibility with AIBrix; it has no effect.
+                    description: No effect. Rollouts follow updateStrategy, and evictions a PodDisruptionBudget.
                     x-kubernetes-int-or-string: true
                 type: object
               paused:
-                description: Stops rollouts. The count of RoleSets is still corrected.
+                description: Stops rollouts. The count of RoleSets is still corrected, keeping the proportion
+                  between the revisions.
                 type: boolean
               replicas:
-                description: How many RoleSets to run. Defaults to 1.
+                description: How many RoleSets to run. `kubectl scale` and autoscalers set it. Defaults
+                  to 1.
                 format: int32
                 type: integer
               revisionHistoryLimit:
-                description: How many unused revisions to keep. Defaults to 10.
+                description: How many unused ControllerRevisions to keep for `stormray rollout undo`.
+                  Defaults to 10.
                 format: int32
                 type: integer
               selector:
-                description: Must match the template's labels.
+                description: Must match the template's labels. A service manages only the RoleSets that
+                  it owns, so selectors may overlap.
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.
                     items:
                       properties:
                         key:
-                          description: The label.
+                          description: The key of the label to test.
                           type: string
                         operator:
                           description: In, NotIn, Exists or DoesNotExist.
@@ -87,7 +91,7 @@ spec:
                     type: object
                 type: object
               stateful:
-                description: No effect.
+                description: No effect. Set stateful on a role.
                 type: boolean
               template:
                 description: What each RoleSet is made from. Any change is a new revision.
@@ -101,7 +105,7 @@ spec:
                         description: Annotations of each RoleSet.
                         type: object
                       finalizers:
-                        description: No effect.
+                        description: No effect. RoleSets get only the controller's finalizer.
                         items:
                           type: string
                         type: array
@@ -111,10 +115,10 @@ spec:
                         description: Labels of each RoleSet. They must match the selector.
                         type: object
                       name:
-                        description: No effect.
+                        description: No effect. RoleSets are named after their service.
                         type: string
                       namespace:
-                        description: No effect.
+                        description: No effect. RoleSets are in their service's namespace.
                         type: string
                     type: object
                   spec:
@@ -137,7 +141,7 @@ spec:
                         additionalProperties:
                           properties:
                             recoveryPolicy:
-                              description: The recovery policy of the role's PodSets.
+                              description: The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy.
                               enum:
                               - ReplaceUnhealthy
                               - Recreate
@@ -173,24 +177,27 @@ spec:
                         items:
                           properties:
                             disruptionTolerance:
-                              description: Accepted for compatibility with AIBrix.
+                              description: No effect. AIBrix's API has the field.
                               properties:
                                 maxUnavailable:
-                                  description: Accepted for compatibility with AIBrix; it has no effect.
+                                  description: No effect. Rollouts follow updateStrategy, and evictions
+                                    a PodDisruptionBudget.
                                   x-kubernetes-int-or-string: true
                               type: object
                             name:
                               description: The role's name, such as prefill or decode. Unique in the RoleSet,
-                                and a valid label value.
+                                and a valid label value. Required.
                               type: string
                             podGroupSize:
-                              description: Pods in each replica. Above 1, each replica is a PodSet.
+                              description: Pods in each replica. Above 1, each replica is a PodSet. Defaults
+                                to 1.
                               format: int32
                               maximum: 100
                               minimum: 1
                               type: integer
                             replicas:
-                              description: How many replicas the role has. Defaults to 0.
+                              description: How many replicas the role has in each RoleSet. Defaults to
+                                0.
                               format: int32
                               type: integer
                             schedulingStrategy:
@@ -260,7 +267,7 @@ spec:
                                       description: The PodGroup's priority class.
                                       type: string
                                     queue:
-                                      description: The Volcano queue.
+                                      description: The Volcano queue that the PodGroup joins.
                                       type: string
                                   type: object
                               type: object
@@ -269,24 +276,28 @@ spec:
                                 always have them.
                               type: boolean
                             template:
-                              description: The pod template, passed on untouched.
+                              description: A Kubernetes pod template. Fields that are newer than Stormray
+                                pass through. Required.
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             updateStrategy:
-                              description: How the role's replicas are updated.
+                              description: How the role's replicas reach a new template. By default they
+                                are replaced one at a time.
                               properties:
                                 maxSurge:
                                   description: 'How many replicas may exist beyond the desired count:
-                                    a number, or a percentage rounded up.'
+                                    a number, or a percentage rounded up. Defaults to 0.'
                                   x-kubernetes-int-or-string: true
                                 maxUnavailable:
                                   description: 'How many replicas a rollout may take down: a number, or
-                                    a percentage rounded down. It is 1 when both budgets come to 0.'
+                                    a percentage rounded down. It is 1 when both budgets come to 0. Defaults
+                                    to 0.'
                                   x-kubernetes-int-or-string: true
                                 type:
                                   default: Recreate
-                                  description: Recreate replaces replicas gradually. InPlaceIfPossible
-                                    patches running pods when only container images changed.
+                                  description: Recreate replaces replicas gradually, within the budgets.
+                                    InPlaceIfPossible patches running pods when only container images
+                                    changed.
                                   enum:
                                   - Recreate
                                   - InPlaceIfPossible
@@ -294,7 +305,7 @@ spec:
                               type: object
                             upgradeOrder:
                               description: Under the Sequential strategy, lower numbers roll first and
-                                roles without one last.
+                                roles without one last. Ties follow the order of roles.
                               format: int32
                               minimum: 1
                               type: integer
@@ -366,18 +377,19 @@ spec:
                                 description: The PodGroup's priority class.
                                 type: string
                               queue:
-                                description: The Volcano queue.
+                                description: The Volcano queue that the PodGroup joins.
                                 type: string
                             type: object
                         type: object
                       spreadPolicy:
                         description: Spreads the service's RoleSets over domains, each RoleSet whole inside
-                          one.
+                          one. Each entry has its own key. A change affects later pods only.
                         items:
                           properties:
                             domains:
-                              description: The domains to use, including any that an autoscaler can add.
-                                Defaults to those with usable nodes.
+                              description: The domains to use. Name them to include one that an autoscaler
+                                can add, or to keep counting one that is cordoned. Defaults to those with
+                                usable nodes.
                               items:
                                 type: string
                               type: array
@@ -396,7 +408,8 @@ spec:
                             mode:
                               default: Preferred
                               description: Required never places a RoleSet beyond maxSkew. Preferred does
-                                when nothing else fits.
+                                when nothing else fits, even splitting it, and its Placed condition says
+                                so.
                               enum:
                               - Preferred
                               - Required
@@ -441,7 +454,7 @@ spec:
                         items:
                           properties:
                             labelSelector:
-                              description: The pods that count. When omitted, those of the same role in
+                              description: The pods that count. Defaults to those of the same role in
                                 the same service.
                               properties:
                                 matchExpressions:
@@ -449,7 +462,7 @@ spec:
                                   items:
                                     properties:
                                       key:
-                                        description: The label.
+                                        description: The key of the label to test.
                                         type: string
                                       operator:
                                         description: In, NotIn, Exists or DoesNotExist.
@@ -522,8 +535,9 @@ spec:
                         type: array
                       updateStrategy:
                         default: Sequential
-                        description: 'The order in which roles roll: one after another, all at once, or
-                          together in steps.'
+                        description: The order in which roles roll. Under Sequential a role starts once
+                          the earlier ones are updated and ready. Under Parallel all roll at once. Under
+                          Interleave they advance together, in steps of each role's maxSurge + maxUnavailable.
                         enum:
                         - Sequential
                         - Parallel
@@ -540,20 +554,21 @@ spec:
                     type: object
                 type: object
               updateStrategy:
-                description: How RoleSets reach a new revision.
+                description: How RoleSets reach a new revision. By default they are replaced one at a
+                  time.
                 properties:
                   maxSurge:
                     description: 'How many replicas may exist beyond the desired count: a number, or a
-                      percentage rounded up.'
+                      percentage rounded up. Defaults to 0.'
                     x-kubernetes-int-or-string: true
                   maxUnavailable:
                     description: 'How many replicas a rollout may take down: a number, or a percentage
-                      rounded down. It is 1 when both budgets come to 0.'
+                      rounded down. It is 1 when both budgets come to 0. Defaults to 0.'
                     x-kubernetes-int-or-string: true
                   type:
                     default: RollingUpdate
-                    description: RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate updates
-                      them all at once, and each then rolls its own roles.
+                    description: RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate ignores
+                      the budgets and rewrites all RoleSets at once, and each then rolls its own roles.
                     enum:
                     - RollingUpdate
                     - InPlaceUpdate
@@ -579,7 +594,7 @@ spec:
                       format: date-time
                       type: string
                     lastUpdateMicroTime:
-                      description: Never written.
+                      description: No effect. It is never written.
                       format: date-time
                       type: string
                     lastUpdateTime:
@@ -596,7 +611,8 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: 'What the condition is about: Ready, Progressing, Frozen, Placed, Stranded,
+                        Reconciled or ReplicaFailure.'
                       type: string
                   required:
                   - type
@@ -611,7 +627,7 @@ spec:
                 description: The revision that a rollout started from.
                 type: string
               notReadyReplicas:
-                description: The other RoleSets.
+                description: RoleSets that do not count as ready, which terminating ones never do.
                 format: int32
                 type: integer
               observedGeneration:
@@ -651,10 +667,10 @@ spec:
                 items:
                   properties:
                     name:
-                      description: The role's name.
+                      description: The role that is counted.
                       type: string
                     notReadyReplicas:
-                      description: The other replicas.
+                      description: Replicas that do not count as ready.
                       format: int32
                       type: integer
                     readyReplicas:
@@ -678,7 +694,7 @@ spec:
                   type: object
                 type: array
               scalingTargetSelector:
-                description: The label selector of the service's pods, for autoscalers.
+                description: 'The label selector of the service''s pods, for autoscalers: storm-service-name=<name>.'
                 type: string
               updateRevision:
                 description: The revision of the present template.

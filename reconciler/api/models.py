@@ -15,42 +15,45 @@ RoleOrder = Literal["Sequential", "Parallel", "Interleave"]
 
 class Budgets(Model):
     max_surge: IntOrPercent | None = None
-    """How many replicas may exist beyond the desired count: a number, or a percentage rounded up."""
+    """How many replicas may exist beyond the desired count: a number, or a percentage rounded up. Defaults
+    to 0."""
     max_unavailable: IntOrPercent | None = None
-    """How many replicas a rollout may take down: a number, or a percentage rounded down. It is 1
-    when both budgets come to 0."""
+    """How many replicas a rollout may take down: a number, or a percentage rounded down. It is 1 when both
+    budgets come to 0. Defaults to 0."""
 
 
 class DisruptionTolerance(Model):
     max_unavailable: IntOrPercent | None = None
-    """Accepted for compatibility with AIBrix; it has no effect."""
+    """No effect. Rollouts follow updateStrategy, and evictions a PodDisruptionBudget."""
 
 
 class RoleUpdateStrategy(Budgets):
     type: Literal["Recreate", "InPlaceIfPossible"] = stored_default("Recreate")
-    """Recreate replaces replicas gradually. InPlaceIfPossible patches running pods when only
-    container images changed."""
+    """Recreate replaces replicas gradually, within the budgets. InPlaceIfPossible patches running pods when
+    only container images changed."""
 
 
 class RoleSpec(Model):
     name: str = ""
-    """The role's name, such as prefill or decode. Unique in the RoleSet, and a valid label value."""
+    """The role's name, such as prefill or decode. Unique in the RoleSet, and a valid label value.
+    Required."""
     replicas: Int32 = 0
-    """How many replicas the role has. Defaults to 0."""
+    """How many replicas the role has in each RoleSet. Defaults to 0."""
     upgrade_order: Annotated[Int32, Field(ge=1)] | None = None
-    """Under the Sequential strategy, lower numbers roll first and roles without one last."""
+    """Under the Sequential strategy, lower numbers roll first and roles without one last. Ties follow the
+    order of roles."""
     pod_group_size: Annotated[Int32, Field(ge=1, le=100)] = 1
-    """Pods in each replica. Above 1, each replica is a PodSet."""
+    """Pods in each replica. Above 1, each replica is a PodSet. Defaults to 1."""
     stateful: bool = False
     """Give each pod an index, a stable name and a DNS entry. PodSets always have them."""
     template: Opaque = Field(default_factory=dict)
-    """The pod template, passed on untouched."""
+    """A Kubernetes pod template. Fields that are newer than Stormray pass through. Required."""
     update_strategy: RoleUpdateStrategy = RoleUpdateStrategy()
-    """How the role's replicas are updated."""
+    """How the role's replicas reach a new template. By default they are replaced one at a time."""
     scheduling_strategy: SchedulingStrategy | None = None
     """A PodGroup for each of the role's PodSets. No effect when podGroupSize is 1."""
     disruption_tolerance: DisruptionTolerance = DisruptionTolerance()
-    """Accepted for compatibility with AIBrix."""
+    """No effect. AIBrix's API has the field."""
 
 
 class TopologyPolicy(Model):
@@ -74,20 +77,23 @@ class RoleOptions(Model):
     topology_policy: ReplicaTopologyPolicy | None = None
     """Keeps each replica of the role in one domain, inside its group's domain."""
     recovery_policy: RecoveryPolicy | None = None
-    """The recovery policy of the role's PodSets."""
+    """The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy."""
 
 
 class RoleSetSpec(Model):
     roles: list[RoleSpec] = Field(default_factory=list)
     """The roles that serve together as one group."""
     update_strategy: RoleOrder = stored_default("Sequential")
-    """The order in which roles roll: one after another, all at once, or together in steps."""
+    """The order in which roles roll. Under Sequential a role starts once the earlier ones are updated and
+    ready. Under Parallel all roll at once. Under Interleave they advance together, in steps of each role's
+    maxSurge + maxUnavailable."""
     scheduling_strategy: SchedulingStrategy | None = None
     """One PodGroup for all the RoleSet's pods."""
     topology_policy: TopologyPolicy | None = None
     """Keeps pods together in one topology domain. A change affects later pods only."""
     spread_policy: list[SpreadPolicy] = Field(default_factory=list)
-    """Spreads the service's RoleSets over domains, each RoleSet whole inside one."""
+    """Spreads the service's RoleSets over domains, each RoleSet whole inside one. Each entry has its own
+    key. A change affects later pods only."""
     topology_spread_constraints: list[SpreadConstraint] = Field(default_factory=list)
     """Kubernetes' constraints, given to the pods of every role. A change affects later pods only."""
     pod_template_generation_label: bool = False
@@ -96,8 +102,8 @@ class RoleSetSpec(Model):
     """What planned pods are tied to: their Node, their Domain, or None. Auto is Node, except on
     Karpenter's nodes. Defaults to the controller's --pin."""
     when_unplaceable: WhenUnplaceable | None = None
-    """When the group does not fit, Delegate creates its pods for the scheduler and autoscalers to
-    see, and Hold creates none. Defaults to the controller's --when-unplaceable."""
+    """When the group does not fit, Delegate creates its pods for the scheduler and autoscalers to see, and
+    Hold creates none. Defaults to the controller's --when-unplaceable."""
     role_options: dict[str, RoleOptions] = Field(default_factory=dict)
     """Further settings by role name. They stand apart because autoscalers rewrite roles."""
 
@@ -108,11 +114,11 @@ class TemplateMetadata(Model):
     annotations: dict[str, str] = Field(default_factory=dict)
     """Annotations of each RoleSet."""
     name: str = ""
-    """No effect."""
+    """No effect. RoleSets are named after their service."""
     namespace: str = ""
-    """No effect."""
+    """No effect. RoleSets are in their service's namespace."""
     finalizers: list[str] = Field(default_factory=list)
-    """No effect."""
+    """No effect. RoleSets get only the controller's finalizer."""
 
 
 class RoleSetTemplate(Model):
@@ -124,38 +130,40 @@ class RoleSetTemplate(Model):
 
 class ServiceUpdateStrategy(Budgets):
     type: Literal["RollingUpdate", "InPlaceUpdate"] = stored_default("RollingUpdate")
-    """RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate updates them all at once,
-    and each then rolls its own roles."""
+    """RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate ignores the budgets and rewrites
+    all RoleSets at once, and each then rolls its own roles."""
 
 
 class StormServiceSpec(Model):
     selector: LabelSelector
-    """Must match the template's labels."""
+    """Must match the template's labels. A service manages only the RoleSets that it owns, so selectors may
+    overlap."""
     template: RoleSetTemplate
     """What each RoleSet is made from. Any change is a new revision."""
     replicas: Int32 = 1
-    """How many RoleSets to run. Defaults to 1."""
+    """How many RoleSets to run. `kubectl scale` and autoscalers set it. Defaults to 1."""
     update_strategy: ServiceUpdateStrategy = ServiceUpdateStrategy()
-    """How RoleSets reach a new revision."""
+    """How RoleSets reach a new revision. By default they are replaced one at a time."""
     revision_history_limit: Int32 = 10
-    """How many unused revisions to keep. Defaults to 10."""
+    """How many unused ControllerRevisions to keep for `stormray rollout undo`. Defaults to 10."""
     paused: bool = False
-    """Stops rollouts. The count of RoleSets is still corrected."""
+    """Stops rollouts. The count of RoleSets is still corrected, keeping the proportion between the
+    revisions."""
     stateful: bool = False
-    """No effect."""
+    """No effect. Set stateful on a role."""
     disruption_tolerance: DisruptionTolerance = DisruptionTolerance()
-    """Accepted for compatibility with AIBrix."""
+    """No effect. AIBrix's API has the field."""
 
 
 class PodSetSpec(Model):
     pod_group_size: Annotated[Int32, Field(ge=2, le=100)]
     """How many pods the set has."""
     template: Opaque
-    """The pod template, passed on untouched. A change affects later pods only."""
+    """A Kubernetes pod template. A change affects later pods only."""
     recovery_policy: RecoveryPolicy = stored_default("ReplaceUnhealthy")
-    """When a member is lost, ReplaceUnhealthy replaces it and any member that has restarted, and
-    Recreate replaces them all."""
+    """When a member is lost, ReplaceUnhealthy replaces it and any member that has restarted, and Recreate
+    replaces them all. Restarts in a full set cause nothing."""
     scheduling_strategy: SchedulingStrategy | None = None
     """A PodGroup for the set's pods."""
     stateful: bool = False
-    """No effect."""
+    """No effect. Members always have an index and a stable name."""

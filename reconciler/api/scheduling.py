@@ -35,7 +35,7 @@ class VolcanoStrategy(Model):
     min_task_member: dict[str, Int32] | None = None
     """How many pods of each role must fit before any starts."""
     queue: str | None = None
-    """The Volcano queue."""
+    """The Volcano queue that the PodGroup joins."""
     priority_class_name: str | None = None
     """The PodGroup's priority class."""
     min_resources: dict[str, Quantity] | None = None

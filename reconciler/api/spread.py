@@ -13,14 +13,16 @@ class SpreadPolicy(Model):
     max_skew: Annotated[Int32, Field(ge=1)] = 1
     """How many more RoleSets the fullest domain may have than the emptiest. Defaults to 1."""
     mode: Literal["Preferred", "Required"] = stored_default("Preferred")
-    """Required never places a RoleSet beyond maxSkew. Preferred does when nothing else fits."""
+    """Required never places a RoleSet beyond maxSkew. Preferred does when nothing else fits, even splitting
+    it, and its Placed condition says so."""
     domains: list[str] = Field(default_factory=list)
-    """The domains to use, including any that an autoscaler can add. Defaults to those with usable nodes."""
+    """The domains to use. Name them to include one that an autoscaler can add, or to keep counting one that
+    is cordoned. Defaults to those with usable nodes."""
 
 
 class SelectorRequirement(Model):
     key: str
-    """The label."""
+    """The key of the label to test."""
     operator: str
     """In, NotIn, Exists or DoesNotExist."""
     values: list[str] = Field(default_factory=list)
@@ -45,7 +47,7 @@ class SpreadConstraint(Model):
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
     """Whether a pod waits, or is placed beyond maxSkew."""
     label_selector: LabelSelector | None = None
-    """The pods that count. When omitted, those of the same role in the same service."""
+    """The pods that count. Defaults to those of the same role in the same service."""
     match_label_keys: list[LabelKey] = Field(default_factory=list)
     """Only pods that share the new pod's values of these labels count."""
     min_domains: Annotated[Int32, Field(ge=1)] | None = None

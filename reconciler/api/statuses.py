@@ -7,7 +7,8 @@ from reconciler.api.fields import Int32, Int64, Model, Time
 
 class Condition(Model):
     type: str
-    """What the condition is about."""
+    """What the condition is about: Ready, Progressing, Frozen, Placed, Stranded, Reconciled or
+    ReplicaFailure."""
     status: str
     """True, False or Unknown."""
     reason: str = ""
@@ -19,7 +20,7 @@ class Condition(Model):
     last_update_time: Time | None = None
     """When the status, reason or message last changed."""
     last_update_micro_time: Time | None = None
-    """Never written."""
+    """No effect. It is never written."""
 
 
 class Status(Model):
@@ -35,13 +36,13 @@ class Status(Model):
 
 class RoleStatus(Model):
     name: str = ""
-    """The role's name."""
+    """The role that is counted."""
     replicas: Int32
     """Active pods, or PodSets for a grouped role."""
     ready_replicas: Int32 = 0
     """Replicas that are ready and not terminating."""
     not_ready_replicas: Int32 = 0
-    """The other replicas."""
+    """Replicas that do not count as ready."""
     updated_replicas: Int32 = 0
     """Replicas that run the present template."""
     updated_ready_replicas: Int32 = 0
@@ -94,7 +95,7 @@ class StormServiceStatus(Status):
     ready_replicas: Int32 = 0
     """RoleSets whose roles are all ready."""
     not_ready_replicas: Int32 = 0
-    """The other RoleSets."""
+    """RoleSets that do not count as ready, which terminating ones never do."""
     current_replicas: Int32 = 0
     """RoleSets at currentRevision."""
     updated_replicas: Int32 = 0
@@ -108,7 +109,7 @@ class StormServiceStatus(Status):
     collision_count: Int32 | None = None
     """How often a revision's name was already taken."""
     scaling_target_selector: str = ""
-    """The label selector of the service's pods, for autoscalers."""
+    """The label selector of the service's pods, for autoscalers: storm-service-name=<name>."""
     role_statuses: list[RoleStatus] = Field(default_factory=list)
     """Each role's counts, summed over the RoleSets."""
     placement: PlacementCounts = PlacementCounts()

@@ -12,14 +12,18 @@ def demo(
             "--file",
             "-f",
             metavar="FILE",
-            help="Your own manifests, or - for standard input. The nodes offer what they ask for.",
+            help="Your own manifests, or - for standard input. The nodes offer what they ask for. "
+            "Default: four prefill and decode groups, each wanted in one rack.",
         ),
     ] = None,
     timeout: Annotated[
         int, typer.Option(metavar="SECONDS", min=1, max=86_400, help="How long pods get to become Ready.")
     ] = 120,
 ) -> None:
-    """Run a service on a sandbox, and draw where its pods went."""
+    """Run a service on a sandbox, and draw where its pods went.
+
+    Exits 0 once all is Ready, and 1 with the reason if the controller refuses an object or time runs out.
+    """
     from rich.console import Console
 
     from stormray.demo.show import load, show

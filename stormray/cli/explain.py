@@ -40,7 +40,10 @@ def explain(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Say why each group is where it is, or what it lacks. Writes nothing."""
+    """Say why each group is where it is, or what it lacks. Writes nothing.
+
+    Give --pin and --when-unplaceable the values that your controller has. Exits 0 whether or not groups fit.
+    """
     from stormray.operate.fleet import Fleet
     from stormray.operate.output import as_json
     from stormray.operate.target import connect

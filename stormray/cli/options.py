@@ -38,7 +38,8 @@ Kubeconfig = Annotated[
     typer.Option(
         metavar="FILE",
         envvar="STORMRAY_KUBECONFIG",
-        help="Default: $KUBECONFIG, then the pod's service account, then ~/.kube/config.",
+        help="The cluster and its credentials, as for kubectl. "
+        "Default: $KUBECONFIG, then the pod's service account, then ~/.kube/config.",
     ),
 ]
 Context = Annotated[
@@ -54,7 +55,7 @@ Namespace = Annotated[
         "-n",
         metavar="NAME",
         callback=checked_namespace,
-        help="Default: that of the kubeconfig's context.",
+        help="The namespace to work in. Default: the context's, or the pod's own.",
     ),
 ]
 OneOrAll = Annotated[
@@ -62,13 +63,15 @@ OneOrAll = Annotated[
     typer.Argument(metavar="NAME", callback=service_name, help="A StormService. Default: the whole cluster."),
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
-Output = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The report's format.")]
+Output = Annotated[
+    Literal["text", "json"], typer.Option("--output", "-o", help="Text, or one JSON document.")
+]
 Pin = Annotated[
     Literal["auto", "node", "domain", "none"],
     typer.Option(
         envvar="STORMRAY_PIN",
         case_sensitive=False,
-        help="What planned pods are pinned to, unless their RoleSet says.",
+        help="What planned pods are pinned to, unless their RoleSet sets pin.",
     ),
 ]
 Unplaceable = Annotated[
@@ -76,7 +79,8 @@ Unplaceable = Annotated[
     typer.Option(
         envvar="STORMRAY_WHEN_UNPLACEABLE",
         case_sensitive=False,
-        help="Leave a group that fits nowhere to the scheduler, or create none of it, unless it says.",
+        help="For a group that fits nowhere, create its pods for the scheduler and autoscalers to see, "
+        "or create none, unless its RoleSet sets whenUnplaceable.",
     ),
 ]
 ClusterFile = Annotated[

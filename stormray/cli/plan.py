@@ -36,7 +36,8 @@ def plan(
             "--file",
             "-f",
             metavar="FILE",
-            help="StormServices and RoleSets, or - for standard input. May be repeated.",
+            help="StormServices and RoleSets, or - for standard input. Other kinds are skipped, with a note. "
+            "May be repeated.",
         ),
     ],
     cluster_file: ClusterFile = None,
@@ -49,7 +50,11 @@ def plan(
 ) -> None:
     """Say where a file's groups would go, or why they do not fit. Writes nothing.
 
-    Exits 0 if everything fits, 1 if something does not, and 2 if there is no answer.
+    Give --pin and --when-unplaceable the values that your controller has. --namespace is for objects that
+    name none, and is "default" with --cluster.
+
+    Exits 0 if every group fits, even if split, and 1 if some group would be held or delegated. Exits 2 if
+    there is no answer: wrong arguments, a bad file, or a cluster that cannot be read.
     """
     from stormray.manifest_files import read_manifests
     from stormray.operate.output import as_json

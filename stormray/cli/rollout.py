@@ -49,14 +49,16 @@ def status(
         float,
         typer.Option(metavar="DURATION", parser=seconds, help="Fail after this long, as in 5m. 0 is never."),
     ] = "0",  # type: ignore[assignment]  # Defaults go through the parser too.
-    watch: Annotated[bool, typer.Option(help="Wait until the rollout has finished.")] = True,
+    watch: Annotated[
+        bool, typer.Option(help="Wait until the rollout has finished, or print one line and exit 0.")
+    ] = True,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     output: Output = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show a rollout's progress, and wait for it to finish."""
+    """Print a line for each step of a rollout, until it has finished."""
     from stormray.operate.output import as_json
     from stormray.operate.progress import Progress, follow
 
@@ -81,7 +83,9 @@ def status(
 @rollout.command()
 def history(
     name: Name,
-    revision: Annotated[int, typer.Option(metavar="N", min=0, help="Show this revision's template.")] = 0,
+    revision: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Show this revision's template. 0 lists all.")
+    ] = 0,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     output: Output = "text",
@@ -107,7 +111,12 @@ def history(
 def undo(
     name: Name,
     to_revision: Annotated[
-        int, typer.Option(metavar="N", min=0, help="The revision to restore. 0 is the previous one.")
+        int,
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="The revision to restore. 0 is the newest that differs from the template.",
+        ),
     ] = 0,
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
@@ -131,7 +140,10 @@ def undo(
 def pause(
     name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
-    """Roll no more groups. Their number is still kept right."""
+    """Roll no more groups.
+
+    Those already rolling go on, and the number of groups is still corrected. Pausing twice is an error.
+    """
     _set_paused(True, name, namespace, kubeconfig, context)
 
 
@@ -139,7 +151,10 @@ def pause(
 def resume(
     name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
-    """Continue a paused rollout."""
+    """Continue a paused rollout.
+
+    It is an error if the service is not paused.
+    """
     _set_paused(False, name, namespace, kubeconfig, context)
 
 

@@ -29,7 +29,9 @@ def topology(
             "Default: zones, then the keys that policies use or a label that looks like a rack.",
         ),
     ] = None,
-    nodes: Annotated[bool, typer.Option(help="Whether the text has a line for each node.")] = True,
+    nodes: Annotated[
+        bool, typer.Option(help="Give each node a line, or end the text at the innermost level.")
+    ] = True,
     html: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Write one self-contained page instead; - is standard output."),
@@ -42,7 +44,7 @@ def topology(
             "-n",
             metavar="NAME",
             callback=checked_namespace,
-            help="Name only this namespace's groups. Default: all.",
+            help="Name only this namespace's groups, and count the rest as other pods. Default: all.",
         ),
     ] = None,
     all_namespaces: AllNamespaces = False,
