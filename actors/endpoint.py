@@ -13,6 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 
 from reconciler.runtime.election import Election
 from reconciler.runtime.metrics import Report, counter, gauge
+from reconciler.runtime.vitals import Vitals
 
 
 class Reporter(Protocol):
@@ -40,7 +41,7 @@ class _Merged:
 
 class Endpoint:
     def __init__(self, election: Election | None = None) -> None:
-        self._election = election
+        self._election, self._vitals = election, Vitals("supervisor")
         # Empty until Ray is up.
         self.actors: Sequence[Reporter] = ()
 
@@ -54,7 +55,8 @@ class Endpoint:
         await runner.setup()
         try:
             await web.SockSite(runner, listener).start()
-            yield
+            async with self._vitals.taken():
+                yield
         finally:
             await runner.cleanup()
 
@@ -80,18 +82,26 @@ class Endpoint:
     async def _metrics(self, _: web.Request) -> web.Response:
         reports = await self._reports()
         leading = self._election is not None and self._election.leading
+        # A dry run competes for nothing.
+        scope = self._election.scope if self._election else ""
         families = [
-            gauge("leader", "Whether this job leads.", [({}, leading)]),
+            gauge("leader", "Whether this job leads.", [({"scope": scope}, leading)]),
             gauge(
                 "actor_up",
                 "Whether the actor answered this scrape.",
                 [({"actor": actor.name}, report is not None) for actor, report in reports],
+            ),
+            gauge(
+                "actor_ready",
+                "Whether the actor is at work, with every cache synced.",
+                [({"actor": actor.name}, bool(report and report.ready)) for actor, report in reports],
             ),
             counter(
                 "actor_restarts",
                 "Times that the supervisor has replaced the actor.",
                 [({"actor": actor.name}, actor.restarts) for actor, _ in reports],
             ),
+            *self._vitals.families(),
             *(family for _, report in reports if report for family in report.families),
         ]
         body = generate_latest(_Merged(families))

@@ -5,8 +5,10 @@ It keeps nothing that a restart could not rebuild from the API server.
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from typing import Any, Protocol
@@ -23,10 +25,13 @@ from reconciler.runtime.brake import Brake, Frozen
 from reconciler.runtime.caches import Cache, Caches
 from reconciler.runtime.config import Config
 from reconciler.runtime.dry_run import DryRunWriter
+from reconciler.runtime.fleet_figures import READY_BOUNDS, FleetFigures
 from reconciler.runtime.groups import GroupReconciler
 from reconciler.runtime.guard import Guard
 from reconciler.runtime.labeller import Labeller, slot_labels
+from reconciler.runtime.log_context import about
 from reconciler.runtime.members import PodSetReconciler
+from reconciler.runtime.metrics import Histogram
 from reconciler.runtime.ownership import Ownership
 from reconciler.runtime.placement_link import PlacementLink
 from reconciler.runtime.pod_groups import PodGroups
@@ -64,6 +69,14 @@ _RECONCILERS: dict[str, Callable[[Tools, LookAgain], Reconciler]] = {
 OUTCOMES = [(kind, result) for kind in _RECONCILERS for result in ("ok", "repeated", "error")]
 
 
+@dataclass(frozen=True)
+class Timings:
+    """Like the outcomes, these outlast a term."""
+
+    passes: dict[str, Histogram] = field(default_factory=lambda: {kind: Histogram() for kind in _RECONCILERS})
+    to_ready: Histogram = field(default_factory=lambda: Histogram(READY_BOUNDS))
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -72,14 +85,17 @@ class Dispatcher:
         client: Client,
         placement: PlacementPort,
         outcomes: Counter[tuple[str, str]],
+        timings: Timings | None = None,
     ) -> None:
         self._config, self._index, self._outcomes = config, index, outcomes
-        self._queue: WorkQueue[Key] = WorkQueue(lane=self._service_of, lane_width=WORKERS_PER_SERVICE)
+        self._timings = timings or Timings()
+        self.fleet = FleetFigures(self._timings.to_ready)
+        self.queue: WorkQueue[Key] = WorkQueue(lane=self._service_of, lane_width=WORKERS_PER_SERVICE)
         self.caches = caches = Caches(client, config, index, self._on_change)
         brake, events = Brake(client, caches, config.namespace, self._queue_all), Recorder()
         writer = (DryRunWriter if config.dry_run else Writer)(client.raw, caches, brake)
         self._labeller = Labeller(client, writer, config.namespace)
-        self._tools = Tools(
+        self.tools = Tools(
             config,
             client.raw,
             caches,
@@ -89,14 +105,14 @@ class Dispatcher:
             Guard(writer),
             Ownership(client.raw, caches, writer),
             PodGroups(client, caches, writer, events, self._queue_all),
-            PlacementLink(placement, index, self._queue.add, self._on_outage),
+            PlacementLink(placement, index, self.queue.add, self._on_outage),
             Random(),
         )
         self._reconcilers: dict[Key, tuple[str, Reconciler]] = {}
         self.synced = False
 
     async def run(self) -> None:
-        tools = self._tools
+        tools = self.tools
         async with asyncio.TaskGroup() as tasks:
             if self._config.dry_run:
                 tasks.create_task(tools.events.rehearse(), name="events")
@@ -112,17 +128,6 @@ class Dispatcher:
             for _ in range(WORKERS):
                 tasks.create_task(self._work(), name="worker")
             self.synced = True
-
-    def gauges(self) -> list[tuple[str, str, float]]:
-        brake = self._tools.brake
-        frozen = sum(map(brake.holds_service, self.caches.services.store))
-        return [
-            ("queue_depth", "Objects waiting for a pass.", len(self._queue)),
-            ("queue_oldest_seconds", "The longest of those waits.", self._queue.oldest_age()),
-            ("awaiting_placement", "RoleSets whose request has no answer.", self._tools.placement.waiting),
-            ("frozen", "Whether deletions are stopped for everything.", brake.holds_all),
-            ("frozen_services", "StormServices for which deletions are stopped.", frozen),
-        ]
 
     def _service_of(self, key: Key) -> tuple[str, str]:
         kind, namespace, name = key
@@ -154,6 +159,7 @@ class Dispatcher:
 
     def _on_change(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
         caches, kind = self.caches, cache.resource.kind
+        self.fleet.observe(caches, cache, old, new)
         if (
             new
             and not self._config.dry_run
@@ -161,11 +167,11 @@ class Dispatcher:
         ):
             self._labeller.offer(cache.resource, new)
         if new and cache is caches.pods:
-            self._tools.placement.saw_pod(new.version)
+            self.tools.placement.saw_pod(new.version)
         if old and new and old.owner_uid != new.owner_uid and caches.has_owner(old):
-            self._tools.ownership.shaken.add(old.owner_uid)
+            self.tools.ownership.shaken.add(old.owner_uid)
         if old and not new:
-            self._tools.ownership.shaken.discard(old.uid)
+            self.tools.ownership.shaken.discard(old.uid)
         for view in filter(None, (old, new)):
             if cache is caches.owners.get(kind):
                 self._queue_owner(kind, view)
@@ -177,15 +183,15 @@ class Dispatcher:
             if podset := self.caches.owner_of(child):
                 self._queue_owner("PodSet", podset)
         elif child.owner_kind:
-            self._queue.add((child.owner_kind, child.namespace, child.owner_name))
+            self.queue.add((child.owner_kind, child.namespace, child.owner_name))
 
     def _queue_owner(self, kind: str, view: View) -> None:
         """A RoleSet's pass covers its PodSets, except for their teardown."""
         shared = kind == "PodSet" and view.owner_kind == "RoleSet"
         if shared:
-            self._queue.add(("RoleSet", view.namespace, view.owner_name))
+            self.queue.add(("RoleSet", view.namespace, view.owner_name))
         if not shared or view.terminating:
-            self._queue.add((kind, view.namespace, view.name))
+            self.queue.add((kind, view.namespace, view.name))
 
     def _queue_all(self) -> None:
         for kind in _RECONCILERS:
@@ -194,11 +200,14 @@ class Dispatcher:
 
     async def _work(self) -> None:
         while True:
-            key = await self._queue.get()
-            result = await self._attempt(key)
+            key = await self.queue.get()
+            started = time.monotonic()
+            with about(*key):
+                result = await self._attempt(key)
+            self._timings.passes[key[0]].observe(time.monotonic() - started)
             self._outcomes[key[0], result] += 1
-            (self._queue.succeeded if result == "ok" else self._queue.retry)(key)
-            self._queue.done(key)
+            (self.queue.succeeded if result == "ok" else self.queue.retry)(key)
+            self.queue.done(key)
             # A pass that only reads the cache never yields, and the watches must not starve.
             await asyncio.sleep(0)
 
@@ -220,7 +229,7 @@ class Dispatcher:
         return "ok"
 
     async def _reconcile(self, key: Key) -> None:
-        kind, ownership = key[0], self._tools.ownership
+        kind, ownership = key[0], self.tools.ownership
         owner = self.caches.owners[kind].get(*key[1:])
         if owner and not self.caches.is_home(owner):
             owner = None  # The labeller is handing it to its own shard.
@@ -236,6 +245,6 @@ class Dispatcher:
                 await ownership.recount(kind, owner)
                 self._reconcilers[key] = (
                     owner.uid,
-                    _RECONCILERS[kind](self._tools, partial(self._queue.add_after, key)),
+                    _RECONCILERS[kind](self.tools, partial(self.queue.add_after, key)),
                 )
             await self._reconcilers[key][1].reconcile(owner)

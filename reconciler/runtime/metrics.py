@@ -1,15 +1,23 @@
-"""What an actor tells its supervisor."""
+"""What an actor tells its supervisor, and the instruments that it measures with.
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+Reports are asked for every few seconds, on the event loop that does the work. So nothing here takes
+a lock, and whatever costs more as the fleet grows is either kept by increments or `Rationed`.
+"""
+
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Generic, TypeVar
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from reconciler.kube.client import Client
-from reconciler.kube.informer import Informer
+T = TypeVar("T")
+
+# Bucket bounds in seconds, for work that takes from a millisecond to a request's timeout.
+LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0)
 
 
 @dataclass(frozen=True)
@@ -19,7 +27,42 @@ class Report:
     families: list[Metric]
 
 
+class Histogram:
+    def __init__(self, bounds: Sequence[float] = LATENCIES) -> None:
+        self.bounds, self.counts, self.sum = bounds, [0] * (len(bounds) + 1), 0.0
+
+    def observe(self, value: float, times: int = 1) -> None:
+        self.counts[bisect_left(self.bounds, value)] += times
+        self.sum += value * times
+
+
+class Rationed(Generic[T]):
+    """Reuses an answer for long enough that computing it takes a small share of the processor.
+
+    In a small fleet that is a few milliseconds, and in any fleet at most `LONGEST_SECONDS`.
+    """
+
+    SHARE = 0.005
+    LONGEST_SECONDS = 15.0
+
+    def __init__(self, compute: Callable[[], T]) -> None:
+        self._compute, self._until = compute, float("-inf")
+
+    def __call__(self) -> T:
+        if time.monotonic() >= self._until:
+            started = time.thread_time()
+            self._answer = self._compute()
+            cost = time.thread_time() - started
+            self._until = time.monotonic() + min(cost / self.SHARE, self.LONGEST_SECONDS)
+        return self._answer
+
+
 Samples = Iterable[tuple[Mapping[str, str], float]]
+
+
+def by(label: str, values: Mapping[str, T], **common: str) -> list[tuple[dict[str, str], T]]:
+    """One sample for each key of `values`."""
+    return [(common | {label: key}, value) for key, value in values.items()]
 
 
 def gauge(name: str, help_text: str, samples: Samples) -> Metric:
@@ -36,23 +79,11 @@ def counter(name: str, help_text: str, samples: Samples) -> Metric:
     return family
 
 
-def api_families(actor: str, client: Client, informers: Iterable[Informer[Any]]) -> list[Metric]:
-    """What any actor can say of its caches and its use of the API server."""
-    who, transport = {"actor": actor}, client.transport
-    cached: Counter[str] = Counter()
-    relists = 0
-    for informer in informers:
-        cached[informer.resource.kind] += len(informer.store)
-        relists += informer.relists
-    return [
-        gauge(
-            "cached_objects", "Objects in the caches.", ((who | {"kind": k}, n) for k, n in cached.items())
-        ),
-        counter("relists", "Listings repeated because a watch could not resume.", [(who, relists)]),
-        counter(
-            "api_requests",
-            "Requests to the API server. Code 0 is no answer.",
-            ((who | {"verb": verb, "code": str(code)}, n) for (verb, code), n in transport.requests.items()),
-        ),
-        counter("api_throttled_seconds", "Time spent waiting for --qps.", [(who, transport.limit.waited)]),
-    ]
+def histogram(name: str, help_text: str, samples: Iterable[tuple[Mapping[str, str], Histogram]]) -> Metric:
+    family = Metric(f"stormray_{name}", help_text, "histogram")
+    for labels, each in samples:
+        for bound, count in zip((*map(str, each.bounds), "+Inf"), accumulate(each.counts), strict=True):
+            family.add_sample(f"{family.name}_bucket", {**labels, "le": bound}, count)
+        family.add_sample(f"{family.name}_count", dict(labels), sum(each.counts))
+        family.add_sample(f"{family.name}_sum", dict(labels), each.sum)
+    return family

@@ -31,7 +31,8 @@ from reconciler.placement.engine import Engine
 from reconciler.placement.messages import Cull, Decision, GroupRequest
 from reconciler.placement.outages import Outages
 from reconciler.runtime.config import Config
-from reconciler.runtime.metrics import counter, gauge
+from reconciler.runtime.log_context import about
+from reconciler.runtime.placement_figures import PlacementFigures, Work
 from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementUnavailable
 
 log = logging.getLogger(__name__)
@@ -53,13 +54,16 @@ _WATCHED: dict[Resource, Callable[[bytes | Raw], views.View]] = {
 }
 
 
-def _decode(decode: Callable[[bytes | Raw], views.View], raw: bytes | Raw) -> views.View:
+def _decode(kind: str, decode: Callable[[bytes | Raw], views.View], raw: bytes | Raw) -> views.View:
     """Anyone can create a pod, so one that cannot be read becomes a bare view, kept from the engine."""
     try:
         return decode(raw)
     except (ValueError, ArithmeticError, MsgspecError) as error:
         known = decode_view(raw)
-        log.warning("leaving %s/%s out of placement: %s", known.namespace, known.name, one_line(error)[:200])
+        with about(kind, known.namespace, known.name):
+            log.warning(
+                "leaving %s/%s out of placement: %s", known.namespace, known.name, one_line(error)[:200]
+            )
         return views.View(known.namespace, known.name, known.uid, known.version)
 
 
@@ -77,17 +81,21 @@ class _Mailbox:
 
 
 class Placer:
-    def __init__(self, config: Config, client: Client) -> None:
+    def __init__(self, config: Config, client: Client, work: Work | None = None) -> None:
         self._engine, self._epoch = Engine(), uuid.uuid4().hex
+        self._work = work or Work()
+        self._figures = PlacementFigures(self._engine, self._work)
         self.informers: dict[Resource, Informer[Any]] = {
-            resource: Informer(client, resource, partial(_decode, decode), Store(self._observe))
+            resource: Informer(
+                client, resource, partial(_decode, resource.kind, decode), Store(self._observe)
+            )
             for resource, decode in _WATCHED.items()
         }
         self._mailboxes: dict[int, _Mailbox] = defaultdict(_Mailbox)
         self._shard_of: dict[str, int] = {}
         self._orphans: dict[str, float] = {}
         self._arrivals: asyncio.Queue[tuple[Batch, asyncio.Future[Answer]]] = asyncio.Queue()
-        self._decisions, self._deferrals = 0, Deferrals()
+        self._deferrals = Deferrals()
         self._outages, self._outage = Outages(config.node_grace), Outage()
         self._unanswered: set[asyncio.Future[Answer]] = set()
         self._ended = False
@@ -105,13 +113,14 @@ class Placer:
                 await self._tick()
         finally:
             self._ended = True
+            self._figures.close()
             for answer in self._unanswered:
                 if not answer.done():
                     answer.set_exception(PlacementUnavailable("the placement actor has stopped"))
             self._post_to_all()
 
     async def place(self, batch: bytes) -> bytes:
-        asked = msgpack.decode(batch, type=Batch)
+        arrival, asked = time.monotonic(), msgpack.decode(batch, type=Batch)
         self._require_service()
         await self._catch_up(asked.pod_version if asked.requests or asked.released or asked.culls else 0)
         self._require_service()
@@ -119,9 +128,11 @@ class Placer:
         self._arrivals.put_nowait((asked, answer))
         self._unanswered.add(answer)
         try:
-            return msgpack.encode(await answer)
+            given = await answer
         finally:
             self._unanswered.discard(answer)
+        self._work.answered(given.decisions.values(), time.monotonic() - arrival)
+        return msgpack.encode(given)
 
     async def wakeups(self, shard: int, cursor: str) -> bytes:
         """A long poll for the shard's groups whose decision has changed, and for the nodes that are down.
@@ -141,26 +152,7 @@ class Placer:
         )
 
     def families(self) -> list[Metric]:
-        stats, outage = self._engine.stats(), self._outage
-        groups = (({"reason": reason}, count) for reason, count in stats.groups.items())
-        return [
-            gauge("placement_groups", "Planned RoleSets, by the reason of their Placed condition.", groups),
-            gauge(
-                "placement_reservations", "Pods promised room and not yet seen.", [({}, stats.reservations)]
-            ),
-            gauge("placement_nodes", "Nodes that placement knows.", [({}, stats.nodes)]),
-            gauge(
-                "placement_lost_nodes", "Nodes down or deleted beyond the grace.", [({}, len(outage.lost))]
-            ),
-            gauge(
-                "placement_control_plane_suspected",
-                "Whether most nodes are down.",
-                [({}, bool(outage.doubted))],
-            ),
-            gauge("placement_free_gpus", "GPUs neither in use nor promised.", [({}, stats.free_gpus)]),
-            counter("placement_decisions", "Requests answered.", [({}, self._decisions)]),
-            counter("placement_stale_pins", "Pinned pods given up.", [({}, stats.stale_pins_total)]),
-        ]
+        return self._figures.families(self._outage)
 
     def _require_service(self) -> None:
         if self._ended or not self.synced:
@@ -179,7 +171,8 @@ class Placer:
             if self._outage.doubted and not before.doubted:
                 log.warning("most nodes are down at once; suspecting the control plane, and moving nothing")
             for name in sorted(self._outage.lost - before.lost):
-                log.info("node %s is lost", name)
+                with about("Node", "", name):
+                    log.info("node %s is lost", name)
             self._post_to_all()
 
     def _post_to_all(self) -> None:
@@ -204,7 +197,7 @@ class Placer:
             now = time.monotonic()
             requests = [request for batch, _ in arrived for request in self._accept(batch, now)]
             decisions = self._solve(requests, now) if requests else {}
-            self._decisions += len(requests)
+            self._work.solving.observe(time.monotonic() - now, times=bool(requests))
             for batch, answer in arrived:
                 if not answer.done():
                     decided = {
@@ -227,14 +220,18 @@ class Placer:
                 return {
                     uid: decision for each in requests for uid, decision in self._solve([each], now).items()
                 }
-            log.exception("placing RoleSet %s/%s", requests[0].namespace, requests[0].name)
+            with about("RoleSet", requests[0].namespace, requests[0].name):
+                log.exception("placing RoleSet %s/%s", requests[0].namespace, requests[0].name)
             return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
 
     def _cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:
         try:
             return self._engine.cull(cull, now)
         except Exception:
-            log.exception("choosing among the replicas of %s/%s; the newest go", cull.namespace, cull.name)
+            with about("RoleSet" if cull.kind == "Pod" else "StormService", cull.namespace, cull.name):
+                log.exception(
+                    "choosing among the replicas of %s/%s; the newest go", cull.namespace, cull.name
+                )
             return tuple(name for choice in cull.choices for name in choice.candidates[: choice.count])
 
     def _accept(self, batch: Batch, now: float) -> list[GroupRequest]:

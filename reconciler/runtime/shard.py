@@ -1,13 +1,18 @@
 """One shard: while it has the right to, it reconciles the objects in its slots."""
 
 from collections import Counter
+from typing import Any
+
+from prometheus_client import Metric
 
 from reconciler.kube.client import Client
+from reconciler.kube.informer import Informer
 from reconciler.runtime.config import Config
-from reconciler.runtime.dispatcher import OUTCOMES, Dispatcher
-from reconciler.runtime.metrics import Report, api_families, counter, gauge
+from reconciler.runtime.dispatcher import OUTCOMES, Dispatcher, Timings
+from reconciler.runtime.metrics import Rationed, Report, by, counter, gauge, histogram
 from reconciler.runtime.port import PlacementPort
 from reconciler.runtime.tenure import Tenure
+from reconciler.runtime.vitals import READS, WRITES, ApiUse, Vitals
 
 
 class Shard:
@@ -16,35 +21,68 @@ class Shard:
         self._tenure = Tenure(config, index)
         self._client = Client(config.access, config.timeouts)
         self._client.transport.act_as(self._tenure.holder, self._tenure.check)
-        self._outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
-        self._dispatcher = self._fresh()
+        self._vitals = Vitals(f"shard-{index}")
+        self._api = ApiUse(f"shard-{index}", self._client, READS + WRITES)
+        self._outcomes, self._timings = Counter(dict.fromkeys(OUTCOMES, 0)), Timings()
+        self._start_afresh()
 
     async def run(self) -> None:
-        async with self._client:
+        async with self._client, self._vitals.taken():
             await self._tenure.serve(self._term)
 
     def report(self) -> Report:
         who, dispatcher = {"shard": str(self._index)}, self._dispatcher
-        outcomes = (
-            (who | {"kind": kind, "result": result}, n) for (kind, result), n in self._outcomes.items()
-        )
         families = [
-            counter(
-                "reconciles", "Passes. One is repeated when it finds its cache behind the server.", outcomes
-            ),
-            gauge("shard_lease_held", "Whether the shard may write.", [(who, self._tenure.held)]),
-            *(gauge(name, about, [(who, value)]) for name, about, value in dispatcher.gauges()),
-            *api_families(
-                f"shard-{self._index}", self._client, [cache.informer for cache in dispatcher.caches]
-            ),
+            *self._work_families(who),
+            *dispatcher.fleet.families(**who),
+            *self._api.families(self._cached(), dispatcher.tools.brake.informers),
+            *self._vitals.families(),
         ]
         return Report(dispatcher.synced, families)
 
-    def _fresh(self) -> Dispatcher:
-        return Dispatcher(self._config, self._index, self._client, self._placement, self._outcomes)
+    def _work_families(self, who: dict[str, str]) -> list[Metric]:
+        queue, timings = self._dispatcher.queue, self._timings
+        gauges = {
+            "shard_lease_held": ("Whether the shard may write.", self._tenure.held),
+            "queue_depth": ("Objects waiting for a pass.", len(queue)),
+            "queue_oldest_seconds": ("The longest of those waits.", max(queue.oldest_age(), 0)),
+            "awaiting_placement": ("RoleSets whose request has no answer.", self._awaiting()),
+            "frozen": (
+                "Whether deletions are stopped for everything.",
+                self._dispatcher.tools.brake.holds_all,
+            ),
+            "frozen_services": ("StormServices for which deletions are stopped.", self._frozen()),
+        }
+        outcomes = (
+            (who | {"kind": kind, "result": result}, n) for (kind, result), n in self._outcomes.items()
+        )
+        return [
+            counter(
+                "reconciles", "Passes. One is repeated when it finds its cache behind the server.", outcomes
+            ),
+            histogram("reconcile_seconds", "How long a pass takes.", by("kind", timings.passes, **who)),
+            histogram(
+                "group_time_to_ready_seconds",
+                "From a RoleSet's creation until it is first Ready.",
+                [(who, timings.to_ready)],
+            ),
+            *(gauge(name, about, [(who, value)]) for name, (about, value) in gauges.items()),
+        ]
+
+    def _cached(self) -> list[Informer[Any]]:
+        return [cache.informer for cache in self._dispatcher.caches]
+
+    def _start_afresh(self) -> None:
+        self._dispatcher = Dispatcher(
+            self._config, self._index, self._client, self._placement, self._outcomes, self._timings
+        )
+        tools = self._dispatcher.tools
+        self._awaiting = Rationed(lambda: tools.placement.waiting)
+        self._frozen = Rationed(lambda: sum(map(tools.brake.holds_service, tools.caches.services.store)))
 
     async def _term(self) -> None:
         try:
             await self._dispatcher.run()
         finally:
-            self._dispatcher = self._fresh()
+            self._api.count_relists([*self._cached(), *self._dispatcher.tools.brake.informers])
+            self._start_afresh()

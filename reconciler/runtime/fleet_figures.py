@@ -1,0 +1,265 @@
+"""One shard's part of the fleet, counted from the changes of its caches.
+
+It reads what users read, the stored statuses, and decodes only the few fields that it needs.
+"""
+
+import time
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from prometheus_client import Metric
+
+from reconciler.api.views import Document, PodView
+from reconciler.runtime.caches import Cache, Caches
+from reconciler.runtime.metrics import Histogram, by, gauge
+
+S = TypeVar("S")
+
+READY_BOUNDS = (1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0)
+POD_STATES = ("Pending", "Unschedulable", "Unready", "Ready", "Finished", "Terminating")
+GROUP_STATES = ("Starting", "Ready", "Degraded", "Stranded", "Failing", "Terminating")
+PLACEMENTS = ("Planned", "Split", "Delegated", "Unbound", "Held")
+SERVICE_STATES = ("Progressing", "Ready", "Failing", "Terminating")
+ROLLOUT_STATES = ("Running", "Paused", "Frozen")
+# The placements in which a group should not stay.
+_TIMED = ("Split", "Unbound", "Held")
+
+
+class _Wire(Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class _Condition(_Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    last_transition_time: str | None = None
+    last_update_time: str | None = None
+
+
+class _Conditions(_Wire, frozen=True):
+    conditions: tuple[_Condition, ...] = ()
+
+    def holding(self) -> set[str]:
+        return {each.type for each in self.conditions if each.status == "True"}
+
+    def get(self, kind: str) -> _Condition:
+        return next((each for each in self.conditions if each.type == kind), _ABSENT)
+
+
+class _Role(_Wire, frozen=True):
+    replicas: int = 0
+    updated_replicas: int = 0
+    updated_ready_replicas: int = 0
+
+
+class _ServiceStatus(_Conditions, frozen=True):
+    current_revision: str = ""
+    update_revision: str = ""
+    role_statuses: tuple[_Role, ...] = ()
+
+
+class _ServiceSpec(_Wire, frozen=True):
+    paused: bool = False
+
+
+class _Group(Struct, gc=False):
+    state: str
+    placement: str
+    started: bool
+    ready: _Condition
+
+
+class _Rollout(Struct, gc=False):
+    state: str
+    revision: str
+    # The most replicas that have been updated, and updated and ready. A crash loop raises neither.
+    updated: int
+    ready: int
+
+
+_ABSENT = _Condition()
+
+
+class FleetFigures:
+    def __init__(self, time_to_ready: Histogram) -> None:
+        self._time_to_ready = time_to_ready
+        self._pod_states = dict.fromkeys(POD_STATES, 0)
+        self._group_states = dict.fromkeys(GROUP_STATES, 0)
+        self._placements = dict.fromkeys(PLACEMENTS, 0)
+        self._service_states = dict.fromkeys(SERVICE_STATES, 0)
+        self._rollout_states = dict.fromkeys(ROLLOUT_STATES, 0)
+        # These are by UID.
+        self._groups: dict[str, _Group] = {}
+        self._placed_at: dict[str, dict[str, float]] = {placement: {} for placement in _TIMED}
+        self._services: dict[str, tuple[str, str]] = {}
+        self._rollouts: dict[str, _Rollout] = {}
+        self._advanced_at: dict[str, float] = {}
+
+    def observe(self, caches: Caches, cache: Cache[Any], old: Any, new: Any) -> None:
+        """Only an object's own shard counts it, although its service's caches it too."""
+        if cache is caches.pods:
+            self.pod(old, new)
+        elif cache is caches.rolesets:
+            ours = new and (new.uid in self._groups or caches.is_home(new))
+            self.group((new or old).uid, new if ours else None)
+        elif cache is caches.services:
+            ours = new and (new.uid in self._services or caches.is_home(new))
+            self.service((new or old).uid, new if ours else None)
+
+    def pod(self, old: PodView | None, new: PodView | None) -> None:
+        if old and old.owner_kind:
+            self._pod_states[_pod_state(old)] -= 1
+        if new and new.owner_kind:
+            self._pod_states[_pod_state(new)] += 1
+
+    def group(self, uid: str, roleset: Document | None) -> None:
+        """None for one that has gone, or is another shard's."""
+        before = self._groups.pop(uid, None)
+        since = self._placed_at.get(before.placement, {}).pop(uid, None) if before else None
+        if before:
+            self._count_group(before, -1)
+        if roleset is None:
+            return
+        status = _read(roleset.status, _Conditions)
+        holding, placed, reconciled = status.holding(), status.get("Placed"), status.get("Reconciled")
+        started = "Ready" in holding if reconciled is _ABSENT else reconciled.reason != "Starting"
+        placement = "Unbound" if (placed.reason, placed.status) == ("Delegated", "False") else placed.reason
+        group = self._groups[uid] = _Group(
+            _group_state(roleset, holding, started),
+            placement if placement in PLACEMENTS and not roleset.terminating else "",
+            started,
+            status.get("Ready"),
+        )
+        self._count_group(group, 1)
+        if group.placement in _TIMED:
+            if since is None or before is None or before.placement != group.placement:
+                # From Planned to Split the status stays True, so its transition says nothing.
+                stamp = placed.last_update_time if placement == "Split" else placed.last_transition_time
+                since = _seconds(stamp)
+            self._placed_at[placement][uid] = since
+        # Only a change counts, so a listing after a restart observes nothing again.
+        if before and started and not before.started and "Ready" in holding:
+            # A later generation may have asked for its first pods long after it was created.
+            began = roleset.created if roleset.generation == 1 else _unready_since(before.ready)
+            if began:
+                ended = _seconds(group.ready.last_transition_time)
+                self._time_to_ready.observe(max(ended - _seconds(began), 0.0))
+
+    def service(self, uid: str, service: Document | None) -> None:
+        """None for one that has gone, or is another shard's."""
+        was, revision = self._services.pop(uid, ("", ""))
+        before, advanced_at = self._rollouts.pop(uid, None), self._advanced_at.pop(uid, None)
+        if was:
+            self._service_states[was] -= 1
+        if before:
+            self._rollout_states[before.state] -= 1
+        if service is None:
+            return
+        status = _read(service.status, _ServiceStatus)
+        holding, roles = status.holding(), status.role_statuses
+        state = _service_state(service, holding)
+        self._services[uid] = state, status.update_revision
+        self._service_states[state] += 1
+        # An update in place rewrites every RoleSet at once, so the two revisions alone do not show it.
+        if state in ("Ready", "Terminating") or not (
+            before
+            or revision not in ("", status.update_revision)
+            or status.current_revision != status.update_revision
+            or any(role.updated_replicas < role.replicas for role in roles)
+        ):
+            return
+        paused = _read(service.spec, _ServiceSpec).paused
+        rollout = self._rollouts[uid] = _Rollout(
+            "Frozen" if "Frozen" in holding else "Paused" if paused else "Running",
+            status.update_revision,
+            sum(role.updated_replicas for role in roles),
+            sum(role.updated_ready_replicas for role in roles),
+        )
+        self._rollout_states[rollout.state] += 1
+        if before and before.revision == rollout.revision:
+            rollout.updated = max(rollout.updated, before.updated)
+            rollout.ready = max(rollout.ready, before.ready)
+        if rollout.state == "Running":
+            self._advanced_at[uid] = advanced_at if advanced_at and rollout == before else time.time()
+
+    def families(self, **who: str) -> list[Metric]:
+        now = time.time()
+        longest = {
+            key: max(now - min(times.values(), default=now), 0) for key, times in self._placed_at.items()
+        }
+        stalled = max(now - min(self._advanced_at.values(), default=now), 0)
+        return [
+            gauge("pods", "Pods of RoleSets and PodSets.", by("state", self._pod_states, **who)),
+            gauge("groups", "RoleSets.", by("state", self._group_states, **who)),
+            gauge(
+                "group_placements",
+                "RoleSets, by their Placed condition.",
+                by("placement", self._placements, **who),
+            ),
+            gauge(
+                "group_placement_oldest_seconds",
+                "The longest that a RoleSet has had this placement.",
+                by("placement", longest, **who),
+            ),
+            gauge("services", "StormServices.", by("state", self._service_states, **who)),
+            gauge("rollouts", "Changes of template under way.", by("state", self._rollout_states, **who)),
+            gauge(
+                "rollout_stalled_seconds",
+                "The longest that a running rollout has gone without progress.",
+                [(who, stalled)],
+            ),
+        ]
+
+    def _count_group(self, group: _Group, step: int) -> None:
+        self._group_states[group.state] += step
+        if group.placement:
+            self._placements[group.placement] += step
+
+
+def _read(encoded: bytes, shape: type[S]) -> S:
+    """Users can write these, and one that makes no sense must not stop a watch."""
+    try:
+        return msgspec.json.decode(encoded, type=shape)
+    except msgspec.DecodeError:
+        return shape()
+
+
+def _seconds(stamp: str | None) -> float:
+    """The present, if it is not a time."""
+    try:
+        return datetime.fromisoformat(stamp or "").timestamp()
+    except (ValueError, OverflowError):
+        return time.time()
+
+
+def _unready_since(ready: _Condition) -> str | None:
+    return ready.last_transition_time if ready.status == "False" else None
+
+
+def _pod_state(pod: PodView) -> str:
+    if pod.ready:
+        return "Ready"
+    if pod.terminating:
+        return "Terminating"
+    if pod.finished:
+        return "Finished"
+    return "Unready" if pod.node else "Unschedulable" if pod.unschedulable else "Pending"
+
+
+def _group_state(roleset: Document, holding: set[str], started: bool) -> str:
+    if roleset.terminating:
+        return "Terminating"
+    if "ReplicaFailure" in holding:
+        return "Failing"
+    if "Ready" in holding:
+        return "Ready"
+    return "Stranded" if "Stranded" in holding else "Degraded" if started else "Starting"
+
+
+def _service_state(service: Document, holding: set[str]) -> str:
+    if service.terminating:
+        return "Terminating"
+    return "Failing" if "ReplicaFailure" in holding else "Ready" if "Ready" in holding else "Progressing"
