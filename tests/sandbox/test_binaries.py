@@ -9,6 +9,7 @@ import rattler
 
 from stormray.sandbox import SandboxError, binaries
 from stormray.sandbox.binaries import PROGRAMS, ensure_binaries
+from stormray.sandbox.binaries.prometheus import ensure_prometheus, find_prometheus
 
 
 def fill(folder: Path, programs=PROGRAMS) -> Path:
@@ -78,3 +79,32 @@ async def test_a_platform_without_binaries_is_one_line(monkeypatch, capsys):
     with pytest.raises(SandboxError, match=r"^the sandbox has no Kubernetes binaries for Windows on .*$"):
         await ensure_binaries()
     assert capsys.readouterr().err == ""
+
+
+def stand_in(folder: Path, name: str, script: str) -> None:
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n")
+    (folder / name).chmod(0o700)
+
+
+@pytest.mark.parametrize("held", ["prometheus promtool", "$6"], ids=["one-package", "two-packages"])
+def test_prometheus_is_unpacked_once_and_path_comes_first(tmp_path, held):
+    stand_in(tmp_path / "path", "apt-get", f'[ "$5" = update ] || echo {held} > "$6_1.deb"')
+    stand_in(tmp_path / "path", "dpkg-deb", 'for n in $(cat "$2"); do install -D "$2" "$3/usr/bin/$n"; done')
+    assert find_prometheus() is None
+    fetched = ensure_prometheus()
+    assert find_prometheus() == fetched
+    assert list(fetched.promtool.parents[1].iterdir()) == [fetched.promtool.parent]
+    for name in ("prometheus", "promtool"):
+        stand_in(tmp_path / "path", name, "")
+    assert ensure_prometheus().promtool == tmp_path / "path/promtool"
+
+
+def test_a_prometheus_that_cannot_be_fetched_is_one_line(tmp_path):
+    with pytest.raises(SandboxError, match=r"^Prometheus can be fetched only with apt-get: put .*$"):
+        ensure_prometheus()
+    for name in ("apt-get", "dpkg-deb"):
+        stand_in(tmp_path / "path", name, "echo W: slow >&2; echo E: no route >&2; exit 100")
+    with pytest.raises(SandboxError, match=r"^cannot fetch Prometheus into \S+ \(E: no route\): put .*$"):
+        ensure_prometheus()
+    assert find_prometheus() is None

@@ -1,13 +1,20 @@
 """Fetches the control plane's programs ahead of time, and prints their folder."""
 
+import argparse
 import asyncio
 import sys
 
 from stormray.sandbox.binaries import ensure_binaries
+from stormray.sandbox.binaries.prometheus import ensure_prometheus
 from stormray.sandbox.errors import SandboxError
 
+parser = argparse.ArgumentParser("python -m stormray.sandbox.binaries", description=__doc__)
+parser.add_argument("--prometheus", action="store_true", help="also Prometheus, which only the tests need")
+arguments = parser.parse_args()
 try:
     print(asyncio.run(ensure_binaries()).apiserver.parent)
+    if arguments.prometheus:
+        print(ensure_prometheus().server.parent)
 except SandboxError as error:
     sys.exit(f"error: {error}")
 except KeyboardInterrupt:
