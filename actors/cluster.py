@@ -18,12 +18,18 @@ from typing import Any
 
 from actors.janitor import janitor
 from actors.lifeline import lifeline
-from actors.private import at_home_in, private_folder
+from actors.private import at_home_in, private_folder, without_extras
+from actors.versions import mismatch
 from reconciler.api.errors import StormrayError, one_line
 
 JOIN_SECONDS = 60.0
 OBJECT_STORE_BYTES = 128 * 2**20
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+def surrounding_cluster() -> str | None:
+    """The address of the cluster whose job this process is. RAY_ADDRESS alone may be a shell's setting."""
+    return (os.environ.get("RAY_ADDRESS") or "auto") if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None
 
 
 @contextlib.asynccontextmanager
@@ -46,7 +52,7 @@ def _start(folder: Path, hand_over: Callable[[], None]) -> None:
     import ray
     from ray._private.accelerators import get_all_accelerator_resource_names
 
-    with at_home_in(folder):
+    with at_home_in(folder), without_extras():
         ray.init(
             "local",
             # No spare workers, and no search for accelerators: finding a TPU asks a metadata address.
@@ -101,7 +107,7 @@ async def _connected(
         except TimeoutError:
             raise StormrayError(f"{failure}: no answer in {patience:g} s") from None
         if error is not None:
-            raise StormrayError(f"{failure}: {one_line(error)}") from error
+            raise StormrayError(f"{failure}: {mismatch(error) or one_line(error)}") from error
         yield
     finally:
         leave.set()

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import os
-import traceback
 from collections.abc import Mapping
 from typing import Generic, Protocol, TypeVar
 
 from actors.lifeline import follow_driver
-from actors.logs import Line, Outbox
+from actors.logs import Line, Outbox, set_level, trace_of
 from reconciler.api.errors import StormrayError
 from reconciler.runtime.metrics import Report
 
@@ -34,22 +33,24 @@ class Host(Generic[S]):
         """Start the service, and return the process id."""
         os.environ.update(environment)
         follow_driver()
-        logging.basicConfig(handlers=[self._outbox], level=log_level, force=True)
+        logging.basicConfig(handlers=[self._outbox], force=True)
+        logging.captureWarnings(True)
+        set_level(log_level)
         self._running = asyncio.create_task(self.service.run(), name="service")
         return os.getpid()
 
-    async def ended(self) -> str:
-        """Wait until the service ends, and say why it did."""
+    async def ended(self) -> tuple[str, str]:
+        """Wait until the service ends, and say why it did, with the traceback if it crashed."""
         assert self._running is not None
         await asyncio.wait([self._running])
         error = None if self._running.cancelled() else self._running.exception()
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         if error is None:
-            return "it returned"
+            return "it returned", ""
         if isinstance(error, StormrayError):
-            return str(error)
-        return "it crashed\n" + "".join(traceback.format_exception(error)).rstrip()
+            return str(error), ""
+        return "it crashed", trace_of(error)
 
     async def stop(self) -> list[Line]:
         """Let the service clean up, and return what it has logged since the last call of `logs`."""

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +17,9 @@ import ray
 from ray.exceptions import RayError
 
 from actors.host import Host
-from actors.logs import replay
-from reconciler.api.errors import one_line
+from actors.logs import current_level, replay
+from actors.nodes import Node, Nodes
+from reconciler.api.errors import StormrayError, one_line
 from reconciler.runtime.metrics import Report
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,8 @@ HEALTHY_SECONDS = 60.0
 REPORT_SECONDS = 2.0
 START_SECONDS = 120.0
 STOP_SECONDS = 5.0
+# Ray lowers its workers' priority, and a starved shard loses its Lease.
+_FULL_PRIORITY = {"runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}}}
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,14 @@ class ActorSpec:
 
 
 class Keeper:
-    def __init__(self, spec: ActorSpec, environment: Mapping[str, str]) -> None:
+    def __init__(self, spec: ActorSpec, environment: Mapping[str, str], nodes: Nodes | None) -> None:
+        """`nodes` is None on a private cluster, which has only one."""
         self.name = spec.name
         self.restarts = 0
         self._spec, self._environment = spec, dict(environment)
+        self._nodes = nodes
+        # By node, since the actor was last healthy.
+        self._failures: Counter[str] = Counter()
         self._remote: Any = ray.remote(spec.host)
         self._actor: Any = None
         self._reporting: asyncio.Future[Report] | None = None
@@ -52,15 +60,21 @@ class Keeper:
     async def run(self) -> None:
         pause = FIRST_PAUSE_SECONDS
         while True:
-            born = time.monotonic()
+            born, node, trace = time.monotonic(), None, ""
             try:
-                async with self._new_actor() as actor:
-                    reason = await self._attend(actor)
-            except RayError as error:
+                if self._nodes:
+                    node = await self._nodes.choose(self.name, self._spec.host, self._failures)
+                async with self._new_actor(node) as actor:
+                    reason, trace = await self._attend(actor, node)
+            except (RayError, StormrayError) as error:
                 reason = _cause(error)
             if time.monotonic() - born > HEALTHY_SECONDS:
                 pause = FIRST_PAUSE_SECONDS
-            log.error("restarting %s in %g s: %s", self.name, pause, reason)
+                self._failures.clear()
+            if node:
+                self._failures[node.id] += 1
+                reason += f", on {node}"
+            log.error("restarting %s in %g s: %s", self.name, pause, reason, extra={"trace": trace})
             self.restarts += 1
             await asyncio.sleep(pause)
             pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
@@ -78,8 +92,11 @@ class Keeper:
         return call.result() if call.done() and call.exception() is None else None
 
     @contextlib.asynccontextmanager
-    async def _new_actor(self) -> AsyncIterator[Any]:
-        options = self._remote.options(name=self.name, num_cpus=0, num_gpus=0, enable_task_events=False)
+    async def _new_actor(self, node: Node | None) -> AsyncIterator[Any]:
+        where = node.options | _FULL_PRIORITY if node else {}
+        options = self._remote.options(
+            name=self.name, num_cpus=0, num_gpus=0, enable_task_events=False, **where
+        )
         try:
             actor = options.remote(*self._spec.arguments)
         except ValueError as error:  # Ray has yet to free the name.
@@ -95,15 +112,15 @@ class Keeper:
             finally:
                 ray.kill(actor)
 
-    async def _attend(self, actor: Any) -> str:
+    async def _attend(self, actor: Any, node: Node | None) -> tuple[str, str]:
         try:
             pid = await asyncio.wait_for(
-                actor.start.remote(self._environment, logging.getLogger().level), START_SECONDS
+                actor.start.remote(self._environment, current_level()), START_SECONDS
             )
         except TimeoutError:
-            return f"it did not start within {START_SECONDS:g} s"
+            return f"it did not start within {START_SECONDS:g} s", ""
         self._actor = actor
-        log.info("started %s as process %d", self.name, pid)
+        log.info("started %s as process %d%s", self.name, pid, f" on {node}" if node else "")
         relay = asyncio.create_task(self._relay_logs(actor), name=f"logs of {self.name}")
         endings = [asyncio.ensure_future(actor.ended.remote()), asyncio.create_task(self._wedged())]
         try:
@@ -111,17 +128,17 @@ class Keeper:
         finally:
             for task in (relay, *endings):
                 task.cancel()
-        reason: str = done.pop().result()
-        return reason
+        ending: tuple[str, str] = done.pop().result()
+        return ending
 
-    async def _wedged(self) -> str:
+    async def _wedged(self) -> tuple[str, str]:
         """Misses are counted, not timed, so that a driver which was itself frozen blames no actor."""
         misses = 0
         while misses * REPORT_SECONDS < self._spec.wedged_seconds:
             misses = misses + 1 if await self.report() is None else 0
             await asyncio.sleep(0 if misses else REPORT_SECONDS)
         self._actor = None  # It cannot be asked to stop either.
-        return f"it has not answered for {self._spec.wedged_seconds:g} s"
+        return f"it has not answered for {self._spec.wedged_seconds:g} s", ""
 
     async def _relay_logs(self, actor: Any) -> None:
         with contextlib.suppress(RayError):
@@ -129,7 +146,7 @@ class Keeper:
                 replay(self.name, await actor.logs.remote())
 
 
-def _cause(error: RayError) -> str:
+def _cause(error: Exception) -> str:
     """Ray's messages run to many lines, of which a failed constructor's last one says the most."""
     if getattr(error, "actor_init_failed", False):
         return f"it could not start: {str(error).strip().splitlines()[-1]}"

@@ -5,12 +5,16 @@ Ray's own forwarding reorders, deduplicates and decorates lines.
 
 import asyncio
 import logging
+import traceback
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from reconciler.runtime.log_context import SUBJECT, Subject
+
 CAPACITY = 10_000
 BATCH_SECONDS = 0.1
+_OURS = ("reconciler", "actors", "stormray")
 
 
 class Line(NamedTuple):
@@ -18,6 +22,20 @@ class Line(NamedTuple):
     level: int
     logger: str
     text: str
+    subject: Subject | None = None
+    trace: str = ""
+
+
+def line_of(record: logging.LogRecord) -> Line:
+    """Call it in the task that logged. A record's `extra` may give its `subject` and `trace` instead."""
+    error = record.exc_info[1] if record.exc_info else None
+    trace = trace_of(error) if error else getattr(record, "trace", "")
+    subject = getattr(record, "subject", SUBJECT.get())
+    return Line(record.created, record.levelno, record.name, record.getMessage(), subject, trace)
+
+
+def trace_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).rstrip()
 
 
 class Outbox(logging.Handler):
@@ -25,13 +43,12 @@ class Outbox(logging.Handler):
 
     def __init__(self, capacity: int = CAPACITY) -> None:
         super().__init__()
-        self.setFormatter(logging.Formatter())
         self._lines: deque[Line] = deque(maxlen=capacity)
         self._dropped = 0
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            line = Line(record.created, record.levelno, record.name, self.format(record))
+            line = line_of(record)
         except Exception:
             self.handleError(record)
             return
@@ -56,11 +73,16 @@ def replay(actor: str, lines: Iterable[Line]) -> None:
     for line in lines:
         fields = {"name": line.logger, "created": line.created, "msg": line.text, "actor": actor}
         level = {"levelno": line.level, "levelname": logging.getLevelName(line.level)}
-        logging.getLogger().handle(logging.makeLogRecord(fields | level))
+        details = {"subject": line.subject, "trace": line.trace}
+        logging.getLogger().handle(logging.makeLogRecord(fields | level | details))
 
 
-def log_to_stderr(level: int) -> None:
-    layout = "%(asctime)s %(levelname)-7s %(actor)-10s %(message)s"
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter(layout, "%Y-%m-%dT%H:%M:%S", defaults={"actor": "supervisor"}))
-    logging.basicConfig(handlers=[handler], level=level, force=True)
+def set_level(level: int) -> None:
+    """Libraries never log below INFO, where they would print whole requests."""
+    logging.getLogger().setLevel(max(level, logging.INFO))
+    for package in _OURS:
+        logging.getLogger(package).setLevel(level)
+
+
+def current_level() -> int:
+    return logging.getLogger(_OURS[0]).getEffectiveLevel()

@@ -7,9 +7,11 @@ import contextlib
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from reconciler.api.errors import StormrayError
 
@@ -28,23 +30,43 @@ def private_folder() -> Iterator[Path]:
         raise StormrayError(f"cannot make Ray's folder in {parent}: {error.strerror}; set TMPDIR") from error
     with holder as name:
         folder = Path(name)
-        # Without this file in its HOME, Ray asks cloud metadata addresses where it is running.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-        (folder / "token").write_text(secrets.token_hex(32))
         for variable in ("RAY_ADDRESS", "RAY_AUTH_TOKEN"):
             os.environ.pop(variable, None)
-        os.environ.update(
-            RAY_AUTH_MODE="token",
-            RAY_AUTH_TOKEN_PATH=str(folder / "token"),
-            # Despite its name, this is what makes 127.0.0.1 the node's address on Linux too.
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-            RAY_USAGE_STATS_ENABLED="0",
-            # Ray lowers its workers' priority, and a starved shard loses its Lease.
-            RAY_worker_niceness="0",
-            # Found through HOME otherwise, which Ray's processes do not share with us.
-            PYTHONUSERBASE=site.getuserbase(),
-        )
+        # Ray lowers its workers' priority, and a starved shard loses its Lease.
+        os.environ.update(seclude(folder), RAY_worker_niceness="0")
         yield folder
+
+
+def seclude(folder: Path) -> dict[str, str]:
+    """Prepares `folder` to be the HOME of Ray's processes, and returns the other variables they need."""
+    # Without this file in its HOME, Ray asks cloud metadata addresses where it is running.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (folder / "token").write_text(secrets.token_hex(32))
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
+        # Despite its name, this is what makes 127.0.0.1 the node's address on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # A head from `ray start` would still report, once, that statistics are off.
+        "RAY_USAGE_STATS_REPORT_URL": "",
+        # Found through HOME otherwise, which Ray's processes do not share with us.
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+
+
+@contextlib.contextmanager
+def without_extras() -> Iterator[None]:
+    """A cluster started meanwhile runs as if `ray[default]` were not installed.
+
+    With it, Ray's agent serves jobs and metrics on ports of its own. Ray decides by trying this import.
+    """
+    modules: dict[str, Any] = sys.modules
+    modules[probe := "ray.dashboard.optional_deps"] = None
+    try:
+        yield
+    finally:
+        del modules[probe]
 
 
 @contextlib.contextmanager

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from actors.cluster import ray_cluster
 from actors.endpoint import Endpoint
+from actors.selector import NodeSelector
 from reconciler.runtime.config import Config
 from reconciler.runtime.election import Election
 
@@ -15,11 +16,15 @@ if TYPE_CHECKING:
     from actors.keeper import ActorSpec
 
 log = logging.getLogger(__name__)
+# `stormray submit` waits for a line of this logger.
+readiness = logging.getLogger(f"{__name__}.readiness")
 
 READY_POLL_SECONDS = 0.1
 
 
-async def run_controller(config: Config, listener: socket.socket, ray_address: str | None) -> None:
+async def run_controller(
+    config: Config, listener: socket.socket, ray_address: str | None, selector: NodeSelector
+) -> None:
     """Run until cancelled."""
 
     def actors() -> Sequence["ActorSpec"]:
@@ -28,40 +33,71 @@ async def run_controller(config: Config, listener: socket.socket, ray_address: s
         return controller_actors(config)
 
     if config.dry_run:
-        return await supervise(actors, listener, ray_address)
+        return await supervise(actors, listener, ray_address, selector)
     election = Election(config)
     # It starts before Ray does, to sit out a dead job's Leases meanwhile, and ends after the actors have.
     contending = asyncio.create_task(election.run(), name="election")
-    supervising = asyncio.create_task(supervise(actors, listener, ray_address, election), name="supervisor")
+    resigned = False
+
+    async def resign() -> None:
+        nonlocal resigned
+        if not resigned:
+            resigned = True
+            contending.cancel()
+        await asyncio.wait([contending])
+
+    supervising = asyncio.create_task(
+        supervise(actors, listener, ray_address, selector, election, resign), name="supervisor"
+    )
     try:
-        done, _ = await asyncio.wait([contending, supervising], return_when=asyncio.FIRST_COMPLETED)
-        return done.pop().result()
+        await asyncio.wait([contending, supervising], return_when=asyncio.FIRST_COMPLETED)
+        return await (contending if contending.done() and not resigned else asyncio.shield(supervising))
     finally:
-        for task in (supervising, contending):
-            task.cancel()
-            await asyncio.wait([task])
+        supervising.cancel()
+        await asyncio.wait([supervising])
+        await resign()
 
 
 async def supervise(
     actors: Callable[[], Sequence["ActorSpec"]],
     listener: socket.socket,
     ray_address: str | None,
+    selector: NodeSelector,
     election: Election | None = None,
+    resign: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """`actors` is called once Ray is up: nothing may import Ray before `ray_cluster` has configured it."""
     endpoint = Endpoint(election)
     async with endpoint.serving(listener):
         log.info("serving /metrics, /healthz and /readyz at %s", _url(listener))
         log.info("%s", f"joining Ray at {ray_address}" if ray_address else "starting a private Ray cluster")
-        async with ray_cluster(ray_address) as environment, asyncio.TaskGroup() as tasks:
+        async with ray_cluster(ray_address) as environment:
             from actors.keeper import Keeper
+            from actors.nodes import Nodes
 
-            endpoint.actors = keepers = [Keeper(spec, environment) for spec in actors()]
-            for keeper in keepers:
-                tasks.create_task(keeper.run(), name=f"keep {keeper.name}")
-            while await endpoint.awaited() or endpoint.rival:
-                await asyncio.sleep(READY_POLL_SECONDS)
-            log.info("ready: every cache is synced")
+            try:
+                if nodes := Nodes(selector) if ray_address else None:
+                    await nodes.eligible()
+                endpoint.actors = keepers = [Keeper(spec, environment, nodes) for spec in actors()]
+                async with asyncio.TaskGroup() as tasks:
+                    for keeper in keepers:
+                        tasks.create_task(keeper.run(), name=f"keep {keeper.name}")
+                    await _announce(endpoint)
+            finally:
+                # Leaving Ray can take longer than the 3 s that `ray job stop` allows.
+                if resign:
+                    await resign()
+
+
+async def _announce(endpoint: Endpoint) -> None:
+    while True:
+        while await endpoint.awaited():
+            await asyncio.sleep(READY_POLL_SECONDS)
+        if not endpoint.rival:
+            return readiness.info("ready: every cache is synced")
+        readiness.info("ready: standing by while %s leads", endpoint.rival)
+        while endpoint.rival:
+            await asyncio.sleep(READY_POLL_SECONDS)
 
 
 def _url(listener: socket.socket) -> str:

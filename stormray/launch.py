@@ -16,7 +16,7 @@ from reconciler.api.errors import StormrayError
 START_SECONDS = 120.0
 STOP_SECONDS = 60.0
 _POLL_SECONDS = 0.1
-_SERVING = re.compile(r"serving .* at (http://\S+)\n")
+_SERVING = re.compile(r'serving .* at (http://[^\s"]+)["\n]')
 
 
 class ControllerProcess:

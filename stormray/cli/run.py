@@ -6,9 +6,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from actors.selector import NodeSelector
+from reconciler.api.errors import StormrayError
 from reconciler.kube.access import Access
 from reconciler.render.slots import SLOTS
 from reconciler.runtime.config import Config
+from stormray.cli import PLAIN
 from stormray.cli.options import (
     PINS,
     UNPLACEABLE,
@@ -19,12 +22,15 @@ from stormray.cli.options import (
     absolute_kubeconfig,
     checked_namespace,
 )
+from stormray.logs.failure import LoggingCommand, fail
 from stormray.signals import run_until_signalled
 
 log = logging.getLogger(__name__)
 
 # Each shard needs a slot.
 MAX_SHARDS = SLOTS
+
+run = typer.Typer(**PLAIN)
 
 
 def _positive(number: float) -> float:
@@ -33,7 +39,18 @@ def _positive(number: float) -> float:
     return number
 
 
-def run(
+def _selector(terms: list[str] | None) -> list[str]:
+    # A variable's value arrives split at its spaces, which `in(a, b)` has.
+    joined = ",".join(term.rstrip(",") for term in terms or ())
+    try:
+        NodeSelector([joined])
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+    return [joined] if joined else []
+
+
+@run.command("run", cls=LoggingCommand)
+def _command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Annotated[
@@ -44,13 +61,18 @@ def run(
             metavar="NAME",
             envvar="STORMRAY_NAMESPACE",
             callback=checked_namespace,
-            help="Manage only this namespace. Default: all.",
+            help="Manage only this namespace. Placement still reads every node and pod. Default: all.",
         ),
     ] = None,
     shards: Annotated[
         int,
         typer.Option(
-            metavar="N", envvar="STORMRAY_SHARDS", min=1, max=MAX_SHARDS, help="Actors that reconcile."
+            metavar="N",
+            envvar="STORMRAY_SHARDS",
+            min=1,
+            max=MAX_SHARDS,
+            help="Actors that reconcile. They share even one service's RoleSets, "
+            "and changing the number relabels nothing.",
         ),
     ] = Config.shards,
     ray_address: Annotated[
@@ -58,7 +80,17 @@ def run(
         typer.Option(
             metavar="HOST:PORT|auto",
             envvar="STORMRAY_RAY_ADDRESS",
-            help="Join this Ray cluster. Default: start a private one on loopback.",
+            help="Join this Ray cluster. Default: a Ray job's own, else a private one on loopback.",
+        ),
+    ] = None,
+    ray_node_selector: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE",
+            envvar="STORMRAY_RAY_NODE_SELECTOR",
+            callback=_selector,
+            help="Run actors only on Ray nodes with this label. Repeat it, or separate with commas, "
+            "to require several. VALUE may be !VALUE, in(A,B) or !in(A,B).",
         ),
     ] = None,
     metrics_address: Annotated[
@@ -66,7 +98,8 @@ def run(
         typer.Option(
             metavar="HOST:PORT",
             envvar="STORMRAY_METRICS_ADDRESS",
-            help="Where to serve /metrics, /healthz and /readyz. Port 0 picks a free one.",
+            help="Where to serve /metrics, /healthz and /readyz. :PORT listens on every IPv4 address. "
+            "Port 0 picks a free one, which is logged.",
         ),
     ] = "127.0.0.1:9464",
     pin: Pin = "auto",
@@ -95,7 +128,7 @@ def run(
             envvar="STORMRAY_LEASE_DURATION",
             min=2,
             max=3600,
-            help="How long a dead job or shard keeps others out.",
+            help="How long a dead job or shard keeps others out, and an actor may go without answering.",
         ),
     ] = Config.lease_seconds,
     node_grace: Annotated[
@@ -123,7 +156,7 @@ def run(
             envvar="STORMRAY_WATCH_TIMEOUT",
             min=1,
             max=3600,
-            help="How often watches are renewed. A silent one is dropped a little later.",
+            help="How often watches are renewed. A silent one is dropped after 1.4 times this.",
         ),
     ] = int(Config.watch_seconds),
     qps: Annotated[
@@ -135,18 +168,32 @@ def run(
     burst: Annotated[
         int,
         typer.Option(
-            metavar="N", envvar="STORMRAY_BURST", min=1, max=10**9, help="Requests at once, above that rate."
+            metavar="N",
+            envvar="STORMRAY_BURST",
+            min=1,
+            max=10**9,
+            help="Requests at once from each actor, above that rate.",
         ),
     ] = Access.burst,
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"],
         typer.Option(envvar="STORMRAY_LOG_LEVEL", case_sensitive=False, help="The least that is logged."),
     ] = "info",
+    log_format: Annotated[
+        Literal["text", "json"],
+        typer.Option(
+            envvar="STORMRAY_LOG_FORMAT",
+            case_sensitive=False,
+            help="For a terminal, or one JSON object a line.",
+        ),
+    ] = "text",
+    # For `stormray submit`, which waits for that line at any log level.
+    log_readiness: Annotated[bool, typer.Option("--log-readiness", hidden=True)] = False,
     # For a parent that must not leave a controller behind, even if it is killed.
     stop_on_eof: Annotated[bool, typer.Option("--stop-on-eof", hidden=True)] = False,
 ) -> None:
     """Run the controller until SIGTERM or Ctrl-C."""
-    from actors.logs import log_to_stderr
+    from stormray.logs.stream import logging_everything
     from stormray.operate.target import pod_namespace
 
     access = Access(absolute_kubeconfig(kubeconfig), context, qps, burst)
@@ -164,17 +211,30 @@ def run(
         placement_deadline=placement_deadline,
         watch_seconds=watch_timeout,
     )
-    log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()])
-    if cause := run_until_signalled(_run(config, metrics_address, ray_address or None), or_eof=stop_on_eof):
-        log.info("stopped by %s", cause.name)
+    selector = NodeSelector(ray_node_selector or ())
+    try:
+        with logging_everything(log_format, logging.getLevelNamesMapping()[log_level.upper()]):
+            work = _run(config, metrics_address, ray_address, selector, log_readiness)
+            if cause := run_until_signalled(work, or_eof=stop_on_eof):
+                log.info("stopped by %s", cause.name)
+    except Exception as error:
+        fail(error, log_format)
 
 
-async def _run(config: Config, metrics_address: str, ray_address: str | None) -> None:
-    from actors.supervisor import run_controller
+async def _run(
+    config: Config, metrics_address: str, ray_address: str | None, selector: NodeSelector, log_readiness: bool
+) -> None:
+    from actors.cluster import surrounding_cluster
+    from actors.supervisor import readiness, run_controller
     from stormray import preflight
 
+    if log_readiness:
+        readiness.setLevel(logging.INFO)
+    ray_address = ray_address or surrounding_cluster()
+    if selector and not ray_address:
+        raise StormrayError("--ray-node-selector needs a cluster to choose from; name one with --ray-address")
     with preflight.listen(metrics_address) as listener:
         if ray_address:
             await preflight.check_ray(ray_address)
         await preflight.check_cluster(config)
-        await run_controller(config, listener, ray_address)
+        await run_controller(config, listener, ray_address, selector)

@@ -12,10 +12,11 @@ from collections import Counter
 from pathlib import Path
 
 from actors.host import Host
-from actors.logs import log_to_stderr
+from actors.selector import NodeSelector
 from actors.supervisor import supervise
 from reconciler.runtime.metrics import Report, counter
 from reconciler.runtime.port import PlacementUnavailable
+from stormray.logs.stream import logging_everything
 from stormray.signals import run_until_signalled
 
 log = logging.getLogger("reconciler.probe")
@@ -66,8 +67,9 @@ def main(folder: str, ray_address: str | None = None) -> None:
 
         return [ActorSpec(name, ProbeActor, (Path(folder), name)) for name in ("placement", "shard-0")]
 
-    log_to_stderr(logging.INFO)
-    run_until_signalled(supervise(actors, socket.create_server(("127.0.0.1", 0)), ray_address), or_eof=True)
+    with logging_everything("text", logging.INFO):
+        listener = socket.create_server(("127.0.0.1", 0))
+        run_until_signalled(supervise(actors, listener, ray_address, NodeSelector()), or_eof=True)
 
 
 if __name__ == "__main__":
