@@ -5,13 +5,15 @@ READY := .venv/.installed
 # Tests start hundreds of processes, and each would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench chaos manifests constraints
+.PHONY: demo test lint format bench chaos docs manifests constraints
 
 demo: $(READY)
 	$(BIN)/stormray demo $(ARGS)
 
 test: $(READY)
 	$(BIN)/python -m stormray.sandbox.binaries
+	@# Where there is no Prometheus to be had, its tests skip.
+	-$(BIN)/python -m stormray.sandbox.binaries --prometheus
 	$(BIN)/python -m pytest $(or $(ARGS),--numprocesses 2 --dist loadgroup)
 
 lint: $(READY)
@@ -32,6 +34,10 @@ chaos: $(READY)
 
 manifests: $(READY)
 	$(BIN)/python -m reconciler.api.crds manifests/crds
+	$(BIN)/python -m dashboards
+
+docs: $(READY)
+	$(BIN)/python -m stormray.reference docs stormray=stormray.cli:app stormray-load=load_tests.cli:app
 
 # Pins what .venv holds now: upgrade there first, and run the tests.
 constraints: $(READY)

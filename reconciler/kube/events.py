@@ -35,6 +35,11 @@ class Event:
     reason: str
     message: str
 
+    @property
+    def subject(self) -> dict[str, tuple[str, str, str]]:
+        """What a log record about it carries."""
+        return {"subject": (self.kind, self.namespace, self.name)}
+
 
 @dataclass
 class _Series:
@@ -67,7 +72,7 @@ class Recorder:
             series.queued_at = time.monotonic()
             self._backlog.put_nowait((event, series))
             if event.warning:
-                log.warning("%s %s/%s: %s", event.kind, event.namespace, event.name, event.message)
+                log.warning("%s", event.message, extra=event.subject)
 
     async def send(self, verbs: Verbs) -> None:
         while True:
@@ -75,7 +80,9 @@ class Recorder:
             try:
                 await _send(verbs, event, series)
             except KubeError as error:
-                log.debug("the event %s on %s was lost: %s", event.reason, event.name, error)
+                log.debug(
+                    "the event %s on %s was lost: %s", event.reason, event.name, error, extra=event.subject
+                )
 
     async def rehearse(self) -> None:
         """Log each event once instead of sending it."""
@@ -84,7 +91,7 @@ class Recorder:
             if not series.stored:
                 series.stored = True
                 where = f"{event.kind} {event.namespace}/{event.name}"
-                log.info("would record %s on %s: %s", event.reason, where, event.message)
+                log.info("would record %s on %s: %s", event.reason, where, event.message, extra=event.subject)
 
 
 async def _send(verbs: Verbs, event: Event, series: _Series) -> None:

@@ -5,14 +5,14 @@ times the CPU and have no timeouts. Watches have a pool of their own, so writes 
 """
 
 import asyncio
+import random
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 
 import aiohttp
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
-from tenacity.wait import wait_random_exponential
 
 from reconciler.api.errors import one_line
 from reconciler.kube.access import Access, Timeouts
@@ -47,11 +47,10 @@ def is_transient(error: BaseException) -> bool:
     )
 
 
-def _pause(state: RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
+def _pause(error: KubeError, failures: int) -> float:
     if isinstance(error, ApiError) and error.retry_after is not None:
         return min(error.retry_after, 60.0)
-    return wait_random_exponential(multiplier=0.1, max=2.0)(state)
+    return random.uniform(0, min(0.1 * 2**failures, 2.0))
 
 
 class Transport:
@@ -96,13 +95,17 @@ class Transport:
         await self._calls.close()
         await self._watches.close()
 
-    def retrying(self) -> AsyncRetrying:
-        return AsyncRetrying(
-            retry=retry_if_exception(is_transient),
-            wait=_pause,
-            stop=stop_after_attempt(self.timeouts.attempts),
-            reraise=True,
-        )
+    async def retried(self, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
+        """Written out, because setting up tenacity cost a third of each request's CPU."""
+        for failures in range(self.timeouts.attempts - 1):
+            try:
+                return await attempt()
+            except KubeError as error:
+                if not is_transient(error):
+                    raise
+                pause = _pause(error, failures)
+            await asyncio.sleep(pause)
+        return await attempt()
 
     async def request(
         self,
@@ -114,7 +117,7 @@ class Transport:
         proviso: Callable[[], None] | None = None,
     ) -> bytes:
         """A request that is safe to repeat, retried through transient failures until `proviso` raises."""
-        return await self.retrying()(self.once, method, path, params, body, headers, proviso)
+        return await self.retried(partial(self.once, method, path, params, body, headers, proviso))
 
     async def once(
         self,

@@ -127,7 +127,7 @@ class Verbs:
                 in_doubt = in_doubt or (is_transient(error) and getattr(error, "code", 0) != 429)
                 raise
 
-        return await self.transport.retrying()(attempt)
+        return await self.transport.retried(attempt)
 
     async def _landed(self, resource: Resource, body: Json) -> bytes | None:
         """What a create with an unknown outcome made, if anything. Raises Conflict for a namesake."""

@@ -25,7 +25,8 @@ def fields(node: Json, path: str = "") -> Iterator[tuple[str, Json]]:
 
 
 def test_the_manifests_match_the_models():
-    on_disk = {path.name: path.read_text(encoding="utf-8") for path in MANIFESTS.iterdir()}
+    paths = set(MANIFESTS.iterdir()) - {MANIFESTS / "kustomization.yaml"}
+    on_disk = {path.name: path.read_text(encoding="utf-8") for path in paths}
     assert on_disk == files(), "run `make manifests`"
 
 
