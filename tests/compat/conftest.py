@@ -4,10 +4,10 @@ import pytest
 
 from stormray.sandbox import Sandbox
 from tests.support.command import Controller
-from tests.support.fixtures import fleet, no_crash, space
+from tests.support.fixtures import account, fleet, no_crash, no_denial, space
 from tests.support.third_party import documents
 
-__all__ = ["fleet", "no_crash", "space"]
+__all__ = ["account", "fleet", "no_crash", "no_denial", "space"]
 
 
 @pytest.fixture(scope="package")
@@ -22,6 +22,6 @@ def client(sandbox):
 
 
 @pytest.fixture(scope="package")
-async def controller(sandbox):
-    async with Controller(sandbox.controller_kubeconfig, "--watch-timeout", "4") as running:
+async def controller(account):
+    async with Controller(account.kubeconfig, *account.flags, "--watch-timeout", "4") as running:
         yield running

@@ -7,8 +7,8 @@ import pytest
 from reconciler.api.crds import definitions
 from reconciler.kube.install import install_crds
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
-from stormray.sandbox import CONTROLLER
 from tests.support.manifests import BY_RACK, pod_template, role, service, three_forms
+from tests.support.shipped import ACCOUNT
 from tests.support.space import condition, image_of, uids
 from tests.support.third_party import documents, run_sample, sample_names
 from tests.support.waiting import eventually
@@ -42,7 +42,7 @@ async def swap_crds(space, crds):
     def watches(since):
         return {
             (each.resource, parse_qs(urlsplit(each.uri).query)["labelSelector"][0])
-            for each in space.sandbox.requests(CONTROLLER)[since:]
+            for each in space.sandbox.requests(ACCOUNT)[since:]
             if (each.verb, each.code) == ("watch", 200) and each.resource in ("stormservices", "rolesets")
         }
 
@@ -57,7 +57,7 @@ async def swap_crds(space, crds):
     before = await pruned()
     await install_crds(space.client, crds)
     await eventually(swapped)
-    since = len(space.sandbox.requests(CONTROLLER))
+    since = len(space.sandbox.requests(ACCOUNT))
     await eventually(lambda: watches(since) == watches(0), 60)
 
 
