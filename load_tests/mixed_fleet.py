@@ -77,7 +77,7 @@ def mixed_fleet(racks: int, seed: int) -> list[Group]:
     groups = []
     for rack in range(racks):
         free = [GPUS_ON_NODE] * NODES_IN_RACK
-        while fitting := [(shape, nodes) for shape in SHAPES if (nodes := _fit(shape, free))]:
+        while fitting := [(shape, nodes) for shape in SHAPES if (nodes := fit(shape, free))]:
             shape, nodes = chance.choice(fitting)
             groups.append(group := Group(shape, rack, nodes))
             for node, gpus in zip(group.nodes, group.pod_gpus, strict=True):
@@ -86,7 +86,7 @@ def mixed_fleet(racks: int, seed: int) -> list[Group]:
     return groups
 
 
-def _fit(shape: Shape, free: list[int]) -> tuple[int, ...]:
+def fit(shape: Shape, free: list[int]) -> tuple[int, ...]:
     """The tightest node for each pod, or nothing."""
     free, nodes = list(free), []
     for gpus in _pod_gpus(shape):

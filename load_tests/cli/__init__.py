@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 
 from stormray.cli import PLAIN, run_app
 
-COMMANDS = ("compare", "kind", "planner", "replay", "report", "run")
+COMMANDS = ("clean", "compare", "kind", "planner", "replay", "report", "run")
 
 
 class _LazyGroup(TyperGroup):

@@ -1,17 +1,21 @@
+"""The packing scenario's fleet and tally. test_harness_scenarios.py runs it."""
+
 from collections import Counter
 
 import pytest
 
-from load_tests.mixed_fleet import mixed_fleet
-from load_tests.packing import PLANNED, measure
-from load_tests.tally import Tally, tally
-from stormray.demo.snapshot import Pod
+from load_tests.harness.pods import Pod
+from load_tests.harness.scenarios.packing import filling_fleet
+from load_tests.harness.tally import Tally, tally
+from load_tests.harness.workload import Service
+from load_tests.mixed_fleet import Role, mixed_fleet
 
 RACKS = {"a1": "a", "a2": "a", "b1": "b"}
+PAIR = Service("s", shape=(Role("decode", 2, 4),))
 
 
-def pod(node: str, ready: bool = True) -> Pod:
-    return Pod("p", ("default", "g"), "s", "decode", node, gpus=4, ready=ready and bool(node), obstacle="")
+def pod(node, ready=True, service="s", gpus=4):
+    return Pod("ns", "p", "uid", "1", service, "1", gpus, node, ready and bool(node), not node, None)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -26,27 +30,32 @@ def test_the_fleet_fits_and_fills_the_cluster(seed):
     assert fleet == mixed_fleet(16, seed) != sorted(fleet, key=lambda group: group.rack)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("fill", [0.5, 0.98])
+def test_the_fleet_asks_for_its_share_and_never_less(seed, fill):
+    asked = sum(service.gpus for service in filling_fleet(1000, fill, seed))
+    assert fill * 8000 <= asked <= fill * 8000 + 2
+
+
 @pytest.mark.parametrize(
     ("pods", "want"),
     [
-        pytest.param([pod("a1"), pod("a2")], Tally(1, 1, 0, 8, 0, 0), id="whole"),
-        pytest.param([pod("a1"), pod("b1")], Tally(1, 0, 1, 0, 8, 0), id="split"),
-        pytest.param([pod("a1"), pod("")], Tally(1, 0, 1, 0, 4, 1), id="one-pending"),
-        pytest.param([pod("a1")], Tally(1, 0, 1, 0, 4, 0), id="one-missing"),
-        pytest.param([pod("a1"), pod("a1", ready=False)], Tally(1, 0, 1, 0, 8, 0), id="one-unready"),
-        pytest.param([], Tally(1, 0, 0, 0, 0, 0), id="held"),
+        pytest.param([pod("a1"), pod("a2")], Tally(whole=1), id="whole"),
+        pytest.param([pod("a1"), pod("b1")], Tally(partial=1, gpus_stranded=8), id="split"),
+        pytest.param(
+            [pod("a1"), pod("")], Tally(partial=1, gpus_stranded=4, pods_pending=1), id="one-pending"
+        ),
+        pytest.param([pod("a1")], Tally(partial=1, gpus_stranded=4), id="one-missing"),
+        pytest.param(
+            [pod("a1"), pod("a1", ready=False)], Tally(partial=1, gpus_stranded=8), id="one-unready"
+        ),
+        pytest.param([], Tally(unplaced=1, overlooked=1), id="held-beside-room"),
+        pytest.param(
+            [pod(node, service="other", gpus=gpus) for node, gpus in (("a1", 4), ("a2", 5), ("b1", 4))],
+            Tally(unplaced=1),
+            id="held-with-room-only-across-racks",
+        ),
     ],
 )
 def test_only_a_complete_group_in_one_rack_counts(pods, want):
-    assert tally({"s": 2}, pods, RACKS) == want
-
-
-@pytest.mark.parametrize(("whole", "partial", "met"), [(95, 0, True), (94, 0, False), (99, 1, False)])
-def test_the_target(whole, partial, met):
-    assert Tally(100, whole, partial, 0, 0, 0).meets_target is met
-
-
-async def test_a_nearly_full_cluster_runs_its_groups_whole():
-    result, _ = await measure(mixed_fleet(16, seed=1), 16, *PLANNED)
-    assert result.meets_target, result
-    assert result.pods_pending == 0
+    assert tally([PAIR], pods, RACKS) == want

@@ -1,0 +1,171 @@
+"""`stormray-load run`."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from load_tests.harness.plan import SCENARIOS, Policy, Settings, plan
+from reconciler.api.errors import StormrayError
+from reconciler.render.slots import SLOTS
+from stormray.signals import run_until_signalled
+
+
+def _finite(number: float) -> float:
+    if not 0 < number < math.inf:
+        raise typer.BadParameter(f"{number:g} is not a number above 0")
+    return number
+
+
+def _seconds(meaning: str) -> Any:
+    return typer.Option(metavar="SECONDS", callback=_finite, help=meaning)
+
+
+def _list(meaning: str) -> Any:
+    return typer.Option(metavar="N,...", help=f"{meaning} Default: the scenario's.")
+
+
+def _counts(flag: str, text: str | None, most: int = 10**6) -> tuple[int, ...]:
+    parts = [] if text is None else [part.strip() for part in text.split(",")]
+    for part in parts:
+        if not (part.isascii() and part.isdecimal() and len(part) < 10 and 1 <= int(part) <= most):
+            raise typer.BadParameter(f"{part!r} is not a whole number from 1 to {most}", param_hint=flag)
+    return tuple(dict.fromkeys(map(int, parts)))
+
+
+def _names(text: str | None) -> tuple[str, ...] | None:
+    if text is None:
+        return None
+    return () if text == "none" else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
+
+
+def run(
+    scenarios: Annotated[
+        list[str], typer.Argument(metavar="SCENARIO...", help=f"One or more of: {', '.join(SCENARIOS)}.")
+    ],
+    target: Annotated[Literal["sandbox", "kind"], typer.Option(help="The cluster to load.")] = "sandbox",
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Load this existing cluster. $KUBECONFIG is never read."),
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A context of --kubeconfig. Default: its current one.")
+    ] = None,
+    allow_existing: Annotated[
+        bool, typer.Option("--allow-existing", help="Confirm that the cluster of --kubeconfig is for tests.")
+    ] = False,
+    kind_name: Annotated[str, typer.Option(metavar="NAME", help="The kind cluster.")] = "stormray-load",
+    real_nodes: Annotated[
+        bool,
+        typer.Option("--real-nodes", help="Run pause containers on kind's workers, and simulate no node."),
+    ] = False,
+    external: Annotated[
+        bool, typer.Option("--external", help="Start no controller: measure the one that serves the cluster.")
+    ] = False,
+    services: Annotated[str | None, _list("Services. Not for huge or packing.")] = None,
+    groups: Annotated[str | None, _list("Groups of six pods in each service. Not for packing.")] = None,
+    nodes: Annotated[str | None, _list("Simulated nodes of 8 GPUs, in racks of 4.")] = None,
+    shards: Annotated[str | None, _list("The controller's shards.")] = None,
+    topology: Annotated[
+        Policy | None, typer.Option(help="Whether each group wants one rack. Default: the scenario's.")
+    ] = None,
+    baselines: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME,...", help="Of deployment, bare and affinity; or none. Default: the scenario's."
+        ),
+    ] = None,
+    repeats: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1000, help="Runs of each contender at each size.")
+    ] = Settings.repeats,
+    seed: Annotated[
+        int, typer.Option(metavar="N", min=0, max=2**32, help="Fixes every random choice of the workload.")
+    ] = Settings.seed,
+    timeout: Annotated[
+        float, _seconds("The longest that one run may take, set-up included.")
+    ] = Settings.timeout,
+    quiet: Annotated[
+        float, _seconds("A controller has finished when it writes nothing for this long.")
+    ] = Settings.quiet,
+    stall: Annotated[
+        float, _seconds("packing: give up on pods when none has moved for this long.")
+    ] = Settings.stall,
+    fill: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE", max=1, callback=_finite, help="packing: the share of all GPUs to ask for."
+        ),
+    ] = Settings.fill,
+    rounds: Annotated[
+        int,
+        typer.Option(metavar="N", min=1, max=1000, help="churn: how often half the services are resized."),
+    ] = Settings.rounds,
+    samples: Annotated[
+        int, typer.Option(metavar="N", min=1, max=10**6, help="replace: how many pods to delete.")
+    ] = Settings.samples,
+    idle: Annotated[float, _seconds("idle: how long to listen.")] = Settings.idle,
+    lost: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE", max=0.25, callback=_finite, help="node-loss: the share of busy nodes to lose."
+        ),
+    ] = Settings.lost,
+    node_grace: Annotated[
+        float, _seconds("node-loss: the controller's flag of that name.")
+    ] = Settings.node_grace,
+    json: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report here, again after every run.")
+    ] = None,
+) -> None:
+    """Drive the real controller through scenarios, in turns with their baselines."""
+    settings = Settings(
+        services=_counts("--services", services),
+        groups=_counts("--groups", groups),
+        nodes=_counts("--nodes", nodes),
+        shards=_counts("--shards", shards, SLOTS),
+        policy=topology,
+        baselines=_names(baselines),
+        external=external,
+        real_nodes=real_nodes,
+        repeats=repeats,
+        seed=seed,
+        timeout=timeout,
+        quiet=quiet,
+        stall=stall,
+        fill=fill,
+        rounds=rounds,
+        samples=samples,
+        idle=idle,
+        lost=lost,
+        node_grace=node_grace,
+    )
+    trials = plan(scenarios, settings)
+    if external and target == "sandbox" and not kubeconfig:
+        raise StormrayError(
+            "no controller serves a new sandbox; --external needs --kubeconfig or --target kind"
+        )
+
+    from load_tests.harness.runner import Runner
+    from load_tests.results import new_report, write
+    from load_tests.targets import Choice
+
+    def save() -> None:
+        if json:
+            write(report, json)
+
+    logging.basicConfig(level=logging.ERROR)
+    report = new_report()
+    choice = Choice(target, kubeconfig, context, allow_existing, kind_name, real_nodes)
+    stopped = run_until_signalled(Runner(settings, report, save).run(trials, choice))
+    from load_tests.results import summarise
+
+    for case, summary in summarise(report.runs).items():
+        print(case)
+        for name, spread in summary.figures.items():
+            print(f"  {name:32} {spread.median:10.3f} ({spread.low:.3f} to {spread.high:.3f})")
+    if stopped:
+        raise typer.Exit(128 + stopped)
+    if failed := [each for each in report.runs if not each.finished]:
+        raise StormrayError(f"{len(failed)} of {len(report.runs)} runs did not finish: {failed[0].problem}")

@@ -1,0 +1,73 @@
+"""The real `stormray run`, and what its /metrics say of each actor."""
+
+import asyncio
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from load_tests.results import Usage
+from reconciler.api.errors import StormrayError
+from stormray.launch import ControllerProcess
+
+
+@dataclass(frozen=True)
+class Reading:
+    at: float
+    # Since each actor started.
+    actors: dict[str, Usage]
+    passes: int = 0
+    restarts: int = 0
+
+
+def parse_reading(page: str, at: float) -> Reading | None:
+    """None if an actor was too busy to answer."""
+    actors: dict[str, Usage] = defaultdict(Usage)
+    passes = restarts = 0
+    for family in text_string_to_metric_families(page):
+        for sample in family.samples:
+            actor, value = sample.labels.get("actor", ""), sample.value
+            match sample.name.removeprefix("stormray_"):
+                case "actor_up" if not value:
+                    return None
+                case "actor_cpu_seconds_total":
+                    actors[actor].cpu_seconds = value
+                case "actor_memory_bytes":
+                    actors[actor].memory_bytes = int(value)
+                case "cached_objects":
+                    actors[actor].cached[sample.labels["kind"]] = int(value)
+                case "actor_restarts_total":
+                    restarts += int(value)
+                case "reconciles_total":
+                    passes += int(value)
+    if not actors or not all(each.memory_bytes for each in actors.values()):
+        raise StormrayError("the controller's /metrics does not give its actors' CPU and memory")
+    return Reading(at, dict(actors), passes, restarts)
+
+
+class Controller(ControllerProcess):
+    async def lead(self) -> None:
+        """Waits until it is ready, and not merely as a standby."""
+        await self.ready()
+        _, answer = await self.get("/readyz")
+        if answer.startswith("standby"):
+            raise StormrayError(
+                f"another controller serves this cluster ({answer.strip()}); measure it with --external"
+            )
+
+    async def check(self) -> None:
+        if not self.running:
+            raise await self.failure()
+
+    async def read(self) -> Reading:
+        while True:
+            await self.check()
+            try:
+                _, page = await self.get("/metrics")
+            except (aiohttp.ClientError, TimeoutError):
+                page = ""
+            if page and (reading := parse_reading(page, time.monotonic())):
+                return reading
+            await asyncio.sleep(0.2)

@@ -1,0 +1,81 @@
+"""How much of a fleet that is known to fit ends up running whole."""
+
+import time
+
+from load_tests.harness import figures
+from load_tests.harness.plan import NODES_IN_RACK
+from load_tests.harness.stage import Stage
+from load_tests.harness.tally import Tally, tally
+from load_tests.harness.workload import Service
+from load_tests.mixed_fleet import GPUS_ON_NODE, mixed_fleet
+from load_tests.results import Figure, Packing, Run
+from reconciler.api.keys import SERVICE_NAME
+from reconciler.kube.resources import ROLESETS
+from stormray.demo.snapshot import condition
+from stormray.sandbox import RACK
+
+BULK = 0.9
+
+
+def filling_fleet(nodes: int, fill: float, seed: int) -> list[Service]:
+    """Groups that fill every rack, less those that can go while `fill` of all GPUs stays asked for."""
+    groups = mixed_fleet(nodes // NODES_IN_RACK, seed)
+    spare = sum(sum(group.pod_gpus) for group in groups) - fill * nodes * GPUS_ON_NODE
+    fleet: list[Service] = []
+    for group in groups:
+        if sum(group.pod_gpus) <= spare:
+            spare -= sum(group.pod_gpus)
+        else:
+            fleet.append(Service(f"load-{len(fleet)}", shape=group.shape, hold=True))
+    return fleet
+
+
+async def packing(stage: Stage, run: Run) -> None:
+    pods, nodes = stage.pods, stage.trial.size.nodes
+    fleet = filling_fleet(nodes, stage.settings.fill, run.seed)
+    run.sizes |= {"services": len(fleet), "pods": sum(service.pods for service in fleet)}
+    before = await stage.mark()
+    await stage.create(fleet)
+    await stage.poll(lambda: _is_over(stage))
+    after = await stage.fall_quiet()
+    ready = pods.readied[before.readied :]
+    figures.record_speed(run, sum(pod.ready for pod in pods.store), max(ready, default=before.at) - before.at)
+    if ready:
+        # Without the stragglers, whose time is mostly kube-scheduler's back-off.
+        bulk = BULK * len(ready) / (figures.percentile(ready, BULK) - before.at)
+        run.figures["bulk_pods_per_second"] = Figure(bulk, "pods/s", "higher")
+    _record(run, tally(fleet, pods.store, {node.name: node.labels[RACK] for node in stage.nodes}))
+    asked = sum(service.gpus for service in fleet)
+    run.figures["gpus_asked_for"] = Figure(100 * asked / (nodes * GPUS_ON_NODE), "%", "neither")
+    figures.record_readiness(run, stage, before)
+    figures.record_costs(run, stage, before, after, after.created - before.created)
+    figures.record_memory(run, stage)
+
+
+async def _is_over(stage: Stage) -> bool:
+    """All runs; or nothing moves, the scheduler has refused what does not run, and the rest is held."""
+    pods = stage.pods
+    if not pods.unmet:
+        return True
+    if time.monotonic() - pods.changed_at < stage.settings.stall:
+        return False
+    if not all(pod.ready or pod.refused for pod in pods.store):
+        return False
+    short = {name for name in pods.unmet if len(pods.store.by("service", name)) < pods.wanted[name].pods}
+    for group in await stage.contender.list(ROLESETS) if short else ():
+        if condition(group, "Placed").get("reason") == "Held":
+            short.discard(group["metadata"]["labels"][SERVICE_NAME])
+    return not short
+
+
+def _record(run: Run, found: Tally) -> None:
+    run.packing = Packing(found.whole, found.partial, found.unplaced)
+    groups = found.whole + found.partial + found.unplaced
+    run.figures |= {
+        "groups_whole": Figure(100 * found.whole / groups, "%", "higher"),
+        "groups_partial": figures.count(found.partial, "groups"),
+        "groups_unplaced": figures.count(found.unplaced, "groups"),
+        "groups_overlooked": figures.count(found.overlooked, "groups"),
+        "gpus_stranded": figures.count(found.gpus_stranded, "GPUs"),
+        "pods_pending": figures.count(found.pods_pending, "pods"),
+    }

@@ -1,0 +1,192 @@
+"""One trial's surroundings: a namespace, nodes, a watch, and a contender with its controller."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from load_tests.harness.calls import Calls, read_calls, writes
+from load_tests.harness.contenders import contender
+from load_tests.harness.controller import Controller, Reading
+from load_tests.harness.plan import NODES_IN_RACK, Settings, Trial
+from load_tests.harness.pods import Pods, decode_pod
+from load_tests.harness.workload import Manifests, Service
+from load_tests.mixed_fleet import GPUS_ON_NODE
+from load_tests.targets import Target
+from load_tests.targets.leftovers import Leftovers, find_leftovers, remove_leftovers
+from load_tests.targets.target import alongside
+from reconciler.api.views import View, decode_view
+from reconciler.kube.informer import Informer
+from reconciler.kube.resources import LEASES, NAMESPACES, PODS, SERVICE_ACCOUNTS
+from reconciler.kube.store import Store
+from stormray.sandbox import Topology
+
+POLL_SECONDS = 0.02
+LIST_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Every counter at one moment."""
+
+    calls: Calls
+    # Those of `calls` that the harness or a kubelet made.
+    foreign: Calls
+    lease_writes: int
+    usage: Reading
+    harness_cpu: float
+    # How many pods had been created, had become Ready, and had been deleted.
+    created: int
+    readied: int
+    deleted: int
+    at: float
+
+
+class Stage:
+    def __init__(self, target: Target, trial: Trial, settings: Settings) -> None:
+        self.target, self.trial, self.settings = target, trial, settings
+        self.namespace = f"stormray-load-{target.run_id}-{secrets.token_hex(2)}"
+        self.contender = contender(trial.contender, Manifests(target, self.namespace, trial.policy))
+        racks, prefix = trial.size.nodes // NODES_IN_RACK, f"{self.namespace.removeprefix('stormray-')}-"
+        self.nodes = Topology(1, racks, NODES_IN_RACK, GPUS_ON_NODE, prefix=prefix).build()
+        self.pods = Pods()
+        self.phase = "starting"
+        # The controller before it had any work, and the CPU seconds that each actor then used a second.
+        self.empty = Reading(0, {})
+        self.idle_cpu: dict[str, float] = {}
+        self._controller: Controller | None = None
+        self._lease_writes = 0
+
+    def __str__(self) -> str:
+        return f"{self.phase}, {self.pods}" if self.pods.wanted else self.phase
+
+    @contextlib.asynccontextmanager
+    async def standing(self) -> AsyncIterator[None]:
+        """Whatever ends the block, the controller stops and all that the trial made is removed."""
+        client = self.target.client
+        leases: Store[View] = Store(self._count_lease_write)
+        async with contextlib.AsyncExitStack() as stack:
+            # A sandbox is thrown away whole, which is much quicker.
+            if self.target.cluster.target != "sandbox":
+                stack.push_async_callback(self._clear)
+            stack.push_async_callback(self.stop_controller)
+            self._informers = (
+                Informer(client, PODS, decode_pod, self.pods.store, self.namespace, self.target.selector),
+                Informer(client, LEASES, decode_view, leases, self.namespace, slim=True),
+            )
+            for informer in self._informers:
+                await stack.enter_async_context(alongside(informer.run()))
+            try:
+                yield
+            finally:
+                self.phase = "cleaning up"
+
+    async def prepare(self) -> None:
+        client, metadata = self.target.client, {"name": self.namespace, "labels": self.target.labels}
+        # Emptying the last trial's namespace would count as this one's work.
+        await self.poll(self._is_clear)
+        await client.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        if self.trial.shards:
+            await self.start_controller()
+        if self.nodes:
+            await self.target.add_nodes(self.nodes)
+        await self.poll(lambda: client.find(SERVICE_ACCOUNTS, self.namespace, "default"))
+        await self.until(lambda: all(each.synced.is_set() for each in self._informers))
+        await self.controller_ready()
+        # Every contender starts after the same pause. Its second part shows what an idle actor costs.
+        await asyncio.sleep(self.settings.quiet / 2)
+        first = await self.usage()
+        await asyncio.sleep(self.settings.quiet)
+        self.empty = await self.usage()
+        self.idle_cpu = {
+            name: (each.cpu_seconds - first.actors[name].cpu_seconds) / (self.empty.at - first.at)
+            for name, each in self.empty.actors.items()
+        }
+
+    async def start_controller(self) -> None:
+        flags = ["--namespace", self.namespace, "--lease-namespace", self.namespace]
+        flags += ["--shards", str(self.trial.shards)]
+        if self.target.context:
+            flags += ["--context", self.target.context]
+        if any(scenario == "node-loss" for scenario, _ in self.trial.steps):
+            flags += ["--node-grace", str(self.settings.node_grace)]
+        controller = Controller(self.target.controller_kubeconfig, *flags)
+        await controller.start()
+        self._controller = controller
+
+    async def controller_ready(self) -> None:
+        if self._controller:
+            await self._controller.lead()
+
+    async def stop_controller(self) -> None:
+        if self._controller:
+            await self._controller.stop()
+            self._controller = None
+
+    async def usage(self) -> Reading:
+        return await self._controller.read() if self._controller else Reading(time.monotonic(), {})
+
+    async def mark(self) -> Mark:
+        calls, usage, pods = await read_calls(self.target.client), await self.usage(), self.pods
+        foreign = self.contender.sent + Counter({("DELETE", "pods"): pods.finished_deletions})
+        counts = len(pods.created), len(pods.readied), len(pods.deleted)
+        return Mark(calls, foreign, self._lease_writes, usage, time.process_time(), *counts, time.monotonic())
+
+    async def until(self, holds: Callable[[], object]) -> None:
+        """How soon this returns is in no figure: times come from the watch."""
+        while not holds():
+            if self._controller:
+                await self._controller.check()
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def poll(self, holds: Callable[[], Awaitable[object]]) -> None:
+        while not await holds():
+            if self._controller:
+                await self._controller.check()
+            await asyncio.sleep(LIST_SECONDS)
+
+    async def converged(self) -> float:
+        """When exactly the wanted pods came to exist, all Ready."""
+        await self.until(lambda: not self.pods.unmet)
+        return self.pods.met_at
+
+    async def create(self, services: Sequence[Service]) -> None:
+        self.phase = "creating"
+        self.pods.expect(services)
+        await self.contender.create(services)
+
+    async def update(self, services: Sequence[Service]) -> None:
+        self.phase = "updating"
+        self.pods.expect(services)
+        await self.contender.update(services)
+
+    async def settle(self) -> Mark:
+        """The counters once every status is ready and nothing more is written."""
+        await self.converged()
+        self.phase = "waiting for statuses"
+        await self.poll(self.contender.has_reported)
+        return await self.fall_quiet()
+
+    async def fall_quiet(self) -> Mark:
+        self.phase = "waiting for quiet"
+        last = await self.mark()
+        while True:
+            await asyncio.sleep(self.settings.quiet)
+            now = await self.mark()
+            if writes(now.calls) == writes(last.calls):
+                return now
+            last = now
+
+    async def _clear(self) -> None:
+        found = await find_leftovers(self.target.client, self.target.run_id)
+        await remove_leftovers(self.target.client, Leftovers([], found.namespaces))
+        await self.target.remove_nodes()
+
+    async def _is_clear(self) -> bool:
+        return not await self.target.client.list(NAMESPACES, labels=self.target.selector)
+
+    def _count_lease_write(self, *_: View | None) -> None:
+        self._lease_writes += 1

@@ -1,0 +1,114 @@
+"""A service, and its three spellings: a StormService, a Deployment, and bare pods."""
+
+from dataclasses import dataclass
+
+from load_tests.harness.plan import Policy, Size
+from load_tests.mixed_fleet import Role, Shape
+from load_tests.targets import Target
+from load_tests.targets.target import PAUSE_IMAGE
+from reconciler.api.jsontypes import Json
+from reconciler.api.keys import API_VERSION
+from stormray.sandbox import GPU, RACK
+
+# The roles' pods are alike, so that one Deployment can stand for a whole service.
+SIX_PODS: Shape = (Role("prefill", 4, 1), Role("decode", 2, 1))
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    groups: int = 1
+    shape: Shape = SIX_PODS
+    # Raising it changes every pod's template.
+    release: int = 1
+    hold: bool = False
+
+    @property
+    def group_pods(self) -> int:
+        return sum(role.replicas * role.group_size for role in self.shape)
+
+    @property
+    def pods(self) -> int:
+        return self.groups * self.group_pods
+
+    @property
+    def gpus(self) -> int:
+        return self.groups * sum(role.replicas * role.group_size * role.gpus for role in self.shape)
+
+
+def uniform_fleet(size: Size) -> list[Service]:
+    return [Service(f"load-{number}", size.groups) for number in range(size.services)]
+
+
+@dataclass(frozen=True)
+class Manifests:
+    target: Target
+    namespace: str
+    policy: Policy
+
+    def storm_service(self, service: Service, pinned: bool = True) -> Json:
+        roles = [
+            {
+                "name": role.name,
+                "replicas": role.replicas,
+                "podGroupSize": role.group_size,
+                "template": self._template(service, role.gpus),
+            }
+            for role in service.shape
+        ]
+        group: Json = {"roles": roles}
+        if self.policy != "none":
+            group["topologyPolicy"] = {"scope": "RoleSet", "key": RACK, "mode": self.policy.title()}
+        if not pinned:
+            group |= {"pin": "None", "whenUnplaceable": "Delegate"}
+        elif service.hold:
+            group["whenUnplaceable"] = "Hold"
+        template = {"metadata": {"labels": self._labels(service)}, "spec": group}
+        spec = {"replicas": service.groups, "template": template}
+        return self._workload(API_VERSION, "StormService", service, spec)
+
+    def deployment(self, service: Service) -> Json:
+        # A StormService's default budget: one group goes, and then its successor comes.
+        budget = {"maxSurge": 0, "maxUnavailable": service.group_pods}
+        spec = {
+            "replicas": service.pods,
+            "strategy": {"rollingUpdate": budget},
+            "template": self._template(service),
+        }
+        return self._workload("apps/v1", "Deployment", service, spec)
+
+    def pods(self, service: Service) -> list[Json]:
+        template = self._template(service)
+        metadata = template["metadata"] | {"namespace": self.namespace}
+        pod = template | {"apiVersion": "v1", "kind": "Pod"}
+        return [pod | {"metadata": metadata | {"name": f"{service.name}-{n}"}} for n in range(service.pods)]
+
+    def _workload(self, version: str, kind: str, service: Service, spec: Json) -> Json:
+        return {
+            "apiVersion": version,
+            "kind": kind,
+            "metadata": {"name": service.name, "namespace": self.namespace, "labels": self._labels(service)},
+            "spec": spec | {"selector": {"matchLabels": {"app": service.name}}},
+        }
+
+    def _labels(self, service: Service) -> dict[str, str]:
+        return {"app": service.name, **self.target.labels}
+
+    def _template(self, service: Service, gpus: int = 1) -> Json:
+        engine: Json = {
+            "name": "engine",
+            "image": PAUSE_IMAGE,
+            "env": [{"name": "RELEASE", "value": str(service.release)}],
+            "ports": [{"name": "http", "containerPort": 8000}],
+        }
+        if not self.target.cluster.real_nodes:
+            engine["resources"] = {"requests": {"cpu": "4", "memory": "32Gi"}, "limits": {GPU: gpus}}
+        labels = self._labels(service) | {"release": str(service.release), "gpus": str(gpus)}
+        return {
+            "metadata": {"labels": labels},
+            "spec": {
+                "containers": [engine],
+                "nodeSelector": self.target.node_selector,
+                "tolerations": self.target.tolerations,
+            },
+        }
