@@ -11,8 +11,9 @@ from reconciler.kube.resources import REVISIONS, STORMSERVICES
 from reconciler.render.blueprint import read_service
 from reconciler.render.service import Revision, controller_revision
 from stormray.sandbox import Sandbox
+from tests.cli.forked import stormray
 from tests.cli.workloads import role, service
-from tests.support.command import Outcome, stormray
+from tests.support.command import Outcome
 
 
 def engine(image: str, **pod_spec) -> dict:

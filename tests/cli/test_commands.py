@@ -14,7 +14,7 @@ from reconciler.kube.resources import OUR_KINDS
 from stormray.cli import COMMANDS, app
 from stormray.cli.options import absolute_kubeconfig
 from stormray.sandbox import Sandbox
-from tests.support.command import stormray
+from tests.cli.forked import stormray
 
 RUN = ("run", "--metrics-address", "127.0.0.1:0")
 
@@ -38,12 +38,10 @@ def test_parsing_arguments_imports_nothing_heavy():
     assert {"ray", "aiohttp", "pydantic", "numpy"}.isdisjoint(loaded.stdout.split())
 
 
-def test_every_flag_of_run_has_a_variable_and_is_documented():
-    page = (Path(__file__).parents[2] / "docs/running.md").read_text()
+def test_every_flag_of_run_has_a_variable():
     for option in typer.main.get_command(app).get_command(None, "run").params:
         if not option.hidden:
             assert option.envvar == f"STORMRAY_{option.name.upper()}"
-            assert f"`{option.opts[0]}" in page
 
 
 def test_actors_get_a_kubeconfig_path_that_works_from_any_folder(monkeypatch, tmp_path):

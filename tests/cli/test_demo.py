@@ -1,26 +1,45 @@
-"""`stormray demo`, from start to finish."""
+"""`stormray demo`, once for each way in which it ends. tests/e2e/test_demo_reasons.py has why it gives up."""
 
+import asyncio
+import os
 import re
+import signal
+import sys
 from pathlib import Path
 
+import psutil
+import pytest
+
 from reconciler.api.keys import API_VERSION
+from reconciler.kube.access import Access
+from reconciler.kube.client import Client
+from reconciler.kube.resources import STORMSERVICES
+from stormray.demo import surroundings
+from stormray.demo.show import load
+from stormray.demo.snapshot import Snapshot, identity, take_snapshot
+from stormray.manifest_files import ManifestError
 from stormray.sandbox import GPU
+from stormray.sandbox.identity import ADMIN
 from tests.cli.workloads import role, service, written
-from tests.support.command import stormray
+from tests.support.command import alive, stormray
+from tests.support.manifests import roleset
+from tests.support.waiting import eventually
 
 # A row of the legend: its letter, ready pods, rack and reason.
 ROW = re.compile(r"(?m)^([A-Z]) +\S+ +(\d+/\d+) +\d+ +z\d +(r\d) +(\S+) +Ready")
+NEVER_READY = roleset(role(schedulerName="absent"), name="never")
 
 
 async def test_every_group_is_ready_in_a_rack_of_its_own(tmp_path):
     (tmp_path / "numpy.py").write_text("raise SystemExit('imported from the working directory')")
     outcome = await stormray("demo", cwd=tmp_path, env={"STORMRAY_NAMESPACE": "elsewhere"})
     assert (outcome.status, outcome.stderr) == (0, "")
+    assert "4 of 4 groups and 24 of 24 pods are Ready" in outcome.stdout
     assert ROW.findall(outcome.stdout) == [(g, "6/6", f"r{n}", "Planned") for n, g in enumerate("ABCD", 1)]
     assert re.search(r"z2-r4-n\d DDDDDDDD D decode", outcome.stdout)
 
 
-async def test_a_file_gets_the_cluster_that_it_asks_for(tmp_path):
+def demanding() -> list[dict]:
     engine = role(
         replicas=3,
         limits={GPU: 8, "example.com/rdma": 1},
@@ -31,33 +50,55 @@ async def test_a_file_gets_the_cluster_that_it_asks_for(tmp_path):
         volumes=[{"name": "weights", "persistentVolumeClaim": {"claimName": "weights"}}],
     )
     podset = {"podGroupSize": 2, "template": role()["template"]}
-    file = written(
-        tmp_path,
+    return [
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings", "namespace": "prod"}},
         {"apiVersion": "example.com/v1", "kind": "Route", "metadata": {"name": "[bold]front"}},
         service(engine, replicas=2, key="example.com/island", namespace="prod"),
         {"apiVersion": API_VERSION, "kind": "PodSet", "metadata": {"name": "alone"}, "spec": podset},
+    ]
+
+
+async def all_else_is_ready(client: Client) -> bool:
+    seen = await take_snapshot(client)
+    rest = Snapshot(
+        [each for each in seen.objects if identity(each)[1] != "never"],
+        [pod for pod in seen.pods if pod.group[1] != "never"],
     )
-    outcome = await stormray("demo", "-f", file, "--timeout", 30)
-    assert (outcome.status, outcome.stderr) == (0, "")
-    assert "3 of 3 groups and 8 of 8 pods are Ready" in outcome.stdout
-    assert "left out Route [bold]front" in outcome.stdout
+    return (rest.ready, len(rest.groups), len(rest.pods)) == (True, 3, 8)
 
 
-async def test_a_misspelt_field_is_reported_at_its_line(tmp_path):
+async def test_a_file_gets_the_cluster_that_it_asks_for_and_ctrl_c_leaves_nothing(tmp_path):
+    file = written(tmp_path, *demanding(), NEVER_READY)
+    demo = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "stormray", "demo", "-f", file),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        start_new_session=True,
+    )
+    try:
+        assert b"left out Route [bold]front" in await demo.stdout.readuntil(b"Applied")
+        processes = psutil.Process(demo.pid).children(recursive=True)
+        folders = {each.name(): Path(each.cwd()) for each in processes if each.name() in ("etcd", "raylet")}
+        async with Client(Access(str(folders["etcd"] / f"{ADMIN}.kubeconfig"))) as client:
+            await eventually(lambda: all_else_is_ready(client), timeout=60)
+    finally:
+        os.killpg(demo.pid, signal.SIGINT)
+        _, stderr = await demo.communicate()
+    assert (demo.returncode, stderr) == (130, b"")
+    await eventually(lambda: not alive(processes), timeout=5)
+    assert [folder.exists() for folder in folders.values()] == [False, False]
+
+
+async def test_giving_up_draws_what_there_is_and_says_why(tmp_path):
+    outcome = await stormray("demo", "-f", written(tmp_path, NEVER_READY), "--timeout", 1)
+    assert re.fullmatch(r"stormray: not Ready after 1 s: (Pod|RoleSet) never.+", outcome.complaint)
+    assert "not Ready" in outcome.stdout
+
+
+async def test_a_misspelt_field_is_reported_at_its_line(client, tmp_path):
     file = written(tmp_path, service(role(), pasued=True))
     line = Path(file).read_text().splitlines().index("  pasued: true") + 1
-    complaint = (await stormray("demo", "-f", file)).complaint
-    assert complaint == f'stormray: {file}:{line}: StormService chat: unknown field "spec.pasued"'
-
-
-async def test_an_object_that_the_controller_refuses_ends_the_demo_with_its_reason(tmp_path):
-    outcome = await stormray("demo", "-f", written(tmp_path, service(role("twin"), role("twin"))))
-    assert re.search(r"StormService chat: .*roles\[1\].name", outcome.complaint)
-
-
-async def test_a_timeout_says_what_was_awaited(tmp_path):
-    file = written(tmp_path, service(role(schedulerName="volcano")))
-    outcome = await stormray("demo", "-f", file, "--timeout", 4)
-    assert re.search(r"not Ready after 4 s: .* the scheduler volcano", outcome.complaint)
-    assert "not Ready" in outcome.stdout
+    (demand,), _ = load(file)
+    with pytest.raises(ManifestError) as raised:
+        await surroundings.create(client, STORMSERVICES, demand.manifest, dry_run=True)
+    assert str(raised.value) == f'{file}:{line}: StormService chat: unknown field "spec.pasued"'

@@ -5,7 +5,7 @@ import pytest
 from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.api.keys import GROUP
 from stormray.operate.webhooks import WEBHOOKS
-from tests.support.command import stormray
+from tests.cli.forked import stormray
 
 RULES = {
     "exact": {},

@@ -10,8 +10,8 @@ import yaml
 from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.kube.resources import STORMSERVICES
 from stormray.cli.rollout import seconds
+from tests.cli.forked import stormray
 from tests.cli.workloads import role, service
-from tests.support.command import stormray
 from tests.support.waiting import eventually
 
 STATUS = ("rollout", "status", "chat")
