@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
 import msgspec
 
 from load_tests.results import Cluster
+from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
 from reconciler.kube.client import Client
+from reconciler.kube.errors import Conflict
 from stormray.sandbox import SimNode
 from stormray.sandbox.nodes import Nodes
 
@@ -20,7 +22,14 @@ from stormray.sandbox.nodes import Nodes
 RUN_LABEL: Final = "stormray.dev/load-run"
 # The taint of simulated nodes.
 SIMULATED: Final = "stormray.dev/simulated"
+# On the real nodes that load pods may use, with the value "true".
+WORKER_LABEL: Final = "stormray.dev/load-worker"
+# kind's nodes have it already, so nothing is pulled.
 PAUSE_IMAGE: Final = "registry.k8s.io/pause:3.10"
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(4)
 
 
 @dataclass(frozen=True)
@@ -45,10 +54,14 @@ class Target:
     # Of both kubeconfigs. None is the current one.
     context: str | None = None
     cluster: Cluster
-    simulated: Nodes
+    # None if pods run on `workers`, which are real.
+    simulated: Nodes | None
+    workers: list[SimNode] = field(default_factory=list)
     # The process IDs of the control plane's programs by name, where they are this machine's.
     processes: Callable[[], dict[str, int]] = dict
-    run_id: str = field(default_factory=lambda: secrets.token_hex(4))
+    # Raises if nodes like these must not join the cluster.
+    vet: Callable[[list[SimNode]], Awaitable[None]] | None = None
+    run_id: str = field(default_factory=new_run_id)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -61,7 +74,7 @@ class Target:
     @property
     def node_selector(self) -> dict[str, str]:
         """Every load pod needs this, and `tolerations`."""
-        return self.labels
+        return self.labels if self.simulated else {WORKER_LABEL: "true"}
 
     @property
     def tolerations(self) -> list[Json]:
@@ -69,26 +82,47 @@ class Target:
 
     @property
     def nodes(self) -> list[SimNode]:
-        return sorted(self.simulated.by_name.values(), key=lambda node: node.name)
+        nodes = self.simulated.by_name.values() if self.simulated else self.workers
+        return sorted(nodes, key=lambda node: node.name)
 
     async def add_nodes(self, nodes: Iterable[SimNode]) -> None:
         """Labelled and tainted as this run's. Returns once pods can be scheduled to them."""
-        await self.simulated.add(map(self._ours, nodes))
+        simulated, ours = self._having(), [self._ours(node) for node in nodes]
+        if self.vet:
+            await self.vet(ours)
+        try:
+            await simulated.add(ours)
+        except Conflict as error:
+            raise StormrayError(
+                f"{error}: if a killed run left it, `stormray-load clean` removes it"
+            ) from error
 
     async def remove_nodes(self, names: Iterable[str] | None = None) -> None:
         """With their pods. By default, all of them."""
-        await self.simulated.remove(list(self.simulated.by_name) if names is None else names)
+        if names is not None:
+            chosen = list(names)
+            await self._having(*chosen).remove(chosen)
+        elif self.simulated:
+            await self.simulated.remove(self.simulated.by_name)
 
     async def lose_node(self, name: str) -> None:
         """It goes silent, and is at once marked unreachable and tainted, with its pods unready."""
-        await self.simulated.lose(name)
+        await self._having(name).lose(name)
 
     async def recover_node(self, name: str) -> None:
-        await self.simulated.recover(name)
+        await self._having(name).recover(name)
+
+    def _having(self, *names: str) -> Nodes:
+        if self.simulated is None:
+            raise StormrayError("with --real-nodes, a run cannot add, lose or remove nodes")
+        if foreign := [name for name in names if name not in self.simulated.by_name]:
+            raise StormrayError(f"node {foreign[0]} is not one of this run's simulated nodes")
+        return self.simulated
 
     def _ours(self, node: SimNode) -> SimNode:
         taint = {"key": SIMULATED, "effect": "NoSchedule"}
-        return dataclasses.replace(node, labels={**node.labels, **self.labels}, taints=[*node.taints, taint])
+        labels = {**node.labels, **self.labels, "node.kubernetes.io/exclude-from-external-load-balancers": ""}
+        return dataclasses.replace(node, labels=labels, taints=[*node.taints, taint], platform_labels=False)
 
 
 async def server_version(client: Client) -> str:

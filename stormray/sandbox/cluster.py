@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _UNLIMITED = 1_000_000
 _NODE_LIFECYCLE = {"node-lifecycle-controller", "nodelifecycle"}
+_HEARTBEAT_SECONDS = 2.0
 
 
 class Sandbox:
@@ -158,7 +159,7 @@ class Sandbox:
         await self.add_nodes(self._first_nodes)
         await plane.start_controllers(self._controllers)
         if _NODE_LIFECYCLE.intersection(self._controllers):
-            self._supervise("node heartbeats", self.simulated.send_heartbeats())
+            self._supervise("node heartbeats", self.simulated.send_heartbeats(_HEARTBEAT_SECONDS))
         await self.kubelet.synced.wait()
 
     def _supervise(self, name: str, work: Coroutine[Any, Any, None]) -> None:

@@ -20,6 +20,10 @@ class Rule:
     value: Any
     _controls: "Controls"
 
+    @property
+    def nodes(self) -> Iterable[str] | None:
+        return self.value if self.kind in ("reject", "silent") else None
+
     def undo(self) -> None:
         self._controls.remove(self)
 
@@ -44,7 +48,8 @@ class Behaviour:
 
 
 class Controls:
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, on_change: Callable[[Iterable[str] | None], None]) -> None:
+        """`on_change` is given the nodes whose pods a change concerns, or None for all."""
         self._rules: list[Rule] = []
         self._on_change = on_change
 
@@ -70,7 +75,7 @@ class Controls:
 
     def reject_pods(self, *nodes: str) -> Rule:
         """The nodes fail every new pod at admission, as one with a broken GPU does."""
-        return self._add("reject", lambda pod: pod["spec"]["nodeName"] in nodes)
+        return self._add("reject", lambda pod: pod["spec"]["nodeName"] in nodes, nodes)
 
     def silence(self, *nodes: str) -> Rule:
         """The nodes report nothing and finish no deletion. The Node objects stay as they are."""
@@ -80,12 +85,12 @@ class Controls:
         """Undoes every rule."""
         if self._rules:
             self._rules.clear()
-            self._on_change()
+            self._on_change(None)
 
     def remove(self, rule: Rule) -> None:
         if rule in self._rules:
             self._rules.remove(rule)
-            self._on_change()
+            self._on_change(rule.nodes)
 
     def is_silent(self, node: str) -> bool:
         return any(rule.kind == "silent" and node in rule.value for rule in self._rules)
@@ -108,7 +113,7 @@ class Controls:
     def _add(self, kind: Kind, matches: Callable[[Json], object], value: object = None) -> Rule:
         rule = Rule(kind, matches, value, self)
         self._rules.append(rule)
-        self._on_change()
+        self._on_change(rule.nodes)
         return rule
 
 

@@ -3,60 +3,52 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
-
-import msgspec
+from collections.abc import Callable, Iterable, Mapping
 
 from reconciler.api.jsontypes import Json
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
+from reconciler.kube.events import timestamp
 from reconciler.kube.informer import Informer
 from reconciler.kube.queue import WorkQueue
 from reconciler.kube.resources import PODS
 from reconciler.kube.store import Key, Store
 from stormray.sandbox import pod_status
-from stormray.sandbox.controls import Controls
+from stormray.sandbox.bound_pod import BoundPod, decode_pod
+from stormray.sandbox.controls import Behaviour, Controls
 
 log = logging.getLogger(__name__)
 
 WORKERS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class _Pod:
-    namespace: str
-    name: str
-    uid: str
-    version: str
-    body: Json
-
-
-def _decode(raw: bytes | msgspec.Raw) -> _Pod:
-    body = msgspec.json.decode(raw)
-    meta = body["metadata"]
-    meta.pop("managedFields", None)
-    # So that a test's predicate can look at any pod's labels.
-    meta.setdefault("labels", {})
-    meta.setdefault("annotations", {})
-    return _Pod(meta["namespace"], meta["name"], meta["uid"], meta["resourceVersion"], body)
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 class Kubelet(Controls):
-    def __init__(self, client: Client) -> None:
-        super().__init__(on_change=self._look_at_all)
+    """By default it serves every pod that names a node.
+
+    Beside real kubelets, give it `only`, a node selector. It then touches no pod off the nodes that it was
+    told to `serve`, and starts none that lacks the selector: a real pod that strays there stays Pending.
+    """
+
+    def __init__(self, client: Client, only: Mapping[str, str] | None = None) -> None:
+        super().__init__(on_change=self._look_at)
         self._client = client
+        self._only = only
+        self._served: set[str] = set()
         self._queue: WorkQueue[Key] = WorkQueue(longest_retry=2.0)
-        self._pods: Store[_Pod] = Store(self._changed)
-        self._informer = Informer(client, PODS, _decode, self._pods, fields="spec.nodeName!=")
+        self._pods: Store[BoundPod] = Store(self._changed, {"node": lambda pod: pod.node})
+        self._informer = Informer(client, PODS, decode_pod, self._pods, fields="spec.nodeName!=")
         # By UID, when the pod was bound or last restarted a container. Start delays count from here.
         self._cold_since: dict[str, float] = {}
+        # By UID, the version at which it was reported Ready. While that and its rules last, nothing is due.
+        self._settled: dict[str, tuple[str, Behaviour]] = {}
         self.synced = self._informer.synced
+
+    def serve(self, node: str) -> None:
+        self._served.add(node)
+        self._look_at([node])
+
+    def leave(self, node: str) -> None:
+        self._served.discard(node)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -78,32 +70,40 @@ class Kubelet(Controls):
 
     async def rewrite_status(self, namespace: str, name: str, change: Callable[[Json], Json]) -> None:
         while True:
-            pod = _decode(await self._client.raw.get(PODS, namespace, name))
-            if "nodeName" not in pod.body["spec"]:
+            pod = decode_pod(await self._client.raw.get(PODS, namespace, name))
+            if not pod.node:
                 raise LookupError(f"pod {namespace}/{name} is on no node yet")
+            if not self._serves(pod):
+                raise LookupError(f"pod {namespace}/{name} is on a node that is not simulated")
+            body = pod.body()
             try:
-                return await self._report(pod, change(pod.body))
+                if patch := _patch(body, change(body)):
+                    await self._client.raw.patch(PODS, namespace, name, patch, "status")
+                return
             except Conflict:
                 continue
 
-    def _changed(self, old: _Pod | None, new: _Pod | None) -> None:
+    def _serves(self, pod: BoundPod) -> bool:
+        return self._only is None or pod.node in self._served
+
+    def _changed(self, old: BoundPod | None, new: BoundPod | None) -> None:
         if new is not None:
-            restarts = pod_status.restart_counts
-            if old is None or restarts(old.body["status"]) != restarts(new.body["status"]):
+            if old is None or old.restarts != new.restarts:
                 self._cold_since[new.uid] = time.monotonic()
             self._queue.add((new.namespace, new.name))
         elif old is not None:
             del self._cold_since[old.uid]
+            self._settled.pop(old.uid, None)
 
-    def _look_at_all(self) -> None:
-        for pod in self._pods:
+    def _look_at(self, nodes: Iterable[str] | None) -> None:
+        for pod in self._pods if nodes is None else (p for n in nodes for p in self._pods.by("node", n)):
             self._queue.add((pod.namespace, pod.name))
 
     async def _work(self) -> None:
         while True:
             key = await self._queue.get()
             try:
-                if pod := self._pods.get(*key):
+                if (pod := self._pods.get(*key)) and self._serves(pod):
                     await self._sync(pod)
                 self._queue.succeeded(key)
             except (Conflict, NotFound):
@@ -114,24 +114,31 @@ class Kubelet(Controls):
             finally:
                 self._queue.done(key)
 
-    async def _sync(self, pod: _Pod) -> None:
-        behaviour = self.behaviour(pod.body)
-        if behaviour.silent:
+    async def _sync(self, pod: BoundPod) -> None:
+        body = pod.body()
+        behaviour = self.behaviour(body)
+        if behaviour.silent or self._settled.get(pod.uid) == (pod.version, behaviour):
             return
-        meta = pod.body["metadata"]
+        meta = body["metadata"]
         if "deletionTimestamp" in meta:
             # With no grace period left, only a finalizer holds the pod.
             if meta.get("deletionGracePeriodSeconds") and not behaviour.terminating:
                 await self._client.raw.delete(PODS, pod.namespace, pod.name, uid=pod.uid, grace=0)
             return
+        if self._only and not self._only.items() <= body["spec"].get("nodeSelector", {}).items():
+            return
         cold_for = self._cold_since[pod.uid] + behaviour.delay - time.monotonic()
         if cold_for > 0:
             self._queue.add_after((pod.namespace, pod.name), cold_for)
-        await self._report(pod, pod_status.next_status(pod.body, behaviour, timestamp(), warm=cold_for <= 0))
+        status = pod_status.next_status(body, behaviour, timestamp(), warm=cold_for <= 0)
+        if patch := _patch(body, status):
+            answer = await self._client.raw.patch(PODS, pod.namespace, pod.name, patch, "status")
+            if pod_status.is_ready(status) and pod.uid in self._cold_since:
+                self._settled[pod.uid] = (decode_pod(answer).version, behaviour)
 
-    async def _report(self, pod: _Pod, status: Json) -> None:
-        old = pod.body["status"]
-        if changes := {field: value for field, value in status.items() if old.get(field) != value}:
-            # Lists are replaced whole, so the version keeps this from undoing a readiness gate just set.
-            patch = {"metadata": {"resourceVersion": pod.version}, "status": changes}
-            await self._client.raw.patch(PODS, pod.namespace, pod.name, patch, "status")
+
+def _patch(pod: Json, status: Json) -> Json | None:
+    changes = {field: value for field, value in status.items() if pod["status"].get(field) != value}
+    # Lists are replaced whole, so the version keeps this from undoing a readiness gate just set.
+    version = {"resourceVersion": pod["metadata"]["resourceVersion"]}
+    return {"metadata": version, "status": changes} if changes else None

@@ -1,23 +1,31 @@
-"""The Node objects of a sandbox, and what a cluster's other components would do to them."""
+"""Simulated Node objects, and what a cluster's other components would do to them."""
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+import logging
+import time
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from reconciler.api.jsontypes import Json
 from reconciler.kube.client import Client
-from reconciler.kube.errors import Conflict, NotFound
-from reconciler.kube.resources import NODES, PODS, Resource
+from reconciler.kube.errors import Conflict, KubeError, NotFound
+from reconciler.kube.events import timestamp
+from reconciler.kube.resources import LEASES, NODES, PODS
 from stormray.sandbox import pod_status
+from stormray.sandbox.bound_pod import BoundPod, decode_pod
+from stormray.sandbox.concurrently import for_each
 from stormray.sandbox.controls import Rule
-from stormray.sandbox.kubelet import Kubelet, timestamp
+from stormray.sandbox.kubelet import Kubelet
 from stormray.sandbox.topology import SimNode, ready_condition
 
-HEARTBEAT_SECONDS = 2.0
+log = logging.getLogger(__name__)
 
-_LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease")
+LEASE_NAMESPACE = "kube-node-lease"
+# Each period's heartbeats go out in this many parts, so that they disturb a measurement evenly.
+_PARTS = 20
 _UNREACHABLE = "node.kubernetes.io/unreachable"
+_NOT_READY = "node.kubernetes.io/not-ready"
 
 
 class Nodes:
@@ -25,25 +33,43 @@ class Nodes:
         self._client = client
         self._kubelet = kubelet
         self._lost: dict[str, Rule] = {}
+        self._uids: dict[str, str] = {}
+        self._heard: dict[str, float] = {}
+        self._leased: set[str] = set()
         self.by_name: dict[str, SimNode] = {}
 
     async def add(self, nodes: Iterable[SimNode]) -> None:
-        async def register(node: SimNode) -> None:
-            await self._client.raw.create(NODES, node.manifest(timestamp()))
-            self.by_name[node.name] = node
+        await for_each(nodes, self._register)
 
-        # Every request ends before an error is raised, so that `by_name` is true.
-        for outcome in await asyncio.gather(*map(register, nodes), return_exceptions=True):
-            if outcome is not None:
-                raise outcome
+    async def _register(self, node: SimNode) -> None:
+        live = await self._client.create(NODES, node.manifest(timestamp()))
+        # A create whose answer was lost takes any namesake for its own work.
+        if not node.labels.items() <= live["metadata"].get("labels", {}).items():
+            raise Conflict(409, "AlreadyExists", f'nodes "{node.name}" already exists')
+        self.by_name[node.name], self._uids[node.name] = node, live["metadata"]["uid"]
+        self._heard[node.name] = time.monotonic()
+        self._kubelet.serve(node.name)
+        # Admission adds this taint. The node lifecycle controller would lift it, but it is rate limited.
+        taints = live["spec"].get("taints", [])
+        kept = [taint for taint in taints if taint["key"] != _NOT_READY or taint in node.taints]
+        if kept != taints:
+            await self._client.raw.patch(NODES, None, node.name, {"spec": {"taints": kept}})
 
     async def remove(self, names: Iterable[str]) -> None:
         gone = set(names)
-        await asyncio.gather(*(self._client.delete(NODES, None, name) for name in gone))
-        pods = await self._client.list(PODS, fields="spec.nodeName!=") if gone else []
-        await asyncio.gather(*(self._force_delete(pod) for pod in pods if pod["spec"]["nodeName"] in gone))
+
+        async def delete(name: str) -> None:
+            await self._client.delete(NODES, None, name)
+            self._kubelet.leave(name)
+            for known in (self.by_name, self._uids, self._heard):
+                known.pop(name, None)
+            if name in self._leased:
+                self._leased.remove(name)
+                await self._client.delete(LEASES, LEASE_NAMESPACE, name)
+
+        await for_each(gone, delete)
+        await delete_pods_on(self._client, gone)
         for name in gone:
-            self.by_name.pop(name, None)
             if rule := self._lost.pop(name, None):
                 rule.undo()
 
@@ -65,31 +91,49 @@ class Nodes:
         if rule := self._lost.pop(name, None):
             rule.undo()
 
-    async def send_heartbeats(self) -> None:
+    async def send_heartbeats(self, period: float) -> None:
         """Renews each node's Lease, for Kubernetes' node lifecycle controller."""
-        missed: set[str] = set()
         while True:
-            heard = {name for name in self.by_name if not self._kubelet.is_silent(name)}
-            await asyncio.gather(*(self._heartbeat(name, name in missed) for name in heard))
-            missed = self.by_name.keys() - heard
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            names = list(self.by_name)
+            for part in range(_PARTS):
+                due = time.monotonic() + period / _PARTS
+                await for_each(names[part::_PARTS], lambda name: self._heartbeat(name, period))
+                await asyncio.sleep(due - time.monotonic())
 
-    async def _heartbeat(self, name: str, returning: bool) -> None:
-        lease = {
-            "apiVersion": _LEASES.api_version,
-            "kind": _LEASES.kind,
-            "metadata": {"namespace": "kube-node-lease", "name": name},
-            "spec": {"holderIdentity": name, "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"},
-        }
-        await self._client.raw.apply(_LEASES, lease, "kubelet")
-        if returning:
-            with contextlib.suppress(NotFound):
+    async def _heartbeat(self, name: str, period: float) -> None:
+        if name not in self.by_name or self._kubelet.is_silent(name):
+            return
+        # It may have been marked unreachable, which a Lease alone does not undo.
+        returning = time.monotonic() - self._heard[name] > 1.9 * period
+        try:
+            await self._renew(name, self._uids[name])
+            if returning and name in self.by_name and not self._kubelet.is_silent(name):
                 await self._mark(name, reachable=True)
+        except NotFound:
+            self._leased.discard(name)
+        except KubeError as error:
+            log.warning("heartbeat of node %s: %s", name, error)
+        else:
+            if name in self._heard:
+                self._heard[name] = time.monotonic()
+
+    async def _renew(self, name: str, uid: str) -> None:
+        spec = {"holderIdentity": name, "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}
+        if name in self._leased:
+            await self._client.raw.patch(LEASES, LEASE_NAMESPACE, name, {"spec": spec})
+            return
+        # Through its owner, the garbage collector takes a Lease that outlives its node.
+        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
+        metadata = {"namespace": LEASE_NAMESPACE, "name": name, "ownerReferences": [owner]}
+        lease = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata, "spec": spec}
+        await self._client.raw.apply(LEASES, lease, "kubelet")
+        if self._uids.get(name) == uid:
+            self._leased.add(name)
 
     async def _mark(self, name: str, reachable: bool) -> None:
         now = timestamp()
         status = {"status": {"conditions": [ready_condition(reachable, now)]}}
-        node = await self._client.patch(NODES, None, name, status, "status", "strategic")
+        node: Json = await self._client.patch(NODES, None, name, status, "status", "strategic")
         taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] != _UNREACHABLE]
         if not reachable:
             taints += [
@@ -97,7 +141,15 @@ class Nodes:
             ]
         await self._client.patch(NODES, None, name, {"spec": {"taints": taints}})
 
-    async def _force_delete(self, pod: Json) -> None:
-        meta = pod["metadata"]
+
+async def delete_pods_on(client: Client, nodes: Collection[str]) -> None:
+    """Without a grace period, as Kubernetes does a minute after their nodes have gone."""
+
+    async def delete(pod: BoundPod) -> None:
         with contextlib.suppress(Conflict):  # A successor has its name.
-            await self._client.delete(PODS, meta["namespace"], meta["name"], uid=meta["uid"], grace=0)
+            await client.delete(PODS, pod.namespace, pod.name, uid=pod.uid, grace=0)
+
+    if nodes:
+        pages = client.raw.pages(PODS, fields="spec.nodeName!=")
+        pods = [decode_pod(item) async for page in pages for item in page.items or ()]
+        await for_each((pod for pod in pods if pod.node in nodes), delete)

@@ -13,8 +13,8 @@ def is_finished(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
-def restart_counts(status: Json) -> int:
-    return sum(each["restartCount"] for field in _STATUS_FIELDS.values() for each in status.get(field, ()))
+def is_ready(status: Json) -> bool:
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ()))
 
 
 def next_status(pod: Json, behaviour: Behaviour, now: str, *, warm: bool) -> Json:
@@ -99,8 +99,8 @@ def _with_containers(pod: Json, reported: Json, now: str) -> Json:
         "ContainersReady": not_ready,
         "Ready": not_ready or (None if gates_open else "ReadinessGatesNotReady"),
     }
-    host_ip = _address(172, spec["nodeName"])
-    pod_ip = host_ip if spec.get("hostNetwork") else _address(10, pod["metadata"]["uid"])
+    host_ip = _address(spec["nodeName"])
+    pod_ip = host_ip if spec.get("hostNetwork") else _address(pod["metadata"]["uid"])
     return {
         **status,
         **{field: statuses for field, statuses in reported.items() if statuses},
@@ -137,7 +137,7 @@ def _is_sidecar(spec: Json) -> bool:
     return spec.get("restartPolicy") == "Always"
 
 
-def _address(network: int, seed: str) -> str:
-    """A private address that nothing listens on."""
+def _address(seed: str) -> str:
+    """In 198.18.0.0/15, which is set aside for benchmarks, so that it is no real pod's or machine's."""
     _, second, third, fourth = zlib.crc32(seed.encode()).to_bytes(4)
-    return f"{network}.{second if network == 10 else 16 + second % 16}.{third}.{fourth}"
+    return f"198.{18 + second % 2}.{third}.{fourth}"

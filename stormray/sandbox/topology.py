@@ -13,6 +13,7 @@ GPU: Final = "nvidia.com/gpu"
 
 # Roomy, so that GPUs run out first unless a test says otherwise.
 DEFAULT_RESOURCES: Final = {"cpu": "192", "memory": "2Ti", "ephemeral-storage": "8Ti", "pods": "110"}
+_PLATFORM: Final = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,18 @@ class SimNode:
     resources: Mapping[str, str | int] = field(default_factory=dict)
     taints: Sequence[Json] = ()
     unschedulable: bool = False
+    # Without the labels for its system and architecture, most DaemonSets leave it alone.
+    platform_labels: bool = True
 
     def manifest(self, now: str) -> Json:
-        labels = {HOSTNAME: self.name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+        labels = {HOSTNAME: self.name, **(_PLATFORM if self.platform_labels else {})}
         resources = DEFAULT_RESOURCES | {name: str(amount) for name, amount in self.resources.items()}
         return {
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": self.name, "labels": {**labels, **self.labels}},
             "spec": {"taints": list(self.taints), "unschedulable": self.unschedulable},
+            # It has no address: kindnet adds a route through each node's, and crashes if it cannot.
             "status": {
                 "capacity": resources,
                 "allocatable": resources,

@@ -1,0 +1,67 @@
+"""`stormray-load kind`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stormray.cli import PLAIN
+from stormray.signals import run_until_signalled
+
+kind = typer.Typer(
+    name="kind", help="Create or delete a kind cluster for load runs.", no_args_is_help=True, **PLAIN
+)
+
+Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The kind cluster's name.")]
+DEFAULT_NAME = "stormray-load"
+
+
+@kind.command()
+def create(
+    name: Name = DEFAULT_NAME,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            help="A kind config to use in place of the shipped one.",
+        ),
+    ] = None,
+) -> None:
+    """Create the cluster, with a kubeconfig of its own, and install Stormray's CRDs."""
+    if stopped := run_until_signalled(_create(name, config)):
+        raise typer.Exit(128 + stopped)
+
+
+@kind.command()
+def delete(name: Name = DEFAULT_NAME) -> None:
+    """Delete a cluster that `kind create` made, and its kubeconfig."""
+    if stopped := run_until_signalled(_delete(name)):
+        raise typer.Exit(128 + stopped)
+
+
+async def _create(name: str, config: Path | None) -> None:
+    from load_tests.targets.existing import unlimited_client
+    from load_tests.targets.kind import CONFIG, create_cluster
+    from load_tests.targets.limits import limits_of
+    from reconciler.kube.install import install_crds
+
+    kubeconfig = str(await create_cluster(name, config or CONFIG))
+    async with unlimited_client(kubeconfig) as client:
+        await install_crds(client)
+        limits = await limits_of(client)
+    typer.echo(f"The kind cluster {name} is ready, with Stormray's CRDs installed.")
+    for program, flags in limits.items():
+        typer.echo(f"  {program}: {' '.join(f'{flag}={value}' for flag, value in flags.items())}")
+    named = "" if name == DEFAULT_NAME else f" --kind-name {name}"
+    typer.echo(f"\n  stormray-load run burst --target kind{named}")
+    typer.echo(f"  kubectl --kubeconfig {shlex.quote(kubeconfig)} get nodes")
+
+
+async def _delete(name: str) -> None:
+    from load_tests.targets.kind import delete_cluster
+
+    deleted = await delete_cluster(name)
+    typer.echo(f"Deleted the kind cluster {name}." if deleted else f"There is no kind cluster {name}.")
