@@ -21,6 +21,8 @@ from reconciler.api.errors import StormrayError, one_line
 
 FORMAT: Final = 1
 OURS: Final = "stormray"
+# The contenders that a controller is measured against.
+BASELINES: Final = ("deployment", "bare", "affinity")
 # The figure that reports plot as throughput.
 THROUGHPUT: Final = "pods_per_second"
 

@@ -1,0 +1,100 @@
+"""Runs, set side by side: one block for each scenario and workload, with a column for each contender."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from load_tests.report.wording import REPLAYED, SHARDS, number, sizes_text
+from load_tests.results import BASELINES, THROUGHPUT, Case, Figure, Run, Spread, Summary, summarise
+
+Sizes = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    kind: Figure
+    # One for each column.
+    spreads: list[Spread | None]
+    # The first column's median over each baseline's.
+    ratios: list[str]
+
+
+@dataclass(frozen=True)
+class Block:
+    scenario: str
+    sizes: Sizes
+    replayed: bool
+    # The baselines come last.
+    columns: list[Summary]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, (self.scenario, sizes_text(self.sizes), REPLAYED * self.replayed)))
+
+    @property
+    def headings(self) -> list[str]:
+        names = [column_name(each.case) for each in self.columns]
+        return [*names, *(f"vs {names[index]}" for index in self._baselines)]
+
+    @property
+    def repeats(self) -> list[str]:
+        return [
+            f"{len(each.finished)} of {len(each.finished) + len(each.unfinished)}" for each in self.columns
+        ]
+
+    @property
+    def problems(self) -> list[str]:
+        found = Counter(
+            f"{column_name(each.case)} did not finish: {run.problem or 'no reason was recorded'}"
+            for each in self.columns
+            for run in each.unfinished
+        )
+        return [text if times == 1 else f"{text} ({times} times)" for text, times in found.items()]
+
+    @property
+    def rows(self) -> list[Row]:
+        kinds = {name: kind for each in self.columns for name, kind in each.kinds.items()}
+        figures = [each.figures for each in self.columns]
+        rows = []
+        for name in sorted(kinds, key=lambda name: (name != THROUGHPUT, name)):
+            spreads = [each.get(name) for each in figures]
+            ratios = [_ratio(spreads[0], spreads[index]) for index in self._baselines]
+            rows.append(Row(name, kinds[name], spreads, ratios))
+        return rows
+
+    @property
+    def _baselines(self) -> list[int]:
+        found = [index for index, each in enumerate(self.columns) if each.case.contender in BASELINES]
+        return [] if 0 in found else found
+
+
+def blocks_of(runs: Iterable[Run]) -> list[Block]:
+    blocks: dict[tuple[str, Sizes, bool], Block] = {}
+    for case, summary in summarise(runs).items():
+        key = (case.scenario, workload(case), case.replayed)
+        blocks.setdefault(key, Block(*key, [])).columns.append(summary)
+    for block in blocks.values():
+        block.columns.sort(key=lambda each: column_order(each.case))
+    return list(blocks.values())
+
+
+def workload(case: Case) -> Sizes:
+    """The sizes that a baseline has too."""
+    return tuple(size for size in case.sizes if size[0] != SHARDS)
+
+
+def column_order(case: Case) -> tuple[bool, str, int]:
+    return case.contender in BASELINES, case.contender, dict(case.sizes).get(SHARDS, 0)
+
+
+def column_name(case: Case) -> str:
+    shards = "" if case.contender in BASELINES else sizes_text(s for s in case.sizes if s[0] == SHARDS)
+    return f"{case.contender}, {shards}" if shards else case.contender
+
+
+def _ratio(ours: Spread | None, theirs: Spread | None) -> str:
+    if ours is None or theirs is None or abs(theirs.median) < 1e-12:
+        return ""
+    ratio = ours.median / theirs.median
+    return f"{ratio:.2f}x" if abs(ratio) < 100 else f"{number(ratio)}x"
