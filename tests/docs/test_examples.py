@@ -1,0 +1,49 @@
+"""The manual's YAML and JSON, before the API server and the controller's own checks."""
+
+import json
+
+import msgspec
+import pytest
+import yaml
+
+from reconciler.api.errors import InvalidSpec
+from reconciler.kube.errors import ApiError
+from reconciler.kube.resources import OUR_KINDS
+from reconciler.render.blueprint import read_podset, read_roleset, read_service
+from tests.docs.pages import PAGES
+from tests.support.manifests import roleset, three_forms
+
+READERS = {
+    "StormService": lambda spec: read_service(spec).budget,
+    "RoleSet": read_roleset,
+    "PodSet": read_podset,
+}
+
+
+async def validate(client, document: dict) -> None:
+    """A document that has only `spec` is part of a RoleSet with the roles router, prefill and decode."""
+    if document.keys() == {"spec"}:
+        document = roleset(*three_forms(), **document["spec"])
+    assert document.get("kind") in OUR_KINDS, "teach this test to validate such an example"
+    document = document | {"metadata": document["metadata"] | {"namespace": "default"}}
+    stored = await client.create(OUR_KINDS[document["kind"]], document, dry_run=True, strict=True)
+    READERS[document["kind"]](msgspec.json.encode(stored["spec"]))
+
+
+@pytest.mark.parametrize("block", [each for page in PAGES for each in page.blocks("yaml")], ids=str)
+async def test_yaml_is_accepted(client, block):
+    for document in yaml.safe_load_all(block.text):
+        await validate(client, document)
+
+
+@pytest.mark.parametrize(
+    ("spec", "error"), [({"pinn": "Node"}, ApiError), ({"roleOptions": {"absent": {}}}, InvalidSpec)]
+)
+async def test_a_wrong_example_is_caught(client, spec, error):
+    with pytest.raises(error, match=next(iter(spec))):
+        await validate(client, {"spec": spec})
+
+
+def test_json_parses():
+    for block in (each for page in PAGES for each in page.blocks("json")):
+        assert json.loads(block.text), block

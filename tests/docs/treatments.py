@@ -1,0 +1,68 @@
+"""What the tests do with each command in the manual. One that no row matches fails them."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from tests.docs.pages import Excerpt
+from tests.docs.shell import commands
+
+
+@dataclass(frozen=True)
+class Run:
+    """tests/e2e/test_manual.py runs it: beside the shared controller, or on a sandbox that it may ruin."""
+
+    spare: bool = False
+
+
+@dataclass(frozen=True)
+class RunBy:
+    """It is costly or never ends, and this test runs it, with flags of its own."""
+
+    test: str
+
+
+@dataclass(frozen=True)
+class NotRun:
+    reason: str
+
+
+Treatment = Run | RunBy | NotRun
+
+# These pages install and remove things, so all that they run goes to the spare sandbox.
+SPARE_PAGES = ("docs/installing.md", "docs/security.md", "docs/upgrading.md")
+
+# The first pattern that matches the start of the command applies.
+TREATMENTS: dict[str, Treatment] = {
+    r"stormray(-load)? .*--help": Run(),
+    r"(make|stormray) demo$": RunBy("tests/cli/test_demo.py::test_every_group_is_ready_in_a_rack_of_its_own"),
+    r"stormray demo -f": RunBy("tests/cli/test_demo.py"),
+    r"stormray sandbox": RunBy("tests/sandbox/test_command.py"),
+    r"stormray run .*--dry-run": RunBy("tests/cli/test_dry_run.py"),
+    r"stormray run": RunBy("tests/e2e/conftest.py::controller"),
+    r"make chaos": RunBy("tests/load/test_chaos.py"),
+    r"make bench": RunBy("tests/load/test_packing.py"),
+    r"make (test|lint)": NotRun("it is what runs the tests"),
+    r"make (docs|manifests)": NotRun("it writes to the checkout, and tests compare what it would write"),
+    r"pip install": NotRun("it needs a package index"),
+    r"(docker|podman|kind) ": NotRun("it needs a container engine"),
+    r".*https?://": NotRun("it needs a server that the tests do not run"),
+    r"kubectl .*\b(logs|exec|port-forward|top)\b": NotRun("the sandbox runs no containers"),
+    r"kubectl .*(-k |stormray-system)": Run(spare=True),
+    r"kubectl ": Run(),
+    r"stormray (doctor|explain|freeze|install|plan|rollout|status|topology|unfreeze|--version)": Run(),
+    r"(cat|export|grep|head|mkdir) ": Run(),
+}
+
+
+def rule_for(command: list[str]) -> str | None:
+    return next((pattern for pattern in TREATMENTS if re.match(pattern, shlex.join(command))), None)
+
+
+def treatment_of(statement: Excerpt) -> Treatment:
+    """A statement is run only if every command in it may be."""
+    rules = [rule_for(command) for command in commands(statement.text)]
+    assert None not in rules, f"{statement}: give `{statement.text}` a row in tests/docs/treatments.py"
+    found = [TREATMENTS[rule] for rule in rules]
+    spare = statement.page in SPARE_PAGES or Run(spare=True) in found
+    return next((each for each in found if not isinstance(each, Run)), Run(spare))
