@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -39,6 +40,12 @@ def _names(text: str | None) -> tuple[str, ...] | None:
     if text is None:
         return None
     return () if text == "none" else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
+
+
+def _check_writable(path: Path) -> None:
+    """Now, and not after the first run. An earlier report stays until there is one to replace it."""
+    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+        raise StormrayError(f"cannot write {path}: it is not a file in a folder that can be written")
 
 
 def run(
@@ -142,12 +149,15 @@ def run(
         node_grace=node_grace,
     )
     trials = plan(scenarios, settings)
+    if json:
+        _check_writable(json)
     if external and target == "sandbox" and not kubeconfig:
         raise StormrayError(
             "no controller serves a new sandbox; --external needs --kubeconfig or --target kind"
         )
 
     from load_tests.harness.runner import Runner
+    from load_tests.report.table import print_table
     from load_tests.results import new_report, write
     from load_tests.targets import Choice
 
@@ -158,13 +168,11 @@ def run(
     logging.basicConfig(level=logging.ERROR)
     report = new_report()
     choice = Choice(target, kubeconfig, context, allow_existing, kind_name, real_nodes)
-    stopped = run_until_signalled(Runner(settings, report, save).run(trials, choice))
-    from load_tests.results import summarise
-
-    for case, summary in summarise(report.runs).items():
-        print(case)
-        for name, spread in summary.figures.items():
-            print(f"  {name:32} {spread.median:10.3f} ({spread.low:.3f} to {spread.high:.3f})")
+    try:
+        stopped = run_until_signalled(Runner(settings, report, save).run(trials, choice))
+    finally:
+        if report.runs:
+            print_table(report)
     if stopped:
         raise typer.Exit(128 + stopped)
     if failed := [each for each in report.runs if not each.finished]:

@@ -54,7 +54,7 @@ def parse_calls(page: str) -> Calls:
             name = "/".join(filter(None, (resource, labels.get("subresource"))))
             verb = labels["verb"]
             if verb != "WATCH" and name not in _BACKGROUND and (name != "nodes" or verb in READS):
-                calls[verb, name] += int(float(value))
+                calls[verb, f"{name} (dry run)" if labels.get("dry_run") else name] += int(float(value))
     return calls
 
 

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final, Literal
 
+from load_tests.results import BASELINES, OURS
 from reconciler.api.errors import StormrayError
 from reconciler.api.limits import PODS_IN_SERVICE
 
 Policy = Literal["none", "preferred", "required"]
 
-OURS: Final = "stormray"
 EXTERNAL: Final = "external"
-BASELINES: Final = ("deployment", "bare", "affinity")
 PODS_IN_GROUP: Final = 6
 NODES_IN_RACK: Final = 4
 GROUPS_IN_RACK: Final = 5

@@ -105,9 +105,10 @@ class Pods:
         return f"{ready} of {wanted} pods Ready, {len(self.store)} exist"
 
     def expect(self, services: Iterable[Service]) -> None:
+        self.changed_at = time.monotonic()
         for service in services:
             self.wanted[service.name] = service
-            self._judge(service.name, time.monotonic())
+            self._judge(service.name, self.changed_at)
 
     def write_off(self, nodes: Iterable[str]) -> None:
         """Pods on these nodes no longer count: nothing will finish deleting them."""

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from load_tests.harness.plan import BASELINES
-from load_tests.results import THROUGHPUT, Better, Figure, Run
+from load_tests.results import BASELINES, THROUGHPUT, Better, Figure, Run
 
 
 def add_ratios(runs: Sequence[Run]) -> None:

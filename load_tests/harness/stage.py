@@ -146,7 +146,7 @@ class Stage:
         while not await holds():
             if self._controller:
                 await self._controller.check()
-            await asyncio.sleep(LIST_SECONDS)
+            await asyncio.sleep(min(LIST_SECONDS, self.settings.quiet))
 
     async def converged(self) -> float:
         """When exactly the wanted pods came to exist, all Ready."""
