@@ -27,7 +27,7 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 bench: $(READY)
-	$(BIN)/python -m load_tests.packing $(ARGS)
+	$(BIN)/stormray-load run $(or $(ARGS),burst)
 
 chaos: $(READY)
 	$(BIN)/python -m load_tests.chaos $(ARGS)
