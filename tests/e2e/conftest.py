@@ -1,14 +1,17 @@
-"""One `stormray run` on Ray, with two shards, serves every test in this package."""
+"""One `stormray run` on Ray, with two shards, serves every test in this package.
+
+It runs as the shipped ServiceAccount, and a test fails if the shipped RBAC denies it anything.
+"""
 
 import pytest
 
 from tests.support.command import Controller
-from tests.support.fixtures import fleet, no_crash, space
+from tests.support.fixtures import account, fleet, no_crash, no_denial, space
 
-__all__ = ["fleet", "no_crash", "space"]
+__all__ = ["account", "fleet", "no_crash", "no_denial", "space"]
 
 
 @pytest.fixture(scope="package")
-async def controller(sandbox):
-    async with Controller(sandbox.controller_kubeconfig, "--shards", "2") as running:
+async def controller(account):
+    async with Controller(account.kubeconfig, *account.flags, "--shards", "2") as running:
         yield running

@@ -3,6 +3,7 @@
 import pytest
 
 from stormray.sandbox import Topology
+from tests.support.shipped import Account, build
 from tests.support.space import Space
 
 
@@ -25,3 +26,16 @@ def no_crash(controller):
     yield
     print(*(line for line in controller.log[start:].splitlines() if "being terminated" not in line), sep="\n")
     assert "Traceback" not in controller.log[start:]
+
+
+@pytest.fixture(scope="package")
+async def account(sandbox):
+    """The ServiceAccount of manifests/base, with the rights that it ships and no others."""
+    return await Account(sandbox).install(await build(sandbox, "base"))
+
+
+@pytest.fixture(autouse=True)
+def no_denial(account):
+    """The controller retries what it is refused, and carries on without events or PodGroups."""
+    yield
+    assert account.denials() == []

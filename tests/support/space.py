@@ -13,6 +13,7 @@ from reconciler.kube.resources import EVENTS, OUR_KINDS, PODS, PODSETS, ROLESETS
 from reconciler.kube.store import Store
 from stormray.sandbox import CONTROLLER
 from tests.support import manifests
+from tests.support.shipped import ACCOUNT
 from tests.support.waiting import eventually
 
 _barriers = itertools.count()
@@ -185,8 +186,10 @@ class Space:
         """What the controller has asked of the API server in this namespace, barriers aside."""
         return [
             request
-            for request in self.sandbox.requests(CONTROLLER)
-            if request.namespace == self.name and "barrier-" not in request.name + request.uri
+            for request in self.sandbox.requests()
+            if request.user in (CONTROLLER, ACCOUNT)
+            and request.namespace == self.name
+            and "barrier-" not in request.name + request.uri
         ]
 
     async def unprompted_requests(self):

@@ -1,0 +1,149 @@
+# The driver runs on the head, where it holds the job's Lease and serves /metrics. The shards and
+# placement run on the workers. The submitter only follows the log.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: stormray
+  namespace: stormray-system
+spec:
+  entrypoint: stormray run --ray-node-selector ray.io/node-group=actors
+  runtimeEnvYAML: |
+    env_vars:
+      RAY_JOB_STOP_WAIT_TIME_S: "30"
+  # After a failure KubeRay makes a new cluster. It adds 1 to this number, so not the largest int32.
+  backoffLimit: 1000000
+  # A second submitter would wait for a lost head until KubeRay gave the job up without a retry.
+  submitterConfig:
+    backoffLimit: 0
+  submissionMode: K8sJobMode
+  submitterPodTemplate:
+    metadata:
+      labels:
+        app.kubernetes.io/part-of: stormray
+        app.kubernetes.io/component: submitter
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      priorityClassName: stormray
+      enableServiceLinks: false
+      nodeSelector: &linux
+        kubernetes.io/os: linux
+      securityContext: &pod-security
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        # KubeRay supplies the command and the token.
+        - name: submitter
+          image: stormray
+          resources:
+            requests: {cpu: 50m, memory: 192Mi}
+            limits: {memory: 512Mi}
+          securityContext: &container-security
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {}
+  rayClusterSpec:
+    # That of constraints.txt, and so of the image.
+    rayVersion: 2.61.0
+    # KubeRay keeps a random token in a Secret, and gives it to every pod here.
+    authOptions:
+      mode: token
+    headGroupSpec:
+      # The actors reserve no CPU, and Ray would start an idle process for each that it is told of.
+      rayStartParams: &start
+        num-cpus: "0"
+        num-gpus: "0"
+        object-store-memory: "134217728"
+      template:
+        metadata:
+          labels:
+            app.kubernetes.io/part-of: stormray
+            app.kubernetes.io/component: driver
+        spec:
+          serviceAccountName: stormray
+          priorityClassName: stormray
+          enableServiceLinks: false
+          nodeSelector: *linux
+          securityContext: *pod-security
+          containers:
+            - name: ray-head
+              image: stormray
+              # The driver inherits these.
+              envFrom:
+                - configMapRef: {name: stormray}
+              # At Ray's default priority, a process on a busy node can lose its Lease.
+              env: &environment
+                - {name: RAY_worker_niceness, value: "0"}
+              ports:
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: stormray, containerPort: 9464}
+              # Ray's health, not the driver's: the job is submitted only once every pod is ready.
+              startupProbe: &startup
+                httpGet: &ray-health {path: /api/healthz, port: 52365}
+                periodSeconds: 2
+                timeoutSeconds: 5
+                failureThreshold: 150
+              livenessProbe: &liveness
+                httpGet: *ray-health
+                timeoutSeconds: 5
+                failureThreshold: 12
+              readinessProbe: &readiness
+                httpGet: *ray-health
+                periodSeconds: 5
+                timeoutSeconds: 5
+                failureThreshold: 6
+              # See docs/installing.md#resources. No CPU limit: a throttled process can lose its Lease.
+              resources:
+                requests: {cpu: 250m, memory: 1536Mi}
+                limits: {memory: 3Gi}
+              securityContext: *container-security
+              volumeMounts: &mounts
+                - {name: tmp, mountPath: /tmp}
+                - {name: shm, mountPath: /dev/shm}
+          volumes: &volumes
+            - name: tmp
+              emptyDir: {}
+            - name: shm
+              emptyDir: {medium: Memory, sizeLimit: 256Mi}
+    workerGroupSpecs:
+      - groupName: actors
+        replicas: 2
+        rayStartParams: *start
+        template:
+          metadata:
+            labels: &actors
+              app.kubernetes.io/part-of: stormray
+              app.kubernetes.io/component: actors
+          spec:
+            serviceAccountName: stormray
+            priorityClassName: stormray
+            enableServiceLinks: false
+            nodeSelector: *linux
+            affinity:
+              podAntiAffinity:
+                preferredDuringSchedulingIgnoredDuringExecution:
+                  - weight: 100
+                    podAffinityTerm:
+                      topologyKey: kubernetes.io/hostname
+                      labelSelector: {matchLabels: *actors}
+            securityContext: *pod-security
+            containers:
+              - name: ray-worker
+                image: stormray
+                env: *environment
+                startupProbe: *startup
+                livenessProbe: *liveness
+                readinessProbe: *readiness
+                # Enough for every actor, since they all move to one worker when the other is lost.
+                resources:
+                  requests: {cpu: 500m, memory: 1Gi}
+                  limits: {memory: 2Gi}
+                securityContext: *container-security
+                volumeMounts: *mounts
+            volumes: *volumes

@@ -1,0 +1,76 @@
+"""`stormray doctor`."""
+
+import asyncio
+import re
+from typing import Annotated
+
+import typer
+
+from reconciler.api.selectors import is_dns_label
+from reconciler.kube.access import Access
+from stormray.cli.options import Context, Kubeconfig, Output, absolute_kubeconfig, checked_namespace
+
+_ACCOUNT = re.compile(r"([^/]+)/([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
+
+
+def _account(given: str | None) -> tuple[str, str] | None:
+    if given is None:
+        return None
+    if not (found := _ACCOUNT.fullmatch(given)) or not is_dns_label(found[1]):
+        problem = f"{given!r} is not NAMESPACE/NAME, such as stormray-system/stormray"
+        raise typer.BadParameter(problem, param_hint="'--service-account'")
+    return found[1], found[2]
+
+
+def doctor(
+    service_account: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME", help="Check this account's rights. Default: those of your own."
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            metavar="NAME",
+            envvar="STORMRAY_NAMESPACE",
+            callback=checked_namespace,
+            help="The one namespace that the controller manages. Default: all.",
+        ),
+    ] = None,
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            envvar="STORMRAY_LEASE_NAMESPACE",
+            callback=checked_namespace,
+            help="Where it keeps its Leases. Default: its service account's namespace, else as for run.",
+        ),
+    ] = None,
+    ray_address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL|HOST:PORT",
+            envvar="STORMRAY_RAY_ADDRESS",
+            help="Also check this Ray cluster: its dashboard, as for submit, or its GCS, as for run.",
+        ),
+    ] = None,
+    output: Output = "text",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Check the cluster, rights and Ray, and say how to fix each fault. Status 1 if a check fails."""
+    account = _account(service_account)
+
+    from stormray.doctor.examination import examine, has_failed
+    from stormray.doctor.findings import Setup
+    from stormray.doctor.output import report_json, report_text
+    from stormray.operate.target import pod_namespace
+
+    leases = lease_namespace or (account[0] if account else pod_namespace())
+    setup = Setup(namespace, account, leases, ray_address or None)
+    report = asyncio.run(examine(Access(absolute_kubeconfig(kubeconfig), context), setup))
+    typer.echo(report_json(report) if output == "json" else report_text(report))
+    raise typer.Exit(int(has_failed(report)))

@@ -1,0 +1,60 @@
+"""Runs every check, so that one which cannot look hides no other."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from reconciler.api.errors import one_line
+from reconciler.api.views import as_json
+from reconciler.kube.access import Access
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.install import version_problem
+from stormray.doctor import crds, ray_setup, rights, rivals, topology
+from stormray.doctor.findings import Finding, Setup
+from stormray.preflight import IMPATIENT
+
+Report = dict[str, list[Finding]]
+
+CLUSTER_CHECKS: dict[str, Callable[[Client, Setup], Awaitable[list[Finding]]]] = {
+    "crds": crds.check,
+    "rights": rights.check,
+    "topology": topology.check,
+    "aibrix": rivals.check_aibrix,
+    "leader": rivals.check_stormray,
+}
+_CONNECT = "check --kubeconfig and --context, and that `kubectl version` reaches the server"
+
+
+async def examine(access: Access, setup: Setup) -> Report:
+    report: Report = {}
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            client = await stack.enter_async_context(Client(access, IMPATIENT))
+            report["kubernetes"] = [await _version(client)]
+        except KubeError as error:
+            report["kubernetes"] = [Finding("failed", one_line(error), _CONNECT)]
+            report |= {name: [Finding("unknown", "needs the API server")] for name in CLUSTER_CHECKS}
+        else:
+            for name, check in CLUSTER_CHECKS.items():
+                report[name] = await _attempt(check(client, setup))
+    return report | {"ray": await ray_setup.check(setup)}
+
+
+def has_failed(report: Report) -> bool:
+    return any(finding.status == "failed" for findings in report.values() for finding in findings)
+
+
+async def _version(client: Client) -> Finding:
+    said = as_json(await client.transport.request("GET", "/version")).get("gitVersion", "")
+    if problem := version_problem(said):
+        return Finding("failed", problem, "upgrade the cluster")
+    return Finding("ok", f"the server runs {said}")
+
+
+async def _attempt(check: Awaitable[list[Finding]]) -> list[Finding]:
+    try:
+        return await check
+    except KubeError as error:
+        if isinstance(error, ApiError) and error.code == 403:
+            return [Finding("unknown", one_line(error), "run this as someone who has that right")]
+        return [Finding("failed", one_line(error), _CONNECT)]

@@ -1,0 +1,21 @@
+"""A report as text or as JSON."""
+
+from dataclasses import asdict
+
+from stormray.doctor.examination import Report, has_failed
+from stormray.operate.output import aligned, as_json
+
+
+def report_json(report: Report) -> str:
+    items = [{"check": name, **asdict(each)} for name, findings in report.items() for each in findings]
+    return as_json({"failed": has_failed(report), "items": items})
+
+
+def report_text(report: Report) -> str:
+    rows = [("CHECK", "STATUS", "FINDING")]
+    for name, findings in report.items():
+        for each in findings:
+            rows.append((name, each.status, each.message))
+            if each.fix:
+                rows.append(("", "", f"fix: {each.fix}"))
+    return "\n".join(aligned(rows))
