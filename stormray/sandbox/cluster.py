@@ -25,8 +25,8 @@ from stormray.sandbox.topology import SimNode
 log = logging.getLogger(__name__)
 
 _UNLIMITED = 1_000_000
-_NODE_LIFECYCLE = {"node-lifecycle-controller", "nodelifecycle"}
-_HEARTBEAT_SECONDS = 2.0
+_NODE_LIFECYCLE = {"node-lifecycle-controller", "nodelifecycle", "*"}
+_HEARTBEAT_SECONDS = 1.0
 
 
 class Sandbox:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
@@ -101,12 +102,16 @@ class Nodes:
                 await asyncio.sleep(due - time.monotonic())
 
     async def _heartbeat(self, name: str, period: float) -> None:
-        if name not in self.by_name or self._kubelet.is_silent(name):
+        if name not in self.by_name:
             return
-        # It may have been marked unreachable, which a Lease alone does not undo.
-        returning = time.monotonic() - self._heard[name] > 1.9 * period
+        if self._kubelet.is_silent(name):
+            self._heard[name] = -math.inf
+            return
+        last, sent = self._heard[name], time.monotonic()
         try:
             await self._renew(name, self._uids[name])
+            # After such a gap it may have been marked unreachable, which a Lease alone does not undo.
+            returning = time.monotonic() - last > 3.5 * period
             if returning and name in self.by_name and not self._kubelet.is_silent(name):
                 await self._mark(name, reachable=True)
         except NotFound:
@@ -115,7 +120,7 @@ class Nodes:
             log.warning("heartbeat of node %s: %s", name, error)
         else:
             if name in self._heard:
-                self._heard[name] = time.monotonic()
+                self._heard[name] = sent
 
     async def _renew(self, name: str, uid: str) -> None:
         spec = {"holderIdentity": name, "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}

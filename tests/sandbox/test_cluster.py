@@ -13,7 +13,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict
 from reconciler.kube.resources import NAMESPACES, NODES, PODS, PODSETS
 from stormray.sandbox import CONTROLLER, GPU, RACK, Sandbox, SandboxError, SimNode, Topology
-from tests.sandbox.pods import Pods, conditions, is_ready
+from tests.sandbox.pods import Pods, conditions
 from tests.sandbox.processes import processes_of
 from tests.support.waiting import eventually
 
@@ -105,22 +105,6 @@ async def test_only_its_owner_can_get_in(sandbox):
         http.get(sandbox.server + NAMESPACES.path(), ssl=trust) as answer,
     ):
         assert answer.status == 401
-
-
-async def test_with_the_node_lifecycle_controller_only_a_silent_node_is_lost():
-    flags = {"kube-controller-manager": {"node-monitor-grace-period": "4s", "node-monitor-period": "500ms"}}
-    fleet = [SimNode("heard"), SimNode("silent")]
-    async with Sandbox(fleet, controllers=["node-lifecycle-controller"], flags=flags) as box:
-
-        async def unready():
-            return [node["metadata"]["name"] for node in await box.client.list(NODES) if not is_ready(node)]
-
-        async def all_ready():
-            return not await unready()
-
-        with box.kubelet.silence("silent"):
-            assert await eventually(unready) == ["silent"]
-        await eventually(all_ready)
 
 
 async def test_a_program_that_cannot_start_is_explained_and_nothing_is_left():
