@@ -1,21 +1,27 @@
 """One shard's part of the fleet, counted from the changes of its caches.
 
-It reads what users read, the stored statuses, and decodes only the few fields that it needs.
+It reads what users read, the stored statuses.
 """
 
 import time
-from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from msgspec import Struct
 from prometheus_client import Metric
 
 from reconciler.api.views import Document, PodView
 from reconciler.runtime.caches import Cache, Caches
+from reconciler.runtime.glance import (
+    ABSENT,
+    Condition,
+    Conditions,
+    Role,
+    ServiceSpec,
+    ServiceStatus,
+    read,
+    seconds,
+)
 from reconciler.runtime.metrics import Histogram, by, gauge
-
-S = TypeVar("S")
 
 READY_BOUNDS = (1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0)
 POD_STATES = ("Pending", "Unschedulable", "Unready", "Ready", "Finished", "Terminating")
@@ -27,49 +33,11 @@ ROLLOUT_STATES = ("Running", "Paused", "Frozen")
 _TIMED = ("Split", "Unbound", "Held")
 
 
-class _Wire(Struct, rename="camel", frozen=True, gc=False):
-    pass
-
-
-class _Condition(_Wire, frozen=True):
-    type: str = ""
-    status: str = ""
-    reason: str = ""
-    last_transition_time: str | None = None
-    last_update_time: str | None = None
-
-
-class _Conditions(_Wire, frozen=True):
-    conditions: tuple[_Condition, ...] = ()
-
-    def holding(self) -> set[str]:
-        return {each.type for each in self.conditions if each.status == "True"}
-
-    def get(self, kind: str) -> _Condition:
-        return next((each for each in self.conditions if each.type == kind), _ABSENT)
-
-
-class _Role(_Wire, frozen=True):
-    replicas: int = 0
-    updated_replicas: int = 0
-    updated_ready_replicas: int = 0
-
-
-class _ServiceStatus(_Conditions, frozen=True):
-    current_revision: str = ""
-    update_revision: str = ""
-    role_statuses: tuple[_Role, ...] = ()
-
-
-class _ServiceSpec(_Wire, frozen=True):
-    paused: bool = False
-
-
 class _Group(Struct, gc=False):
     state: str
     placement: str
     started: bool
-    ready: _Condition
+    ready: Condition
 
 
 class _Rollout(Struct, gc=False):
@@ -78,9 +46,6 @@ class _Rollout(Struct, gc=False):
     # The most replicas that have been updated, and updated and ready. A crash loop raises neither.
     updated: int
     ready: int
-
-
-_ABSENT = _Condition()
 
 
 class FleetFigures:
@@ -123,9 +88,9 @@ class FleetFigures:
             self._count_group(before, -1)
         if roleset is None:
             return
-        status = _read(roleset.status, _Conditions)
+        status = read(roleset.status, Conditions)
         holding, placed, reconciled = status.holding(), status.get("Placed"), status.get("Reconciled")
-        started = "Ready" in holding if reconciled is _ABSENT else reconciled.reason != "Starting"
+        started = "Ready" in holding if reconciled is ABSENT else reconciled.reason != "Starting"
         placement = "Unbound" if (placed.reason, placed.status) == ("Delegated", "False") else placed.reason
         group = self._groups[uid] = _Group(
             _group_state(roleset, holding, started),
@@ -138,15 +103,15 @@ class FleetFigures:
             if since is None or before is None or before.placement != group.placement:
                 # From Planned to Split the status stays True, so its transition says nothing.
                 stamp = placed.last_update_time if placement == "Split" else placed.last_transition_time
-                since = _seconds(stamp)
+                since = seconds(stamp)
             self._placed_at[placement][uid] = since
         # Only a change counts, so a listing after a restart observes nothing again.
         if before and started and not before.started and "Ready" in holding:
             # A later generation may have asked for its first pods long after it was created.
             began = roleset.created if roleset.generation == 1 else _unready_since(before.ready)
             if began:
-                ended = _seconds(group.ready.last_transition_time)
-                self._time_to_ready.observe(max(ended - _seconds(began), 0.0))
+                ended = seconds(group.ready.last_transition_time)
+                self._time_to_ready.observe(max(ended - seconds(began), 0.0))
 
     def service(self, uid: str, service: Document | None) -> None:
         """None for one that has gone, or is another shard's."""
@@ -158,20 +123,18 @@ class FleetFigures:
             self._rollout_states[before.state] -= 1
         if service is None:
             return
-        status = _read(service.status, _ServiceStatus)
+        status = read(service.status, ServiceStatus)
         holding, roles = status.holding(), status.role_statuses
         state = _service_state(service, holding)
         self._services[uid] = state, status.update_revision
         self._service_states[state] += 1
         # An update in place rewrites every RoleSet at once, so the two revisions alone do not show it.
-        if state in ("Ready", "Terminating") or not (
-            before
-            or revision not in ("", status.update_revision)
-            or status.current_revision != status.update_revision
-            or any(role.updated_replicas < role.replicas for role in roles)
-        ):
+        # If its start was not seen, outdated replicas do.
+        begun = revision != status.update_revision if revision else any(map(_is_outdated, roles))
+        rolling = before or begun or status.current_revision != status.update_revision
+        if not rolling or state in ("Ready", "Terminating"):
             return
-        paused = _read(service.spec, _ServiceSpec).paused
+        paused = read(service.spec, ServiceSpec).paused
         rollout = self._rollouts[uid] = _Rollout(
             "Frozen" if "Frozen" in holding else "Paused" if paused else "Running",
             status.update_revision,
@@ -219,23 +182,11 @@ class FleetFigures:
             self._placements[group.placement] += step
 
 
-def _read(encoded: bytes, shape: type[S]) -> S:
-    """Users can write these, and one that makes no sense must not stop a watch."""
-    try:
-        return msgspec.json.decode(encoded, type=shape)
-    except msgspec.DecodeError:
-        return shape()
+def _is_outdated(role: Role) -> bool:
+    return role.updated_replicas < role.replicas
 
 
-def _seconds(stamp: str | None) -> float:
-    """The present, if it is not a time."""
-    try:
-        return datetime.fromisoformat(stamp or "").timestamp()
-    except (ValueError, OverflowError):
-        return time.time()
-
-
-def _unready_since(ready: _Condition) -> str | None:
+def _unready_since(ready: Condition) -> str | None:
     return ready.last_transition_time if ready.status == "False" else None
 
 

@@ -1,0 +1,4 @@
+from dashboards import rendered
+
+for path, text in rendered().items():
+    path.write_text(text)
