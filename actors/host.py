@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 from actors.lifeline import follow_driver
 from actors.logs import Line, Outbox, set_level, trace_of
 from reconciler.api.errors import StormrayError
+from reconciler.runtime.collector import tune_collector
 from reconciler.runtime.metrics import Report
 
 
@@ -31,6 +32,7 @@ class Host(Generic[S]):
 
     async def start(self, environment: Mapping[str, str], log_level: int) -> int:
         """Start the service, and return the process id."""
+        tune_collector()
         os.environ.update(environment)
         follow_driver()
         logging.basicConfig(handlers=[self._outbox], force=True)

@@ -73,8 +73,8 @@ class JobServer:
             yield
         except AuthenticationError as error:
             raise StormrayError(
-                f"the Ray cluster at {self.address} did not accept our token; set RAY_AUTH_MODE=token and "
-                "RAY_AUTH_TOKEN_PATH to the cluster's, or neither if it has none"
+                f"the Ray cluster at {self.address} did not accept our token, or there is none; "
+                "name its file in RAY_AUTH_TOKEN_PATH, or set RAY_AUTH_MODE=disabled if the cluster has that"
             ) from error
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise StormrayError(

@@ -22,7 +22,6 @@ LIBRARIES = (
     "psutil",
     "pydantic",
     "pyyaml",
-    "tenacity",
     "typer",
 )
 

@@ -17,7 +17,7 @@ _OPENINGS = (
     # A diff of the two specs.
     r"pod updates may not change fields ",
     # A value that is not a scalar, such as a whole container.
-    r"(?:Invalid|Unsupported|Duplicate) value: (?=[\[{]|[\w.*]+[\[{(])",
+    r"(?:Invalid|Unsupported|Duplicate) value: (?!\[withheld])(?=[\[{]|[\w.*]+[\[{(])",
     # How the API server, a proxy that echoes the request, and pydantic print an object.
     r"(?<!\w)map\[",
     r"valueUnstructured\{",

@@ -19,4 +19,4 @@ def test_a_flood_keeps_the_newest_lines_and_says_how_many_went():
 def test_an_exception_travels_as_text():
     outbox = Outbox()
     outbox.handle(record("failed", error=KeyError("uid")))
-    assert [line.text for line in outbox.take()] == ["failed\nKeyError: 'uid'"]
+    assert [(line.text, line.trace) for line in outbox.take()] == [("failed", "KeyError: 'uid'")]

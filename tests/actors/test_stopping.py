@@ -1,4 +1,4 @@
-"""However the driver ends, nothing that it started goes on."""
+"""However the driver is stopped, nothing that it started goes on. `test_supervisor.py` kills one."""
 
 import os
 import signal
@@ -32,11 +32,3 @@ async def test_sigterm_while_ray_is_starting_leaves_nothing(tmp_path):
     assert status == 0
     assert not folder.exists()
     assert not alive(processes)
-
-
-async def test_no_process_outlives_a_killed_driver(tmp_path):
-    async with ProbeJob(tmp_path) as job:
-        processes, folder = job.descendants(), job.ray_folder()
-        await job.kill()
-    await eventually(lambda: not alive(processes), timeout=15)
-    assert not folder.exists()

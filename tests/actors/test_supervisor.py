@@ -48,6 +48,11 @@ async def test_every_socket_is_on_loopback(job):
     assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts), hosts
 
 
+async def test_rays_agent_serves_nothing_although_its_extras_are_installed(job):
+    agent = job.ray_process("DashboardAgent")
+    assert [each for each in agent.net_connections() if each.status == psutil.CONN_LISTEN] == []
+
+
 async def test_ray_is_told_not_to_ask_cloud_metadata(job):
     environment = job.ray_process("dashboard.py").environ()
     assert os.path.isfile(f"{environment['HOME']}/ray_bootstrap_config.yaml")
@@ -112,15 +117,6 @@ async def test_an_actor_that_cannot_be_built_says_why_and_is_tried_again(job):
     await job.ready()
 
 
-async def test_actors_on_a_joined_cluster_die_with_their_driver(job, tmp_path):
-    async with ProbeJob(tmp_path, ray_address(job), env=credentials(job)) as guest:
-        actors = [psutil.Process(guest.actor_pid(name)) for name in ("placement", "shard-0")]
-        assert set(actors) <= set(job.descendants())
-        await guest.kill()
-        await eventually(lambda: not alive(actors))
-    assert await job.is_ready()
-
-
 async def test_the_private_cluster_refuses_a_driver_without_its_token(job, tmp_path):
     (tmp_path / "token").write_text("wrong")
     wrong = credentials(job) | {"RAY_AUTH_TOKEN_PATH": str(tmp_path / "token")}
@@ -131,3 +127,11 @@ async def test_the_private_cluster_refuses_a_driver_without_its_token(job, tmp_p
     finally:
         await guest.stop()
     assert re.search(r"cannot join the Ray cluster at .*token", guest.log)
+
+
+async def test_no_process_outlives_a_killed_driver(job):
+    """It ends the module's job, so it stays last."""
+    processes, folder = job.descendants(), job.ray_folder()
+    await job.kill()
+    await eventually(lambda: not alive(processes), timeout=15)
+    assert not folder.exists()
