@@ -8,7 +8,6 @@ from typing import Final, Literal
 
 from load_tests.results import BASELINES, OURS
 from reconciler.api.errors import StormrayError
-from reconciler.api.limits import PODS_IN_SERVICE
 
 Policy = Literal["none", "preferred", "required"]
 
@@ -174,8 +173,8 @@ def _sizes(scenario: Scenario, settings: Settings) -> Iterator[Size]:
         needed = NODES_IN_RACK * math.ceil(count * groups * scenario.headroom / GROUPS_IN_RACK)
         for nodes in settings.nodes or (needed,):
             size = Size(count, groups, 0 if settings.real_nodes else nodes)
-            if size.pods > PODS_IN_SERVICE:
-                raise StormrayError(f"{size.pods} pods is beyond Kubernetes' limit of {PODS_IN_SERVICE}")
+            if needed > MAX_NODES:
+                raise StormrayError(f"{size.pods} pods need more nodes than Kubernetes' limit of {MAX_NODES}")
             if nodes < needed:
                 raise StormrayError(f"{scenario.name} needs {needed} nodes for {size.pods} pods, not {nodes}")
             yield size

@@ -18,6 +18,7 @@ from load_tests.mixed_fleet import GPUS_ON_NODE
 from load_tests.targets import Target
 from load_tests.targets.leftovers import Leftovers, find_leftovers, remove_leftovers
 from load_tests.targets.target import alongside
+from reconciler.api.errors import StormrayError
 from reconciler.api.views import View, decode_view
 from reconciler.kube.informer import Informer
 from reconciler.kube.resources import LEASES, NAMESPACES, PODS, SERVICE_ACCOUNTS
@@ -86,6 +87,8 @@ class Stage:
 
     async def prepare(self) -> None:
         client, metadata = self.target.client, {"name": self.namespace, "labels": self.target.labels}
+        if self.target.cluster.real_nodes:
+            self._require_room()
         # Emptying the last trial's namespace would count as this one's work.
         await self.poll(self._is_clear)
         await client.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
@@ -179,6 +182,14 @@ class Stage:
             if writes(now.calls) == writes(last.calls):
                 return now
             last = now
+
+    def _require_room(self) -> None:
+        room, pods = (
+            sum(int(node.resources.get("pods", 0)) for node in self.target.nodes),
+            self.trial.size.pods,
+        )
+        if pods > room:
+            raise StormrayError(f"the real nodes take {room} pods, not {pods}; lower --services or --groups")
 
     async def _clear(self) -> None:
         found = await find_leftovers(self.target.client, self.target.run_id)

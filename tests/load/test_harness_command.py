@@ -130,7 +130,7 @@ async def test_a_settled_fleet_is_measured_until_a_signal_and_then_removed(
     assert cold_start.api_calls["LIST"]["pods"] > 0
     assert cold_start.actors["shard-0"].cached["Pod"] == 12
     assert values(cold_start)["pods_disturbed"] == 0
-    assert values(idle)["requests"] == sum(sum(each.values()) for each in idle.api_calls.values())
+    assert values(idle)["cpu"] > 0
 
 
 async def test_a_run_that_times_out_says_so_and_cleans_up(sandbox, client, bystander, tmp_path):

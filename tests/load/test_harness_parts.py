@@ -44,7 +44,7 @@ def test_scenarios_on_a_settled_fleet_share_it():
         ("brust", {}, "no scenario is named 'brust'"),
         ("burst", {"nodes": (196,)}, "needs 200 nodes for 1500 pods"),
         ("packing", {"nodes": (10,)}, "whole racks of 4"),
-        ("burst", {"services": (30_000,)}, "beyond Kubernetes' limit"),
+        ("burst", {"services": (30_000,)}, "more nodes than Kubernetes' limit"),
         ("packing", {"baselines": ("bare",)}, "'bare' is not a baseline of packing"),
         ("burst", {"baselines": ("affinity",)}, "needs --topology"),
         ("packing", {"services": (5,)}, "--services does not apply to packing"),

@@ -1,5 +1,6 @@
 """Every scenario that can use a running controller, at a tiny size, on one sandbox."""
 
+import asyncio
 from collections import Counter
 
 import pytest
@@ -10,6 +11,8 @@ from load_tests.harness.runner import Runner
 from load_tests.results import Cluster, new_report
 from load_tests.targets import Target
 from load_tests.targets.sandbox import BASELINE_CONTROLLERS
+from load_tests.targets.target import alongside
+from reconciler.kube.resources import CLAIMS
 from stormray.sandbox import CONTROLLER, Sandbox
 from tests.support.command import Controller
 
@@ -53,6 +56,17 @@ def writes(run):
     return Counter(
         {(verb, kind): n for verb in VERBS.values() for kind, n in run.api_calls.get(verb, {}).items()}
     )
+
+
+async def test_idling_reports_a_stray_request_and_none_of_the_controllers(box, measure):
+    async def pester():
+        while True:
+            await box.client.find(CLAIMS, "default", "stray")
+            await asyncio.sleep(0.1)
+
+    async with alongside(pester()):
+        (run,) = await measure("idle", services=(2,), idle=1, quiet=0.5)
+    assert values(run)["requests"] == values(run)["requests GET persistentvolumeclaims"] > 0
 
 
 async def test_a_burst_counts_the_writes_that_the_audit_log_gives_the_controller(box, measure):
