@@ -16,10 +16,13 @@ _SHAPES = {"list_type": "a list", "tuple_type": "a list", "dict_type": "a map", 
 
 
 def without_nulls(value: Any) -> Any:
+    """What holds no null is returned itself, so that a model shares its templates with their source."""
     if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+        kept = {key: without_nulls(item) for key, item in value.items() if item is not None}
+        return value if kept == value else kept
     if isinstance(value, list):
-        return [without_nulls(item) for item in value if item is not None]
+        items = [without_nulls(item) for item in value if item is not None]
+        return value if items == value else items
     return value
 
 
@@ -46,16 +49,16 @@ def _status(model: type[M], encoded: bytes, blank: M) -> M:
         return blank
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def service_status(encoded: bytes) -> StormServiceStatus:
     return _status(StormServiceStatus, encoded, StormServiceStatus())
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=256)
 def roleset_status(encoded: bytes) -> RoleSetStatus:
     return _status(RoleSetStatus, encoded, RoleSetStatus())
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def podset_status(encoded: bytes) -> PodSetStatus:
     return _status(PodSetStatus, encoded, PodSetStatus(total_pods=0, ready_pods=0))

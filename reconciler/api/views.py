@@ -1,13 +1,13 @@
 """Slim views of what a shard watches. Decoding skips every field that no decision reads."""
 
-import sys
-from functools import lru_cache
+from sys import intern
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from reconciler.api import keys
+from reconciler.api.encoded import Encoded, shared
 from reconciler.api.jsontypes import Json
 
 
@@ -122,7 +122,7 @@ class _PodSpec(_Wire):
     containers: tuple[_Image, ...] = ()
     node_name: str = ""
     readiness_gates: tuple[_Gate, ...] = ()
-    affinity: _Affinity = msgspec.field(default_factory=_Affinity)
+    affinity: _Affinity | None = None
 
 
 class _Condition(_Wire):
@@ -152,36 +152,38 @@ class _Pod(_Wire):
 _objects = msgspec.json.Decoder(_Object)
 _pods = msgspec.json.Decoder(_Pod)
 _KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX)
+_IN_PLACE_GATE = _Gate(keys.IN_PLACE_GATE)
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-@lru_cache(maxsize=4096)
-def _shared(content: bytes) -> bytes:
-    """Siblings have equal specs, so they can hold one copy."""
-    return content
+def _owner(meta: _Meta) -> tuple[str, str, str]:
+    for owner in meta.owner_references or ():
+        if owner.controller:
+            if owner.kind in keys.FINALIZERS and owner.api_version.partition("/")[0] == keys.GROUP:
+                return intern(owner.kind), intern(owner.name), intern(owner.uid)
+            break
+    return "", "", ""
 
 
 def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
-    owner = next((o for o in meta.owner_references or () if o.controller), None)
-    ours = owner and owner.kind in keys.FINALIZERS and owner.api_version.partition("/")[0] == keys.GROUP
     return (
-        sys.intern(meta.namespace),
+        intern(meta.namespace),
         meta.name,
         meta.uid,
         meta.resource_version,
         meta.generation,
         meta.creation_timestamp or "",
         meta.deletion_timestamp is not None,
-        {sys.intern(key): sys.intern(value) for key, value in (meta.labels or {}).items()},
+        {intern(key): intern(value) for key, value in (meta.labels or {}).items()},
         annotations,
-        meta.finalizers or (),
-        *(map(sys.intern, (owner.kind, owner.name, owner.uid)) if owner and ours else ("", "", "")),
+        tuple(map(intern, meta.finalizers or ())),
+        *_owner(meta),
     )
 
 
 def _our_annotations(meta: _Meta) -> dict[str, str]:
     return {
-        sys.intern(key): value for key, value in (meta.annotations or {}).items() if key.startswith(_KEPT)
+        intern(key): intern(value) for key, value in (meta.annotations or {}).items() if key.startswith(_KEPT)
     }
 
 
@@ -192,12 +194,12 @@ def decode_view(raw: bytes | Raw) -> View:
 
 def decode_document(raw: bytes | Raw) -> Document:
     wire = _objects.decode(raw)
-    annotations = wire.metadata.annotations or {}
-    annotations.pop(_APPLIED, None)
+    written = wire.metadata.annotations or {}
+    annotations = {intern(key): intern(value) for key, value in written.items() if key != _APPLIED}
     fields: tuple[Any, ...] = (
         *_common(wire.metadata, annotations),
-        _shared(bytes(wire.spec)),
-        bytes(wire.status),
+        shared(Encoded(wire.spec)),
+        Encoded(wire.status),
     )
     return Document(*fields)
 
@@ -207,7 +209,7 @@ def decode_revision(raw: bytes | Raw) -> RevisionView:
     fields: tuple[Any, ...] = (
         *_common(wire.metadata, _our_annotations(wire.metadata)),
         wire.revision,
-        bytes(wire.data),
+        Encoded(wire.data),
     )
     return RevisionView(*fields)
 
@@ -217,27 +219,27 @@ def decode_pod(raw: bytes | Raw) -> PodView:
     meta, spec, status = wire.metadata, wire.spec, wire.status
     conditions = {condition.type: condition.status for condition in status.conditions}
     reports = {report.name: report for report in status.container_statuses}
-    gated = any(gate.condition_type == keys.IN_PLACE_GATE for gate in spec.readiness_gates)
+    gated = _IN_PLACE_GATE in spec.readiness_gates
     running = meta.deletion_timestamp is None and status.phase not in ("Succeeded", "Failed")
     fields: tuple[Any, ...] = (
         *_common(meta, _our_annotations(meta)),
-        sys.intern(status.phase),
+        intern(status.phase),
         running and conditions.get("Ready") == "True",
-        sys.intern(spec.node_name),
+        intern(spec.node_name),
         not spec.node_name and conditions.get("PodScheduled") == "False",
         meta.deletion_grace_period_seconds,
-        tuple(_container(image, reports.get(image.name)) for image in spec.containers),
+        tuple([_container(image, reports.get(image.name)) for image in spec.containers]),
         conditions.get(keys.IN_PLACE_GATE, "") if gated else None,
-        _shared(bytes(spec.affinity.pod_affinity)),
+        shared(Encoded(spec.affinity.pod_affinity)) if spec.affinity else b"{}",
     )
     return PodView(*fields)
 
 
 def _container(image: _Image, report: _ContainerStatus | None) -> Container:
-    name, reference = sys.intern(image.name), sys.intern(image.image)
+    name, reference = intern(image.name), intern(image.image)
     if report is None:
         return Container(name, reference)
-    return Container(name, reference, sys.intern(report.image_id), report.ready, report.restart_count)
+    return Container(name, reference, intern(report.image_id), report.ready, report.restart_count)
 
 
 def as_json(encoded: bytes) -> Json:

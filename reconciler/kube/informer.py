@@ -61,6 +61,8 @@ class Informer(Generic[T]):
         self.resource, self.decode, self.store = resource, decode, store
         self.synced = asyncio.Event()
         self.relists = 0
+        # The version of the last change watched. Unlike a list's or a bookmark's, every watch will reach it.
+        self.last_event = 0
         # When the server last showed life to the list or watch.
         self.heard_at: float | None = None
         self._client, self._namespace, self._labels, self._fields = client, namespace, labels, fields
@@ -119,8 +121,14 @@ class Informer(Generic[T]):
         ):
             items += map(self.decode, page.items or ())
             version, self.heard_at = page.metadata.version, time.monotonic()
+        # Nobody acts on a store before it is synced, and a Lease must be renewed while a large one fills.
+        for start in () if self.synced.is_set() else range(0, len(items), self._page_size):
+            for item in items[start : start + self._page_size]:
+                self.store.put(item)
+            await asyncio.sleep(0)
         # No await from here on: a reconcile sees the store before the listing or after it.
-        for item in items:
+        self.last_event = 0
+        for item in items if self._doubted else ():
             self._doubted.pop((item.namespace, item.name), None)
         self._unconfirmed = {k: v for k, v in self._unconfirmed.items() if int(v.version) > int(version)}
         for missing in self.store.merge_listing(items, int(version)):
@@ -161,6 +169,7 @@ class Informer(Generic[T]):
         item = self.decode(event.object)
         key = (item.namespace, item.name)
         self._reach(item.version)
+        self.last_event = self.store.version
         if (ahead := self._unconfirmed.get(key)) and int(ahead.version) <= self.store.version:
             del self._unconfirmed[key]
         if event.type == "DELETED":

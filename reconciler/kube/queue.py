@@ -38,10 +38,6 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         return len(self._waiting_since)
 
-    @property
-    def idle(self) -> bool:
-        return not self._waiting_since and not self._running
-
     def oldest_age(self) -> float:
         return time.monotonic() - next(iter(self._waiting_since.values()), time.monotonic())
 

@@ -4,7 +4,7 @@ The answer to a write is stored at once, and resource versions keep the watch, w
 from undoing it. So a reconcile needs no separate record of writes that it has not seen yet.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Generic, Protocol, TypeVar
 
 Key = tuple[str, str]
@@ -37,6 +37,8 @@ class Store(Generic[T]):
         self._indexes: dict[str, dict[Hashable, dict[Key, T]]] = {name: {} for name in self._indexers}
         # The resource version that the watch has reached.
         self.version = 0
+        # Rises with every change, so what was read at an equal count still holds.
+        self.changes = 0
 
     def __len__(self) -> int:
         return len(self._items)
@@ -49,6 +51,9 @@ class Store(Generic[T]):
 
     def by(self, index: str, value: Hashable) -> list[T]:
         return list(self._indexes[index].get(value, {}).values())
+
+    def count(self, index: str, value: Hashable) -> int:
+        return len(self._indexes[index].get(value, ()))
 
     def put(self, item: T) -> None:
         """Store `item`, unless something newer has its name."""
@@ -75,6 +80,7 @@ class Store(Generic[T]):
             if old is not None and (before := indexer(old)) != value:
                 self._unindex(name, before, key)
             self._indexes[name].setdefault(value, {})[key] = item
+        self.changes += 1
         self._on_change(old, item)
 
     def remove(self, item: T) -> None:
@@ -86,22 +92,24 @@ class Store(Generic[T]):
         del self._items[key]
         for name, indexer in self._indexers.items():
             self._unindex(name, indexer(old), key)
+        self.changes += 1
         self._on_change(old, None)
 
-    def merge_listing(self, items: Iterable[T], version: int) -> list[T]:
+    def merge_listing(self, items: Collection[T], version: int) -> list[T]:
         """Take in a complete listing, and return what was stored before it and is missing from it."""
-        listed = {(item.namespace, item.name): item for item in items}
         # Versions run backwards only when etcd is restored from a backup, and then none can be compared.
         rewound = version < self.version
-        missing = [
+        for item in items:
+            (self.overwrite if rewound else self.put)(item)
+        self.version = version
+        if len(self._items) == len(items):
+            return []
+        listed = {(item.namespace, item.name) for item in items}
+        return [
             old
             for key, old in self._items.items()
             if key not in listed and (rewound or int(old.version) <= version)
         ]
-        for item in listed.values():
-            (self.overwrite if rewound else self.put)(item)
-        self.version = version
-        return missing
 
     def _unindex(self, index: str, value: Hashable, key: Key) -> None:
         bucket = self._indexes[index][value]

@@ -12,6 +12,16 @@ from reconciler.render.metadata import IDENTITY, RESERVED, VERSIONS, record_of, 
 from reconciler.render.replicas import ROLE_VARIABLES
 
 
+def is_intact(child: View, slot: str) -> bool:
+    """Whether it has a record and every label in it, so that nothing else here applies to it."""
+    recorded = recorded_labels(child)
+    return (
+        child.labels.get(keys.SLOT) == slot
+        and keys.TEMPLATE_HASH in recorded
+        and recorded.items() <= child.labels.items()
+    )
+
+
 def lost_labels(child: View, slot: int) -> dict[str, str]:
     lost = {
         key: value

@@ -1,12 +1,14 @@
 """Conditions whose times move only when they change."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from reconciler.api.statuses import Condition, Status
 
 MESSAGE_LIMIT = 1024
 
 
+@lru_cache(maxsize=256)
 def condition(kind: str, holds: bool, reason: str, message: str = "") -> Condition:
     short = message if len(message) <= MESSAGE_LIMIT else message[: MESSAGE_LIMIT - 3] + "..."
     return Condition(type=kind, status=str(holds), reason=reason, message=short)

@@ -5,6 +5,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from reconciler.api import keys
 from reconciler.api.views import Document, PodView, View, index_in
 from reconciler.plan import in_place
@@ -20,7 +22,7 @@ from reconciler.plan.rollout import (
     plan_interchangeable,
     ties,
 )
-from reconciler.render.blueprint import Blueprint, Role, read_podset
+from reconciler.render.blueprint import Blueprint, Role, podset_outline
 from reconciler.render.metadata import template_hash
 from reconciler.render.spread import constraints_of
 
@@ -34,6 +36,10 @@ class Snapshot:
     members: dict[str, list[PodView]]
     # Replicas that wait only on lost nodes. They count toward nothing, but keep their names.
     abandoned: Sequence[View] = ()
+    # By name. A pass asks several times, and neither a snapshot nor a role ever changes.
+    _judged: dict[str, tuple[Role, list[tuple[View, Replica]]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @cached_property
     def by_role(self) -> dict[str, list[View]]:
@@ -50,13 +56,25 @@ class Snapshot:
 
     def of_role(self, role: Role) -> tuple[list[View], list[View]]:
         """The role's replicas in its present form, and those left from the other form."""
-        views = self.by_role.get(role.name, [])
+        views, grouped = self.by_role.get(role.name, []), role.grouped
         return (
-            [view for view in views if isinstance(view, PodView) != role.grouped],
-            [view for view in views if isinstance(view, PodView) == role.grouped],
+            [view for view in views if isinstance(view, PodView) != grouped],
+            [view for view in views if isinstance(view, PodView) == grouped],
         )
 
-    def replica(self, view: View, role: Role, chosen: bool = False) -> Replica:
+    def judged(self, role: Role) -> list[tuple[View, Replica]]:
+        """The role's replicas in its present form."""
+        known = self._judged.get(role.name)
+        if known is None or known[0] is not role:
+            pairs = [(view, self.replica(view, role)) for view in self.of_role(role)[0]]
+            known = self._judged[role.name] = role, pairs
+        return known[1]
+
+    def other_form(self, role: Role) -> list[View]:
+        mixed = len(self.judged(role)) < len(self.by_role.get(role.name, ()))
+        return self.of_role(role)[1] if mixed else []
+
+    def replica(self, view: View, role: Role) -> Replica:
         index = index_in(view.labels, keys.REPLICA_INDEX) if role.indexed else None
         updated = template_hash(view) == role.hash and (index is not None or not role.indexed)
         if isinstance(view, PodView):
@@ -66,17 +84,15 @@ class Snapshot:
         else:
             assert isinstance(view, Document)
             members = self.members.get(view.uid, [])
-            ready = not view.terminating and is_whole(read_podset(view.spec).pod_group_size, members)
+            ready = not view.terminating and is_whole(podset_outline(view.spec).pod_group_size, members)
             leaving, stuck = view.terminating, any(pod.unschedulable for pod in members)
-        return Replica(view.name, updated, ready, leaving, index, view.created, stuck, chosen)
+        return Replica(view.name, updated, ready, leaving, index, view.created, stuck)
 
     def needs_rollout(self, role: Role) -> bool:
         """Whether anything that runs would give way to the role's present template."""
-        views, other_form = self.of_role(role)
-        return any(not view.terminating for view in other_form) or any(
-            not self.replica(view, role).updated
-            or view.annotations.get(keys.IN_PLACE_TARGET, role.hash) != role.hash
-            for view in views
+        return any(not view.terminating for view in self.other_form(role)) or any(
+            not replica.updated or view.annotations.get(keys.IN_PLACE_TARGET, role.hash) != role.hash
+            for view, replica in self.judged(role)
             if not view.terminating
         )
 
@@ -99,21 +115,19 @@ def plan_group(
 ) -> GroupSteps:
     """Without `may_roll`, counts are corrected and nothing else that runs is touched."""
     steps = GroupSteps(delete=[pod for pod in seen.pods if pod.finished and not pod.terminating])
-    views = {name: seen.of_role(role) for name, role in blueprint.roles.items()}
     replicas = {
-        name: [seen.replica(view, role, view.name in chosen) for view in views[name][0]]
+        name: [replace(each, chosen=True) if each.name in chosen else each for _, each in seen.judged(role)]
         for name, role in blueprint.roles.items()
     }
     turns = quotas(blueprint, replicas)
     retired = [view for name, held in seen.by_role.items() if name not in blueprint.roles for view in held]
     for name, role in blueprint.roles.items():
-        present, other_form = views[name]
+        other_form = seen.other_form(role)
         retired += other_form
         if not other_form:
             quota = turns[name] if may_roll else 0
-            deleted = _plan_role(
-                steps, role, {view.name: view for view in present}, replicas[name], quota, may_roll
-            )
+            views = {view.name: view for view, _ in seen.judged(role)}
+            deleted = _plan_role(steps, role, views, replicas[name], quota, may_roll)
             if deleted and not role.indexed and constraints_of(blueprint.spec, role.spec):
                 steps.ties += ties(replicas[name], deleted)
     if may_roll:
@@ -129,7 +143,7 @@ def _plan_role(
     pods = {name: view for name, view in views.items() if isinstance(view, PodView)}
     outdated = [replica for replica in replicas if not replica.updated and not replica.leaving]
     asked = role.spec.update_strategy.type == "InPlaceIfPossible"
-    hindrance = _hindrance(role, [pods.get(replica.name) for replica in outdated])
+    hindrance = _hindrance(role, [pods.get(replica.name) for replica in outdated]) if asked else ""
     patching = asked and not hindrance
 
     plan = (plan_indexed if role.indexed else plan_interchangeable)(

@@ -1,6 +1,7 @@
 """A RoleSet's status."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from reconciler.api.statuses import Condition, RoleSetStatus, RoleStatus
 from reconciler.api.views import Document, PodView, View, as_json
@@ -9,7 +10,7 @@ from reconciler.plan.conditions import condition, stamped
 from reconciler.plan.group import Snapshot
 from reconciler.plan.members import is_whole
 from reconciler.render.affinity import has_term, pod_affinity_of
-from reconciler.render.blueprint import Blueprint, Role, read_podset
+from reconciler.render.blueprint import Blueprint, Role, podset_outline, read_podset
 from reconciler.render.replicas import term_for
 
 
@@ -20,21 +21,26 @@ class Placed:
 
 
 def role_status(role: Role, seen: Snapshot) -> RoleStatus:
-    views = [view for view in seen.of_role(role)[0] if not isinstance(view, PodView) or view.active]
-    replicas = [seen.replica(view, role) for view in views]
-    updated = [
-        replica
-        for view, replica in zip(views, replicas, strict=True)
-        if replica.updated and not replica.leaving and not in_place.in_progress(view)
-    ]
-    ready = sum(replica.ready for replica in replicas)
+    replicas = ready = updated = updated_ready = 0
+    for view, replica in seen.judged(role):
+        if not (replica.leaving and isinstance(view, PodView)):
+            replicas += 1
+            ready += replica.ready
+            if replica.updated and not replica.leaving and not in_place.in_progress(view):
+                updated += 1
+                updated_ready += replica.ready
+    return _role_status(role.name, replicas, ready, updated, updated_ready)
+
+
+@lru_cache(maxsize=1024)
+def _role_status(name: str, replicas: int, ready: int, updated: int, updated_ready: int) -> RoleStatus:
     return RoleStatus(
-        name=role.name,
-        replicas=len(replicas),
+        name=name,
+        replicas=replicas,
         ready_replicas=ready,
-        not_ready_replicas=len(replicas) - ready,
-        updated_replicas=len(updated),
-        updated_ready_replicas=sum(replica.ready for replica in updated),
+        not_ready_replicas=replicas - ready,
+        updated_replicas=updated,
+        updated_ready_replicas=updated_ready,
     )
 
 
@@ -55,7 +61,7 @@ def _recounted(known: RoleStatus, seen: Snapshot) -> RoleStatus:
 
 def _is_whole(podset: View, seen: Snapshot) -> bool:
     return isinstance(podset, Document) and is_whole(
-        read_podset(podset.spec).pod_group_size, seen.members[podset.uid]
+        podset_outline(podset.spec).pod_group_size, seen.members[podset.uid]
     )
 
 

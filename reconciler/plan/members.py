@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from reconciler.api import keys
 from reconciler.api.models import PodSetSpec
@@ -27,7 +28,12 @@ def members_by_index(size: int, pods: Sequence[PodView]) -> dict[int, PodView]:
 
 
 def is_whole(size: int, pods: Sequence[PodView]) -> bool:
-    return sum(pod.ready for pod in members_by_index(size, pods).values()) == size
+    return _ready_members(size, pods) == size
+
+
+def _ready_members(size: int, pods: Sequence[PodView]) -> int:
+    indexes = {index_in(pod.labels, keys.MEMBER_INDEX) for pod in pods if pod.ready and pod.active}
+    return len(indexes.intersection(range(size)))
 
 
 def plan_members(spec: PodSetSpec, pods: Sequence[PodView], status: PodSetStatus) -> MemberSteps:
@@ -53,9 +59,13 @@ def plan_members(spec: PodSetSpec, pods: Sequence[PodView], status: PodSetStatus
 
 
 def podset_status(size: int, pods: Sequence[PodView]) -> PodSetStatus:
-    ready = sum(pod.ready for pod in members_by_index(size, pods).values())
+    return _status(size, sum(not pod.finished for pod in pods), _ready_members(size, pods))
+
+
+@lru_cache(maxsize=256)
+def _status(size: int, total: int, ready: int) -> PodSetStatus:
     return PodSetStatus(
-        total_pods=sum(not pod.finished for pod in pods),
+        total_pods=total,
         ready_pods=ready,
         phase="Ready" if ready == size else "Running" if ready else "Pending",
     )

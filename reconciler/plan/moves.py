@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from reconciler.api import keys
-from reconciler.api.parse import roleset_status
 from reconciler.api.views import Document
 from reconciler.plan import losses
+from reconciler.plan.standing import standing_of
 
 
 @dataclass(frozen=True)
@@ -17,20 +17,25 @@ class Move:
     successor: Document | None
 
 
-def _stranding(roleset: Document) -> str:
-    found = roleset_status(roleset.status).condition(losses.STRANDED)
-    return found.reason if found else ""
-
-
 def present(rolesets: Sequence[Document]) -> list[Document]:
     """Without those that wait only on lost nodes, which may never finish terminating."""
-    return [each for each in rolesets if not (each.terminating and _stranding(each) == losses.ABANDONED)]
+    return [
+        each
+        for each in rolesets
+        if not (each.terminating and standing_of(each.status).stranding == losses.ABANDONED)
+    ]
 
 
 def next_move(rolesets: Sequence[Document], exempt: Collection[str]) -> Move | None:
     """One that is under way comes first."""
     live = [each for each in rolesets if not each.terminating]
+    stranded = [
+        each
+        for each in live
+        if standing_of(each.status).stranding == losses.MOVING and each.name not in exempt
+    ]
+    if not stranded:
+        return None
     successors = {each.annotations.get(keys.SUCCEEDS): each for each in live}
-    stranded = [each for each in live if _stranding(each) == losses.MOVING and each.name not in exempt]
-    first = min(stranded, key=lambda each: (each.name not in successors, each.name), default=None)
-    return Move(first, successors.get(first.name)) if first else None
+    first = min(stranded, key=lambda each: (each.name not in successors, each.name))
+    return Move(first, successors.get(first.name))

@@ -24,7 +24,9 @@ def matching(template: Template, stored: Sequence[RevisionView], preferred: str)
     equal = [
         view
         for view in stored
-        if not view.terminating and (held := read_revision(view.data)) and held.identity == template.identity
+        if not view.terminating
+        and (held := read_revision(view.data))
+        and (held is template or held.identity == template.identity)
     ]
     return max(equal, key=lambda view: (view.name == preferred, view.number, view.name), default=None)
 

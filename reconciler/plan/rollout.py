@@ -8,11 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from reconciler.api.budget import Budget
 
 
-@dataclass(frozen=True, slots=True)
-class Replica:
+class Replica(Struct, frozen=True, gc=False):
     name: str
     updated: bool
     ready: bool
@@ -79,8 +80,15 @@ class Allowance:
         return True
 
 
+def _is_settled(replicas: Sequence[Replica], budget: Budget, quota: int) -> bool:
+    """The usual case, in which there is nothing to sort."""
+    return quota <= len(replicas) == budget.desired and all(r.updated and not r.leaving for r in replicas)
+
+
 def plan_interchangeable(replicas: Sequence[Replica], budget: Budget, quota: int) -> Steps:
     """For replicas without identity: stateless pods and RoleSets."""
+    if _is_settled(replicas, budget, quota):
+        return Steps()
     live = [replica for replica in replicas if not replica.leaving]
     old = by_expendability(replica for replica in live if not replica.updated)
     new = by_expendability(replica for replica in live if replica.updated)
@@ -103,6 +111,8 @@ def plan_interchangeable(replicas: Sequence[Replica], budget: Budget, quota: int
 def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Steps:
     """For stateful pods and PodSets. A replica without an index is outdated, and leaves like one."""
     steps = Steps()
+    if _is_settled(replicas, budget, quota) and {r.index for r in replicas} == set(range(budget.desired)):
+        return steps
     at: dict[int, list[Replica]] = defaultdict(list)
     strays = []
     for replica in by_expendability(replica for replica in replicas if not replica.leaving):

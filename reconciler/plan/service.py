@@ -7,12 +7,12 @@ from itertools import count
 from reconciler.api import keys
 from reconciler.api.budget import Budget
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document, index_in
 from reconciler.plan.moves import next_move, present
 from reconciler.plan.revisions import Lineage
 from reconciler.plan.rollout import Replica, Tie, by_expendability, plan_interchangeable, ties
+from reconciler.plan.standing import standing_of
 from reconciler.render.blueprint import Service, read_roleset
 from reconciler.render.canonical import replacing_form
 from reconciler.render.metadata import revision_of
@@ -34,24 +34,25 @@ class ServiceSteps:
 
 
 def is_ready(roleset: Document) -> bool:
-    return not roleset.terminating and roleset_status(roleset.status).holds("Ready")
+    return not roleset.terminating and standing_of(roleset.status).ready
 
 
 def keeps_pods(roleset: Document, lineage: Lineage) -> bool:
     """Whether the update revision differs from the RoleSet's in nothing that would replace a pod."""
     target = lineage.update.template
     if own := lineage.known.get(revision_of(roleset)):
-        return own.template.replacing == target.replacing
+        return own.template.replaces_nothing_of(target)
     try:
         return replacing_form(read_roleset(roleset.spec).spec) == replacing_form(target.model.spec)
     except InvalidSpec:
         return False
 
 
-def stale_notes(
-    service: Service, roleset: Document, lineage: Lineage, may_roll: bool
-) -> dict[str, str | None]:
-    """The annotations to change so that the RoleSet's shard knows enough of its service. None removes one."""
+def notes_for(service: Service, roleset: Document, lineage: Lineage, may_roll: bool) -> dict[str, str | None]:
+    """The annotations from which the RoleSet's shard knows enough of its service. None is for an absent one.
+
+    They are the same for all RoleSets of one revision.
+    """
     if (own := lineage.known.get(revision_of(roleset))) is None:
         return {}
     replaced = service.spec.update_strategy.type == "RollingUpdate"
@@ -60,7 +61,7 @@ def stale_notes(
     notes[keys.OUTGOING] = (
         "true" if doomed and own.template.model.spec.pod_template_generation_label else None
     )
-    return {key: note for key, note in notes.items() if roleset.annotations.get(key) != note}
+    return notes
 
 
 def plan_service(
@@ -116,23 +117,23 @@ def plan_service(
 
 def _replica(roleset: Document, updated: bool, found_ready: bool, chosen: bool) -> Replica:
     """Scaling a role up makes every RoleSet unready at once. A rollout must not take them all for free."""
-    status = roleset_status(roleset.status)
-    placed, shielded = status.condition("Placed"), status.resizing and not updated
+    standing = standing_of(roleset.status)
+    shielded = standing.resizing and not updated
     return Replica(
         roleset.name,
         updated,
-        ready=not roleset.terminating and (is_ready(roleset) or found_ready or shielded),
+        ready=not roleset.terminating and (standing.ready or found_ready or shielded),
         leaving=roleset.terminating,
         index=index_in(roleset.annotations, keys.ROLESET_INDEX),
         created=roleset.created,
-        stuck=shielded or (placed is not None and placed.status == "False"),
+        stuck=shielded or ("Placed", "False") in standing.conditions,
         chosen=chosen,
     )
 
 
 def _free_indexes(rolesets: Sequence[Document]) -> Iterator[int]:
     taken = {index_in(roleset.annotations, keys.ROLESET_INDEX) for roleset in rolesets}
-    return (index for index in count() if index not in taken)
+    yield from (index for index in count() if index not in taken)
 
 
 def _share(desired: int, old: int, new: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
@@ -10,43 +11,51 @@ from reconciler.api.statuses import Condition, PlacementCounts, RoleStatus, Stor
 from reconciler.api.views import Document, View
 from reconciler.plan.conditions import condition, stamped
 from reconciler.plan.losses import STRANDED
-from reconciler.plan.service import is_ready
+from reconciler.plan.standing import standing_of
 from reconciler.render.blueprint import Service, read_roleset
 from reconciler.render.metadata import revision_of
+
+_name = attrgetter("name")
 
 
 def counted(
     owner: View, rolesets: Sequence[Document], current: str, update: str, collisions: int
 ) -> StormServiceStatus:
     """The status without its conditions."""
-    roles: dict[str, Counter[str]] = defaultdict(Counter)
+    roles: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     placement: Counter[str] = Counter()
-    updated = updated_ready = 0
-    for roleset in rolesets:
-        status = roleset_status(roleset.status)
+    updated = updated_ready = ready = 0
+    # However many RoleSets a service has, few differ in these.
+    alike = Counter(
+        (standing_of(each.status), each.spec, each.generation, revision_of(each), each.terminating)
+        for each in rolesets
+    )
+    revisions: Counter[str] = Counter()
+    for (standing, spec, generation, revision, terminating), count in alike.items():
+        revisions[revision] += count
+        serves = standing.ready and not terminating
+        ready += count * serves
         # A status from before the RoleSet was rewritten calls the old template's replicas updated.
-        fresh = revision_of(roleset) == update and status.handled_generation == roleset.generation
-        for role in status.roles:
-            roles[role.name].update(
-                replicas=role.replicas,
-                ready_replicas=role.ready_replicas,
-                not_ready_replicas=role.not_ready_replicas,
-                updated_replicas=role.updated_replicas * fresh,
-                updated_ready_replicas=role.updated_ready_replicas * fresh,
-            )
-        if fresh and (desired := _desired(roleset)) is not None:
-            updated += desired == {role.name: role.updated_replicas for role in status.roles}
-            serving = {role.name: role.updated_ready_replicas for role in status.roles}
-            updated_ready += is_ready(roleset) and desired == serving
-        if placed := status.condition("Placed"):
-            placement[placed.reason.lower()] += 1
-    ready = sum(map(is_ready, rolesets))
+        fresh = revision == update and standing.handled_generation == generation
+        for role in standing.roles:
+            sums = roles[role.name]
+            sums["replicas"] += count * role.replicas
+            sums["ready_replicas"] += count * role.ready
+            sums["not_ready_replicas"] += count * role.not_ready
+            sums["updated_replicas"] += count * role.updated * fresh
+            sums["updated_ready_replicas"] += count * role.updated_ready * fresh
+        if fresh and (desired := _desired(spec)) is not None:
+            updated += count * (desired == {role.name: role.updated for role in standing.roles})
+            serving = {role.name: role.updated_ready for role in standing.roles}
+            updated_ready += count * (serves and desired == serving)
+        if standing.placement is not None:
+            placement[standing.placement.lower()] += count
     return StormServiceStatus(
         observed_generation=owner.generation,
         replicas=len(rolesets),
         ready_replicas=ready,
         not_ready_replicas=len(rolesets) - ready,
-        current_replicas=sum(revision_of(roleset) == current for roleset in rolesets),
+        current_replicas=revisions[current],
         updated_replicas=updated,
         updated_ready_replicas=updated_ready,
         current_revision=current,
@@ -58,9 +67,9 @@ def counted(
     )
 
 
-def _desired(roleset: Document) -> dict[str, int] | None:
+def _desired(spec: bytes) -> dict[str, int] | None:
     try:
-        return {name: role.budget.desired for name, role in read_roleset(roleset.spec).roles.items()}
+        return {name: role.budget.desired for name, role in read_roleset(spec).roles.items()}
     except InvalidSpec:
         return None
 
@@ -75,7 +84,10 @@ def concluded(
     frozen: bool = False,
 ) -> StormServiceStatus:
     """`counts` with conditions. `service` is None if its spec is not valid, and `failure` then says why."""
-    live = sorted((each for each in rolesets if not each.terminating), key=lambda each: each.name)
+    live = [each for each in rolesets if not each.terminating]
+    # The first by name of those that stand alike speaks for them.
+    speakers = {standing_of(each.status): each for each in sorted(live, key=_name, reverse=True)}
+    leaving, live = counts.replicas - len(live), sorted(speakers.values(), key=_name)
     failure = failure or _first(live, "ReplicaFailure", "True")
     conditions: list[Condition]
     if failure or service is None:
@@ -83,7 +95,7 @@ def concluded(
             condition("ReplicaFailure", True, "Failure", failure),
             condition("Ready", False, "Failure", failure),
         ]
-    elif waiting := _waiting_for(counts, service, live):
+    elif waiting := _waiting_for(counts, service, live, leaving):
         conditions = [
             condition("Progressing", True, "Processing", waiting),
             condition("Ready", False, "Processing", waiting),
@@ -99,20 +111,20 @@ def concluded(
 
 def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
     for roleset in rolesets:
-        found = roleset_status(roleset.status).condition(kind)
-        if found and found.status == status:
+        if (kind, status) in standing_of(roleset.status).conditions and (
+            found := roleset_status(roleset.status).condition(kind)
+        ):
             return f"RoleSet {roleset.name}: {found.message}"
     return ""
 
 
-def _waiting_for(counts: StormServiceStatus, service: Service, live: Sequence[Document]) -> str:
+def _waiting_for(counts: StormServiceStatus, service: Service, live: Sequence[Document], leaving: int) -> str:
     """Empty when the service is settled."""
     desired = service.budget.desired
     caught_up = counts.current_revision == counts.update_revision
     if caught_up and counts.replicas == counts.updated_replicas == counts.updated_ready_replicas == desired:
         return ""
     progress = f"{counts.updated_ready_replicas} of {desired} RoleSets are updated and ready"
-    leaving = counts.replicas - len(live)
     causes = (
         "the rollout is paused" if service.spec.paused and not caught_up else "",
         _first(live, STRANDED, "False") or _first(live, STRANDED, "True"),

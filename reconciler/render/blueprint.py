@@ -1,10 +1,15 @@
 """Specs that have been checked, with their hashes and budgets worked out once."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
+
+import msgspec
 
 from reconciler.api import limits
 from reconciler.api.budget import Budget, resolve_budget
+from reconciler.api.encoded import remembered
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.models import (
@@ -37,19 +42,19 @@ class Role:
     # The value of its pods' generation label, if they get one.
     generation: str | None = None
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.spec.name
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.spec.pod_group_size
 
-    @property
+    @cached_property
     def grouped(self) -> bool:
         return self.size > 1
 
-    @property
+    @cached_property
     def indexed(self) -> bool:
         return self.grouped or self.spec.stateful
 
@@ -70,6 +75,14 @@ def pod_count(spec: RoleSetSpec) -> int:
     return sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles)
 
 
+@lru_cache(maxsize=256)
+def _hashes(encoded: bytes, size: int, path: str) -> tuple[str, str]:
+    """Of a pod template, which is checked first. Services often have one in common."""
+    template = msgspec.json.decode(encoded)
+    check_pod_template(template, path)
+    return canonical.role_hash(template, size), canonical.imageless_hash(template)
+
+
 def blueprint_of(spec: RoleSetSpec, path: str = "spec") -> Blueprint:
     limits.check(len(spec.roles), limits.ROLES, f"{path}.roles", "roles")
     limits.check(pod_count(spec), limits.PODS_IN_ROLESET, f"{path}.roles", "pods in one RoleSet")
@@ -80,14 +93,13 @@ def blueprint_of(spec: RoleSetSpec, path: str = "spec") -> Blueprint:
             problem = f"repeats the name {role.name!r}" if role.name else "is empty"
             raise InvalidSpec(f"{here}.name", problem, "give each role its own name")
         check_label_value(role.name, f"{here}.name")
-        check_pod_template(role.template, f"{here}.template")
+        hashes = _hashes(msgspec.json.encode(role.template), role.pod_group_size, f"{here}.template")
         options = spec.role_options.get(role.name)
         roles[role.name] = Role(
             role,
             here,
             resolve_budget(role.replicas, role.update_strategy, f"{here}.updateStrategy"),
-            canonical.role_hash(role.template, role.pod_group_size),
-            canonical.imageless_hash(role.template),
+            *hashes,
             options.recovery_policy if options else None,
             options.topology_policy if options else None,
             generation_of(role.template) if spec.pod_template_generation_label else None,
@@ -110,9 +122,21 @@ class Template:
     @cached_property
     def blueprint(self) -> Blueprint:
         check_labels(self.model.metadata.labels, "spec.template.metadata.labels")
-        return blueprint_of(self.model.spec, "spec.template.spec")
+        roles = self.rolesets_blueprint.roles
+        return Blueprint(
+            self.model.spec,
+            {name: replace(role, path=f"spec.template.{role.path}") for name, role in roles.items()},
+        )
 
     @cached_property
+    def rolesets_blueprint(self) -> Blueprint:
+        """The one that its RoleSets share, for as long as it is kept here."""
+        try:
+            return _blueprint(self.source.get("spec") or {}, self.model.spec)
+        except InvalidSpec:
+            return blueprint_of(self.model.spec, "spec.template.spec")  # Raises it again, with our path.
+
+    @property
     def form(self) -> Json:
         return canonical.revision_form(self.model)
 
@@ -123,7 +147,20 @@ class Template:
     @cached_property
     def replacing(self) -> str:
         """RoleSets move between two templates in place when this is equal."""
-        return canonical.digest([self.form["metadata"], canonical.replacing_form(self.model.spec)], 32)
+        return canonical.digest(
+            [canonical.metadata_form(self.model), canonical.replacing_form(self.model.spec)], 32
+        )
+
+    def replaces_nothing_of(self, other: "Template") -> bool:
+        return self is other or self.replacing == other.replacing
+
+    @cached_property
+    def pod_templates(self) -> dict[str, str]:
+        """A digest of each role's, by its name."""
+        return {
+            role.name: canonical.digest(canonical.canonical_pod_template(role.template), 32)
+            for role in self.model.spec.roles
+        }
 
 
 @dataclass(frozen=True)
@@ -149,24 +186,59 @@ class Service:
         return resolve_budget(self.spec.replicas, self.spec.update_strategy, "spec.updateStrategy")
 
 
-@lru_cache(maxsize=2048)
+# By content. A service, its revision and its RoleSets hold the same template, which is parsed once.
+_blueprints: WeakValueDictionary[bytes, Blueprint] = WeakValueDictionary()
+_templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
+
+
+def _content(source: Json) -> bytes:
+    return hashlib.sha256(msgspec.json.encode(source, order="sorted")).digest()
+
+
+def _blueprint(source: Json, parsed: RoleSetSpec | None = None) -> Blueprint:
+    key = _content(source)
+    return _blueprints.get(key) or _blueprints.setdefault(
+        key, blueprint_of(parsed or parse(RoleSetSpec, source))
+    )
+
+
+def _template(source: Json, parsed: RoleSetTemplate | None = None) -> Template:
+    key = _content(source)
+    return _templates.get(key) or _templates.setdefault(
+        key, Template(parsed or parse(RoleSetTemplate, source), source)
+    )
+
+
+@remembered
 def read_roleset(spec: bytes) -> Blueprint:
-    return blueprint_of(parse(RoleSetSpec, as_json(spec)))
+    return _blueprint(as_json(spec))
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=32)
 def read_podset(spec: bytes) -> PodSetSpec:
     return parse(PodSetSpec, as_json(spec))
 
 
-@lru_cache(maxsize=1024)
+@remembered
+def podset_outline(spec: bytes) -> PodSetSpec:
+    """Without the template, which is large, differs for each PodSet, and is needed only to make pods."""
+    return _outline(msgspec.json.encode(as_json(spec) | {"template": {}}))
+
+
+@lru_cache(maxsize=256)
+def _outline(spec: bytes) -> PodSetSpec:
+    return parse(PodSetSpec, as_json(spec))
+
+
+@remembered
 def read_service(spec: bytes) -> Service:
     source = as_json(spec)
     model = parse(StormServiceSpec, source)
-    return Service(model, Template(model.template, source["template"]))
+    template = _template(source["template"], model.template)
+    return Service(model.model_copy(update={"template": template.model}), template)
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def read_revision(data: bytes) -> Template | None:
     """None if the data holds no template."""
     spec = as_json(data).get("spec")
@@ -175,6 +247,6 @@ def read_revision(data: bytes) -> Template | None:
         return None
     source.pop("$patch", None)
     try:
-        return Template(parse(RoleSetTemplate, source), source)
+        return _template(source)
     except InvalidSpec:
         return None

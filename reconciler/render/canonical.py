@@ -5,7 +5,10 @@ A changed hash restarts a fleet, so nothing here may change what an existing inp
 
 import hashlib
 import json
+from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.models import RoleSetSpec, RoleSetTemplate, RoleSpec
@@ -125,10 +128,21 @@ def digest(value: object, length: int = 6) -> str:
     """Lowercase letters and digits that spell no words."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     number = int.from_bytes(hashlib.sha256(text.encode()).digest())
-    return "".join(ALPHABET[number // len(ALPHABET) ** place % len(ALPHABET)] for place in range(length))
+    letters = []
+    for _ in range(length):
+        number, digit = divmod(number, len(ALPHABET))
+        letters.append(ALPHABET[digit])
+    return "".join(letters)
 
 
 def canonical_pod_template(template: Json) -> Json:
+    """Nothing may modify the result: each of a template's hashes is made from the same one."""
+    return _canonical_pod_template(msgspec.json.encode(template))
+
+
+@lru_cache(maxsize=32)
+def _canonical_pod_template(encoded: bytes) -> Json:
+    template = msgspec.json.decode(encoded)
     metadata = template.get("metadata")
     if isinstance(metadata, dict):
         metadata = {key: metadata.get(key) for key in ("labels", "annotations", "finalizers")}
@@ -148,19 +162,23 @@ def imageless_hash(template: Json) -> str:
 
 
 def _role_form(role: RoleSpec) -> Json:
-    form: Json = canonical(role.to_json() | {"template": None})
+    form: Json = canonical(role.model_dump(by_alias=True, exclude_defaults=True, exclude={"template"}))
     return form | {"template": canonical_pod_template(role.template)}
 
 
 def _spec_form(spec: RoleSetSpec) -> Json:
-    form: Json = canonical(spec.to_json() | {"roles": None})
+    form: Json = canonical(spec.model_dump(by_alias=True, exclude_defaults=True, exclude={"roles"}))
     return form | {"roles": [_role_form(role) for role in spec.roles]}
+
+
+def metadata_form(template: RoleSetTemplate) -> Json:
+    form: Json = canonical({"labels": template.metadata.labels, "annotations": template.metadata.annotations})
+    return form
 
 
 def revision_form(template: RoleSetTemplate) -> Json:
     """Two templates are the same revision exactly when these are equal."""
-    metadata = canonical({"labels": template.metadata.labels, "annotations": template.metadata.annotations})
-    return {"metadata": metadata, "spec": _spec_form(template.spec)}
+    return {"metadata": metadata_form(template), "spec": _spec_form(template.spec)}
 
 
 def replacing_form(spec: RoleSetSpec) -> Json:

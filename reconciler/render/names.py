@@ -31,9 +31,11 @@ def roleset_name(namespace: str, service: str, index: int, random: Random) -> st
     slot = (slot_of(namespace, service) + index) % SLOTS
     prefix = random_name(f"{service}-roleset", random)[:-SUFFIX]
     while True:
-        name = prefix + "".join(random.choices(ALPHABET, k=SUFFIX))
-        if slot_of.__wrapped__(namespace, name) == slot:
-            return name
+        # One in 64 has the slot, so one draw serves for every last letter.
+        stem = prefix + "".join(random.choices(ALPHABET, k=SUFFIX - 1))
+        for letter in ALPHABET:
+            if slot_of.__wrapped__(namespace, stem + letter) == slot:
+                return stem + letter
 
 
 def replica_name(

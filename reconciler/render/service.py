@@ -88,11 +88,11 @@ def roleset(
     template = revision.template
     annotations = {keys.REVISION: revision.name, keys.ROLESET_INDEX: str(index)}
     annotations |= {key: note for key, note in placement_notes(template, replicas, replaced).items() if note}
-    before = {role.get("name"): role["template"] for role in current.template.form["spec"]["roles"]}
-    for role in template.form["spec"]["roles"]:
-        source = current if before.get(role["name"]) == role["template"] else revision
-        annotations[names.role_key(keys.ROLE_REVISION, role["name"])] = str(source.number)
-        annotations[names.role_key(keys.ROLE_REVISION_NAME, role["name"])] = source.name
+    for role in (each.name for each in template.model.spec.roles):
+        same = current is revision or current.template.pod_templates.get(role) == template.pod_templates[role]
+        source = current if same else revision
+        annotations[names.role_key(keys.ROLE_REVISION, role)] = str(source.number)
+        annotations[names.role_key(keys.ROLE_REVISION_NAME, role)] = source.name
     written = template.model.metadata
     metadata = child_metadata("StormService", service, name, {}, written.annotations | annotations) | {
         "generateName": name[: -names.SUFFIX],

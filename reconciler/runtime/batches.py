@@ -29,6 +29,11 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) ->
         await together(*map(act, listed[start : start + WIDTH]))
 
 
+def chore(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> list[Awaitable[None]]:
+    """`for_each` as work for `together`, and none without items: a task costs more than most passes."""
+    return [for_each(items, act)] if items else []
+
+
 async def slow_start(
     items: Sequence[T], act: Callable[[T], Awaitable[object]], still_wanted: Callable[[], bool]
 ) -> None:

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw
@@ -10,11 +12,13 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.outage import Outage
-from reconciler.api.views import PodView, View, decode_document, decode_pod, decode_revision
+from reconciler.api.views import Document, PodView, View, decode_document, decode_pod, decode_revision
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, STORMSERVICES, Resource
 from reconciler.kube.store import Store
+from reconciler.plan.group import Snapshot
+from reconciler.plan.losses import without_abandoned
 from reconciler.render.metadata import home_slot
 from reconciler.render.slots import slots_of_shard, within
 from reconciler.runtime.config import Config
@@ -29,6 +33,8 @@ class Cache(Generic[V]):
     watches: Callable[[View], bool]
     # Whether the shard is responsible for it, whatever its labels say.
     concerns: Callable[[View], bool]
+    # The UIDs of those that this shard has deleted, until they are gone.
+    dismissed: set[str] = field(default_factory=set)
 
     @property
     def resource(self) -> Resource:
@@ -60,6 +66,15 @@ class Cache(Generic[V]):
             self.informer.vouch(view)
 
 
+def _keeping_spec(store: Store[V], decode: Callable[[bytes | Raw], V], raw: bytes | Raw) -> V:
+    """An unchanged spec stays the same object, and so keeps what has been parsed from it."""
+    view = decode(raw)
+    known = store.get(view.namespace, view.name)
+    if isinstance(view, Document) and isinstance(known, Document) and known.spec == view.spec:
+        return replace(view, spec=known.spec)
+    return view
+
+
 OnChange = Callable[["Cache[Any]", View | None, View | None], None]
 
 
@@ -69,6 +84,7 @@ class Caches:
         self.slots = slots_of_shard(index, config.shards)
         # From placement, since shards watch no nodes.
         self.outage = Outage(stale=True)
+        self._last_group: tuple[object, Snapshot] | None = None
         self._by_resource: dict[Resource, list[Cache[Any]]] = {}
         self.services = self.add(STORMSERVICES, decode_document, self.is_home)
         self.rolesets = self.add(ROLESETS, decode_document, self.is_home)
@@ -92,13 +108,17 @@ class Caches:
     ) -> Cache[V]:
         """The caller runs its informer."""
         everything, ours = self._config.dry_run, frozenset(map(str, self.slots))
-        store: Store[V] = Store(
-            lambda old, new: self._on_change(cache, old, new), {"owner": lambda view: view.owner_uid}
-        )
+
+        def changed(old: V | None, new: V | None) -> None:
+            self._on_change(cache, old, new)
+            if old and not new:
+                cache.dismissed.discard(old.uid)
+
+        store = Store(changed, {"owner": attrgetter("owner_uid")})
         informer = Informer(
             self._client,
             resource,
-            decode,
+            partial(_keeping_spec, store, decode) if decode is decode_document else decode,
             store,
             self._config.namespace,
             "" if everything else within(label, self.slots),
@@ -125,6 +145,17 @@ class Caches:
     def has_owner(self, view: View) -> bool:
         return self.owner_of(view) is not None
 
+    def group(self, roleset: View) -> Snapshot:
+        """A pass asks several times, and gets the same snapshot until anything changes."""
+        moment = (roleset.uid, self.pods.store.changes, self.podsets.store.changes, self.outage)
+        if self._last_group is None or self._last_group[0] != moment:
+            podsets = self.podsets.of(roleset)
+            seen = Snapshot(
+                self.pods.of(roleset), podsets, {each.uid: self.pods.of(each) for each in podsets}
+            )
+            self._last_group = moment, without_abandoned(seen, self.outage.lost)
+        return self._last_group[1]
+
     def _may_linger(self, pod: View) -> bool:
         return isinstance(pod, PodView) and pod.grace != 0 and self.has_owner(pod)
 
@@ -139,6 +170,8 @@ class Caches:
         """It counts as terminating until the watch confirms that it is gone."""
         for cache in self.holding(resource):
             known = cache.get(view.namespace, view.name)
+            if known and known.uid == view.uid:
+                cache.dismissed.add(view.uid)
             if known and known.uid == view.uid and not known.terminating:
                 unready = {"ready": False} if isinstance(known, PodView) else {}
                 cache.store.overwrite(replace(known, terminating=True, **unready))

@@ -1,21 +1,23 @@
 """What a RoleSet asks of placement."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from random import Random
 
-from msgspec import msgpack
+from msgspec import json, msgpack
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
-from reconciler.api.parse import podset_status, roleset_status
+from reconciler.api.parse import podset_status
 from reconciler.api.pins import PinMode
 from reconciler.api.views import Document, index_in
 from reconciler.placement.messages import Colocation, GroupRequest, Nesting, RoleDemand, Spread, Wanted
 from reconciler.placement.shape import Shape, shape_of
 from reconciler.plan.group import Snapshot, plan_group
-from reconciler.plan.losses import MOVING, STRANDED
+from reconciler.plan.losses import MOVING
 from reconciler.plan.members import plan_members
+from reconciler.plan.standing import standing_of
 from reconciler.render.affinity import without_term
 from reconciler.render.blueprint import Blueprint, read_podset
 from reconciler.render.metadata import service_of
@@ -38,8 +40,11 @@ def is_planned(blueprint: Blueprint, config: Config) -> bool:
 
 def _cohort(roleset: Document) -> str:
     """A group that is about to be replaced must not crowd its successor out of its zone."""
-    stranded = roleset_status(roleset.status).condition(STRANDED)
-    return MOVING if stranded and stranded.reason == MOVING else roleset.annotations.get(keys.COHORT, "")
+    return (
+        MOVING
+        if standing_of(roleset.status).stranding == MOVING
+        else roleset.annotations.get(keys.COHORT, "")
+    )
 
 
 def first_request(roleset: Document, blueprint: Blueprint, config: Config, seen: Snapshot) -> GroupRequest:
@@ -57,6 +62,23 @@ def first_request(roleset: Document, blueprint: Blueprint, config: Config, seen:
                 NewReplica(role, podset.name, [member_pod(podset, spec, index, outer) for index in missing])
             )
     return Demand(roleset, blueprint, config).request(roleset, openings)
+
+
+def _impersonal(spec: Json) -> Json:
+    """Without what only tells a pod who it is, so that the groups of a service come out equal."""
+    containers = {
+        field: [each | {"env": []} for each in spec[field]]
+        for field in ("containers", "initContainers")
+        if field in spec
+    }
+    return spec | containers | {"hostname": "", "subdomain": ""}
+
+
+@lru_cache(maxsize=512)
+def _shape_of(spec: bytes) -> Shape:
+    shape = shape_of(json.decode(spec))
+    msgpack.encode(shape)  # It will share a message with other groups' requests.
+    return shape
 
 
 class Demand:
@@ -89,7 +111,7 @@ class Demand:
             roles=self._roles,
             wanted=tuple(pod for replica in wanted for pod in self._wanted(roleset, replica)),
             service_replicas=index_in(roleset.annotations, keys.SERVICE_REPLICAS) or 1,
-            has_been_ready=roleset_status(roleset.status).has_been_ready,
+            has_been_ready=standing_of(roleset.status).has_been_ready,
             spread=tuple(
                 Spread(each.key, each.max_skew, each.mode == "Required", tuple(each.domains))
                 for each in spec.spread_policy
@@ -123,9 +145,7 @@ class Demand:
     def _shape(self, roleset: Document, role: str, pod: Json) -> Shape:
         spec = without_term(pod["spec"], term_for(roleset, self._blueprint, role))
         try:
-            shape = shape_of(spec)
-            msgpack.encode(shape)  # It will share a message with other groups' requests.
-            return shape
+            return _shape_of(json.encode(_impersonal(spec)))
         except OverflowError:
             path = f"{self._blueprint.roles[role].path}.template"
             raise InvalidSpec(path, "holds a number that is too large", "correct it") from None

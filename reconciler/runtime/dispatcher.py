@@ -13,13 +13,11 @@ from functools import partial
 from random import Random
 from typing import Any, Protocol
 
-from reconciler.api.outage import Outage
 from reconciler.api.views import Document, View
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.events import Recorder
 from reconciler.kube.queue import WorkQueue
-from reconciler.plan.service import is_ready
 from reconciler.render.metadata import service_of
 from reconciler.runtime.brake import Brake, Frozen
 from reconciler.runtime.caches import Cache, Caches
@@ -38,6 +36,7 @@ from reconciler.runtime.pod_groups import PodGroups
 from reconciler.runtime.port import PlacementPort
 from reconciler.runtime.services import ServiceReconciler
 from reconciler.runtime.tools import LookAgain, Tools
+from reconciler.runtime.triggers import Key, Triggers
 from reconciler.runtime.writer import Outdated, Writer
 
 log = logging.getLogger(__name__)
@@ -46,9 +45,6 @@ WORKERS = 32
 WORKERS_PER_SERVICE = 8
 EVENT_SENDERS = 2
 SWEEP_RETRY_SECONDS = 2.0
-
-# Kind, namespace and name.
-Key = tuple[str, str, str]
 
 
 class Reconciler(Protocol):
@@ -92,7 +88,8 @@ class Dispatcher:
         self.fleet = FleetFigures(self._timings.to_ready)
         self.queue: WorkQueue[Key] = WorkQueue(lane=self._service_of, lane_width=WORKERS_PER_SERVICE)
         self.caches = caches = Caches(client, config, index, self._on_change)
-        brake, events = Brake(client, caches, config.namespace, self._queue_all), Recorder()
+        self._triggers = triggers = Triggers(caches, self.queue)
+        brake, events = Brake(client, caches, config.namespace, triggers.everything), Recorder()
         writer = (DryRunWriter if config.dry_run else Writer)(client.raw, caches, brake)
         self._labeller = Labeller(client, writer, config.namespace)
         self.tools = Tools(
@@ -104,8 +101,8 @@ class Dispatcher:
             events,
             Guard(writer),
             Ownership(client.raw, caches, writer),
-            PodGroups(client, caches, writer, events, self._queue_all),
-            PlacementLink(placement, index, self.queue.add, self._on_outage),
+            PodGroups(client, caches, writer, events, triggers.everything),
+            PlacementLink(placement, index, self.queue.add, triggers.outage),
             Random(),
         )
         self._reconcilers: dict[Key, tuple[str, Reconciler]] = {}
@@ -134,21 +131,6 @@ class Dispatcher:
         view = None if kind == "StormService" else self.caches.owners[kind].get(namespace, name)
         return namespace, (service_of(view) if view else "") or name
 
-    def _on_outage(self, outage: Outage | None) -> None:
-        """None when placement is silent. A lost node may then return unseen, so none counts as lost."""
-        caches, before = self.caches, self.caches.outage
-        outage = caches.outage = outage or Outage(doubted=before.doubted, stale=True)
-        if (before.stale, not before.doubted) != (outage.stale, not outage.doubted):
-            self._queue_all()
-        elif changed := (before.lost ^ outage.lost) | (before.doubted ^ outage.doubted):
-            for pod in caches.pods.store:
-                if pod.node in changed:
-                    self._queue_owner_of(pod)
-            # The pods of a node that was deleted have gone with it.
-            for roleset in caches.rolesets.store:
-                if not is_ready(roleset):
-                    self._queue_owner("RoleSet", roleset)
-
     async def _sweep(self) -> None:
         while True:
             try:
@@ -158,7 +140,7 @@ class Dispatcher:
                 await asyncio.sleep(SWEEP_RETRY_SECONDS)
 
     def _on_change(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
-        caches, kind = self.caches, cache.resource.kind
+        caches = self.caches
         self.fleet.observe(caches, cache, old, new)
         if (
             new
@@ -166,37 +148,13 @@ class Dispatcher:
             and not slot_labels(cache.resource, new).items() <= new.labels.items()
         ):
             self._labeller.offer(cache.resource, new)
-        if new and cache is caches.pods:
-            self.tools.placement.saw_pod(new.version)
+        if cache is caches.pods:
+            self.tools.placement.saw_pod(int(new.version) if new else cache.informer.last_event)
         if old and new and old.owner_uid != new.owner_uid and caches.has_owner(old):
             self.tools.ownership.shaken.add(old.owner_uid)
         if old and not new:
             self.tools.ownership.shaken.discard(old.uid)
-        for view in filter(None, (old, new)):
-            if cache is caches.owners.get(kind):
-                self._queue_owner(kind, view)
-            else:
-                self._queue_owner_of(view)
-
-    def _queue_owner_of(self, child: View) -> None:
-        if child.owner_kind == "PodSet":
-            if podset := self.caches.owner_of(child):
-                self._queue_owner("PodSet", podset)
-        elif child.owner_kind:
-            self.queue.add((child.owner_kind, child.namespace, child.owner_name))
-
-    def _queue_owner(self, kind: str, view: View) -> None:
-        """A RoleSet's pass covers its PodSets, except for their teardown."""
-        shared = kind == "PodSet" and view.owner_kind == "RoleSet"
-        if shared:
-            self.queue.add(("RoleSet", view.namespace, view.owner_name))
-        if not shared or view.terminating:
-            self.queue.add((kind, view.namespace, view.name))
-
-    def _queue_all(self) -> None:
-        for kind in _RECONCILERS:
-            for view in self.caches.owners[kind].store:
-                self._queue_owner(kind, view)
+        self._triggers.changed(cache, old, new)
 
     async def _work(self) -> None:
         while True:
@@ -233,6 +191,7 @@ class Dispatcher:
         owner = self.caches.owners[kind].get(*key[1:])
         if owner and not self.caches.is_home(owner):
             owner = None  # The labeller is handing it to its own shard.
+        self._triggers.passing(key, owner)
         alive = owner and not owner.terminating and not (kind == "PodSet" and owner.owner_kind == "RoleSet")
         if (known := self._reconcilers.get(key)) and not (alive and owner and owner.uid == known[0]):
             self._reconcilers.pop(key)[1].close()

@@ -1,5 +1,6 @@
 """The part of a RoleSet's pass that changes or deletes what already runs."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from reconciler.api import keys
@@ -7,23 +8,24 @@ from reconciler.api.views import Document, PodView, View
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.placement.messages import Decision
 from reconciler.plan.group import GroupSteps, Snapshot
-from reconciler.render.blueprint import Blueprint, read_podset
+from reconciler.render.blueprint import Blueprint, podset_outline
 from reconciler.runtime import updates
-from reconciler.runtime.batches import for_each, together
+from reconciler.runtime.batches import chore
 from reconciler.runtime.members import Members
 from reconciler.runtime.snapshots import resource_of
 from reconciler.runtime.status import StatusGate
 from reconciler.runtime.tools import Tools
 
 
-async def carry_out(tools: Tools, roleset: Document, seen: Snapshot, steps: GroupSteps) -> None:
+def carrying_out(tools: Tools, roleset: Document, seen: Snapshot, steps: GroupSteps) -> list[Awaitable[None]]:
     busy = {view.uid for view in steps.delete} | {pod.uid for _, pod in steps.patch}
-    await together(
-        for_each(steps.delete, partial(_delete, tools)),
-        for_each(steps.patch, partial(updates.start, tools, roleset)),
-        for_each(steps.patched, partial(updates.follow, tools, roleset)),
-        updates.open_gates(tools, (pod for pod in seen.all_pods if pod.uid not in busy)),
-    )
+    shut = [pod for pod in updates.behind_shut_gates(seen.all_pods) if pod.uid not in busy]
+    return [
+        *chore(steps.delete, partial(_delete, tools)),
+        *chore(steps.patch, partial(updates.start, tools, roleset)),
+        *chore(steps.patched, partial(updates.follow, tools, roleset)),
+        *chore(shut, partial(updates.open_gate, tools)),
+    ]
 
 
 async def tend(tools: Tools, blueprint: Blueprint, gate: StatusGate, members: Members) -> None:
@@ -39,7 +41,7 @@ async def _delete(tools: Tools, view: View) -> None:
 
 async def _keep_in_step(tools: Tools, podset: Document, blueprint: Blueprint) -> None:
     """These two fields are outside the hash, so they change without a rollout."""
-    role, spec = blueprint.roles[podset.labels[keys.ROLE_NAME]], read_podset(podset.spec)
+    role, spec = blueprint.roles[podset.labels[keys.ROLE_NAME]], podset_outline(podset.spec)
     writer, strategy = tools.writer, role.spec.scheduling_strategy
     handed = podset.annotations.get(keys.RECOVERY_POLICY)
     if handed != role.recovery or role.recovery not in (None, spec.recovery_policy):
@@ -52,7 +54,9 @@ async def _keep_in_step(tools: Tools, podset: Document, blueprint: Blueprint) ->
         )
 
 
-async def drop_stale(tools: Tools, roleset: Document, seen: Snapshot, decision: Decision | None) -> None:
+def dropping_stale(
+    tools: Tools, roleset: Document, seen: Snapshot, decision: Decision | None
+) -> list[Awaitable[None]]:
     """A pod that has changed since we looked may just have been bound, so it is spared."""
     why = {stale.uid: stale.why for stale in decision.stale} if decision else {}
 
@@ -60,4 +64,4 @@ async def drop_stale(tools: Tools, roleset: Document, seen: Snapshot, decision: 
         await tools.writer.delete(PODS, pod, unchanged=True)
         tools.events.warning("RoleSet", roleset, "StalePin", f"placing pod {pod.name} again: {why[pod.uid]}")
 
-    await for_each((pod for pod in seen.all_pods if pod.uid in why and pod.active and not pod.ready), drop)
+    return chore([pod for pod in seen.all_pods if pod.uid in why and pod.active and not pod.ready], drop)

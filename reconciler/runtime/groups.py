@@ -17,8 +17,8 @@ from reconciler.plan.losses import casualties, may_be_serving
 from reconciler.render.blueprint import Blueprint, read_roleset
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.templates import check_label_value
-from reconciler.runtime import group_writes, snapshots, takeover
-from reconciler.runtime.batches import for_each, together
+from reconciler.runtime import group_writes, takeover
+from reconciler.runtime.batches import chore, together
 from reconciler.runtime.brake import Frozen
 from reconciler.runtime.creation import Creation
 from reconciler.runtime.demand import Demand, is_planned
@@ -28,7 +28,7 @@ from reconciler.runtime.guard import VERDICT_SECONDS
 from reconciler.runtime.members import Members
 from reconciler.runtime.openings import NewReplica
 from reconciler.runtime.tools import LookAgain, Tools
-from reconciler.runtime.victims import cull_for, tied_names
+from reconciler.runtime.victims import with_victims
 from reconciler.runtime.writer import Outdated
 
 
@@ -76,13 +76,13 @@ class GroupReconciler:
     async def _manage(self, roleset: Document, blueprint: Blueprint) -> str:
         """Returns what is wrong, if anything."""
         tools, gangs = self._tools, outer_gangs(roleset, blueprint)
-        seen = snapshots.cached(tools.caches, roleset)
+        seen = tools.caches.group(roleset)
         trouble = await tools.pod_groups.sync(KIND, roleset, gangs)
         dropped = await tools.guard.dropped_fields(roleset, blueprint)
         rejection = await self._rejection(roleset, blueprint, seen)
         if dropped or rejection:
             self._look_again(VERDICT_SECONDS)
-        if snapshots.cached(tools.caches, roleset) != seen or not tools.caches.rolesets.is_unchanged(roleset):
+        if tools.caches.group(roleset) != seen or not tools.caches.rolesets.is_unchanged(roleset):
             raise Outdated("the group changed while the API server was being asked")
 
         frozen = tools.brake.holds(roleset)
@@ -108,7 +108,8 @@ class GroupReconciler:
             trouble = await each.sync_pod_group() or each.problem or trouble
         if trouble:
             self._look_again(VERDICT_SECONDS)
-        decision = await self._create(roleset, blueprint, [] if dropped else wanted)
+        at_rest = not wanted and not steps.delete and all(pod.ready for pod in seen.all_pods)
+        decision = await self._create(roleset, blueprint, [] if dropped else wanted, at_rest)
         if self._demand and decision is None:
             steps.delete = [
                 view for view in steps.delete if not self._serves_until_replaced(view, blueprint, seen)
@@ -117,25 +118,21 @@ class GroupReconciler:
             raise Outdated("the spec changed during the pass")
         with suppress(Frozen):
             await together(
-                group_writes.carry_out(tools, roleset, seen, steps),
-                for_each(sets, partial(group_writes.tend, tools, blueprint, self._report.gate)),
-                group_writes.drop_stale(tools, roleset, seen, decision),
+                *group_writes.carrying_out(tools, roleset, seen, steps),
+                *chore(sets, partial(group_writes.tend, tools, blueprint, self._report.gate)),
+                *group_writes.dropping_stale(tools, roleset, seen, decision),
             )
         self._report.announce(roleset, blueprint, seen, steps)
         return dropped or rejection or self._creation.refusal(wanted) or trouble
 
     def _plan(self, roleset: Document, blueprint: Blueprint, seen: Snapshot, may_roll: bool) -> GroupSteps:
-        steps = plan_group(blueprint, seen, may_roll)
-        cull = cull_for("Pod", roleset, steps.ties, steps.delete) if steps.ties else None
-        if chosen := self._tools.placement.victims(roleset.uid, cull):
-            steps = plan_group(blueprint, seen, may_roll, set(chosen))
-        else:
-            undecided = tied_names(steps.ties)
-            steps.delete = [view for view in steps.delete if view.name not in undecided]
+        plan = partial(plan_group, blueprint, seen, may_roll)
+        steps = with_victims(self._tools.placement, "Pod", roleset, plan)
         outage = self._tools.caches.outage
         steps.delete = [view for view in steps.delete if not may_be_serving(view, seen, outage)]
         lost = casualties(seen, outage.lost, planned=self._demand is not None)
-        steps.delete += [view for view in lost if view not in steps.delete]
+        going = {view.uid for view in steps.delete}
+        steps.delete += [view for view in lost if view.uid not in going]
         return steps
 
     async def _rejection(self, roleset: Document, blueprint: Blueprint, seen: Snapshot) -> str:
@@ -151,7 +148,7 @@ class GroupReconciler:
             self._creation.backoffs[role].fail()
 
     async def _create(
-        self, roleset: Document, blueprint: Blueprint, wanted: list[NewReplica]
+        self, roleset: Document, blueprint: Blueprint, wanted: list[NewReplica], at_rest: bool
     ) -> Decision | None:
         """Returns placement's decision, if the group is planned and that has arrived."""
         due = self._creation.due(wanted, whole=self._demand is not None)
@@ -160,7 +157,8 @@ class GroupReconciler:
             return None
         placement = self._tools.placement
         request = self._demand.request(roleset, due)
-        decision = placement.ask(request) or self._without_placement(roleset, request)
+        expected = self._reported(roleset) if at_rest else None
+        decision = placement.ask(request, expected) or self._without_placement(roleset, request)
         if decision:
             self._report.decision = decision
             if any(pod["metadata"]["name"] in decision.pins for replica in due for pod in replica.pods):
@@ -168,6 +166,15 @@ class GroupReconciler:
                 self._look_again(0)
                 await self._creation.create(roleset, blueprint, due, decision.pins)
         return decision
+
+    def _reported(self, roleset: Document) -> Decision | None:
+        """What the status of a Ready group says, unless this pass is about to write something else."""
+        status = roleset_status(roleset.status)
+        placed = status.condition("Placed")
+        if not (status.holds("Ready") and placed and (placed.reason, placed.status) == ("Planned", "True")):
+            return None
+        stored = Decision("Planned", True, placed.message, domains=status.placement)
+        return stored if self._report.decision in (None, stored) else None
 
     def _without_placement(self, roleset: Document, request: GroupRequest) -> Decision | None:
         if not request.wanted:

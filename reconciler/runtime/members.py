@@ -11,7 +11,7 @@ from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.plan.conditions import condition, stamped
 from reconciler.plan.members import MemberSteps, plan_members, podset_status
-from reconciler.render.blueprint import read_podset
+from reconciler.render.blueprint import podset_outline, read_podset
 from reconciler.render.gangs import Gang, gangs_of
 from reconciler.render.replicas import member_pod
 from reconciler.render.templates import check_label_value, check_pod_template
@@ -20,7 +20,7 @@ from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.batches import for_each, slow_start
 from reconciler.runtime.status import StatusGate
 from reconciler.runtime.tools import LookAgain, Tools
-from reconciler.runtime.updates import open_gates
+from reconciler.runtime.updates import behind_shut_gates, open_gate
 
 KIND = "PodSet"
 RETRY_SECONDS = 5.0
@@ -38,16 +38,17 @@ class Members:
         outgoing: bool = False,
     ) -> None:
         self._tools, self.podset, self._pods = tools, podset, pods
-        self._spec = read_podset(podset.spec)
+        self._spec = podset_outline(podset.spec)
         self._steps = plan_members(self._spec, pods, stored_status(podset.status))
         self.missing: list[Json] = []
         self.problem = ""
         try:
             if self._steps.create or self._steps.delete:
-                check_pod_template(self._spec.template, "spec.template")
-            self.missing = [
-                member_pod(podset, self._spec, index, outer, outgoing) for index in self._steps.create
-            ]
+                spec = read_podset(podset.spec)
+                check_pod_template(spec.template, "spec.template")
+                self.missing = [
+                    member_pod(podset, spec, index, outer, outgoing) for index in self._steps.create
+                ]
         except InvalidSpec as invalid:
             # Members that could not be made again are not deleted either.
             self._steps, self.problem = MemberSteps(), f"PodSet {podset.name}: {invalid}"
@@ -78,8 +79,9 @@ class Members:
             stored_status(self.podset.status),
             podset_status(self._spec.pod_group_size, self._pods),
         )
-        failing = condition("ReplicaFailure", True, "ReconcileError", failure) if failure else None
-        status = status.model_copy(update={"conditions": stamped([failing], before, timestamp())})
+        if failure:
+            failing = condition("ReplicaFailure", True, "ReconcileError", failure)
+            status = status.model_copy(update={"conditions": stamped([failing], before, timestamp())})
         urgent = self._spec.recovery_policy == "Recreate" or (before.phase == "Ready") != (
             status.phase == "Ready"
         )
@@ -126,7 +128,7 @@ class PodSetReconciler:
         await members.prune_and_report(
             self._status, (self._backoff.refusal if members.missing else "") or trouble
         )
-        return await open_gates(tools, pods)
+        return await for_each(behind_shut_gates(pods), partial(open_gate, tools))
 
     async def _create(self, podset: Document, pods: list[Json]) -> None:
         try:

@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from reconciler.api.outage import Outage
 from reconciler.placement.messages import Cull, Decision, GroupRequest
-from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementPort, PlacementUnavailable
+from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementPort, PlacementUnavailable, is_repair
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,8 @@ class _Asked:
     request: GroupRequest
     decision: Decision | None = None
     spent: bool = False
+    # The decision that would call for no pass.
+    expected: Decision | None = None
 
 
 @dataclass
@@ -59,12 +61,16 @@ class PlacementLink:
     def waiting(self) -> int:
         return sum(asked.decision is None for asked in self._asked.values())
 
-    def ask(self, request: GroupRequest) -> Decision | None:
-        """The decision on exactly this request, or None while it is on its way."""
+    def ask(self, request: GroupRequest, expected: Decision | None = None) -> Decision | None:
+        """The decision on exactly this request, or None while it is on its way.
+
+        Its arrival brings a pass, unless it is the one `expected`.
+        """
         asked = self._asked.get(request.uid)
         if asked is None or asked.spent or asked.request != request:
             asked = self._asked[request.uid] = _Asked(request)
             self._send(request.uid)
+        asked.expected = expected
         if asked.decision is None:
             self._unanswered_since.setdefault(request.uid, time.monotonic())
         return asked.decision
@@ -95,8 +101,8 @@ class PlacementLink:
         if self._asked.pop(uid, None):
             self._send(uid)
 
-    def saw_pod(self, version: str) -> None:
-        self._pod_version = max(self._pod_version, int(version))
+    def saw_pod(self, version: int) -> None:
+        self._pod_version = max(self._pod_version, version)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -112,7 +118,10 @@ class PlacementLink:
         self._has_unsent.set()  # Even an empty batch tells placement that the shard has restarted.
         while True:
             await self._has_unsent.wait()
-            await asyncio.sleep(GATHER_SECONDS)
+            if not any(
+                is_repair(self._asked[uid].request) for uid in self._next_batch() if uid in self._asked
+            ):
+                await asyncio.sleep(GATHER_SECONDS)
             uids = self._next_batch()
             for uid in uids:
                 del self._unsent[uid]
@@ -160,7 +169,10 @@ class PlacementLink:
             self._unanswered_since.pop(uid, None)
             if self._asked.get(uid) is asked and uid not in self._unsent:
                 asked.decision = answer.decisions[uid]
-                self._wake(("RoleSet", asked.request.namespace, asked.request.name))
+                if asked.decision != asked.expected:
+                    # The status is about to change, so a return to what it said would be news too.
+                    asked.expected = None
+                    self._wake(("RoleSet", asked.request.namespace, asked.request.name))
         for culling in cullings:
             cull = culling.cull
             culling.victims = answer.victims[cull.uid]

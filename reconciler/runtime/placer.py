@@ -33,7 +33,7 @@ from reconciler.placement.outages import Outages
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
 from reconciler.runtime.placement_figures import PlacementFigures, Work
-from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementUnavailable
+from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementUnavailable, is_repair
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +98,7 @@ class Placer:
         self._deferrals = Deferrals()
         self._outages, self._outage = Outages(config.node_grace), Outage()
         self._unanswered: set[asyncio.Future[Answer]] = set()
+        self._observed = asyncio.Event()
         self._ended = False
 
     @property
@@ -162,6 +163,7 @@ class Placer:
         old, new = (None if type(each) is views.View else each for each in (old, new))
         now, view = time.monotonic(), new or old
         self._engine.observe(old, new, now)
+        self._observed.set()
         if isinstance(view, views.Node):
             self._outages.observe(view.name, view if new else None, now)
 
@@ -183,12 +185,17 @@ class Placer:
         """A shard stops asking for a pod once it has made it. The room must not look free in between."""
         pods, deadline = self.informers[resources.PODS].store, time.monotonic() + CATCH_UP_SECONDS
         while pods.version < version and time.monotonic() < deadline:
-            await asyncio.sleep(GATHER_SECONDS)
+            self._observed.clear()
+            # A bookmark or a list can also bring it there.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TICK_SECONDS):
+                    await self._observed.wait()
 
     async def _decide(self) -> None:
         while True:
             arrived = [await self._arrivals.get()]
-            await asyncio.sleep(GATHER_SECONDS)
+            if not any(map(is_repair, arrived[0][0].requests)):
+                await asyncio.sleep(GATHER_SECONDS)
             while (
                 not self._arrivals.empty()
                 and sum(len(each.wanted) for batch, _ in arrived for each in batch.requests) < BATCH_PODS
@@ -256,6 +263,8 @@ class Placer:
         self._orphans.pop(uid, None)
 
     async def _tick(self) -> None:
+        for informer in self.informers.values():
+            await informer.synced.wait()
         while True:
             await asyncio.sleep(TICK_SECONDS)
             now = time.monotonic()

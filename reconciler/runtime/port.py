@@ -14,6 +14,11 @@ class PlacementUnavailable(Exception):
     """The placement actor is starting, restarting or gone."""
 
 
+def is_repair(request: GroupRequest) -> bool:
+    """A group that was serving lacks pods. New groups pack better together, but this waits for none."""
+    return request.has_been_ready and bool(request.wanted)
+
+
 class Batch(Struct):
     shard: int
     # The shard's process. A new one knows nothing of what its predecessor asked for.

@@ -1,13 +1,12 @@
 """Reconciling one StormService. Only its shard creates, rewrites or deletes its RoleSets."""
 
-from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
-from reconciler.api.parse import roleset_status, service_status
+from reconciler.api.parse import service_status
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
@@ -15,8 +14,9 @@ from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
 from reconciler.plan.moves import present
 from reconciler.plan.revisions import Lineage, held_back, lineage_of
-from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, plan_service, stale_notes
+from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, notes_for, plan_service
 from reconciler.plan.service_status import concluded, counted
+from reconciler.plan.standing import standing_of
 from reconciler.render import names
 from reconciler.render import service as render
 from reconciler.render.blueprint import Service, read_service
@@ -24,7 +24,7 @@ from reconciler.render.metadata import home_slot, revision_of
 from reconciler.render.replicas import preview
 from reconciler.render.service import Revision
 from reconciler.runtime import history
-from reconciler.runtime.batches import for_each, slow_start, together
+from reconciler.runtime.batches import chore, for_each, slow_start, together
 from reconciler.runtime.caches import Cache
 from reconciler.runtime.guard import VERDICT_SECONDS
 from reconciler.runtime.headless import Headless
@@ -32,7 +32,7 @@ from reconciler.runtime.labeller import slot_patch
 from reconciler.runtime.snapshots import is_really_ready
 from reconciler.runtime.status import StatusGate, verdict_changed
 from reconciler.runtime.tools import LookAgain, Tools
-from reconciler.runtime.victims import cull_for, tied_names
+from reconciler.runtime.victims import with_victims
 from reconciler.runtime.writer import NameTaken, Outdated
 
 KIND = "StormService"
@@ -99,8 +99,8 @@ class ServiceReconciler:
             raise Outdated("the spec changed during the pass")
         if not tools.brake.holds_service(owner):
             await together(
-                for_each(steps.delete, partial(tools.writer.delete, ROLESETS)),
-                for_each(steps.retarget, partial(self._retarget, owner, service, lineage)),
+                *chore(steps.delete, partial(tools.writer.delete, ROLESETS)),
+                *chore(steps.retarget, partial(self._retarget, owner, service, lineage)),
             )
             await history.prune(tools, owner, service, lineage)
         return rejection
@@ -109,7 +109,7 @@ class ServiceReconciler:
         """Asked whenever an earlier revision would give way, even one whose last RoleSet was just lost."""
         earlier = lineage.known.get(previous, lineage.update)
         if service.spec.paused or (
-            earlier.template.replacing == service.template.replacing
+            earlier.template.replaces_nothing_of(service.template)
             and all(
                 each.terminating or keeps_pods(each, lineage) for each in self._tools.caches.owned.of(owner)
             )
@@ -135,7 +135,7 @@ class ServiceReconciler:
             found_ready = {name for name, ready in checked.items() if ready}
             rolesets = self._tools.caches.owned.of(owner)
             plan = partial(plan_service, service, rolesets, lineage, before, may_roll, found_ready)
-            steps = self._with_victims(owner, plan)
+            steps = with_victims(self._tools.placement, "RoleSet", owner, plan)
             if self._tools.caches.outage.doubted:
                 # A halted rollout would otherwise give up its surge, which may be all that serves.
                 steps.delete = []
@@ -143,21 +143,12 @@ class ServiceReconciler:
                 steps.delete = [
                     each
                     for each in steps.delete
-                    if is_ready(each) or not roleset_status(each.status).has_been_ready
+                    if is_ready(each) or not standing_of(each.status).has_been_ready
                 ]
             suspects = [each for each in steps.delete if not is_ready(each) and each.name not in checked]
             if not suspects or not service.budget.desired:
                 return steps
             await for_each(suspects, check)
-
-    def _with_victims(self, owner: Document, plan: Callable[[Container[str]], ServiceSteps]) -> ServiceSteps:
-        steps = plan(())
-        cull = cull_for("RoleSet", owner, steps.ties, steps.delete) if steps.ties else None
-        if chosen := self._tools.placement.victims(owner.uid, cull):
-            return plan(set(chosen))
-        undecided = tied_names(steps.ties)
-        steps.delete = [each for each in steps.delete if each.name not in undecided]
-        return steps
 
     async def _create(
         self,
@@ -193,9 +184,16 @@ class ServiceReconciler:
     ) -> None:
         caches, writer, slot = self._tools.caches, self._tools.writer, str(home_slot(owner))
         repairs = []
+        by_revision: dict[str, dict[str, str | None]] = {}
         for roleset in caches.owned.of(owner):
-            labels = render.roleset_labels(owner, roleset.name, revision_of(roleset))
-            notes = stale_notes(service, roleset, lineage, may_roll)
+            if (revision := revision_of(roleset)) not in by_revision:
+                by_revision[revision] = notes_for(service, roleset, lineage, may_roll)
+            labels = render.roleset_labels(owner, roleset.name, revision)
+            notes = {
+                key: note
+                for key, note in by_revision[revision].items()
+                if roleset.annotations.get(key) != note
+            }
             if not roleset.terminating and (notes or not labels.items() <= roleset.labels.items()):
                 metadata = slot_patch(ROLESETS, roleset, labels)["metadata"]
                 patch = {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | notes}}

@@ -8,16 +8,13 @@ from reconciler.api.views import Document, PodView, View, decode_document, decod
 from reconciler.kube.resources import PODS, PODSETS, Resource
 from reconciler.plan.group import Snapshot
 from reconciler.plan.group_status import role_status, unready_roles
-from reconciler.plan.losses import without_abandoned
 from reconciler.render.blueprint import read_roleset
 from reconciler.runtime.caches import Caches
 from reconciler.runtime.tools import Tools
 
 
 def cached(caches: Caches, roleset: View) -> Snapshot:
-    podsets = caches.podsets.of(roleset)
-    seen = Snapshot(caches.pods.of(roleset), podsets, {each.uid: caches.pods.of(each) for each in podsets})
-    return without_abandoned(seen, caches.outage.lost)
+    return caches.group(roleset)
 
 
 async def live(tools: Tools, roleset: View) -> Snapshot:

@@ -13,7 +13,7 @@ from reconciler.plan.group import Snapshot
 from reconciler.render.blueprint import Blueprint, Role, read_podset, read_revision
 from reconciler.render.metadata import home_slot
 from reconciler.runtime.batches import for_each
-from reconciler.runtime.snapshots import cached, resource_of
+from reconciler.runtime.snapshots import resource_of
 from reconciler.runtime.tools import Tools
 from reconciler.runtime.writer import Outdated
 
@@ -22,13 +22,15 @@ Repair = tuple[View, dict[str, str]]
 
 async def recognise(tools: Tools, roleset: View, blueprint: Blueprint) -> bool:
     """Takes one step towards knowing every child for what it is. False if none was needed."""
-    seen, ownership = cached(tools.caches, roleset), tools.ownership
+    seen, ownership = tools.caches.group(roleset), tools.ownership
+    slot = str(home_slot(roleset))
+    intact = all(adoption.is_intact(child, slot) for child in (*seen.all_pods, *seen.podsets))
     live = (each for each in seen.podsets if not each.terminating)
     if unsettled := [each for each in live if not ownership.is_settled("PodSet", each)]:
         await for_each(unsettled, partial(ownership.settle, "PodSet"))
-    elif repairs := _label_repairs(roleset, seen):
+    elif not intact and (repairs := _label_repairs(roleset, seen)):
         await relabel(tools, repairs)
-    elif foreigners := _foreigners(seen):
+    elif not intact and (foreigners := _foreigners(seen)):
         await for_each(foreigners, Takeover(tools, roleset, blueprint).adopt)
     elif bare := unlabelled(blueprint, seen):
         await relabel(tools, bare)

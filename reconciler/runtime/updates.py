@@ -8,7 +8,6 @@ from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS
 from reconciler.plan import in_place
 from reconciler.render.blueprint import Role
-from reconciler.runtime.batches import for_each
 from reconciler.runtime.tools import Tools
 
 
@@ -35,12 +34,15 @@ async def follow(tools: Tools, roleset: View, target: tuple[Role, PodView]) -> N
         await tools.writer.patch(PODS, pod, {"metadata": {"annotations": {keys.IN_PLACE_PENDING: obstacle}}})
 
 
-async def open_gates(tools: Tools, pods: Iterable[PodView]) -> None:
-    """For new pods, completed updates, and an update that a crash stopped between its gate and its patch."""
-    shut = (
+def behind_shut_gates(pods: Iterable[PodView]) -> list[PodView]:
+    """New pods, completed updates, and an update that a crash stopped between its gate and its patch."""
+    return [
         pod for pod in pods if pod.gate not in (None, "True") and pod.active and not in_place.in_progress(pod)
-    )
-    await for_each(shut, lambda pod: _set_gate(tools, pod, is_open=True))
+    ]
+
+
+async def open_gate(tools: Tools, pod: PodView) -> None:
+    await _set_gate(tools, pod, is_open=True)
 
 
 async def _set_gate(tools: Tools, pod: PodView, is_open: bool) -> bytes:

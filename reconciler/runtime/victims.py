@@ -1,21 +1,32 @@
 """Letting placement choose which of several like replicas go, so that spread survives."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Container
+from typing import Literal, TypeVar
 
 from reconciler.api.views import View
 from reconciler.placement.messages import Choice, Cull
-from reconciler.plan.rollout import Tie
+from reconciler.plan.group import GroupSteps
+from reconciler.plan.service import ServiceSteps
+from reconciler.runtime.placement_link import PlacementLink
+
+Steps = TypeVar("Steps", GroupSteps, ServiceSteps)
 
 
-def cull_for(
-    kind: Literal["Pod", "RoleSet"], owner: View, ties: Sequence[Tie], going: Sequence[View]
-) -> Cull:
-    tied = tied_names(ties)
-    choices = tuple(Choice(tie.count, tie.names) for tie in ties)
-    doomed = tuple(view.name for view in going if view.name not in tied)
-    return Cull(owner.uid, owner.namespace, owner.name, kind, choices, doomed)
-
-
-def tied_names(ties: Sequence[Tie]) -> set[str]:
-    return {name for tie in ties for name in tie.names}
+def with_victims(
+    placement: PlacementLink,
+    kind: Literal["Pod", "RoleSet"],
+    owner: View,
+    plan: Callable[[Container[str]], Steps],
+) -> Steps:
+    """`plan` takes the names that placement chose. Until it has chosen, none of those that tie goes."""
+    steps = plan(())
+    tied = {name for tie in steps.ties for name in tie.names}
+    cull = None
+    if steps.ties:
+        choices = tuple(Choice(tie.count, tie.names) for tie in steps.ties)
+        doomed = tuple(view.name for view in steps.delete if view.name not in tied)
+        cull = Cull(owner.uid, owner.namespace, owner.name, kind, choices, doomed)
+    if chosen := placement.victims(owner.uid, cull):
+        return plan(set(chosen))
+    steps.delete = [view for view in steps.delete if view.name not in tied]
+    return steps

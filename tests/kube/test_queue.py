@@ -29,9 +29,8 @@ async def test_a_running_key_is_handed_out_again_only_once_it_is_done():
     queue.done("b")
     queue.done("a")
     assert await take(queue) == "a"
-    assert not queue.idle
     queue.done("a")
-    assert queue.idle
+    assert len(queue) == 0
 
 
 @pytest.mark.parametrize("delays", [(600, 0.01), (0.01, 600)])

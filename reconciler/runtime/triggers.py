@@ -1,0 +1,111 @@
+"""Which owners need a pass after a change, and how soon."""
+
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconciler.api.outage import Outage
+from reconciler.api.views import PodView, View
+from reconciler.kube.queue import WorkQueue
+from reconciler.plan.service import is_ready
+from reconciler.runtime.caches import Cache, Caches
+from reconciler.runtime.pacing import Pacing
+
+# Kind, namespace and name.
+Key = tuple[str, str, str]
+
+
+class Triggers:
+    """A lost child and a changed spec are acted on at once. Other news may wait for a large owner's pace."""
+
+    def __init__(self, caches: Caches, queue: WorkQueue[Key]) -> None:
+        self._caches, self._queue, self._pacing = caches, queue, Pacing()
+
+    def changed(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
+        if isinstance(old, PodView) and new and replace(old, version=new.version) == new:
+            return
+        kind = cache.resource.kind
+        own = cache is self._caches.owners.get(kind)
+        edited = own and old is not None and new is not None and old.generation != new.generation
+        pressing = edited or _is_lost(cache, old, new)
+        moved = old and new and old.owner_uid != new.owner_uid
+        for view in filter(None, (old, new) if moved else (new or old,)):
+            if own:
+                self._owner(kind, view, pressing)
+            else:
+                self._owner_of(view, pressing)
+
+    def everything(self) -> None:
+        for kind, cache in self._caches.owners.items():
+            for view in cache.store:
+                self._owner(kind, view)
+
+    def outage(self, outage: Outage | None) -> None:
+        """None when placement is silent. A lost node may then return unseen, so none counts as lost."""
+        caches, before = self._caches, self._caches.outage
+        outage = caches.outage = outage or Outage(doubted=before.doubted, stale=True)
+        if bool(before.doubted) != bool(outage.doubted) or (outage.stale and not before.stale):
+            return self.everything()
+        changed = (before.lost ^ outage.lost) | (before.doubted ^ outage.doubted)
+        # While placement was silent, all that was held back was the deletion of what is not ready.
+        resumed = before.stale and not outage.stale
+        if changed or resumed:
+            for pod in caches.pods.store:
+                if pod.node in changed or (resumed and not pod.ready):
+                    self._owner_of(pod)
+            # The pods of a node that was deleted have gone with it.
+            for roleset in caches.rolesets.store:
+                if not is_ready(roleset):
+                    self._owner("RoleSet", roleset)
+        for roleset in caches.owned.store if resumed else ():
+            if not is_ready(roleset):
+                self._owner_of(roleset)
+        return None
+
+    def passing(self, key: Key, owner: View | None) -> None:
+        """A pass over `owner` begins. None if that has gone."""
+        if owner is None:
+            return self._pacing.forget(key)
+        caches = self._caches
+        if key[0] == "StormService":
+            children = caches.owned.store.count("owner", owner.uid)
+        else:
+            children = sum(
+                caches.pods.store.count("owner", each.uid) for each in (owner, *caches.podsets.of(owner))
+            )
+        return self._pacing.charge(key, children, time.monotonic())
+
+    def _owner_of(self, child: View, pressing: bool = True) -> None:
+        if child.owner_kind == "PodSet":
+            if podset := self._caches.owner_of(child):
+                self._owner("PodSet", podset, pressing)
+        elif child.owner_kind:
+            self._add((child.owner_kind, child.namespace, child.owner_name), pressing)
+
+    def _owner(self, kind: str, view: View, pressing: bool = True) -> None:
+        """A RoleSet's pass covers its PodSets, except for their teardown."""
+        shared = kind == "PodSet" and view.owner_kind == "RoleSet"
+        if shared:
+            self._add(("RoleSet", view.namespace, view.owner_name), pressing)
+        if not shared or view.terminating:
+            self._add((kind, view.namespace, view.name), pressing)
+
+    def _add(self, key: Key, pressing: bool) -> None:
+        if not pressing and (delay := self._pacing.delay(key, time.monotonic())):
+            self._queue.add_after(key, delay)
+        else:
+            self._queue.add(key)
+
+
+def _is_lost(cache: Cache[Any], old: View | None, new: View | None) -> bool:
+    """Whether it has just ended, gone or changed owner, and not because this shard deleted it."""
+    return (
+        old is not None
+        and old.uid not in cache.dismissed
+        and (new is None or old.owner_uid != new.owner_uid or (_is_live(old) and not _is_live(new)))
+    )
+
+
+def _is_live(view: View) -> bool:
+    return view.active if isinstance(view, PodView) else not view.terminating
