@@ -1,0 +1,1 @@
+"""A fleet larger than this machine could run, replayed as bytes through the production actors."""

@@ -1,0 +1,127 @@
+"""The server and the actors' processes of one replay."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+from msgspec import json
+
+from load_tests.replay import actor
+from load_tests.replay.actor import Order, Reading
+from load_tests.replay.server import Server
+from load_tests.replay.tape import Tape
+from reconciler.kube.access import Access
+from reconciler.runtime.config import Config
+
+PLACEMENT = "placement"
+POLL_SECONDS = 0.3
+
+Readings = dict[str, Reading]
+
+
+class ReplayFailed(Exception):
+    """The actors did not do the work, or did something else."""
+
+
+class Stage:
+    def __init__(
+        self, tape: Tape, server: Server, session: aiohttp.ClientSession, urls: dict[str, str]
+    ) -> None:
+        self.tape, self.server, self._session, self._urls = tape, server, session, urls
+        # What `settled` is waiting for.
+        self.awaited = ""
+
+    async def settled(self, lacking: Callable[[Readings], str]) -> Readings:
+        """Readings once `lacking` finds nothing to name, and no actor has worked since the last ones."""
+        passes = None
+        while True:
+            readings = dict(zip(self._urls, await asyncio.gather(*map(self._read, self._urls)), strict=True))
+            before, passes = passes, [each.each("reconciles_total") for each in readings.values()]
+            self.awaited = _busy(readings) or lacking(readings)
+            if not self.awaited and passes == before:
+                return readings
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _read(self, name: str) -> Reading:
+        try:
+            async with self._session.get(f"{self._urls[name]}/reading", raise_for_status=True) as response:
+                reading = json.decode(await response.read(), type=Reading)
+        except aiohttp.ClientError as error:
+            raise ReplayFailed(f"{name} does not answer: {error}") from error
+        if reading.complaints:
+            raise ReplayFailed(f"{name} logged: {reading.complaints[0]}")
+        return reading
+
+
+def _busy(readings: Readings) -> str:
+    for name, reading in readings.items():
+        if not reading.ready:
+            return f"{name} to list the cluster"
+        if name != PLACEMENT and (reading.metrics["queue_depth"] or reading.metrics["awaiting_placement"]):
+            return f"{name} to empty its queue"
+    return ""
+
+
+@contextlib.asynccontextmanager
+async def staged(tape: Tape, shards: int) -> AsyncIterator[Stage]:
+    async with contextlib.AsyncExitStack() as stack:
+        kubeconfig = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stormray-")), "kubeconfig")
+        # Waiting for a rate limit costs no CPU, so it would only make the replay longer.
+        config = Config(Access(str(kubeconfig), qps=1e6), shards=shards)
+        server, listener = Server(tape, config), stack.enter_context(_listener())
+        kubeconfig.write_bytes(json.encode(_kubeconfig(_url(listener))))
+        runner = web.ServerRunner(
+            web.Server(server.handle, access_log=None, handler_cancellation=True), shutdown_timeout=0.1
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener).start()
+        urls: dict[str, str] = {}
+        for shard in (None, *range(shards)):
+            with _listener() as own:
+                urls[PLACEMENT if shard is None else f"shard-{shard}"] = _url(own)
+                await stack.enter_async_context(_process(Order(config, shard, own.fileno(), urls[PLACEMENT])))
+        session = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()))
+        yield Stage(tape, server, session, urls)
+
+
+@contextlib.asynccontextmanager
+async def _process(order: Order) -> AsyncIterator[None]:
+    process = await asyncio.create_subprocess_exec(
+        sys.executable,
+        "-m",
+        actor.__name__,
+        stdin=asyncio.subprocess.PIPE,
+        pass_fds=[order.descriptor],
+        start_new_session=True,
+    )
+    assert process.stdin
+    try:
+        process.stdin.write(json.encode(order) + b"\n")
+        yield
+    finally:
+        process.stdin.close()
+        await process.wait()
+
+
+def _listener() -> socket.socket:
+    return socket.create_server(("127.0.0.1", 0))
+
+
+def _url(listener: socket.socket) -> str:
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def _kubeconfig(url: str) -> dict[str, object]:
+    return {
+        "current-context": "replay",
+        "contexts": [{"name": "replay", "context": {"cluster": "replay", "user": "replay"}}],
+        "clusters": [{"name": "replay", "cluster": {"server": url}}],
+        "users": [{"name": "replay", "user": {"token": "none"}}],
+    }

@@ -1,0 +1,83 @@
+"""The replay does its work, and notices actors that do not."""
+
+import pytest
+from typer.testing import CliRunner
+
+from load_tests import results
+from load_tests.cli import app
+from load_tests.replay.fleet import generate
+from load_tests.replay.measure import measure
+from load_tests.replay.sizes import Sizes
+from load_tests.replay.tape import selector
+from reconciler.api.errors import StormrayError
+
+
+def test_a_small_replay_reports_every_actor(tmp_path):
+    flags = [
+        "--pods",
+        "240",
+        "--flaps",
+        "20",
+        "--deletions",
+        "5",
+        "--burst",
+        "4",
+        "--timeout",
+        "120",
+        "--output",
+    ]
+    outcome = CliRunner().invoke(
+        app, ["replay", *flags, str(tmp_path / "report.json")], catch_exceptions=False
+    )
+    (run,) = results.read(tmp_path / "report.json").runs
+    assert (outcome.exit_code, run.finished, run.replayed) == (0, True, True)
+    assert run.actors["placement"].cached["Pod"] == 240
+    assert sum(run.actors[f"shard-{index}"].cached["Pod"] for index in (0, 1)) == 240
+    assert run.api_calls["POST"]["pods"] == 5 + 4 * 6
+    assert run.figures["pod_json_size"].value > 4
+    assert run.figures["shard_cpu_per_event"].value > 0
+
+
+async def test_a_fleet_that_is_not_settled_fails_the_replay():
+    fleet = generate(Sizes(12, 1, 1, flaps=1, deletions=1, burst=1), seed=0)
+    fleet.tape.objects["services"].clear()
+    run = await measure(fleet, 1, 120, lambda step: None)
+    assert not run.finished
+    assert run.problem.startswith("cold start: 1 times POST ")
+
+
+def test_the_seed_decides_the_fleet():
+    def pods(seed):
+        return generate(Sizes(24, 2, 2, 12, flaps=1, deletions=1), seed).tape.objects["pods"]
+
+    assert pods(1) == pods(1) != pods(2)
+    assert len(pods(1)) == 24
+
+
+@pytest.mark.parametrize(
+    ("text", "selected"),
+    [
+        ("", "ab-"),
+        ("k=a", "a"),
+        ("k in (a,b)", "ab"),
+        ("k notin (a,c)", "b-"),
+        ("!k,!other", "-"),
+        ("k", "ab"),
+    ],
+)
+def test_selectors(text, selected):
+    assert "".join(each for each in "ab-" if selector(text)({} if each == "-" else {"k": each})) == selected
+
+
+@pytest.mark.parametrize(
+    ("sizes", "flag"),
+    [
+        ((7, 1, 1), "--pods"),
+        ((12, 1, 3), "--services"),
+        ((150_000, 1, 1), "--services"),
+        ((12, 1, 1), "--flaps"),
+    ],
+)
+def test_impossible_sizes_name_their_flag(sizes, flag):
+    with pytest.raises(StormrayError, match=flag):
+        Sizes(*sizes)
