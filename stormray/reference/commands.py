@@ -5,6 +5,7 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -24,6 +25,7 @@ _DEFAULT = re.compile(r"(?:^|(?<=\. ))Default: (.+?)\.?$")
 
 # An option that is the same in this many commands is described once.
 _SHARED_BY = 3
+_PLACEHOLDERS: dict[object, str] = {int: "N", float: "N", list[int]: "N", Path: "FILE"}
 _HEADINGS = ("Argument", "Variable", "Default", "Meaning")
 
 Parameter = TyperArgument | TyperOption
@@ -86,7 +88,7 @@ def _row(parameter: Parameter) -> Row:
     notes = [prose(meaning)]
     if limits := bounds(parameter.min, parameter.max):
         notes.append(f"Range: {limits}.")
-    if (parameter.multiple or parameter.nargs == -1) and "repeat" not in meaning.lower():
+    if isinstance(parameter, TyperOption) and parameter.multiple and "repeat" not in meaning.lower():
         notes.append("May be repeated.")
     variables = [parameter.envvar] if isinstance(parameter.envvar, str) else parameter.envvar or ()
     return _spelling(parameter), ", ".join(map(code, variables)), default, " ".join(filter(None, notes))
@@ -98,8 +100,8 @@ def _spelling(parameter: Parameter) -> str:
         return code(choices or parameter.metavar or str(parameter.name).upper())
     first, *others = *parameter.opts, *parameter.secondary_opts
     if not (parameter.is_flag or parameter.count):
-        number = parameter.type_descriptor.annotation in (int, float)
-        first += f" {parameter.metavar or choices or ('N' if number else 'VALUE')}"
+        kind = _PLACEHOLDERS.get(parameter.type_descriptor.annotation, "VALUE")
+        first += f" {parameter.metavar or choices or kind}"
     return ", ".join(map(code, (first, *others)))
 
 

@@ -16,6 +16,8 @@ from tests.docs.shell import commands
 
 PROGRAMS = {"stormray": "stormray.cli", "stormray-load": "load_tests.cli"}
 _PACKAGES = "actors|load_tests|reconciler|stormray"
+# The variables that the reader's shell has.
+_NAMED = re.compile(r"\$(ROLESET|POD|NODE)\b")
 _PATH = re.compile(rf"(?:\./)?((?:{_PACKAGES}|dashboards|docs|manifests|tests)/[\w./*-]*)")
 
 
@@ -29,8 +31,10 @@ def mistakes(command: list[str]) -> Iterator[str]:
             yield from _module(module, arguments)
         case ["make", *arguments]:
             yield from _make(arguments)
-        case [*words] if "--" in words[:-1]:
-            yield from mistakes(words[words.index("--") + 1 :])
+        case ["ray", "job", name, *arguments]:
+            yield from _ray_job(name, arguments)
+    if "--" in command[:-1]:
+        yield from mistakes(command[command.index("--") + 1 :])
 
 
 def mentioned_mistakes(text: str) -> Iterator[str]:
@@ -75,8 +79,18 @@ def _parse(module: str, arguments: list[str]) -> Iterator[str]:
     if command.name == "submit" and "--" in rest:
         yield from _parse(module, ["run", *rest[rest.index("--") + 1 :]])
     try:
-        command.make_context(command.name, [each for each in rest if each != "--help"])
+        command.make_context(command.name, [_NAMED.sub("chat", each) for each in rest if each != "--help"])
     except typer.TyperException as error:
+        yield error.format_message()
+
+
+def _ray_job(name: str, arguments: list[str]) -> Iterator[str]:
+    from click import UsageError
+    from ray.dashboard.modules.job.cli import job_cli_group
+
+    try:
+        job_cli_group.commands[name].make_context(name, list(arguments))
+    except UsageError as error:
         yield error.format_message()
 
 

@@ -61,7 +61,8 @@ def test_links_resolve(page):
 
 def test_the_readme_links_to_every_page():
     readme, *manual = PAGES
-    assert {page.name for page in manual} - {urlsplit(link.text).path for link in readme.links()} == set()
+    linked = {urlsplit(link.text).path for link in readme.links()}
+    assert_none(f"README.md has no link to {page}" for page in manual if page.name not in linked)
 
 
 def test_every_treatment_names_a_test_that_exists():
@@ -102,6 +103,8 @@ output
         ("stormray run --shards 65", "--shards"),
         ("stormray rollout undo", "Missing argument"),
         ("ray job submit -- stormray run --shard 2", "--shard"),
+        ("ray job stop --adress x stormray", "--adress"),
+        ("stormray submit --address http://127.0.0.1:1 -- --shard 2", "--shard"),
         ("make dmeo", "No rule"),
         ('make chaos ARGS="--sed 4"', "--sed"),
         ("python -m load_tests.absent", "no such module"),

@@ -34,12 +34,18 @@ SPARE_PAGES = ("docs/installing.md", "docs/security.md", "docs/upgrading.md")
 
 # The first pattern that matches the start of the command applies.
 TREATMENTS: dict[str, Treatment] = {
-    r"stormray(-load)? .*--help": Run(),
     r"(make|stormray) demo$": RunBy("tests/cli/test_demo.py::test_every_group_is_ready_in_a_rack_of_its_own"),
     r"stormray demo -f": RunBy("tests/cli/test_demo.py"),
     r"stormray sandbox": RunBy("tests/sandbox/test_command.py"),
     r"stormray run .*--dry-run": RunBy("tests/cli/test_dry_run.py"),
     r"stormray run": RunBy("tests/e2e/conftest.py::controller"),
+    r"stormray submit|ray job (logs|stop)": RunBy("tests/ray_job/test_submit.py"),
+    r"stormray-load run .*--target kind": NotRun("it needs a container engine"),
+    r"stormray-load run": RunBy("tests/load/test_harness_command.py"),
+    r"stormray-load kind": NotRun("it needs a container engine; tests/load/test_kind.py has a stand-in"),
+    r"stormray-load clean": RunBy("tests/load/test_targets.py::test_clean_removes_what_a_killed_run_left"),
+    r"stormray-load report": RunBy("tests/load/test_report.py"),
+    r"stormray-load compare": RunBy("tests/load/test_compare.py"),
     r"make chaos": RunBy("tests/load/test_chaos.py"),
     r"make bench": RunBy("tests/load/test_packing.py"),
     r"make (test|lint)": NotRun("it is what runs the tests"),
@@ -48,10 +54,11 @@ TREATMENTS: dict[str, Treatment] = {
     r"(docker|podman|kind) ": NotRun("it needs a container engine"),
     r".*https?://": NotRun("it needs a server that the tests do not run"),
     r"kubectl .*\b(logs|exec|port-forward|top)\b": NotRun("the sandbox runs no containers"),
+    r"kubectl .*manifests/(monitoring|rayjob)": NotRun("it needs an operator's CRDs; tests/deploy has them"),
     r"kubectl .*(-k |stormray-system)": Run(spare=True),
     r"kubectl ": Run(),
     r"stormray (doctor|explain|freeze|install|plan|rollout|status|topology|unfreeze|--version)": Run(),
-    r"(cat|export|grep|head|mkdir) ": Run(),
+    r"(cat|export|grep|head|mkdir)\b": Run(),
 }
 
 

@@ -19,6 +19,7 @@ from tests.docs.treatments import Run, treatment_of
 from tests.support.space import name_of
 
 SERVICE = yaml.safe_load((ROOT / "stormray/demo/service.yaml").read_text())
+WORKLOADS = "deployment-controller", "replicaset-controller"
 
 
 def to_run(page: Page, spare: bool) -> list[Excerpt]:
@@ -63,9 +64,10 @@ async def test_commands_beside_a_running_controller(sandbox, client, space, node
 
 
 async def test_commands_that_install_and_remove(tmp_path, subtests):
-    async with Sandbox(Topology().build()) as spare:
+    async with Sandbox(Topology().build(), controllers=WORKLOADS) as spare:
         reader = Reader(spare, tmp_path, "default")
-        for page in PAGES:
+        # Upgrading ends by removing what the other pages work on.
+        for page in sorted(PAGES, key=lambda each: each.name == "docs/upgrading.md"):
             if found := to_run(page, spare=True):
                 with subtests.test(page.name):
                     await reader.follow(found)
