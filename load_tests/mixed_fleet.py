@@ -3,10 +3,6 @@
 import random
 from dataclasses import dataclass
 
-from reconciler.api.jsontypes import Json
-from reconciler.api.keys import API_VERSION
-from stormray.sandbox.topology import GPU, RACK
-
 NODES_IN_RACK = 4
 GPUS_ON_NODE = 8
 
@@ -45,31 +41,6 @@ class Group:
     def pod_gpus(self) -> list[int]:
         return _pod_gpus(self.shape)
 
-    def service(self, name: str, namespace: str) -> Json:
-        roles = [
-            {
-                "name": role.name,
-                "replicas": role.replicas,
-                "podGroupSize": role.group_size,
-                "template": {"spec": {"containers": [_engine(role.gpus)]}},
-            }
-            for role in self.shape
-        ]
-        policy = {"scope": "RoleSet", "key": RACK, "mode": "Required"}
-        return {
-            "apiVersion": API_VERSION,
-            "kind": "StormService",
-            "metadata": {"name": name, "namespace": namespace},
-            "spec": {
-                "replicas": 1,
-                "selector": {"matchLabels": {"app": name}},
-                "template": {
-                    "metadata": {"labels": {"app": name}},
-                    "spec": {"topologyPolicy": policy, "roles": roles},
-                },
-            },
-        }
-
 
 def mixed_fleet(racks: int, seed: int) -> list[Group]:
     """Each rack takes random shapes until none fits, which leaves at most one GPU of its 32 free."""
@@ -100,7 +71,3 @@ def fit(shape: Shape, free: list[int]) -> tuple[int, ...]:
 
 def _pod_gpus(shape: Shape) -> list[int]:
     return sorted((role.gpus for role in shape for _ in range(role.replicas * role.group_size)), reverse=True)
-
-
-def _engine(gpus: int) -> Json:
-    return {"name": "engine", "image": "example.com/engine:1", "resources": {"limits": {GPU: gpus}}}

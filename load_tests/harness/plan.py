@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final, Literal
 
+from load_tests.mixed_fleet import NODES_IN_RACK
 from load_tests.results import BASELINES, OURS
 from reconciler.api.errors import StormrayError
 
@@ -13,7 +14,6 @@ Policy = Literal["none", "preferred", "required"]
 
 EXTERNAL: Final = "external"
 PODS_IN_GROUP: Final = 6
-NODES_IN_RACK: Final = 4
 GROUPS_IN_RACK: Final = 5
 MAX_NODES: Final = 5000
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from load_tests.harness.calls import Calls, read_calls, writes
 from load_tests.harness.contenders import contender
 from load_tests.harness.controller import Controller, Reading
-from load_tests.harness.plan import NODES_IN_RACK, Settings, Trial
+from load_tests.harness.plan import Settings, Trial
 from load_tests.harness.pods import Pods, decode_pod
 from load_tests.harness.workload import Manifests, Service
-from load_tests.mixed_fleet import GPUS_ON_NODE
+from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK
 from load_tests.targets import Target
 from load_tests.targets.leftovers import Leftovers, find_leftovers, remove_leftovers
 from load_tests.targets.target import alongside

@@ -3,11 +3,10 @@
 import time
 
 from load_tests.harness import figures
-from load_tests.harness.plan import NODES_IN_RACK
 from load_tests.harness.stage import Stage
 from load_tests.harness.tally import Tally, tally
 from load_tests.harness.workload import Service
-from load_tests.mixed_fleet import GPUS_ON_NODE, mixed_fleet
+from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK, mixed_fleet
 from load_tests.results import Figure, Packing, Run
 from reconciler.api.keys import SERVICE_NAME
 from reconciler.kube.resources import ROLESETS
