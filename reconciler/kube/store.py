@@ -32,7 +32,8 @@ class Store(Generic[T]):
     ) -> None:
         """`on_change(old, new)` never pairs two UIDs: a namesake comes as a removal and an addition."""
         self._on_change = on_change
-        self._items: dict[Key, T] = {}
+        # By namespace and then name, which saves a tuple for each.
+        self._items: dict[str, dict[str, T]] = {}
         self._indexers = dict(indexes or {})
         self._indexes: dict[str, dict[Hashable, dict[Key, T]]] = {name: {} for name in self._indexers}
         # The resource version that the watch has reached.
@@ -41,13 +42,14 @@ class Store(Generic[T]):
         self.changes = 0
 
     def __len__(self) -> int:
-        return len(self._items)
+        return sum(map(len, self._items.values()))
 
     def __iter__(self) -> Iterator[T]:
-        return iter(list(self._items.values()))
+        return iter([item for named in self._items.values() for item in named.values()])
 
     def get(self, namespace: str, name: str) -> T | None:
-        return self._items.get((namespace, name))
+        named = self._items.get(namespace)
+        return named.get(name) if named else None
 
     def by(self, index: str, value: Hashable) -> list[T]:
         return list(self._indexes[index].get(value, {}).values())
@@ -57,7 +59,7 @@ class Store(Generic[T]):
 
     def put(self, item: T) -> None:
         """Store `item`, unless something newer has its name."""
-        old = self._items.get((item.namespace, item.name))
+        old = self.get(item.namespace, item.name)
         if old is None or int(item.version) > int(old.version):
             self.overwrite(item)
 
@@ -70,11 +72,11 @@ class Store(Generic[T]):
 
     def overwrite(self, item: T) -> None:
         key = (item.namespace, item.name)
-        old = self._items.get(key)
+        old = self.get(*key)
         if old is not None and old.uid != item.uid:
             self.remove(old)
             old = None
-        self._items[key] = item
+        self._items.setdefault(item.namespace, {})[item.name] = item
         for name, indexer in self._indexers.items():
             value = indexer(item)
             if old is not None and (before := indexer(old)) != value:
@@ -86,10 +88,12 @@ class Store(Generic[T]):
     def remove(self, item: T) -> None:
         """Forget `item`, but not a successor that has its name."""
         key = (item.namespace, item.name)
-        old = self._items.get(key)
+        old = self.get(*key)
         if old is None or old.uid != item.uid:
             return
-        del self._items[key]
+        del self._items[item.namespace][item.name]
+        if not self._items[item.namespace]:
+            del self._items[item.namespace]
         for name, indexer in self._indexers.items():
             self._unindex(name, indexer(old), key)
         self.changes += 1
@@ -102,13 +106,13 @@ class Store(Generic[T]):
         for item in items:
             (self.overwrite if rewound else self.put)(item)
         self.version = version
-        if len(self._items) == len(items):
+        if len(self) == len(items):
             return []
         listed = {(item.namespace, item.name) for item in items}
         return [
             old
-            for key, old in self._items.items()
-            if key not in listed and (rewound or int(old.version) <= version)
+            for old in self
+            if (old.namespace, old.name) not in listed and (rewound or int(old.version) <= version)
         ]
 
     def _unindex(self, index: str, value: Hashable, key: Key) -> None:

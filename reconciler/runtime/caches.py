@@ -114,7 +114,7 @@ class Caches:
             if old and not new:
                 cache.dismissed.discard(old.uid)
 
-        store = Store(changed, {"owner": attrgetter("owner_uid")})
+        store: Store[V] = Store(changed, {"owner": attrgetter("owner_uid")})
         informer = Informer(
             self._client,
             resource,

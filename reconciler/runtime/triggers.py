@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from reconciler.api.outage import Outage
-from reconciler.api.views import PodView, View
+from reconciler.api.views import Document, PodView, View
 from reconciler.kube.queue import WorkQueue
 from reconciler.plan.service import is_ready
 from reconciler.runtime.caches import Cache, Caches
@@ -17,7 +17,7 @@ Key = tuple[str, str, str]
 
 
 class Triggers:
-    """A lost child and a changed spec are acted on at once. Other news may wait for a large owner's pace."""
+    """A loss and a changed spec are acted on at once. Other news may wait for a large owner's pace."""
 
     def __init__(self, caches: Caches, queue: WorkQueue[Key]) -> None:
         self._caches, self._queue, self._pacing = caches, queue, Pacing()
@@ -28,7 +28,7 @@ class Triggers:
         kind = cache.resource.kind
         own = cache is self._caches.owners.get(kind)
         edited = own and old is not None and new is not None and old.generation != new.generation
-        pressing = edited or _is_lost(cache, old, new)
+        pressing = edited or _is_lost(cache, old, new) or self._ends_readiness(old, new)
         moved = old and new and old.owner_uid != new.owner_uid
         for view in filter(None, (old, new) if moved else (new or old,)):
             if own:
@@ -75,6 +75,15 @@ class Triggers:
                 caches.pods.store.count("owner", each.uid) for each in (owner, *caches.podsets.of(owner))
             )
         return self._pacing.charge(key, children, time.monotonic())
+
+    def _ends_readiness(self, old: View | None, new: View | None) -> bool:
+        """A service spends its budget on its RoleSets' word that they are Ready, so that must not lag."""
+        if not (isinstance(old, PodView) and old.ready) or (isinstance(new, PodView) and new.ready):
+            return False
+        owner = self._caches.owner_of(old)
+        if owner and old.owner_kind == "PodSet":
+            owner = self._caches.owner_of(owner)
+        return isinstance(owner, Document) and is_ready(owner)
 
     def _owner_of(self, child: View, pressing: bool = True) -> None:
         if child.owner_kind == "PodSet":

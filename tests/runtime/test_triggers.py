@@ -59,9 +59,11 @@ async def shard():
 
 
 @pytest.fixture
-def huge(shard, monkeypatch):
-    """Its RoleSet has just had a pass that takes hours to pay for."""
+async def huge(shard, monkeypatch):
+    """Its RoleSet is not Ready, and has just had a pass that takes hours to pay for."""
     monkeypatch.setattr(pacing, "CHILDREN_PER_SECOND", 1e-4)
+    shard.caches.rolesets.store.overwrite(reported(ROLESET, ready=False))
+    await shard.due()
     shard.triggers.passing(GROUP, shard.roleset)
     return shard
 
@@ -99,11 +101,18 @@ async def test_a_huge_owner_waits_only_with_routine_news(huge, happen, at_once):
     assert not huge.caches.pods.dismissed
 
 
+async def test_a_huge_group_stops_saying_ready_at_once(huge):
+    huge.caches.rolesets.store.overwrite(huge.roleset)
+    assert await huge.due() == set()
+    huge.change(ready=False)
+    assert await huge.due() == {GROUP}
+
+
 async def test_news_that_waits_is_not_lost(shard, monkeypatch):
     monkeypatch.setattr(pacing, "CREDIT_SECONDS", 0.0)
     monkeypatch.setattr(pacing, "CHILDREN_PER_SECOND", 20)
     shard.triggers.passing(GROUP, shard.roleset)
-    shard.change(ready=False)
+    shard.change(node="n2")
     async with asyncio.timeout(30):
         assert await shard.queue.get() == GROUP
 
