@@ -143,6 +143,23 @@ def test_it_fires_and_stays_quiet_when_it_should(alert, tmp_path):
     run_tests(tmp_path, list(map(as_test, cases)))
 
 
+@pytest.mark.parametrize(
+    ("alert", "title", "words"),
+    [
+        ("NoLeader", "one namespace of two", "No job leads for the scope y. Pods"),
+        ("NoLeader", "there never was a target", "No job is being scraped. Pods"),
+        ("ShardDown", "Ray has not started", "On a, every shard is dead"),
+        ("GroupsHeld", "Held", "for 18m 0s."),
+    ],
+)
+def test_the_description_reads_well(alert, title, words, tmp_path):
+    (case,) = [each for each in CASES if (each.alert, each.title) == (alert, title)]
+    # Told to expect no alert, promtool prints the one that it got.
+    nothing = {"alertname": f"Stormray{alert}", "eval_time": f"{case.minute}m"}
+    with pytest.raises(AssertionError, match=re.escape(words)):
+        run_tests(tmp_path, [as_test(case) | {"alert_rule_test": [nothing]}])
+
+
 def test_the_rules_and_their_templates_are_valid(tmp_path):
     promtool("check", "rules", "--lint-fatal", write_yaml(tmp_path / "rules.yaml", RULES))
 

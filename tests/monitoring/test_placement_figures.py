@@ -53,6 +53,16 @@ def test_promised_gpus_are_not_free():
     assert [values(found, f"placement_{name}") for name in ("reservations", "zone_free_gpus")] == [2, 2]
 
 
+def test_stale_pins_are_counted_across_terms():
+    world, work = World(zones(a=[8, 8])), Work()
+    world.act(group("x", 1, 8, colocation=None))
+    world.stranger("thief", world.created[0][2].node, 8)
+    world.wait(5)
+    PlacementFigures(world.engine, work).close()
+    world.restart()
+    assert values(PlacementFigures(world.engine, work).families(Outage()), "placement_stale_pins_total") == 1
+
+
 def test_groups_are_skewed_once_an_empty_zone_appears_and_the_log_names_them_once(caplog):
     caplog.set_level(logging.INFO)
     world, kind = World(zones(a=[8], b=[8])), "groups Required"

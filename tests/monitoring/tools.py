@@ -65,12 +65,12 @@ class Prometheus:
 
 @contextlib.asynccontextmanager
 async def prometheus(target):
-    """Scrapes `target` twice a second and evaluates the shipped rules."""
+    """Scrapes `target` every second and evaluates the shipped rules."""
     server = programs().server
     async with guarded_processes() as processes:
         folder = processes.folder
         settings = {
-            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "global": {"scrape_interval": "1s", "evaluation_interval": "500ms"},
             "rule_files": [str(write_yaml(folder / "rules.yaml", RULES))],
             "scrape_configs": [{"job_name": "stormray", "static_configs": [{"targets": [target]}]}],
         }
