@@ -1,118 +1,181 @@
 """The planner benchmark: the placement engine alone, with no Kubernetes and no Ray."""
 
-import os
-import platform
+import gc
 import statistics
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-import typer
+from msgspec import msgpack
+from msgspec.structs import replace
 
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK, Group, mixed_fleet
+from load_tests.results import OURS, THROUGHPUT, Figure, Packing, Run
 from reconciler.api import keys
-from reconciler.api.cluster_views import Node
+from reconciler.api.cluster_views import Node, Tenant
 from reconciler.api.pod_requests import amounts
+from reconciler.api.shared_labels import shared_labels
 from reconciler.placement.engine import Engine
-from reconciler.placement.messages import Colocation, GroupRequest, RoleDemand, Spread, Wanted
+from reconciler.placement.messages import Colocation, Decision, GroupRequest, RoleDemand, Spread, Wanted
 from reconciler.placement.shape import shape_of
-from stormray.cli import run_app
 from stormray.sandbox.topology import GPU, RACK
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
 ZONES = 3
-GROUPS_IN_SERVICE = 100
-
-
-class Spreading(StrEnum):
-    NONE = "none"
-    GROUPS = "groups"
-    PODS = "pods"
+# The engine's clock advances as if pods came at this rate, so that its alarms go off.
+PODS_PER_SECOND = 200
 
 
 @dataclass(frozen=True)
-class Run:
-    groups: int
-    pods: int
-    # The CPU time of each call.
-    seconds: list[float]
+class Workload:
+    racks: int
+    seed: int
+    # "none", or what prefers to spread by zone within a service: "groups" or "pods".
+    spread: str
+    # Without spread, each group is a service of its own.
+    groups_in_service: int
+
+    def requests(self) -> list[GroupRequest]:
+        return [
+            self._request(number, group) for number, group in enumerate(mixed_fleet(self.racks, self.seed))
+        ]
+
+    def nodes(self) -> Iterator[Node]:
+        allocatable = amounts({GPU: GPUS_ON_NODE, "cpu": 128, "memory": "1Ti", "pods": 110})
+        for number in range(self.racks * NODES_IN_RACK):
+            name, rack = f"node-{number}", number // NODES_IN_RACK
+            labels = {keys.HOSTNAME: name, RACK: f"rack-{rack}", keys.ZONE: f"zone-{rack % ZONES}"}
+            yield Node("", name, name, "1", labels, (), allocatable)
+
+    def _request(self, number: int, group: Group) -> GroupRequest:
+        name = f"group-{number}"
+        service = name if self.spread == "none" else f"service-{number // self.groups_in_service}"
+        roles, wanted = {}, []
+        for role in group.shape:
+            limits = {GPU: role.gpus, "cpu": 4 * role.gpus, "memory": f"{32 * role.gpus}Gi"}
+            constraint = {
+                "topologyKey": keys.ZONE,
+                "maxSkew": 1,
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": {keys.SERVICE_NAME: service, keys.ROLE_NAME: role.name}},
+            }
+            constraints = [constraint] if self.spread == "pods" else []
+            shape = shape_of(
+                {"containers": [{"resources": {"limits": limits}}], "topologySpreadConstraints": constraints}
+            )
+            labels = {keys.SERVICE_NAME: service, keys.ROLESET_NAME: name, keys.ROLE_NAME: role.name}
+            roles[role.name] = RoleDemand(role.replicas * role.group_size, shape, labels)
+            for index in range(role.replicas):
+                replica = f"{name}-{role.name}-{index}"
+                wanted += [
+                    Wanted(f"{replica}-{n}", role.name, shape, labels, replica)
+                    for n in range(role.group_size)
+                ]
+        policy = Colocation("RoleSet", RACK, required=True)
+        zones = (Spread(keys.ZONE),) if self.spread == "groups" else ()
+        return GroupRequest(
+            name, "load", name, service, policy, "Auto", True, roles, tuple(wanted), spread=zones
+        )
 
 
-@app.command()
-def planner(
-    racks: Annotated[int, typer.Option(min=1, max=25_000, help="Racks of 4 nodes with 8 GPUs each.")] = 1250,
-    batch: Annotated[int, typer.Option(min=1, help="Groups in each call of the batched run.")] = 64,
-    seed: Annotated[int, typer.Option(help="Chooses the groups and their order.")] = 1,
-    spread: Annotated[
-        Spreading,
-        typer.Option(help="Form services of 100 groups, whose groups or pods prefer to spread by zone."),
-    ] = Spreading.NONE,
-) -> None:
-    """Fill an empty cluster with mixed groups, each wanted in one rack, and time the decisions."""
-    requests = [_request(n, group, spread) for n, group in enumerate(mixed_fleet(racks, seed))]
-    typer.echo(
-        f"{len(requests)} groups of {sum(len(each.wanted) for each in requests)} pods "
-        f"on {racks * NODES_IN_RACK} nodes (seed {seed}). Times are CPU time.\n"
-        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
-        f"Python {platform.python_version()}.\n"
+@dataclass
+class _Pass:
+    groups: int = 0
+    pods: int = 0
+    # The CPU time of each call that placed groups, and of all that followed from them.
+    calls: list[float] = field(default_factory=list)
+    afterwards: float = 0.0
+
+
+def measure(workload: Workload, requests: Sequence[GroupRequest], batch: int, repeat: int) -> Run:
+    """Fills the empty cluster twice: with `batch` groups to a call, and with one."""
+    together, singly = _fill(workload, requests, batch), _fill(workload, requests, 1)
+    calls = sorted(singly.calls)
+    figures = {
+        THROUGHPUT: Figure(together.pods / sum(together.calls), "pods/s", "higher"),
+        "pods_per_second_singly": Figure(singly.pods / sum(calls), "pods/s", "higher"),
+        "pods_per_second_to_ready": Figure(
+            together.pods / (sum(together.calls) + together.afterwards), "pods/s", "higher"
+        ),
+        "one_group_median": Figure(1000 * statistics.median(calls), "ms", "lower", noise=0.05),
+        "one_group_p99": Figure(1000 * calls[int(0.99 * len(calls))], "ms", "lower", noise=0.5),
+        "groups_placed_singly": Figure(100 * singly.groups / len(requests), "%", "higher"),
+    }
+    sizes = {
+        "nodes": workload.racks * NODES_IN_RACK,
+        "services": len({each.service for each in requests}),
+        "groups": len(requests),
+        "pods": sum(len(each.wanted) for each in requests),
+        "batch": batch,
+    }
+    return Run(
+        scenario="planner" if workload.spread == "none" else f"planner-spread-{workload.spread}",
+        contender=OURS,
+        repeat=repeat,
+        seed=workload.seed,
+        sizes=sizes,
+        finished=True,
+        figures=figures,
+        packing=Packing(whole=singly.groups, unplaced=len(requests) - singly.groups),
     )
-    for size in dict.fromkeys((batch, 1)):
-        run = measure(requests, racks, size)
-        p99 = sorted(run.seconds)[int(0.99 * len(run.seconds))]
-        typer.echo(
-            f"{size} to a call: {run.groups} groups placed, {run.pods / sum(run.seconds):,.0f} pods/s, "
-            f"median call {statistics.median(run.seconds) * 1000:.2f} ms, p99 {p99 * 1000:.2f} ms"
+
+
+def _fill(workload: Workload, requests: Sequence[GroupRequest], batch: int) -> _Pass:
+    # The collector stays on, but is not charged for going through the benchmark's own objects.
+    gc.collect()
+    gc.freeze()
+    try:
+        engine, done = Engine(), _Pass()
+        for node in workload.nodes():
+            engine.observe(None, node, 0)
+        for start in range(0, len(requests), batch):
+            asked, now = _as_sent(requests[start : start + batch]), done.pods / PODS_PER_SECOND
+            began = time.process_time()
+            decisions = engine.decide(asked, now)
+            done.calls.append(time.process_time() - began)
+            placed = [each for each in asked if decisions[each.uid].pins]
+            done.groups += len(placed)
+            done.pods += sum(len(each.wanted) for each in placed)
+            done.afterwards += _run_pods(engine, placed, decisions, now)
+        return done
+    finally:
+        gc.unfreeze()
+
+
+def _run_pods(
+    engine: Engine, placed: list[GroupRequest], decisions: dict[str, Decision], now: float
+) -> float:
+    """The CPU time for seeing the pods created, bound and Ready, and for their groups' last requests."""
+    created = [
+        Tenant(
+            request.namespace,
+            pod.name,
+            pod.name,
+            "1",
+            labels=shared_labels(pod.labels),
+            requests=pod.shape.requests,
+            node="",
+            finished=False,
+            failed=False,
+            ready=False,
+            terminating=False,
+            pin="Node",
+            planned_node=decisions[request.uid].pins[pod.name].node,
         )
+        for request in placed
+        for pod in request.wanted
+    ]
+    bound = [replace(pod, version="2", node=pod.planned_node) for pod in created]
+    ready = [replace(pod, version="3", ready=True) for pod in bound]
+    settled = _as_sent([replace(each, wanted=(), has_been_ready=True) for each in placed])
+    began = time.process_time()
+    for before, after in (([None] * len(created), created), (created, bound), (bound, ready)):
+        for old, new in zip(before, after, strict=True):
+            engine.observe(old, new, now)
+        engine.tick(now)
+    engine.decide(settled, now)
+    return time.process_time() - began
 
 
-def measure(requests: Sequence[GroupRequest], racks: int, batch: int) -> Run:
-    engine = Engine()
-    allocatable = amounts({GPU: GPUS_ON_NODE, "cpu": 128, "memory": "1Ti", "pods": 110})
-    for number in range(racks * NODES_IN_RACK):
-        name = f"node-{number}"
-        labels = {keys.HOSTNAME: name, RACK: f"rack-{number // NODES_IN_RACK}"}
-        labels[keys.ZONE] = f"zone-{number // NODES_IN_RACK % ZONES}"
-        engine.observe(None, Node("", name, name, "1", labels, (), allocatable), 0)
-    seconds, pins = [], list[int]()
-    for start in range(0, len(requests), batch):
-        began = time.process_time()
-        decisions = engine.decide(requests[start : start + batch], 0)
-        seconds.append(time.process_time() - began)
-        pins += (len(decision.pins) for decision in decisions.values() if decision.pins)
-    return Run(len(pins), sum(pins), seconds)
-
-
-def _request(number: int, group: Group, spread: Spreading) -> GroupRequest:
-    name = f"group-{number}"
-    service = name if spread is Spreading.NONE else f"service-{number // GROUPS_IN_SERVICE}"
-    roles, wanted = {}, []
-    for role in group.shape:
-        limits = {GPU: role.gpus, "cpu": 4 * role.gpus, "memory": f"{32 * role.gpus}Gi"}
-        constraint = {
-            "topologyKey": keys.ZONE,
-            "maxSkew": 1,
-            "whenUnsatisfiable": "ScheduleAnyway",
-            "labelSelector": {"matchLabels": {keys.SERVICE_NAME: service, keys.ROLE_NAME: role.name}},
-        }
-        constraints = [constraint] if spread is Spreading.PODS else []
-        shape = shape_of(
-            {"containers": [{"resources": {"limits": limits}}], "topologySpreadConstraints": constraints}
-        )
-        labels = {keys.SERVICE_NAME: service, keys.ROLESET_NAME: name, keys.ROLE_NAME: role.name}
-        roles[role.name] = RoleDemand(role.replicas * role.group_size, shape, labels)
-        for index in range(role.replicas):
-            replica = f"{name}-{role.name}-{index}"
-            wanted += [
-                Wanted(f"{replica}-{n}", role.name, shape, labels, replica) for n in range(role.group_size)
-            ]
-    policy = Colocation("RoleSet", RACK, required=True)
-    zones = (Spread(keys.ZONE),) if spread is Spreading.GROUPS else ()
-    return GroupRequest(name, "load", name, service, policy, "Auto", True, roles, tuple(wanted), spread=zones)
-
-
-if __name__ == "__main__":
-    run_app(app, "planner")
+def _as_sent(requests: Sequence[GroupRequest]) -> list[GroupRequest]:
+    """As they come from a shard, sharing no object."""
+    return msgpack.decode(msgpack.encode(requests), type=list[GroupRequest])

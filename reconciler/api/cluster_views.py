@@ -3,15 +3,18 @@
 A view keeps only what a decision reads, and shares what repeats between pods.
 """
 
+from functools import lru_cache
 from sys import intern
 
 from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
+from msgspec.structs import force_setattr
 
 from reconciler.api import keys
 from reconciler.api.pod_requests import Amounts, HostPort, amounts, host_ports_of, requests_of
 from reconciler.api.pod_spec import NodeTerms, PodSpec, Quantities, Resources, Wire
 from reconciler.api.scheduling_rules import NodeSelector, PodTerm, Taint, Toleration
+from reconciler.api.shared_labels import shared_labels
 
 
 class View(Struct, frozen=True, gc=False):
@@ -28,13 +31,28 @@ class Node(View, frozen=True):
     allocatable: Amounts
 
 
+class Extras(Struct, frozen=True, gc=False):
+    """What most pods lack, so that they can share one empty copy."""
+
+    host_ports: tuple[HostPort, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    # Our hash of its template, if its label holds another controller's.
+    adopted_hash: str = ""
+    # The rest is kept only while it is unbound.
+    required_nodes: tuple[NodeSelector, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    # Where the scheduler is preempting for it.
+    nominated_node: str = ""
+    # The scheduler has tried it and found no node.
+    unschedulable: bool = False
+    gated: bool = False
+
+
 class Tenant(View, frozen=True):
     """Any pod of the cluster, ours or not."""
 
     labels: dict[str, str]
     requests: Amounts
-    host_ports: tuple[HostPort, ...]
-    anti_affinity: tuple[PodTerm, ...]
     # Where it is bound. Empty until then.
     node: str
     # Where it failed or succeeded, it takes no room.
@@ -45,16 +63,19 @@ class Tenant(View, frozen=True):
     # The `PinKind` and the node that we recorded on it, if any.
     pin: str
     planned_node: str
-    # The rest is kept only while it is unbound.
-    required_nodes: tuple[NodeSelector, ...] = ()
-    tolerations: tuple[Toleration, ...] = ()
-    # Where the scheduler is preempting for it.
-    nominated_node: str = ""
-    # The scheduler has tried it and found no node.
-    unschedulable: bool = False
-    gated: bool = False
-    # Our hash of its template, if its label holds another controller's.
-    adopted_hash: str = ""
+    extras: Extras = Extras()
+
+    @property
+    def required_nodes(self) -> tuple[NodeSelector, ...]:
+        return self.extras.required_nodes
+
+    @property
+    def nominated_node(self) -> str:
+        return self.extras.nominated_node
+
+    @property
+    def unschedulable(self) -> bool:
+        return self.extras.unschedulable
 
 
 class Claim(View, frozen=True):
@@ -89,9 +110,6 @@ class _Meta(Wire):
 
     def identity(self) -> tuple[str, str, str, str]:
         return intern(self.namespace), self.name, self.uid, self.resource_version
-
-    def shared_labels(self) -> dict[str, str]:
-        return {intern(key): intern(value) for key, value in self.labels.items()}
 
     def annotation(self, key: str) -> str:
         return intern(_TEXT.decode(self.annotations[key])) if key in self.annotations else ""
@@ -172,7 +190,7 @@ def decode_node(raw: bytes | Raw) -> Node:
     ]
     taints = dict.fromkeys((*spec.taints, *(Taint(key, "NoSchedule") for key in implied if key)))
     meta = node.metadata
-    return Node(*meta.identity(), meta.shared_labels(), tuple(taints), amounts(status.allocatable))
+    return Node(*meta.identity(), shared_labels(meta.labels), tuple(taints), amounts(status.allocatable))
 
 
 def decode_tenant(raw: bytes | Raw) -> Tenant:
@@ -180,13 +198,21 @@ def decode_tenant(raw: bytes | Raw) -> Tenant:
     meta, spec, status = pod.metadata, pod.spec or PodSpec(), pod.status or _Status()
     running = {each.name: each.resources.requests for each in status.container_statuses if each.resources}
     unbound = not spec.node_name
-    return Tenant(
-        *meta.identity(),
-        labels=meta.shared_labels(),
-        requests=requests_of(spec, running),
+    extras = Extras(
         host_ports=host_ports_of(spec),
         # The API server has merged `matchLabelKeys` already, with the labels that the pod had then.
-        anti_affinity=tuple(term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()),
+        anti_affinity=tuple([term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()]),
+        adopted_hash=meta.annotation(keys.ADOPTED_HASH),
+        required_nodes=spec.required_nodes() if unbound else (),
+        tolerations=spec.tolerations if unbound else (),
+        nominated_node=status.nominated_node_name if unbound else "",
+        unschedulable=unbound and status.condition("PodScheduled").reason == "Unschedulable",
+        gated=bool(spec.scheduling_gates),
+    )
+    return Tenant(
+        *meta.identity(),
+        labels=shared_labels(meta.labels),
+        requests=requests_of(spec, running),
         node=intern(spec.node_name),
         finished=status.phase in ("Failed", "Succeeded"),
         failed=status.phase == "Failed",
@@ -194,13 +220,20 @@ def decode_tenant(raw: bytes | Raw) -> Tenant:
         terminating=meta.deletion_timestamp is not None,
         pin=meta.annotation(keys.PIN),
         planned_node=meta.annotation(keys.PLANNED_NODE),
-        required_nodes=spec.required_nodes() if unbound else (),
-        tolerations=spec.tolerations if unbound else (),
-        nominated_node=status.nominated_node_name if unbound else "",
-        unschedulable=unbound and status.condition("PodScheduled").reason == "Unschedulable",
-        gated=bool(spec.scheduling_gates),
-        adopted_hash=meta.annotation(keys.ADOPTED_HASH),
+        extras=extras if unbound else _shared(extras),
     )
+
+
+@lru_cache(maxsize=1024)
+def _shared(extras: Extras) -> Extras:
+    return extras
+
+
+def share_between(old: Tenant, new: Tenant) -> None:
+    """Has a pod's new view use the old one's copies, which others still hold. No value changes."""
+    force_setattr(new, "name", old.name)
+    if new.labels is not old.labels and new.labels == old.labels:
+        force_setattr(new, "labels", old.labels)
 
 
 def decode_claim(raw: bytes | Raw) -> Claim:

@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
+from msgspec import Struct
 
 from reconciler.api.scheduling_rules import PodTerm
 from reconciler.placement.batches import batches_of
-from reconciler.placement.census import Occupant
 from reconciler.placement.cohorts import (
     Whereabouts,
     cohort_of,
@@ -20,10 +18,11 @@ from reconciler.placement.cohorts import (
 from reconciler.placement.domains import Search, in_fewest
 from reconciler.placement.fit import Batch
 from reconciler.placement.footing import homes_of
-from reconciler.placement.group_spread import Balance, contradiction, node_ranks, open_nodes
+from reconciler.placement.group_spread import Balance, cell_ranks, contradiction, open_nodes
 from reconciler.placement.groups import Group, Reservation, Spares
 from reconciler.placement.messages import Wanted
 from reconciler.placement.nodes import EVERY, Domains, Floats, Ints, Mask
+from reconciler.placement.occupants import Occupant
 from reconciler.placement.packing import Draft, Seat
 from reconciler.placement.pinning import pin_for
 from reconciler.placement.shortage import explain
@@ -32,8 +31,7 @@ from reconciler.placement.terms import Terms
 from reconciler.placement.wording import unknown_key
 
 
-@dataclass(frozen=True, slots=True)
-class _Part:
+class _Part(Struct, frozen=True):
     """The pods of one cohort, and the domains that they are tied to."""
 
     cohort: PodTerm | None
@@ -114,9 +112,13 @@ class Attempt:
         return "; ".join((text, *(each.limit() for each in narrowing)))
 
     def _run(self) -> bool:
-        if self._request.spread:
-            return self._run_spread([self._part(*each) for each in self._cohorts().items()])
-        return all(self._seat(self._part(*each)) for each in self._cohorts().items())
+        try:
+            if self._request.spread:
+                return self._run_spread([self._part(*each) for each in self._cohorts().items()])
+            return all(self._seat(self._part(*each)) for each in self._cohorts().items())
+        except Exception:
+            self._abort()
+            raise
 
     def _run_spread(self, parts: list[_Part]) -> bool:
         """Seats all parts in one domain of each spread key, trying the emptiest first."""
@@ -127,17 +129,19 @@ class Attempt:
             return all(self._seat(part) for part in parts)
         nodes = open_nodes(balances) if self._only is None else open_nodes(balances) & self._only
 
+        cells = table.layout.cells(tuple([each.policy.key for each in balances]))
+
         def pack(rows: Ints) -> bool:
-            inside = np.zeros_like(nodes)
-            inside[rows] = True
-            _confine(batches, inside & nodes)
+            # A policy allows all of a cell or none of it.
+            number = int(cells.of_row[rows[0]])
+            inside = table.layout.mask((cells, number), lambda: cells.of_row == number)
+            _confine(batches, inside if self._only is None and nodes[rows[0]] else inside & nodes)
             if not (fits := all(self._seat(part) for part in parts)):
                 self._draft.undo()
             _confine(batches, nodes)
             return fits
 
-        cells = table.layout.cells(tuple(each.policy.key for each in balances))
-        ranks = [-cells.highest(-layer) for layer in node_ranks(balances)]
+        ranks = cell_ranks(balances, cells)
         if request.colocation and is_service_wide(request):
             # The service's other groups must follow this one, so it starts where most is free.
             outer = table.layout.domains(request.colocation.key)
@@ -154,13 +158,13 @@ class Attempt:
     def _cohorts(self) -> dict[PodTerm | None, list[str]]:
         request, catalog = self._request, self._state.catalog
         shapes = {name: request.roles[name].shape for name in self._unasked}
-        shapes |= {pod.role: pod.shape for pod in self._pods}
-        cohorts: dict[PodTerm | None, list[str]] = {}
-        for role in sorted(
-            shapes, key=lambda name: (catalog.need(request.namespace, shapes[name]).size, name)
-        )[::-1]:
-            cohorts.setdefault(cohort_of(request, role), []).append(role)
-        return cohorts
+        for pod in self._pods:
+            shapes[pod.role] = pod.shape
+        sizes = [(catalog.need(request.namespace, shape).size, role) for role, shape in shapes.items()]
+        roles = [role for _, role in sorted(sizes, reverse=True)]
+        if request.colocation is None or request.colocation.scope != "Role":
+            return {cohort_of(request, ""): roles} if roles else {}
+        return {cohort_of(request, role): [role] for role in roles}
 
     def _part(self, cohort: PodTerm | None, roles: list[str]) -> _Part:
         request, terms = self._request, self._terms
@@ -209,6 +213,8 @@ class Attempt:
 
     def _awaited(self, cohort: PodTerm) -> list[str]:
         """The domains that the cohort's delegated pods insist on."""
+        if not self._group.residents:
+            return []
         tenants = (resident.tenant for resident in self._group.floating())
         values = {
             required_value(each, cohort.key)
@@ -219,12 +225,9 @@ class Attempt:
 
     def _count_unasked(self) -> dict[str, int]:
         group = self._group
-        known: Counter[str] = Counter() if self._terms.move or self._terms.afresh else group.headcount()
-        return {
-            name: role.pods - known[name]
-            for name, role in group.request.roles.items()
-            if role.pods > known[name]
-        }
+        known: dict[str, int] = {} if self._terms.move or self._terms.afresh else group.headcount()
+        roles = group.request.roles.items()
+        return {name: missing for name, role in roles if (missing := role.pods - known.get(name, 0)) > 0}
 
     def _batches(self, roles: list[str], founding: bool) -> list[Batch]:
         """The cohort's demand. The room that was kept for it is taken out of the ledger."""
@@ -232,9 +235,7 @@ class Attempt:
         extra = {role: self._unasked.get(role, 0) for role in roles}
         kept: dict[str, list[str]] = {}
         shared = self._state.service_spares(self._group)
-        for role in roles:
-            if not (shared.places or self._group.spares.places or founding):
-                continue
+        for role in roles if shared.places or self._group.spares.places or founding else ():
             number = extra[role] + sum(pod.role == role and not pod.surge for pod in pods)
             own = self._borrow(self._group.spares, role, len(self._group.spares))
             kept[role] = own + self._borrow(shared, role, len(shared) if founding else number - len(own))

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from reconciler.api import keys
-from reconciler.api.scheduling_rules import Labels
+from reconciler.api.cluster_views import Extras
+from reconciler.api.scheduling_rules import Labels, PodTerm
 from reconciler.placement.fit import Batch, Nest
 from reconciler.placement.groups import Group
 from reconciler.placement.messages import GroupRequest, Wanted
@@ -47,7 +49,7 @@ def batches_of(
             own, size = labelled(request, name, role.labels), max(1, role.size) if role.nesting else count
             demand += ((name, role.shape, own, None, min(size, count - n), n) for n in range(0, count, size))
 
-    telling = _telling_keys({shape for _, shape, *_ in demand})
+    telling = _telling_keys(frozenset([each[1] for each in demand]))
     avoid = {row[node]: now < until for node, until in group.failures.avoid.items() if node in row}
     peers: dict[str, dict[int, int]] = {}
     for name, occupant in group.seats():
@@ -66,7 +68,7 @@ def batches_of(
     spreads: dict[object, PodSpread] = {}
     for name, shape, labels, pod, count, replica in demand:
         repelled = (
-            tuple(term for term, _ in repellers.selecting(namespace, labels)) if repellers.by_term else ()
+            tuple(each.term for each in repellers.selecting(namespace, labels)) if repellers.by_term else ()
         )
         likeness = (name, shape, repelled, *map(labels.get, telling))
         key = (likeness, replica) if name in nested else likeness
@@ -76,18 +78,17 @@ def batches_of(
                 name,
                 state.catalog.need(namespace, shape),
                 labels,
-                tuple(term.carried_by(namespace, labels) for term in shape.anti_affinity),
-                tuple(term.carried_by(namespace, labels) for term in shape.preferred_pods),
+                Extras(shape.host_ports, _carried(shape.anti_affinity, namespace, labels)),
+                _carried(shape.preferred_pods, namespace, labels),
                 kept=returning.get(name, {}),
                 peers=peers.setdefault(name, {}),
                 avoid=avoid,
             )
             if shape.spread:
                 if likeness not in spreads:
-                    indexed = pod is not None and pod.index is not None
-                    spreads[likeness] = PodSpread(state, request, name, batch.need, labels, indexed)
+                    spreads[likeness] = PodSpread(state, request, name, batch.need, labels)
                 batch.spread = spreads[likeness]
-                batch.keys = tuple(rule.key for rule in shape.spread if rule.hard)
+                batch.keys = tuple([rule.key for rule in shape.spread if rule.hard])
             if nesting := nested.get(name):
                 found = members[name].get(replica) if isinstance(replica, str) else None
                 nest = Nest(nesting.key, nesting.required or not loose, found or Counter())
@@ -99,13 +100,18 @@ def batches_of(
     return sorted(batches.values(), key=_urgency if nested else lambda batch: batch.need.size, reverse=True)
 
 
+def _carried(terms: tuple[PodTerm, ...], namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
+    return terms and tuple(term.carried_by(namespace, labels) for term in terms)
+
+
 def _urgency(batch: Batch) -> tuple[int, ...]:
     """A replica that is tied to its domain goes first, and one that needs a whole domain counts whole."""
     tied = batch.nest is not None and bool(batch.nest.members)
     return tied, *(amount * (batch.count if batch.nest else 1) for amount in batch.need.size)
 
 
-def _telling_keys(shapes: set[Shape]) -> list[str]:
+@lru_cache(maxsize=256)
+def _telling_keys(shapes: frozenset[Shape]) -> list[str]:
     """The label keys by which the shapes' own terms could tell two pods apart."""
     found = set()
     for shape in shapes:

@@ -1,77 +1,62 @@
-"""How many pods of a kind are in each domain, kept up to date by increments."""
+"""Which pods a selector matches, and how many of them are in each domain."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from enum import IntEnum
-from typing import Generic, TypeVar
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import Generic, Protocol, TypeVar
 
 from reconciler.api import keys
-from reconciler.api.pod_requests import Amounts, HostPort
 from reconciler.api.scheduling_rules import Labels, PodTerm
-from reconciler.placement.nodes import NodeTable
+from reconciler.placement.counts import Tally
+from reconciler.placement.occupants import Occupant, Shelves
+from reconciler.placement.table import NodeTable
 
-K = TypeVar("K")
-V = TypeVar("V")
-
-_KEPT_TALLIES = 8192
-
-
-class Standing(IntEnum):
-    BOUND = 0
-    # Bound and terminating.
-    LEAVING = 1
-    # Reserved, or created with a pin and not yet bound.
-    PROMISED = 2
-    # Kept for a pod that nobody has asked for yet.
-    SPARE = 3
+# A term with no more candidates than this is counted afresh each time. Most are such.
+_FEW = 12
+# The most that are kept up to date from one call of the engine to the next.
+_KEPT = 1024
 
 
-@dataclass(slots=True, eq=False)
-class Occupant:
-    """Anything that takes room on a node. Not to be changed while it is in the ledger."""
-
-    namespace: str
-    labels: Labels
-    requests: Amounts
-    host_ports: tuple[HostPort, ...]
-    anti_affinity: tuple[PodTerm, ...]
-    node: str
-    standing: Standing
-    # These stand in for the labels that hold the same.
-    adopted_hash: str = ""
-    index: int | None = None
-
-    @property
-    def revision(self) -> str | None:
-        return self.adopted_hash or self.labels.get(keys.TEMPLATE_HASH)
-
-    @property
-    def replica_index(self) -> int | None:
-        text = self.labels.get(keys.REPLICA_INDEX, "")
-        return int(text) if self.index is None and text.isdecimal() and len(text) < 10 else self.index
+class Counter(Protocol):
+    def count(self, occupant: Occupant, node_labels: Labels, step: int) -> None: ...
 
 
-# By domain, the occupants of each `Standing`. Domains with none are left out.
-Tally = dict[str, list[int]]
+C = TypeVar("C", bound=Counter)
 
 
-class Tallies(Generic[K, V]):
-    """Tallies by term, indexed so that a pod meets only the terms that might select it."""
+class _Audience(Generic[C]):
+    """The counters of one term."""
+
+    __slots__ = ("counters", "exact", "term")
+
+    def __init__(self, term: PodTerm) -> None:
+        self.term, self.counters = term, list[C]()
+        exact = _exact_labels(term)
+        # A term that only lists labels is compared as a whole, which is much faster.
+        simple = len(exact) == len(term.selector) and term.namespace_selector is None
+        self.exact = exact.items() if simple else None
+
+
+class Terms(Generic[C]):
+    """Counters by term, indexed so that a pod meets only the terms that might select it."""
 
     def __init__(self) -> None:
-        self.by_term: OrderedDict[PodTerm, dict[K, V]] = OrderedDict()
-        self._by_label: dict[str, dict[str, dict[PodTerm, dict[K, V]]]] = {}
-        self._broad: dict[PodTerm, dict[K, V]] = {}
+        self.by_term: dict[PodTerm, _Audience[C]] = {}
+        self._by_label: dict[str, dict[str, dict[PodTerm, _Audience[C]]]] = {}
+        self._broad: dict[PodTerm, _Audience[C]] = {}
 
-    def open(self, term: PodTerm) -> dict[K, V]:
-        if (tally := self.by_term.get(term)) is None:
+    def add(self, term: PodTerm, counter: C) -> C:
+        if term not in self.by_term:
             label = _telling_label(term)
             shelf = self._by_label.setdefault(label[0], {}).setdefault(label[1], {}) if label else self._broad
-            tally = shelf[term] = self.by_term[term] = {}
-        return tally
+            shelf[term] = self.by_term[term] = _Audience(term)
+        self.by_term[term].counters.append(counter)
+        return counter
 
-    def close(self, term: PodTerm) -> None:
+    def remove(self, term: PodTerm, counter: C) -> None:
+        audience = self.by_term[term]
+        audience.counters = [each for each in audience.counters if each is not counter]
+        if audience.counters:
+            return
         del self.by_term[term]
         if label := _telling_label(term):
             shelves = self._by_label[label[0]]
@@ -81,110 +66,132 @@ class Tallies(Generic[K, V]):
         else:
             del self._broad[term]
 
-    def selecting(self, namespace: str, labels: Labels) -> Iterator[tuple[PodTerm, dict[K, V]]]:
+    def selecting(self, namespace: str, labels: Labels) -> list[_Audience[C]]:
+        candidates = [*self._broad.values()]
         for key, shelves in self._by_label.items():
             if key in labels and (shelf := shelves.get(labels[key])):
-                for term, tally in shelf.items():
-                    if term.selects(namespace, labels):
-                        yield term, tally
-        for term, tally in self._broad.items():
-            if term.selects(namespace, labels):
-                yield term, tally
+                candidates += shelf.values()
+        found = []
+        for each in candidates:
+            if each.exact is None:
+                if each.term.selects(namespace, labels):
+                    found.append(each)
+            elif namespace in each.term.namespaces and each.exact <= labels.items():
+                found.append(each)
+        return found
 
 
 class Census:
-    """Counts the occupants of known nodes. A term is counted from the first time it is asked about."""
+    """Counts the occupants of known nodes. `on` holds them by node."""
 
-    def __init__(self, table: NodeTable) -> None:
-        self._table = table
-        self._everyone: set[Occupant] = set()
-        self._by_label: dict[str, dict[str, set[Occupant]]] = {}
-        self._selected = Tallies[str, list[int]]()
-        self._members = Tallies[Occupant, None]()
+    def __init__(self, table: NodeTable, on: Shelves) -> None:
+        self._table, self._on = table, on
+        # By key and value, for the keys that have been asked about.
+        self._by_label: dict[str, Shelves] = {keys.ROLESET_NAME: Shelves(), keys.SERVICE_NAME: Shelves()}
+        self._terms = Terms[Counter]()
+        # The least recently read first.
+        self._kept: OrderedDict[Hashable, tuple[PodTerm, Counter]] = OrderedDict()
         # For each required anti-affinity term, where the pods that carry it are.
-        self.repellers = Tallies[str, list[int]]()
+        self.repellers = Terms[Tally]()
 
     def tally(self, term: PodTerm) -> Tally:
-        """Where the pods that `term` selects are. Read it at once: an unused tally is dropped."""
-        known = self._selected.by_term
-        if (tally := known.get(term)) is not None:
-            known.move_to_end(term)
+        """Where the pods that `term` selects are. To be read at once."""
+        if (tally := self.kept(term, Tally)) is not None:
             return tally
-        if len(known) >= _KEPT_TALLIES:
-            self._selected.close(next(iter(known)))
-        tally = self._selected.open(term)
-        for occupant in self.search(term):
-            _count(tally, self._table.label(occupant.node, term.key), occupant, 1)
-        return tally
+        candidates = self._candidates(term)
+        if len(candidates) > _FEW:
+            return self.keep(term, term, Tally(term.key))
+        return self._fill(Tally(term.key), term, candidates)
 
-    def members(self, term: PodTerm) -> Collection[Occupant]:
-        """The occupants that `term` selects. Like a tally, it is to be read at once."""
-        known = self._members.by_term
-        if term not in known:
-            if len(known) >= _KEPT_TALLIES:
-                self._members.close(next(iter(known)))
-            self._members.open(term).update(dict.fromkeys(self.search(term)))
-        known.move_to_end(term)
-        return known[term]
+    def kept(self, name: Hashable, kind: type[C]) -> C | None:
+        if (entry := self._kept.get(name)) is None:
+            return None
+        self._kept.move_to_end(name)
+        assert isinstance(entry[1], kind)
+        return entry[1]
+
+    def keep(self, name: Hashable, term: PodTerm, counter: C) -> C:
+        """Tells the counter of every occupant that `term` selects, from now until it is dropped."""
+        self._fill(counter, term, self._candidates(term))
+        self._kept[name] = term, self._terms.add(term, counter)
+        return counter
+
+    def trim(self) -> None:
+        """Drops the counters that were read longest ago. Nobody may be holding one."""
+        while len(self._kept) > _KEPT:
+            self._terms.remove(*self._kept.popitem(last=False)[1])
+
+    def forget(self) -> None:
+        """Drops every counter, because the nodes have changed."""
+        if self._kept:
+            self._kept, self._terms = OrderedDict(), Terms()
 
     def search(self, term: PodTerm) -> Iterator[Occupant]:
-        """The same, for a term that is not worth keeping up to date."""
-        label = _telling_label(term)
-        candidates = self._index(label[0]).get(label[1], ()) if label else self._everyone
-        return (each for each in candidates if term.selects(each.namespace, each.labels))
+        return (each for each in self._candidates(term) if term.selects(each.namespace, each.labels))
+
+    def of_group(self, namespace: str, name: str) -> list[Occupant]:
+        return [
+            each for each in self._by_label[keys.ROLESET_NAME].get(name, ()) if each.namespace == namespace
+        ]
 
     def count(self, occupant: Occupant, node_labels: Labels, step: int) -> None:
         """Counts the occupant in (+1) or out (-1)."""
-        labels = occupant.labels
-        if step > 0:
-            self._everyone.add(occupant)
-        else:
-            self._everyone.remove(occupant)
+        pod = occupant.pod
+        labels = pod.labels
         for key, index in self._by_label.items():
-            if (value := labels.get(key)) is None:
-                continue
-            if step > 0:
-                index.setdefault(value, set()).add(occupant)
-            else:
-                index[value].remove(occupant)
-                if not index[value]:
-                    del index[value]
-        for term, tally in self._selected.selecting(occupant.namespace, labels):
-            _count(tally, node_labels.get(term.key), occupant, step)
-        if self._members.by_term:
-            for _, members in self._members.selecting(occupant.namespace, labels):
-                if step > 0:
-                    members[occupant] = None
-                else:
-                    del members[occupant]
-        for term in occupant.anti_affinity:
-            tally = self.repellers.open(term)
-            _count(tally, node_labels.get(term.key), occupant, step)
+            if key in labels:
+                (index.put if step > 0 else index.take)(labels[key], occupant)
+        if self._kept:
+            for audience in self._terms.selecting(pod.namespace, labels):
+                for counter in audience.counters:
+                    counter.count(occupant, node_labels, step)
+        for term in pod.extras.anti_affinity:
+            known = self.repellers.by_term.get(term)
+            tally = known.counters[0] if known else self.repellers.add(term, Tally(term.key))
+            tally.count(occupant, node_labels, step)
             if not tally:
-                self.repellers.close(term)
+                self.repellers.remove(term, tally)
 
-    def _index(self, key: str) -> dict[str, set[Occupant]]:
+    def recount(self, occupants: Iterable[Occupant]) -> None:
+        """For when something outside them has changed how they count."""
+        for occupant in occupants if self._kept else ():
+            if node := self._table.get(occupant.node):
+                for audience in self._terms.selecting(occupant.namespace, occupant.labels):
+                    for counter in audience.counters:
+                        counter.count(occupant, node.labels, -1)
+                        counter.count(occupant, node.labels, 1)
+
+    def _fill(self, counter: C, term: PodTerm, candidates: Iterable[Occupant]) -> C:
+        table = self._table
+        for each in candidates:
+            if term.selects(each.namespace, each.labels):
+                counter.count(each, table.at(table.row[each.node]).labels, 1)
+        return counter
+
+    def _candidates(self, term: PodTerm) -> Collection[Occupant]:
+        if (label := _telling_label(term)) is None:
+            return self._everyone()
+        key, value = label
         if key not in self._by_label:
-            index = self._by_label[key] = {}
-            for occupant in self._everyone:
+            index = self._by_label[key] = Shelves()
+            for occupant in self._everyone():
                 if key in occupant.labels:
-                    index.setdefault(occupant.labels[key], set()).add(occupant)
-        return self._by_label[key]
+                    index.put(occupant.labels[key], occupant)
+        return self._by_label[key].get(value, ())
+
+    def _everyone(self) -> list[Occupant]:
+        return [each for node in self._table.row for each in self._on.get(node, ())]
 
 
-def _count(tally: Tally, domain: str | None, occupant: Occupant, step: int) -> None:
-    if domain is not None:
-        counts = tally.setdefault(domain, [0, 0, 0, 0])
-        counts[occupant.standing] += step
-        if not any(counts):
-            del tally[domain]
+def _exact_labels(term: PodTerm) -> dict[str, str]:
+    return {
+        each.key: each.values[0] for each in term.selector if each.operator == "In" and len(each.values) == 1
+    }
 
 
 def _telling_label(term: PodTerm) -> tuple[str, str] | None:
     """A label that every selected pod has, and that as few others as possible have."""
-    exact = {
-        each.key: each.values[0] for each in term.selector if each.operator == "In" and len(each.values) == 1
-    }
+    exact = _exact_labels(term)
     for key in (keys.ROLESET_NAME, keys.SERVICE_NAME, *exact):
         if key in exact:
             return key, exact[key]

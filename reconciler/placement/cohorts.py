@@ -4,18 +4,19 @@ kube-scheduler admits a pod with a required affinity term to the domains of the 
 term selects, terminating ones included, and to any labelled node only if there is no such pod.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import Tenant
-from reconciler.api.scheduling_rules import PodTerm, equalities
-from reconciler.placement.census import Census, Standing
+from reconciler.api.scheduling_rules import PodTerm, Requirement
+from reconciler.placement.census import Census
 from reconciler.placement.messages import GroupRequest
+from reconciler.placement.occupants import BOUND, LEAVING, PROMISED
 
 
-@dataclass(frozen=True, slots=True)
-class Whereabouts:
+class Whereabouts(Struct, frozen=True):
     # Where its lasting pods are bound or promised, the most populous domain first.
     homes: list[str]
     # The only domains that the scheduler would accept. Empty if it would accept any.
@@ -45,18 +46,19 @@ def siblings_of(request: GroupRequest, key: str) -> PodTerm | None:
 
 
 def whereabouts(census: Census, request: GroupRequest, cohort: PodTerm) -> Whereabouts:
-    tally = census.tally(cohort)
+    if not (tally := census.tally(cohort)):
+        return Whereabouts([], [])
     required = request.colocation is not None and request.colocation.required
-    lasting = {domain: counts[Standing.BOUND] for domain, counts in tally.items() if counts[Standing.BOUND]}
+    lasting = {domain: counts[BOUND] for domain, counts in tally.items() if counts[BOUND]}
     if not (required and lasting):
         for domain, counts in tally.items():
-            if counts[Standing.PROMISED]:
-                lasting[domain] = counts[Standing.BOUND] + counts[Standing.PROMISED]
+            if counts[PROMISED]:
+                lasting[domain] = counts[BOUND] + counts[PROMISED]
     # A RoleSet that is its own service has no term on its pods.
     anchors = [
         domain
         for domain, counts in tally.items()
-        if required and request.service and (counts[Standing.BOUND] or counts[Standing.LEAVING])
+        if required and request.service and (counts[BOUND] or counts[LEAVING])
     ]
     return Whereabouts(sorted(lasting, key=lambda domain: (-lasting[domain], domain)), sorted(anchors))
 
@@ -80,7 +82,9 @@ def required_value(tenant: Tenant, key: str, field: bool = False) -> str | None:
     return None
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=1024)
 def _term(key: str, namespace: str, service: str, group: str, role: str) -> PodTerm:
-    labels = {keys.SERVICE_NAME: service, keys.ROLESET_NAME: group, keys.ROLE_NAME: role}
-    return PodTerm(key, equalities({name: value for name, value in labels.items() if value}), (namespace,))
+    labels = ((keys.ROLE_NAME, role), (keys.ROLESET_NAME, group), (keys.SERVICE_NAME, service))
+    return PodTerm(
+        key, tuple([Requirement(name, "In", (value,)) for name, value in labels if value]), (namespace,)
+    )

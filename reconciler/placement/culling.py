@@ -4,24 +4,28 @@ Every policy and constraint is a count by domain. Victims are taken one at a tim
 going leaves the counts of the first layer most even, and among equals of the next.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
 from reconciler.api import keys
 from reconciler.api.scheduling_rules import PodTerm, SpreadRule
-from reconciler.placement.census import Occupant, Standing
 from reconciler.placement.footing import roll_of
 from reconciler.placement.groups import Group
 from reconciler.placement.messages import Choice, Cull
 from reconciler.placement.needs import Need
-from reconciler.placement.pod_spread import counted
-from reconciler.placement.skew import eligible, narrowed
+from reconciler.placement.occupants import Occupant
+from reconciler.placement.skew import lowest
 from reconciler.placement.state import State
+from reconciler.placement.survivors import Survivors, survivors
 from reconciler.placement.victims import Sentence
+
+G = TypeVar("G")
 
 
 class _Layer(IntEnum):
@@ -39,10 +43,9 @@ class _Layer(IntEnum):
 class _Measure:
     layer: _Layer
     max_skew: int
-    # The domain of everything that counts, and the candidate that it would go with, if any.
-    items: list[tuple[str, str | None]]
-    # Domains that the candidates are in but do not count in, with the candidate.
-    onlookers: Sequence[tuple[str, str]] = ()
+    sizes: Mapping[str, int]
+    # A domain and a candidate, for each time that its going takes one from there.
+    stakes: Sequence[tuple[str, str]]
 
 
 def choose(state: State, cull: Cull, now: float) -> tuple[str, ...]:
@@ -69,7 +72,7 @@ def _is_leaving(state: State, cull: Cull, name: str) -> bool:
 
 def _has_gone(state: State, cull: Cull, name: str) -> bool:
     """A successor may take the name of such a pod, and must count."""
-    if resident := state.residents.get((cull.namespace, name)):
+    if resident := state.resident(cull.namespace, name):
         return resident.tenant.terminating
     group = state.groups.get((cull.namespace, cull.name))
     return group is None or name not in group.unseen
@@ -83,15 +86,14 @@ def _of_pods(state: State, cull: Cull) -> Iterator[_Measure]:
     names = (name for choice in cull.choices for name in choice.candidates)
     owners = {occupant: name for name in names if (occupant := places.get(name))}
     for rule, pods in _constraints(state, [(group, owners)]):
-        yield from _by_generation(state, rule, pods, owners)
-        roles = {each.labels.get(keys.ROLE_NAME) for each in pods if each in owners}
-        alike = [each for each in pods if each.labels.get(keys.ROLE_NAME) in roles]
-        sizes = Counter(each.labels.get(keys.ROLESET_NAME) for each in alike)
-        own = [each for each in alike if each.labels.get(keys.ROLESET_NAME) == cull.name]
-        yield _Measure(_Layer.OWN, rule.max_skew, [(pods[each], owners.get(each)) for each in own])
-        settled = [each for each in alike if sizes[each.labels.get(keys.ROLESET_NAME)] < len(own)]
-        onlookers = [(pods[each], owners[each]) for each in own if each in owners]
-        yield _Measure(_Layer.SETTLED, rule.max_skew, [(pods[each], None) for each in settled], onlookers)
+        yield from _by_generation(rule, pods, owners)
+        if not (counted := [each for each in owners if each in pods.generation_of]):
+            continue
+        alike = pods.by_size(frozenset(each.labels.get(keys.ROLE_NAME) for each in counted))
+        own: Mapping[str, int] = alike.of_group.get(cull.name, {})
+        stakes = [(pods.domain_of(each), owners[each]) for each in counted]
+        yield _Measure(_Layer.OWN, rule.max_skew, own, stakes)
+        yield _Measure(_Layer.SETTLED, rule.max_skew, alike.in_smaller_groups(sum(own.values())), stakes)
 
 
 def _of_rolesets(state: State, cull: Cull) -> Iterator[_Measure]:
@@ -101,25 +103,20 @@ def _of_rolesets(state: State, cull: Cull) -> Iterator[_Measure]:
     names = {name for choice in cull.choices for name in choice.candidates}
     # In a rollout that changes a policy, the newest group has the one that will remain.
     for policy in {each.key: each for group in groups for each in group.request.spread}.values():
-        entries = roll_of(state, cull.namespace, cull.name, policy.key).entries
-        items = [
-            (cohort, (domain, name if name in names else None)) for name, (cohort, domain) in entries.items()
-        ]
-        yield _Measure(
-            _Layer.HARD if policy.required else _Layer.SOFT, policy.max_skew, [e for _, e in items]
-        )
-        yield from _generations(policy.max_skew, items)
+        roll = roll_of(state, cull.namespace, cull.name, policy.key)
+        places = [(*roll.entries[name], name) for name in names if name in roll.entries]
+        yield from _measures(policy.required, policy.max_skew, roll.total, roll.counts, places)
     seats = [(group, [each for _, each in group.seats()]) for group in groups if group.request.name in names]
     owners = {occupant: group.request.name for group, occupants in seats for occupant in occupants}
     for rule, pods in _constraints(state, seats):
-        yield from _by_generation(state, rule, pods, owners)
+        yield from _by_generation(rule, pods, owners)
 
 
 def _constraints(
     state: State, seats: Iterable[tuple[Group, Iterable[Occupant]]]
-) -> Iterator[tuple[SpreadRule, dict[Occupant, str]]]:
-    """Each constraint that the pods carry, with the domain of every pod that it counts."""
-    table, found = state.ledger.table, dict[tuple[SpreadRule, PodTerm], Need]()
+) -> Iterator[tuple[SpreadRule, Survivors]]:
+    """Each constraint that the pods carry, with the pods that it counts."""
+    found = dict[tuple[SpreadRule, PodTerm], Need]()
     for group, occupants in seats:
         request = group.request
         for occupant in occupants:
@@ -128,57 +125,62 @@ def _constraints(
                     if term := rule.term(request.namespace, occupant.labels):
                         found[rule, term] = state.catalog.need(request.namespace, role.shape)
     for (rule, term), need in found.items():
-        nodes = eligible(table.layout, need, rule)
-        pods = (each for each in counted(state, term) if each.standing is not Standing.SPARE)
-        yield (
-            rule,
-            {each: table.at(row).labels[rule.key] for each in pods if nodes[row := table.row[each.node]]},
-        )
+        yield rule, survivors(state, rule, term, need)
 
 
-def _by_generation(
-    state: State, rule: SpreadRule, pods: Mapping[Occupant, str], owners: Mapping[Occupant, str]
+def _by_generation(rule: SpreadRule, pods: Survivors, owners: Mapping[Occupant, str]) -> Iterator[_Measure]:
+    places = [
+        (pods.generation_of[each], pods.domain_of(each), name)
+        for each, name in owners.items()
+        if each in pods.generation_of
+    ]
+    return _measures(rule.hard, rule.max_skew, pods.total, pods.by_generation, places)
+
+
+def _measures(
+    hard: bool,
+    max_skew: int,
+    total: Mapping[str, int],
+    generations: Mapping[G, Mapping[str, int]],
+    places: Sequence[tuple[G, str, str]],
 ) -> Iterator[_Measure]:
-    items = []
-    for pod, domain in pods.items():
-        group = state.groups.get((pod.namespace, pod.labels.get(keys.ROLESET_NAME, "")))
-        generation = (group.request.cohort if group else None, pod.labels.get(keys.ROLE_NAME), pod.revision)
-        items.append((generation, (domain, owners.get(pod))))
-    yield _Measure(_Layer.HARD if rule.hard else _Layer.SOFT, rule.max_skew, [item for _, item in items])
-    yield from _generations(rule.max_skew, items)
-
-
-def _generations(max_skew: int, items: Iterable[tuple[object, tuple[str, str | None]]]) -> Iterator[_Measure]:
-    parts: dict[object, list[tuple[str, str | None]]] = {}
-    for generation, item in items:
-        parts.setdefault(generation, []).append(item)
-    return (_Measure(_Layer.GENERATION, max_skew, part) for part in parts.values())
+    """Of all together, and of each generation. A place is a generation, a domain and a candidate."""
+    yield _Measure(_Layer.HARD if hard else _Layer.SOFT, max_skew, total, [each[1:] for each in places])
+    stakes: dict[G, list[tuple[str, str]]] = {}
+    for generation, domain, name in places:
+        stakes.setdefault(generation, []).append((domain, name))
+    for generation, own in stakes.items():
+        yield _Measure(_Layer.GENERATION, max_skew, generations[generation], own)
 
 
 def _greedily(choices: Sequence[Choice], measures: Sequence[_Measure]) -> tuple[str, ...]:
-    names = list(dict.fromkeys(name for choice in choices for name in choice.candidates))
-    number = {name: place for place, name in enumerate(names)}
     # A bin is one domain of one measure. A stake is what one candidate has in one bin.
     bins: dict[tuple[int, str], int] = {}
-    sizes, stakes = Counter[int](), Counter[tuple[int, int]]()
+    holdings: dict[str, list[int]] = {name: [] for choice in choices for name in choice.candidates}
     for place, measure in enumerate(measures):
-        for weight, items in ((1, measure.items), (0, measure.onlookers)):
-            for domain, name in items:
-                at = bins.setdefault((place, domain), len(bins))
-                sizes[at] += weight
-                if name is not None:
-                    stakes[number[name], at] += 1
-    counts = np.array([sizes[at] for at in range(len(bins))], np.int64)
+        for domain, name in measure.stakes:
+            holdings[name].append(bins.setdefault((place, domain), len(bins)))
+        # Of the domains that no candidate is in, only the fullest matters.
+        aside = (domain for domain in measure.sizes if (place, domain) not in bins)
+        if (top := max(aside, key=measure.sizes.__getitem__, default=None)) is not None:
+            bins[place, top] = len(bins)
+    # Candidates with the same stakes are of one kind and cost the same, so only kinds are compared.
+    kinds: dict[tuple[int, ...], int] = {}
+    kind_of = {name: kinds.setdefault(tuple(sorted(held)), len(kinds)) for name, held in holdings.items()}
+    stakes = [(kind, at, n) for held, kind in kinds.items() for at, n in Counter(held).items()]
+    counts = np.array([measures[place].sizes.get(domain, 0) for place, domain in bins], np.int64)
     measure_of = np.array([place for place, _ in bins], np.int64)
-    who, where, stake = np.array([(*key, n) for key, n in stakes.items()], np.int64).reshape(-1, 3).T
+    who, where, stake = np.array(stakes, np.int64).reshape(-1, 3).T
     layer = np.array([each.layer for each in measures], np.int64)[measure_of[where]]
     max_skew = np.array([each.max_skew for each in measures], np.int64)[measure_of[where]]
 
     chosen: dict[str, None] = {}
     for choice in choices:
-        left = np.array(
-            [number[name] for name in dict.fromkeys(choice.candidates) if name not in chosen], int
-        )
+        left = [name for name in dict.fromkeys(choice.candidates) if name not in chosen]
+        queues = [deque[int]() for _ in kinds]
+        for place, name in enumerate(left):
+            queues[kind_of[name]].append(place)
+        first = np.array([queue[0] if queue else np.inf for queue in queues], np.float64)
         for _ in range(min(choice.count, len(left))):
             fullest = np.zeros(len(measures), np.int64)
             np.maximum.at(fullest, measure_of, counts)
@@ -186,10 +188,10 @@ def _greedily(choices: Sequence[Choice], measures: Sequence[_Measure]) -> tuple[
             # What its going adds to the squared distance from the fullest domain.
             cost = stake * (2 * behind + stake)
             beyond = np.maximum(behind + stake - max_skew, 0) * (layer == _Layer.HARD)
-            costs = (beyond, *(cost * (layer == each) for each in _Layer))
-            layers = (np.bincount(who, each, len(names))[left].astype(np.float64) for each in costs)
-            victim = left[narrowed(np.ones(len(left), np.bool_), layers).argmax()]
-            counts[where[who == victim]] -= stake[who == victim]
-            left = left[left != victim]
-            chosen[names[victim]] = None
+            costs = chain((beyond,), (cost * (layer == each) for each in _Layer))
+            layers = (np.bincount(who, each, len(kinds)).astype(np.float64) for each in costs)
+            kind = lowest(np.isfinite(first).nonzero()[0], chain(layers, (first,)))[0]
+            counts[where[who == kind]] -= stake[who == kind]
+            chosen[left[queues[kind].popleft()]] = None
+            first[kind] = queues[kind][0] if queues[kind] else np.inf
     return tuple(chosen)

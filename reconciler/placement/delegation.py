@@ -70,7 +70,7 @@ def _spread(state: State, group: Group, outer: list[dict[str, str]]) -> dict[str
     nodes = open_nodes(balances)
     for key, value in (item for labels in outer for item in labels.items()):
         domains = table.layout.domains(key)
-        nodes &= domains.of_row == domains.number[value]
+        nodes = nodes & (domains.of_row == domains.number[value])
     options: list[tuple[float, float, dict[str, str]]] = []
     if nodes.any():
         ranks = node_ranks(balances)

@@ -6,23 +6,55 @@ Array arithmetic rules out most domains and ranks the rest; only then is one rea
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from reconciler.api.scheduling_rules import PodTerm
-from reconciler.placement.fit import SAME_NODE, Batch, liking, slots
+from reconciler.placement.fit import SAME_NODE, Batch, has_likes, liking, slots
+from reconciler.placement.needs import Devices
 from reconciler.placement.nodes import EVERY, Domains, Floats, Ints, Mask
-from reconciler.placement.packing import LIKING_SCALE, Draft
-from reconciler.placement.skew import narrowed
+from reconciler.placement.packing import Draft
+from reconciler.placement.ranking import LIKING_SCALE
+from reconciler.placement.skew import lowest, narrowed
+from reconciler.placement.table import ANY_NODE, NodeTable
 
 # Domains that are packed and compared when the best falls short of what the pods prefer.
 _COMPARED = 8
 # Domains that are packed in order of rank, and then as many of the roomiest, before giving up.
 _TRIED = 64
+# Domains that are packed on the strength of their devices alone, before costlier tests thin them out.
+_GUESSES = 3
+# Nodes in a domain that is seldom too full.
+_VAST = 64
 # Degrees of spread that are tried in order. Any further ones are tried as one.
 _TIERS = 12
 # More free devices than this count as this many, so that tightness never outweighs a preference.
 _PLENTY = LIKING_SCALE / 8
+
+
+def with_enough_devices(table: NodeTable, domains: Domains, demand: Sequence[tuple[Devices, int]]) -> Mask:
+    """The domains that pass a cheap test of room for so many pods of each kind. The first needs a device.
+
+    Cut the pods and the nodes into pieces of one pod's size: the pieces must suffice.
+    """
+    (resource, largest, access), number = demand[0]
+    passed = table.pieces(domains, resource, largest, access) >= number
+    if len(demand) == 1:
+        return passed
+    pods: dict[int, int] = {}
+    for devices, count in demand:
+        if devices.resource == resource:
+            pods[devices.amount] = pods.get(devices.amount, 0) + count
+            if devices.access != access:
+                access = ANY_NODE
+    for unit in {1, *pods}:
+        pieces = 0
+        for size, count in pods.items():
+            pieces += size // unit * count
+        if (unit, pieces) != (largest, number):
+            passed &= table.pieces(domains, resource, unit, access) >= float(pieces)
+    return passed
 
 
 class Search:
@@ -40,7 +72,8 @@ class Search:
         pack: Callable[[Ints], bool] | None = None,
     ) -> None:
         self._draft, self._ledger, self._domains, self._siblings = draft, draft.ledger, domains, siblings
-        self._batches = left = [batch for batch in batches if draft.left(batch)]
+        self._batches = left = [batch for batch in batches if batch.left]
+        self._nested = pack is not None
         self._pack = pack or (lambda rows: draft.pack(left, rows))
 
     @cached_property
@@ -56,11 +89,18 @@ class Search:
     ) -> bool:
         """Seats every pod in the best single domain, or none. `ranks`, by domain, outweigh all else."""
         domains = self._domains
-        free = self._free()
-        possible = self._first_cut(free)
+        possible = self._first_cut()
         possible[domains.unlabelled] = False
         for value in barred:
             possible[domains.number[value]] = False
+        free = self._free()
+        refusals = [(spread, spread.refusal) for spread in self._draft.spreads]
+        for number in self._guesses(possible.copy(), ranks, -free if roomiest else free):
+            if self._pack(domains.rows(number)):
+                return True
+        # A guess may be a domain that has no room anyway, and must not be what explains the failure.
+        for spread, refusal in refusals:
+            spread.refusal = refusal
         if not possible.any():
             return False
         if not (ranks or self._draft.spreads):
@@ -75,6 +115,41 @@ class Search:
             if self._in_best(tier, free, roomiest):
                 return True
         return False
+
+    def _guesses(self, possible: Mask, ranks: Sequence[Floats], free: Floats) -> Iterator[int]:
+        """The first choices, where these follow from counts by domain. Each is taken out of `possible`.
+
+        If one of them holds the pods, a full search would have ended there too.
+        """
+        for batch in self._batches:
+            if batch.kept or has_likes(self._ledger, batch):
+                return
+        crowding = self._crowding_from_outside() if self._draft.spreads else ()
+        for _ in range(_GUESSES if crowding is not None else 0):
+            if not len(numbers := possible.nonzero()[0]):
+                return
+            number = self._away_from_siblings(lowest(numbers, chain(ranks, crowding or (), (free,))))
+            possible[number] = False
+            yield number
+
+    def _crowding_from_outside(self) -> list[Floats] | None:
+        """`_crowding`, if each domain lies inside one domain of every constraint, as racks do in zones."""
+        sums: dict[tuple[int, Domains], Floats] = {}
+        for batch in self._batches:
+            for each in batch.spread.headcounts if batch.spread else ():
+                outer = each.total.domains
+                for key, scale in (
+                    ((int(not each.rule.hard), outer), each.remaining),
+                    ((2, outer), each.total),
+                ):
+                    level = scale.counts * batch.left
+                    sums[key] = sums[key] + level if key in sums else level
+        layers: dict[int, Floats] = {}
+        for (layer, outer), level in sums.items():
+            if (holder := self._domains.inside(outer)) is None:
+                return None
+            layers[layer] = layers[layer] + level[holder] if layer in layers else level[holder]
+        return [layers[layer] for layer in sorted(layers)]
 
     def _in_best(self, possible: Mask, free: Floats, roomiest: bool) -> bool:
         draft, domains = self._draft, self._domains
@@ -95,7 +170,7 @@ class Search:
         """By domain, how much of the demand it could take. Devices weigh most."""
         share = np.zeros(self._domains.unlabelled + 1)
         for batch, room in zip(self._batches, self._room, strict=True):
-            share += np.minimum(room, self._draft.left(batch)) * (1 + 1000 * batch.need.size[0])
+            share += np.minimum(room, batch.left) * (1 + 1000 * batch.need.size[0])
         return share
 
     def fullest(self, barred: Sequence[int] = ()) -> int | None:
@@ -112,38 +187,42 @@ class Search:
         hard, soft, total, piled = layers = np.zeros((4, domains.unlabelled + 1))
         for batch, room in zip(self._batches, self._slots, strict=True):
             if batch.spread:
-                left = self._draft.left(batch)
+                left = batch.left
                 for layer, level in zip((hard, soft, total), batch.spread.levels(EVERY), strict=True):
                     layer -= left * domains.highest(np.where(room > 0, -level, -np.inf))
                 for key in batch.spread.keys if left > 1 else ():
                     piled += np.ceil(left / np.maximum(self._places_apart(key, room), 1))
         return layers[[0, 1, 3, 2]]
 
-    def _first_cut(self, free: Floats) -> Mask:
+    def _first_cut(self) -> Mask:
         """Cheap conditions on devices alone. The best domain that meets them usually fits."""
         largest = self._batches[0]
-        scarce, shape, table = largest.need.scarce, largest.need.shape, self._ledger.table
-        if not scarce:
+        if not largest.need.scarce:
             return self._roomy()
-        usable = table.layout.usable(shape.required_nodes, shape.tolerations)
-        if largest.within is not None:
-            usable = usable & largest.within
-        pieces = table.free(scarce) // largest.need.size[0]
-        room = self._domains.total(np.maximum(pieces, 0, out=pieces) * usable)
-        return (free >= min(self._demand(scarce), _PLENTY)) & (room >= self._draft.left(largest))
+        demand = [(batch.need.devices, batch.left) for batch in self._batches]
+        if (
+            len(self._domains.of_row) > _VAST * self._domains.unlabelled
+            and largest.within is not None
+            and self._nested
+        ):
+            # The search inside such a domain rules it out as cheaply.
+            return self._domains.reached_by(largest.within).copy()
+        passed = with_enough_devices(self._ledger.table, self._domains, demand)
+        return passed if largest.within is None else passed & self._domains.reached_by(largest.within)
 
     def _roomy(self) -> Mask:
         """The domains where each batch would fit if it were alone."""
         passed = np.ones(self._domains.unlabelled + 1, np.bool_)
         for batch, room in zip(self._batches, self._room, strict=True):
-            passed &= room >= self._draft.left(batch)
+            passed &= room >= batch.left
         return passed
 
     def _free(self) -> Floats:
         """By domain, the devices that are free. The fewer, the tighter the fit."""
         table, scarce = self._ledger.table, self._batches[0].need.scarce
-        free = np.maximum(table.free(scarce), 0) if scarce else table.free_accelerators(EVERY)
-        return np.minimum(self._domains.total(free), _PLENTY)
+        domains = self._domains
+        free = table.pieces(domains, scarce) if scarce else domains.total(table.free_accelerators(EVERY))
+        return np.minimum(free, _PLENTY)
 
     def _hope(self) -> Floats:
         """By domain, the score if every pod got its favourite node there."""
@@ -153,7 +232,7 @@ class Search:
             score = liking(self._ledger, batch, EVERY)
             if score is None and not batch.kept:
                 continue
-            left, room = self._draft.left(batch), self._slots[index]
+            left, room = batch.left, self._slots[index]
             if score is not None:
                 best = domains.highest(np.where(room > 0, score, -np.inf))
                 hope += left * np.where(np.isfinite(best), best, 0)
@@ -169,26 +248,23 @@ class Search:
             if turn == 1:
                 possible &= self._sieve()
             order = np.where(possible, rank if turn < _TRIED else -free, np.inf)
-            if (lowest := order[order.argmin()]) == np.inf:
+            if (best := order[order.argmin()]) == np.inf:
                 return
-            number = self._away_from_siblings((order == lowest).nonzero()[0])
+            number = self._away_from_siblings((order == best).nonzero()[0])
             possible[number] = False
             yield number
 
     def _away_from_siblings(self, ties: Ints) -> int:
         if self._siblings is None or len(ties) == 1:
             return int(ties[0])
-        tally, values = self._ledger.census.tally(self._siblings), self._domains.values
-        if values[ties[0]] not in tally:
+        tally = self._ledger.census.tally(self._siblings)
+        if self._domains.values[ties[0]] not in tally:
             return int(ties[0])
-        numbers: list[int] = ties.tolist()
-        empty = next((number for number in numbers if values[number] not in tally), None)
-        return min(numbers, key=lambda number: sum(tally[values[number]])) if empty is None else empty
+        return int(ties[tally.array(self._domains)[ties].argmin()])
 
     def _demand(self, resource: str, unit: int = 1) -> int:
         return sum(
-            self._draft.left(batch) * (dict(batch.need.shape.requests).get(resource, 0) // unit)
-            for batch in self._batches
+            batch.left * (dict(batch.need.shape.requests).get(resource, 0) // unit) for batch in self._batches
         )
 
     def _sieve(self) -> Mask:
@@ -203,7 +279,7 @@ class Search:
         for batch, room in zip(self._batches, self._slots, strict=True):
             for term in batch.anti_affinity:
                 if term.selects(batch.namespace, batch.labels):
-                    passed &= self._places_apart(term.key, room) >= self._draft.left(batch)
+                    passed &= self._places_apart(term.key, room) >= batch.left
         return passed
 
     def _places_apart(self, key: str, room: Ints) -> Floats:
@@ -226,7 +302,7 @@ def in_fewest(draft: Draft, batches: Sequence[Batch], domains: Domains, homes: S
         return False
     draft.undo(mark)
     waiting, spent = list(homes), list[int]()
-    while any(draft.left(batch) for batch in batches):
+    while any(batch.left for batch in batches):
         if waiting:
             number: int | None = waiting.pop(0)
         elif (search := Search(draft, batches, domains, None)).in_one():

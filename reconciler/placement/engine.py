@@ -6,36 +6,38 @@ order and only then wakes them, so the outcome does not depend on which shard an
 """
 
 import heapq
-from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from sys import intern
 from typing import get_args
 
 from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Node, Tenant, View
+from reconciler.api.errors import one_line
 from reconciler.api.pins import PlacedReason
 from reconciler.placement.culling import choose
 from reconciler.placement.explaining import explanation
-from reconciler.placement.groups import Group, Key
+from reconciler.placement.groups import LARGE, Group, Key
 from reconciler.placement.messages import Cull, Decision, Explanation, GroupRequest
 from reconciler.placement.nodes import EVERY
-from reconciler.placement.review import review_pods, review_reservations
+from reconciler.placement.review import review
 from reconciler.placement.roster import observe_tenant
-from reconciler.placement.serving import Turn
+from reconciler.placement.serving import serve, serve_surge
 from reconciler.placement.state import Service, State
 from reconciler.placement.timing import Timing
 from reconciler.placement.upkeep import accept, expire, next_alarm
 from reconciler.placement.verdict import verdict
 from reconciler.placement.victims import Sentence
+from reconciler.placement.waitlist import Waitlist, precedence
 
 __all__ = ["Engine", "Stats", "Timing"]
 
-# Waiting groups are retried this many to a call, and a round over all of them starts no sooner
-# than this many seconds for each after the last. So a long queue cannot starve new requests.
-_RETRIES_PER_CALL = 32
-_PAUSE_PER_RETRY = 0.002
+# Events alone have a large group reviewed at most once in this many seconds for each of its pods.
+_PAUSE_PER_POD = 0.0002
 _DEFAULT_TIMING = Timing()
+_SUPERSEDED = Decision("Held", False, "a newer RoleSet has the same name")
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,25 @@ class Stats:
 
 
 class Engine:
-    def __init__(self, timing: Timing = _DEFAULT_TIMING) -> None:
-        self._state = State(timing)
+    """With `on_fault`, a group that raises is reported to it and held until it asks again, and no other
+    suffers. Without, the exception reaches the caller.
+    """
+
+    def __init__(
+        self,
+        timing: Timing = _DEFAULT_TIMING,
+        on_fault: Callable[[GroupRequest, Exception], None] | None = None,
+    ) -> None:
+        self._state, self._on_fault = State(timing), on_fault
         self._by_uid: dict[str, Group] = {}
-        self._blocked: dict[Group, None] = {}
-        # Those of them that spread.
-        self._blocked_by_counts: dict[Group, None] = {}
-        self._retries: deque[Group] = deque()
-        self._next_round = float("-inf")
+        self._waitlist = Waitlist(self._state)
+        self._reasons = Counter[str]()
+        # All the groups that have promises, and some that had.
+        self._promising: dict[Group, None] = {}
+        # When large groups may next be reviewed.
+        self._paused: dict[Group, float] = {}
+        # Those that have raised in this call.
+        self._faulty: set[Group] = set()
         self._alarms: list[tuple[float, str]] = []
         self._woken: set[str] = set()
         # The groups that had pinned pods at the first request and have not asked since.
@@ -81,13 +94,12 @@ class Engine:
         """Answers requests that arrived together, by UID. Of two for one group, the later counts."""
         if self._recovery_ends is None:
             self._begin_recovery(now)
-        self._expire_victims(now)
+        self._begin_call(now)
         asked = {request.uid: self._register(request, now) for request in requests}
         current = [group for uid, group in asked.items() if self._by_uid.get(uid) is group]
-        self._serve([*current, *self._due_retries(now)], now)
+        self._serve(current, now)
         self._woken -= asked.keys()
-        superseded = Decision("Held", False, "a newer RoleSet has the same name")
-        return {uid: group.decision or superseded for uid, group in asked.items()}
+        return {uid: group.decision or _SUPERSEDED for uid, group in asked.items()}
 
     def cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:
         """The names that should go. None, only just after a start, means "ask again shortly"."""
@@ -97,7 +109,7 @@ class Engine:
         unheard = any((cull.namespace, name) not in self._state.groups for name in names)
         if unheard and self._recovery_ends is not None and now < self._recovery_ends:
             return None
-        self._expire_victims(now)
+        self._begin_call(now)
         return choose(self._state, cull, now)
 
     def explain(self, uid: str, now: float) -> Explanation:
@@ -112,9 +124,7 @@ class Engine:
         if (group := self._by_uid.pop(uid, None)) is None:
             return
         state = self._state
-        group.cancel(state.ledger, [*group.reservations, *group.unseen])
-        group.spares.trim(state.ledger, {})
-        group.pending, group.decision = {}, None
+        self._give_up(group, None)
         service = state.services[key := (group.request.namespace, group.request.service)]
         del service.names[group.request.name]
         state.unsettle(*key, group.request.name)
@@ -125,27 +135,26 @@ class Engine:
         if not service.names:
             state.services.pop(key).spares.trim(state.ledger, {})
         del state.groups[group.key]
+        state.recount_group(*group.key)
         if not group.residents:
             del state.members[group.key]
-        state.touched.pop(group, None)
-        self._blocked.pop(group, None)
-        self._blocked_by_counts.pop(group, None)
+        self._paused.pop(group, None)
         self._woken.discard(uid)
 
     def tick(self, now: float) -> set[str]:
         """The groups whose decision has changed since their shard last heard."""
         state = self._state
-        self._expire_victims(now)
+        self._begin_call(now)
         while self._alarms and self._alarms[0][0] <= now:
             moment, uid = heapq.heappop(self._alarms)
             if (group := self._by_uid.get(uid)) and group.alarm == moment:
                 group.alarm = None
                 state.touched[group] = None
+        groups = [group for group in state.touched if self._paused.get(group, now) <= now]
         # Expiry first, so that the room it frees is offered in this same tick.
-        for group in state.touched:
-            expire(state, group, now)
-        if groups := [*state.touched, *self._due_retries(now)]:
-            self._serve(groups, now)
+        for group in groups:
+            self._guarded(expire, group, now)
+        self._serve(groups, now)
         woken, self._woken = self._woken, set()
         return woken
 
@@ -160,107 +169,126 @@ class Engine:
         return self._state.ledger.promised
 
     def stats(self) -> Stats:
-        groups, table = self._by_uid.values(), self._state.ledger.table
-        reasons = Counter(group.decision.reason for group in groups if group.decision)
+        table = self._state.ledger.table
         return Stats(
-            groups={reason: reasons[reason] for reason in get_args(PlacedReason)},
-            reservations=sum(each.occupant is not None for group in groups for each in group.promises()),
+            groups={reason: self._reasons[reason] for reason in get_args(PlacedReason)},
+            reservations=sum(
+                each.occupant is not None for group in self._promising for each in group.promises()
+            ),
             stale_pins_total=self._state.stale_pins,
             nodes=len(table.row),
             free_gpus=int(table.free_accelerators(EVERY).sum()),
         )
 
     def _register(self, request: GroupRequest, now: float) -> Group:
-        state, key = self._state, (request.namespace, request.name)
+        state, key = self._state, (intern(request.namespace), intern(request.name))
         for known in (state.groups.get(key), self._by_uid.get(request.uid)):
             if known and (known.request.uid, known.request.service) != (request.uid, request.service):
                 self.release(known.request.uid, now)
         if (group := self._by_uid.get(request.uid)) is None:
             group = Group(request, state.members.setdefault(key, {}), now)
             self._by_uid[request.uid] = state.groups[key] = group
-            state.services.setdefault((request.namespace, request.service), Service()).names[request.name] = (
-                None
-            )
+            state.services.setdefault((key[0], intern(request.service)), Service()).names[key[1]] = None
             if key not in self._awaited:
                 # It is back after a release, or it has taken the name of one that has gone.
                 state.victims.forget("RoleSet", *key)
+            state.recount_group(*key)
             for resident in group.residents.values():
                 if resident.tenant.failed and not resident.tenant.terminating:
                     state.record_failure(group, resident, resident.tenant.node, now)
             if key in self._awaited:
                 self._awaited.remove(key)
                 state.ledger.room_appeared |= not self._awaited
-        accept(state, group, request, now)
+        self._guarded(lambda state, group, now: accept(state, group, request, now), group, now)
         return group
 
-    def _serve(self, groups: Iterable[Group], now: float) -> None:
-        state, unique = self._state, dict.fromkeys(groups)
-        for group in unique:
-            state.touched.pop(group, None)
-            expire(state, group, now)
-            review_pods(state, group, now)
-            if group.suspect:
-                review_reservations(state, group, now)
-            group.suspect, group.waits_for, group.not_delegated = False, "", ""
-            state.unsettle(group.request.namespace, group.request.service, group.request.name)
+    def _serve(self, changed: Iterable[Group], now: float) -> None:
+        """Serves those groups, and the waiting ones whose turn it is."""
+        groups = dict.fromkeys(changed)
+        retried = [group for group in self._waitlist.due(now) if group not in groups]
+        if not (groups or retried):
+            return
+        idle = set(retried)
+        groups.update(dict.fromkeys(retried))
+        places: dict[Group, tuple[object, ...]] = {}
 
-        turns = []
-        blocked = [group for group in unique if group.blocked]
-        for group in sorted(blocked, key=self._precedence) if len(blocked) > 1 else blocked:
+        def prepare(state: State, group: Group, now: float) -> None:
+            review(state, group, now)
+            if not group.blocked:
+                return
             if self._recovering(now) and not group.residents and not group.unmanaged:
                 group.waits_for = "waits while placement finishes the groups that it had begun"
             else:
-                turns.append((group, Turn(state, group, now)))
-        for step in (Turn.serve, Turn.serve_surge):
-            for group, turn in turns:
-                if group.blocked:
-                    step(turn)
-                    state.unsettle(group.request.namespace, group.request.service, group.request.name)
-        for group in unique:
-            self._conclude(group, now)
+                places[group] = precedence(state, group) if len(groups) > 1 else ()
 
-    def _conclude(self, group: Group, now: float) -> None:
-        state, uid = self._state, group.request.uid
+        for group in groups:
+            self._guarded(prepare, group, now)
+        queue = sorted(places, key=places.__getitem__)
+        for group in queue:
+            if group in idle and self._waitlist.is_hopeless(group):
+                # Those before it have taken the room.
+                del groups[group]
+            else:
+                self._guarded(serve, group, now)
+        for group in queue:
+            if group.blocked and group in groups:
+                self._guarded(serve_surge, group, now)
+        for group in groups:
+            self._guarded(self._conclude, group, now)
+
+    def _conclude(self, state: State, group: Group, now: float) -> None:
         if group.spares.places:
             group.spares.trim(state.ledger, group.unseated())
             state.unsettle(group.request.namespace, group.request.service, group.request.name)
-        before, group.decision = group.decision, verdict(state, group, now)
-        if before is None or group.outdated or _is_news(before, group.decision, group):
-            group.outdated = False
-            self._woken.add(uid)
+        self._record(group, verdict(state, group, now))
         alarm = next_alarm(state, group, now)
-        if group.blocked:
-            self._blocked[group] = None
-            if group.request.spreads:
-                self._blocked_by_counts[group] = None
-            if self._recovery_ends is not None and self._recovering(now):
-                alarm = min(alarm or self._recovery_ends, self._recovery_ends)
-        else:
-            self._blocked.pop(group, None)
-            self._blocked_by_counts.pop(group, None)
+        if group.blocked and self._recovery_ends is not None and self._recovering(now):
+            alarm = min(alarm or self._recovery_ends, self._recovery_ends)
         if alarm is not None and (group.alarm is None or alarm < group.alarm):
             group.alarm = alarm
-            heapq.heappush(self._alarms, (alarm, uid))
+            heapq.heappush(self._alarms, (alarm, group.request.uid))
+        if (size := len(group.residents) + len(group.pending)) > LARGE:
+            self._paused[group] = now + _PAUSE_PER_POD * size
 
-    def _precedence(self, group: Group) -> tuple[object, ...]:
-        """Groups that have pods, then by priority, then the largest, then the longest waiting."""
-        request = group.request
-        needs = [self._state.catalog.need(request.namespace, pod.shape) for pod in group.pending.values()]
-        size = [-sum(amounts) for amounts in zip(*(need.size for need in needs), strict=True)]
-        priority = max((need.priority for need in needs), default=0)
-        return not (group.residents or any(group.promises())), -priority, size, group.since, group.key
+    def _record(self, group: Group, decision: Decision | None) -> None:
+        before, group.decision = group.decision, decision
+        if before:
+            self._reasons[before.reason] -= 1
+        if decision:
+            self._reasons[decision.reason] += 1
+            if before is None or group.outdated or _is_news(before, decision, group):
+                group.outdated = False
+                self._woken.add(group.request.uid)
+        self._waitlist.put(group)
+        if group.reservations or group.unseen:
+            self._promising[group] = None
+        else:
+            self._promising.pop(group, None)
+            group.rest()
 
-    def _due_retries(self, now: float) -> list[Group]:
-        state, ledger = self._state, self._state.ledger
-        if (ledger.room_appeared or state.counts_changed) and not self._retries and now >= self._next_round:
-            waiting = self._blocked if ledger.room_appeared else self._blocked_by_counts
-            ledger.room_appeared = state.counts_changed = False
-            self._retries.extend(sorted(waiting, key=self._precedence))
-            self._next_round = now + _PAUSE_PER_RETRY * max(0, len(self._retries) - _RETRIES_PER_CALL)
-        due = (self._retries.popleft() for _ in range(min(len(self._retries), _RETRIES_PER_CALL)))
-        return [group for group in due if group in self._blocked]
+    def _give_up(self, group: Group, decision: Decision | None) -> None:
+        """Frees all that was promised to the group or kept for it."""
+        group.cancel(self._state.ledger, [*group.reservations, *group.unseen])
+        group.spares.trim(self._state.ledger, {})
+        group.pending, group.outdated = {}, False
+        self._state.touched.pop(group, None)
+        self._record(group, decision)
 
-    def _expire_victims(self, now: float) -> None:
+    def _guarded(self, step: Callable[[State, Group, float], None], group: Group, now: float) -> None:
+        if group in self._faulty:
+            return
+        try:
+            step(self._state, group, now)
+        except Exception as error:
+            if self._on_fault is None:
+                raise
+            self._faulty.add(group)
+            self._give_up(group, Decision("Held", False, f"placement failed on it: {one_line(error)}"))
+            self._on_fault(group.request, error)
+
+    def _begin_call(self, now: float) -> None:
+        self._faulty.clear()
+        self._state.ledger.census.trim()
         for sentence in self._state.victims.expire(now):
             self._state.recount(sentence)
 
@@ -278,7 +306,7 @@ class Engine:
 
 def _is_news(before: Decision, after: Decision, group: Group) -> bool:
     """A pin that has been used, or a stale pod that has gone, is no news to the shard."""
-    return (
+    return before is not after and (
         (before.reason, before.placed, before.message, before.domains)
         != (after.reason, after.placed, after.message, after.domains)
         or not set(after.stale) <= set(before.stale)

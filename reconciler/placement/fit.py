@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
+from reconciler.api.cluster_views import Extras
 from reconciler.api.scheduling_rules import Labels, PodTerm
-from reconciler.placement.census import Tally
+from reconciler.placement.counts import Tally
 from reconciler.placement.ledger import Ledger
 from reconciler.placement.messages import Wanted
 from reconciler.placement.needs import Need
@@ -34,8 +36,7 @@ class Nest:
         return sorted(found, key=lambda value: (-self.members[value], value))
 
 
-@dataclass(slots=True, eq=False)
-class Batch:
+class Batch(Struct, eq=False):
     """Pods of one role that no rule tells apart."""
 
     namespace: str
@@ -43,21 +44,31 @@ class Batch:
     need: Need
     labels: Labels
     # With what they take from the pod filled in.
-    anti_affinity: tuple[PodTerm, ...]
+    extras: Extras
     preferred_pods: tuple[PodTerm, ...]
     # The first of `count`. Room for the others is kept spare.
-    pods: list[Wanted] = field(default_factory=list)
+    pods: list[Wanted] = []
     count: int = 0
+    # How many of them the draft has seated.
+    seated: int = 0
     # By row: the places that were kept for this role, and its pods that are there already.
-    kept: dict[int, int] = field(default_factory=dict)
-    peers: dict[int, int] = field(default_factory=dict)
+    kept: dict[int, int] = {}
+    peers: dict[int, int] = {}
     # By row, the nodes that failed this group: True while they are ruled out, then only disliked.
-    avoid: Mapping[int, bool] = field(default_factory=dict)
+    avoid: Mapping[int, bool] = {}
     # The labels that a node must have, and the only nodes that a spread policy leaves open.
     keys: tuple[str, ...] = ()
     within: Mask | None = None
     spread: PodSpread | None = None
     nest: Nest | None = None
+
+    @property
+    def anti_affinity(self) -> tuple[PodTerm, ...]:
+        return self.extras.anti_affinity
+
+    @property
+    def left(self) -> int:
+        return self.count - self.seated
 
     @property
     def interacts(self) -> bool:
@@ -79,9 +90,10 @@ def allowed(ledger: Ledger, batch: Batch, rows: Rows) -> Mask:
         mask = mask & batch.within[rows]
     for port in shape.host_ports:
         mask = mask & (ledger.clashes(port)[rows] == 0)
-    for key, tally in repelled_from(ledger, batch.namespace, batch.labels, batch.anti_affinity):
-        if tally:
-            mask = mask & (_counts(ledger, key, tally, rows) == 0)
+    if batch.anti_affinity or ledger.census.repellers.by_term:
+        for key, tally in repelled_from(ledger, batch.namespace, batch.labels, batch.anti_affinity):
+            if tally:
+                mask = mask & (_counts(ledger, key, tally, rows) == 0)
     return mask
 
 
@@ -91,8 +103,8 @@ def repelled_from(
     """The domains closed to a pod by its own required anti-affinity, and by that of other pods."""
     for term in own:
         yield term.key, ledger.census.tally(term)
-    for term, tally in ledger.census.repellers.selecting(namespace, labels):
-        yield term.key, tally
+    for each in ledger.census.repellers.selecting(namespace, labels):
+        yield each.term.key, each.counters[0]
 
 
 def slots(ledger: Ledger, batch: Batch, rows: Rows) -> Ints:
@@ -105,11 +117,20 @@ def slots(ledger: Ledger, batch: Batch, rows: Rows) -> Ints:
     return np.maximum(room, 0, out=room)
 
 
+def has_likes(ledger: Ledger, batch: Batch) -> bool:
+    return bool(
+        batch.need.shape.preferred_nodes
+        or batch.preferred_pods
+        or batch.avoid
+        or ledger.table.layout.discourages
+    )
+
+
 def liking(ledger: Ledger, batch: Batch, rows: Rows) -> Floats | None:
     """Each node's score for one more pod, or None if all score nothing."""
-    shape, layout = batch.need.shape, ledger.table.layout
-    if not (shape.preferred_nodes or batch.preferred_pods or batch.avoid or layout.discourages):
+    if not has_likes(ledger, batch):
         return None
+    shape, layout = batch.need.shape, ledger.table.layout
     score = np.zeros(len(ledger.table.nodes))
     for each in shape.preferred_nodes:
         score += each.weight * layout.matching(each.preference)
@@ -122,13 +143,7 @@ def liking(ledger: Ledger, batch: Batch, rows: Rows) -> Floats | None:
     return score
 
 
-def _counts(ledger: Ledger, key: str, tally: Tally, rows: Rows) -> Ints:
-    """For each node, the tally of its domain. Walks the nodes or the tally, whichever is shorter."""
-    table = ledger.table
-    if not isinstance(rows, slice) and len(rows) < len(tally):
-        values = (table.at(row).labels.get(key) for row in rows.tolist())
-        return np.array([0 if value is None else sum(tally.get(value, ())) for value in values], np.int64)
-    domains = table.layout.domains(key)
-    counts = np.zeros(domains.unlabelled + 1, np.int64)
-    counts[[domains.number[value] for value in tally]] = [sum(each) for each in tally.values()]
-    return counts[domains.of_row[rows]]
+def _counts(ledger: Ledger, key: str, tally: Tally, rows: Rows) -> Floats:
+    """For each node, the tally of its domain."""
+    domains = ledger.table.layout.domains(key)
+    return tally.array(domains)[domains.of_row[rows]]

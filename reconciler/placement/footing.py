@@ -7,18 +7,17 @@ from reconciler.api import keys
 from reconciler.api.scheduling_rules import PodTerm, equalities
 from reconciler.placement.cohorts import required_value
 from reconciler.placement.groups import Group, Resident
-from reconciler.placement.messages import GroupRequest
 from reconciler.placement.state import Roll, State
 
 
 def homes_of(state: State, group: Group, key: str) -> list[str]:
     """Where its pods are, are promised or are required to go, the most populous domain first."""
+    if not (group.residents or group.reservations or group.unseen):
+        return []
     label = state.ledger.table.label
-    found = _of_pods(state, group.residents.values(), key)
-    found.update(
-        label(each.occupant.node, key) if each.occupant else dict(each.pin.labels).get(key)
-        for each in group.promises()
-    )
+    found = _of_pods(state, group.residents.values(), key) if group.residents else []
+    for each in group.promises():
+        found.append(label(each.occupant.node, key) if each.occupant else dict(each.pin.labels).get(key))
     return _by_size(found)
 
 
@@ -28,14 +27,15 @@ def former_home(state: State, group: Group, key: str) -> str | None:
         return None
     kept = [occupant for places in group.spares.places.values() for occupant in places]
     places = kept or [each.occupant for each in group.residents.values() if each.occupant]
-    return next(iter(_by_size(Counter(state.ledger.table.label(each.node, key) for each in places))), None)
+    return next(iter(_by_size([state.ledger.table.label(each.node, key) for each in places])), None)
 
 
 def roll_of(state: State, namespace: str, service: str, key: str) -> Roll:
     """The service's groups by domain, brought up to date. One of them must have asked."""
     family, layout = state.services[namespace, service], state.ledger.table.layout
     if (roll := family.rolls.get(key)) is None:
-        roll = family.rolls[key] = Roll(layout, unsettled=set(family.names))
+        roll = Roll(layout, unsettled=set(family.names))
+        family.rolls = family.rolls | {key: roll}
         everyone = PodTerm("", equalities({keys.SERVICE_NAME: service}), (namespace,))
         roll.unsettled.update(
             each.labels.get(keys.ROLESET_NAME, "") for each in state.ledger.census.search(everyone)
@@ -50,22 +50,6 @@ def roll_of(state: State, namespace: str, service: str, key: str) -> Roll:
     return roll
 
 
-def siblings(state: State, request: GroupRequest, key: str) -> tuple[Counter[str], Counter[str]]:
-    """By domain, the service's other groups: those that will remain, and all of them."""
-    remaining, total = Counter[str](), Counter[str]()
-    if not request.service:
-        return remaining, total
-    roll = roll_of(state, request.namespace, request.service, key)
-    for cohort, counts in roll.counts.items():
-        total.update(counts)
-        if cohort in (None, request.cohort):
-            remaining.update(counts)
-    if entry := roll.entries.get(request.name):
-        remaining[entry[1]] -= 1
-        total[entry[1]] -= 1
-    return remaining, total
-
-
 def _domain(state: State, namespace: str, name: str, key: str) -> str | None:
     if state.victims.includes("RoleSet", namespace, name):
         return None
@@ -76,15 +60,18 @@ def _domain(state: State, namespace: str, name: str, key: str) -> str | None:
     return next(iter(_by_size(_of_pods(state, pods.values(), key))), None)
 
 
-def _of_pods(state: State, residents: Iterable[Resident], key: str) -> Counter[str | None]:
-    return Counter(
-        state.ledger.table.label(each.occupant.node, key)
-        if each.occupant
-        else required_value(each.tenant, key)
+def _of_pods(state: State, residents: Iterable[Resident], key: str) -> list[str | None]:
+    label = state.ledger.table.label
+    return [
+        label(each.occupant.node, key) if each.occupant else required_value(each.tenant, key)
         for each in residents
         if each.staying
-    )
+    ]
 
 
-def _by_size(found: Counter[str | None]) -> list[str]:
-    return sorted((value for value in found if value is not None), key=lambda value: (-found[value], value))
+def _by_size(found: list[str | None]) -> list[str]:
+    values = [value for value in set(found) if value is not None]
+    if len(values) > 1:
+        counts = Counter(found)
+        values.sort(key=lambda value: (-counts[value], value))
+    return values

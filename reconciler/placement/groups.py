@@ -1,32 +1,45 @@
 """What the engine remembers about a group. All of it can be rebuilt from pods and requests."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any, NoReturn
+
+from msgspec import Struct, field
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import Tenant
 from reconciler.api.pins import Pin
-from reconciler.placement.census import Occupant
 from reconciler.placement.ledger import Ledger
 from reconciler.placement.messages import Decision, GroupRequest, Wanted
+from reconciler.placement.occupants import Occupant
 from reconciler.placement.timing import Timing
 
 # A namespace and a name.
 Key = tuple[str, str]
 
 
-@dataclass(slots=True, eq=False)
-class Resident:
+# A group of more pods than this is too costly to go through at each event.
+LARGE = 256
+
+
+class _Nothing(dict[Any, Any]):
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise TypeError("the shared empty dict cannot be filled")
+
+
+# Most groups are at rest, and empty dicts of their own would be much of their memory.
+NOTHING = _Nothing()
+
+
+class Resident(Struct, eq=False, gc=False):
     """A pod that exists, and what we have noticed about it."""
 
     tenant: Tenant
-    # Its place in the order in which pods were first seen, and the time.
+    # Its place in the order in which pods were first seen.
     arrival: int
+    # Since when it has been terminating, or else has waited for a node. Zero if neither.
     since: float
     occupant: Occupant | None = None
-    leaving_since: float = 0.0
     misfit_since: float | None = None
     # Why it must be deleted, if it must.
     stale: str = ""
@@ -40,8 +53,7 @@ class Resident:
         return not (self.tenant.terminating or self.tenant.finished or self.stale)
 
 
-@dataclass(slots=True, eq=False)
-class Reservation:
+class Reservation(Struct, eq=False, gc=False):
     pod: Wanted
     pin: Pin
     # None for a pod that is left to the scheduler.
@@ -49,17 +61,17 @@ class Reservation:
     expires: float
 
 
-@dataclass(slots=True, eq=False)
-class Spares:
+class Spares(Struct, eq=False, gc=False):
     """Room kept, by role, for pods that nobody has asked for yet."""
 
-    places: dict[str, list[Occupant]] = field(default_factory=dict)
+    places: dict[str, list[Occupant]] = NOTHING
     expires: float = 0.0
 
     def __len__(self) -> int:
-        return sum(map(len, self.places.values()))
+        return sum(map(len, self.places.values())) if self.places else 0
 
     def keep(self, role: str, occupant: Occupant) -> None:
+        self.places = self.places or {}
         self.places.setdefault(role, []).append(occupant)
 
     def trim(self, ledger: Ledger, limits: dict[str, int]) -> None:
@@ -67,17 +79,18 @@ class Spares:
         for role, places in self.places.items():
             while len(places) > max(0, limits.get(role, 0)):
                 ledger.give_back(places.pop())
+        if not self:
+            self.places = NOTHING
 
 
-@dataclass(slots=True, eq=False)
-class Failures:
+class Failures(Struct, eq=False, gc=False):
     """Failed pods and stale pins. Those of pods that were created together count once."""
 
     count: int = 0
     latest: float = 0.0
     retry_at: float = 0.0
     # By node: until when it is ruled out.
-    avoid: dict[str, float] = field(default_factory=dict)
+    avoid: dict[str, float] = {}
     # Pods up to this arrival existed when the last failure was counted.
     counted: int = -1
 
@@ -91,22 +104,25 @@ class Failures:
                 self.retry_at = now + min(timing.backoff * 2 ** min(self.count - 2, 32), timing.max_backoff)
 
 
-@dataclass(slots=True, eq=False)
-class Group:
+# Shared by the groups that have had none.
+NO_FAILURES = Failures()
+
+
+class Group(Struct, eq=False, gc=False):
     request: GroupRequest
     # Its pods, by name. The roster keeps this up to date.
     residents: dict[str, Resident]
     # When it first asked. Among equals, the group that has waited longest goes first.
     since: float
     # The wanted pods that have not been seen, by name.
-    pending: dict[str, Wanted] = field(default_factory=dict)
-    reservations: dict[str, Reservation] = field(default_factory=dict)
+    pending: dict[str, Wanted] = NOTHING
+    reservations: dict[str, Reservation] = NOTHING
     # Reservations that the shard has stopped asking for, most likely because it has seen their pods.
-    unseen: dict[str, Reservation] = field(default_factory=dict)
+    unseen: dict[str, Reservation] = NOTHING
     # Since when it has wanted replacements for pods that we still see running.
     ahead_since: float | None = None
     spares: Spares = field(default_factory=Spares)
-    failures: Failures = field(default_factory=Failures)
+    failures: Failures = field(default_factory=lambda: NO_FAILURES)
     # Something has happened that may have spoilt its pins.
     suspect: bool = True
     # Its shard must confirm what it wants.
@@ -135,19 +151,40 @@ class Group:
         """Whether it leaves everything to the scheduler."""
         return self.request.pin == "None" and not self.request.hold
 
+    @property
+    def calm(self) -> bool:
+        """Whether its decision stands for as long as its pods go where they were planned."""
+        decision = self.decision
+        return (
+            decision is not None
+            and decision.reason == "Planned"
+            and not (self.suspect or self.failures.count or self.spares.places)
+            and self.ahead_since is self.skew_check is None
+        )
+
+    def rest(self) -> None:
+        """Gives up its empty dicts. Only a new request can fill them again."""
+        if not (self.pending or self.reservations or self.unseen):
+            self.pending = self.reservations = self.unseen = NOTHING
+
     def staying(self) -> Iterator[Resident]:
         return (resident for resident in self.residents.values() if resident.staying)
 
     def floating(self) -> list[Resident]:
         """Its pods that wait for the scheduler with no node planned for them."""
-        return [each for each in self.staying() if not each.tenant.node and each.tenant.pin not in PINNED]
+        residents = self.residents.values()
+        return [
+            each
+            for each in residents
+            if not each.tenant.node and each.staying and each.tenant.pin not in PINNED
+        ]
 
     def leaving(self, now: float, timing: Timing) -> list[Resident]:
         """Its terminating pods that hold room and can still be expected to go."""
         return [
             each
             for each in self.residents.values()
-            if each.tenant.terminating and each.occupant and now < each.leaving_since + timing.terminating
+            if each.tenant.terminating and each.occupant and now < each.since + timing.terminating
         ]
 
     def promises(self) -> Iterator[Reservation]:
@@ -155,18 +192,23 @@ class Group:
 
     def pins(self) -> dict[str, Pin]:
         """The pins that may be used now: none of a replica, or of a new group, that lacks one."""
+        if self.pending.keys() <= self.reservations.keys():
+            return {name: each.pin for name, each in self.reservations.items()}
         lacking = [pod for name, pod in self.pending.items() if name not in self.reservations]
         if not self.request.has_been_ready and not all(pod.surge for pod in lacking):
             return {}
         partial = {pod.replica for pod in lacking}
         return {name: each.pin for name, each in self.reservations.items() if each.pod.replica not in partial}
 
-    def headcount(self) -> Counter[str]:
+    def headcount(self) -> dict[str, int]:
         """By role, the pods that exist or are about to. Wanted surge pods are left out."""
-        coming = chain(self.pending.values(), (each.pod for each in self.unseen.values()))
-        counts = Counter(pod.role for pod in coming if not pod.surge)
-        for resident in self.staying():
-            counts[resident.role] += 1
+        counts: dict[str, int] = {}
+        for pod in chain(self.pending.values(), [each.pod for each in self.unseen.values()]):
+            if not pod.surge:
+                counts[pod.role] = counts.get(pod.role, 0) + 1
+        for resident in self.residents.values():
+            if resident.staying:
+                counts[resident.role] = counts.get(resident.role, 0) + 1
         return counts
 
     def seats(self) -> Iterator[tuple[str, Occupant]]:
@@ -180,8 +222,11 @@ class Group:
 
     def unseated(self) -> dict[str, int]:
         """By role, how many of the desired pods have no room."""
-        seated = Counter(role for role, _ in self.seats())
-        return {name: role.pods - seated[name] for name, role in self.request.roles.items()}
+        missing = {name: role.pods for name, role in self.request.roles.items()}
+        for role, _ in self.seats():
+            if role in missing:
+                missing[role] -= 1
+        return missing
 
     def cancel(self, ledger: Ledger, names: Iterable[str]) -> None:
         for name in list(names):

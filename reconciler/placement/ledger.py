@@ -7,8 +7,10 @@ import numpy as np
 
 from reconciler.api.cluster_views import Node
 from reconciler.api.pod_requests import HostPort
-from reconciler.placement.census import Census, Occupant, Standing
-from reconciler.placement.nodes import Ints, NodeTable
+from reconciler.placement.census import Census
+from reconciler.placement.nodes import Ints
+from reconciler.placement.occupants import PROMISED, Occupant, Shelves
+from reconciler.placement.table import NodeTable
 
 
 def clash(one: HostPort, other: HostPort) -> bool:
@@ -20,29 +22,42 @@ class Ledger:
 
     def __init__(self) -> None:
         self.table = NodeTable()
-        self.census = Census(self.table)
+        self._on = Shelves()
+        self.census = Census(self.table, self._on)
         # Set by whoever gives room back for good, and cleared by whoever offers it to waiting groups.
         self.room_appeared = False
         # Pods that have a pin and no node yet.
         self.promised = 0
-        self._on: dict[str, dict[Occupant, None]] = {}
         self._clashes: dict[HostPort, Ints] = {}
 
     def occupants(self, node: str) -> Collection[Occupant]:
         return self._on.get(node, ())
 
     def add(self, occupant: Occupant) -> None:
-        self._on.setdefault(occupant.node, {})[occupant] = None
-        self.promised += occupant.standing is Standing.PROMISED
+        self._on.put(occupant.node, occupant)
         self._count(occupant, 1)
 
     def remove(self, occupant: Occupant) -> None:
-        neighbours = self._on[occupant.node]
-        del neighbours[occupant]
-        self.promised -= occupant.standing is Standing.PROMISED
-        if not neighbours:
-            del self._on[occupant.node]
+        self._on.take(occupant.node, occupant)
         self._count(occupant, -1)
+
+    def swap(self, before: Occupant, after: Occupant) -> None:
+        """The same as removing one and adding the other."""
+        old, new = before.pod, after.pod
+        if (
+            before.node != after.node
+            or old.requests != new.requests
+            or old.extras.host_ports != new.extras.host_ports
+        ):
+            self.remove(before)
+            self.add(after)
+            return
+        self._on.put(after.node, after)
+        self._on.take(before.node, before)
+        self.promised += (after.standing is PROMISED) - (before.standing is PROMISED)
+        if node := self.table.get(after.node):
+            self.census.count(before, node.labels, -1)
+            self.census.count(after, node.labels, 1)
 
     def give_back(self, occupant: Occupant) -> None:
         self.remove(occupant)
@@ -60,14 +75,14 @@ class Ledger:
 
     def has_room(self, occupant: Occupant) -> bool:
         row = self.table.row.get(occupant.node)
-        return row is not None and all(
-            self.table.free(name)[row] >= amount for name, amount in occupant.requests
-        )
+        return row is not None and self.table.has_room(row, occupant.requests)
 
     def set_node(self, name: str, node: Node | None) -> None:
         with self.without(list(self.occupants(name))):
-            size = len(self.table.nodes)
+            size, layout = len(self.table.nodes), self.table.layout
             self.table.put(name, node)
+            if self.table.layout is not layout:
+                self.census.forget()
             if len(self.table.nodes) != size:
                 self._clashes.clear()
         self.room_appeared = True
@@ -84,11 +99,12 @@ class Ledger:
 
     def _count(self, occupant: Occupant, step: int) -> None:
         table = self.table
+        if occupant.standing is PROMISED:
+            self.promised += step
         if (row := table.row.get(occupant.node)) is None:
             return
-        for name, amount in occupant.requests:
-            table.free(name)[row] -= step * amount
-        for used in occupant.host_ports:
+        table.take(row, occupant.pod.requests, step)
+        for used in occupant.pod.extras.host_ports:
             for port, column in self._clashes.items():
                 if clash(port, used):
                     column[row] += step

@@ -1,7 +1,7 @@
 """A shape completed with what the cluster adds to it: classes and bound volumes."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -9,11 +9,20 @@ from reconciler.api.cluster_views import Claim, PriorityClass, RuntimeClass, Vie
 from reconciler.api.scheduling_rules import NodeSelector, NodeTerm, equalities
 from reconciler.placement.nodes import is_accelerator
 from reconciler.placement.shape import Shape
+from reconciler.placement.table import Access
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-_CACHED_NEEDS = 8192
+_CACHED_NEEDS = 2048
+
+
+class Devices(NamedTuple):
+    """How many of which device one pod takes, and on which nodes."""
+
+    resource: str
+    amount: int
+    access: Access
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,7 +34,8 @@ class Need:
     # Devices, CPU and memory: the order in which pods and groups count as larger.
     size: tuple[int, int, int]
     # The node affinity of its bound volumes, which ends `shape.required_nodes`.
-    volumes: tuple[NodeSelector, ...] = ()
+    volumes: tuple[NodeSelector, ...]
+    devices: Devices
 
     @property
     def selectors(self) -> tuple[NodeSelector, ...]:
@@ -64,10 +74,10 @@ class Catalog:
             full = self._with_volumes(namespace, admitted)
             volumes = full.required_nodes[len(admitted.required_nodes) :]
             requests = dict(full.requests)
-            devices = [name for name in requests if "/" in name]
-            scarce = max(devices, key=is_accelerator, default="")
+            scarce = max([name for name in requests if "/" in name], key=is_accelerator, default="")
             size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
-            need = self._needs[key] = Need(full, self._priority(shape), scarce, size, volumes)
+            devices = Devices(scarce, size[0], (full.required_nodes, full.tolerations))
+            need = self._needs[key] = Need(full, self._priority(shape), scarce, size, volumes, devices)
         return need
 
     def _priority(self, shape: Shape) -> int:

@@ -1,9 +1,10 @@
-"""Nodes as rows of arrays: free capacity, domains, and which nodes a pod may use at all."""
+"""Nodes as rows of arrays: their domains, and which nodes a pod may use at all."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from reconciler.api.scheduling_rules import (
     untolerated,
 )
 
+T = TypeVar("T")
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -26,7 +28,8 @@ Rows = Ints | slice
 EVERY = slice(None)
 
 _ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|mig-|neuron|gaudi|ascend)", re.I)
-_CACHED_MASKS = 1024
+_KEPT_ANSWERS = 512
+_KEPT_REACHES = 32
 _SIMILAR_KEYS = 3
 
 
@@ -54,11 +57,41 @@ class Domains:
             [self.unlabelled if value is None else self.number[value] for value in labels], np.int64
         )
         self._rows = by_name[np.argsort(self.of_row[by_name], kind="stable")]
-        self._starts = np.searchsorted(self.of_row[self._rows], np.arange(self.unlabelled + 2))
+        self._starts = np.searchsorted(self.of_row[self._rows], np.arange(self.unlabelled + 2)).data
+        # The last answer of `sorting`, which is mostly asked about all the nodes.
+        self._sorted: tuple[Ints, Ints, Ints] = self._rows[:0], self._rows[:0], self._rows[:0]
+        self._outer: dict[Domains, Ints | None] = {}
+        self._reaches: dict[int, tuple[Mask, Mask]] = {}
 
     def rows(self, number: int) -> Ints:
         """The domain's nodes, by name."""
         return self._rows[self._starts[number] : self._starts[number + 1]]
+
+    def sorting(self, rows: Ints) -> tuple[Ints, Ints]:
+        """The stable order that sorts `rows` by domain, and where in it each domain begins and ends."""
+        if rows is not self._sorted[0]:
+            order = self.of_row[rows].argsort(kind="stable")
+            starts = np.flatnonzero(np.diff(self.of_row[rows[order]], prepend=-1, append=-1))
+            self._sorted = rows, order, starts
+        return self._sorted[1:]
+
+    def inside(self, outer: "Domains") -> Ints | None:
+        """By domain, the domain of `outer` that holds it. None unless each lies in exactly one."""
+        if outer not in self._outer:
+            holder = np.zeros(self.unlabelled + 1, np.int64)
+            holder[self.of_row] = outer.of_row
+            astray = (holder[self.of_row] != outer.of_row) | (outer.of_row == outer.unlabelled)
+            self._outer[outer] = None if (astray & (self.of_row != self.unlabelled)).any() else holder
+        return self._outer[outer]
+
+    def reached_by(self, nodes: Mask) -> Mask:
+        """The domains that have one of the nodes. The mask must never change."""
+        if id(nodes) not in self._reaches:
+            if len(self._reaches) >= _KEPT_REACHES:
+                self._reaches.clear()
+            # Holding the mask keeps its id from being reused.
+            self._reaches[id(nodes)] = nodes, self.total(nodes) > 0
+        return self._reaches[id(nodes)][1]
 
     def total(self, per_row: Ints | Floats | Mask) -> Floats:
         return np.bincount(self.of_row, per_row, self.unlabelled + 1).astype(np.float64, copy=False)
@@ -76,7 +109,8 @@ class Layout:
         self._nodes = nodes
         self._domains: dict[str, Domains] = {}
         self._cells: dict[tuple[tuple[str, ...], bool], Domains] = {}
-        self._masks: dict[object, Mask] = {}
+        # Answers that hold for as long as the layout does. Callers look here first, and then `keep`.
+        self.kept: dict[Hashable, Any] = {}
         self._similar: dict[str, list[str]] = {}
 
     @cached_property
@@ -106,9 +140,10 @@ class Layout:
 
     def carrying(self, keys: tuple[str, ...]) -> Mask:
         """The nodes that have all of these labels."""
-        if not keys:
-            return self.usable((), (Toleration(operator="Exists"),))
-        return self.matching(NodeTerm(tuple(Requirement(key, "Exists") for key in keys)))
+        return self.mask(
+            ("carrying", keys),
+            lambda: self.selected([(NodeTerm((Requirement(key, "Exists"),)),) for key in keys]),
+        )
 
     def similar_keys(self, key: str) -> list[str]:
         """The nodes' label keys that `key` may be a mistake for, the likeliest first."""
@@ -119,22 +154,22 @@ class Layout:
         return self._similar[key]
 
     def usable(self, selectors: tuple[NodeSelector, ...], tolerations: tuple[Toleration, ...]) -> Mask:
-        return self._cached(
+        return self.mask(
             (selectors, tolerations),
             lambda: self.selected(selectors) & ~self.tainted(tolerations, ("NoSchedule", "NoExecute")),
         )
 
     def selected(self, selectors: Iterable[NodeSelector]) -> Mask:
-        mask = self._mask(self.by_name)
+        mask = self._marking(self.by_name)
         for selector in selectors:
             mask &= np.logical_or.reduce([self.matching(term) for term in selector])
         return mask
 
     def matching(self, term: NodeTerm) -> Mask:
-        return self._cached(term, lambda: self._match(term))
+        return self.mask(term, lambda: self._match(term))
 
     def tainted(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]) -> Mask:
-        return self._mask(
+        return self._marking(
             row
             for taints, rows in self._taints.items()
             if any(taint.effect in effects for taint in untolerated(taints, tolerations))
@@ -156,83 +191,27 @@ class Layout:
     def _match(self, term: NodeTerm) -> Mask:
         if term.match_fields or not term.match_expressions:
             return np.array([n is not None and term.selects(n.name, n.labels) for n in self._nodes], np.bool_)
-        mask = self._mask(self.by_name)
+        mask = self._marking(self.by_name)
         for requirement in term.match_expressions:
             domains = self.domains(requirement.key)
             met = [requirement.met_by({requirement.key: value}) for value in domains.values]
             mask &= np.array([*met, requirement.met_by({})])[domains.of_row]
         return mask
 
-    def _mask(self, rows: Iterable[int]) -> Mask:
+    def _marking(self, rows: Iterable[int]) -> Mask:
         mask = np.zeros(len(self._nodes), np.bool_)
         mask[rows if isinstance(rows, np.ndarray) else list(rows)] = True
         return mask
 
-    def _cached(self, key: object, compute: Callable[[], Mask]) -> Mask:
-        if (mask := self._masks.get(key)) is None:
-            if len(self._masks) >= _CACHED_MASKS:
-                self._masks.clear()
-            mask = self._masks[key] = compute()
+    def mask(self, key: Hashable, compute: Callable[[], Mask]) -> Mask:
+        """Computed once for each key, and read-only."""
+        if (mask := self.kept.get(key)) is None:
+            mask = self.keep(key, compute())
+            mask.flags.writeable = False
         return mask
 
-
-class NodeTable:
-    """A node keeps its row for life. Rows without a node are usable by no pod."""
-
-    def __init__(self) -> None:
-        self.row: dict[str, int] = {}
-        self.nodes: list[Node | None] = []
-        self.layout = Layout(self.nodes)
-        self._vacant: list[int] = []
-        self._free: dict[str, Ints] = {}
-        self._accelerators: list[str] = []
-
-    def get(self, name: str) -> Node | None:
-        return self.nodes[self.row[name]] if name in self.row else None
-
-    def at(self, row: int) -> Node:
-        node = self.nodes[row]
-        assert node is not None
-        return node
-
-    def label(self, name: str, key: str) -> str | None:
-        node = self.get(name)
-        return node.labels.get(key) if node else None
-
-    def free(self, resource: str) -> Ints:
-        """By row. Negative where more is bound and promised than the node has."""
-        if (column := self._free.get(resource)) is None:
-            column = self._free[resource] = np.zeros(len(self.nodes), np.int64)
-            if is_accelerator(resource):
-                self._accelerators.append(resource)
-        return column
-
-    def free_accelerators(self, rows: Rows) -> Ints:
-        total = np.zeros(len(self.nodes) if isinstance(rows, slice) else len(rows), np.int64)
-        for resource in self._accelerators:
-            total += np.maximum(self._free[resource][rows], 0)
-        return total
-
-    def put(self, name: str, node: Node | None) -> None:
-        """Adds, replaces or removes a node. It must have nothing counted against it."""
-        before = self.get(name)
-        if name not in self.row:
-            self.row[name] = self._vacant_row()
-        row = self.row[name]
-        self.nodes[row] = node
-        for column in self._free.values():
-            column[row] = 0
-        for resource, amount in node.allocatable if node else ():
-            self.free(resource)[row] = amount
-        if node is None:
-            self._vacant.append(self.row.pop(name))
-        if not (before and node and before.labels == node.labels and before.taints == node.taints):
-            self.layout = Layout(self.nodes)
-
-    def _vacant_row(self) -> int:
-        if not self._vacant:
-            size, more = len(self.nodes), max(8, len(self.nodes) // 8)
-            self.nodes.extend([None] * more)
-            self._vacant.extend(reversed(range(size, size + more)))
-            self._free = {name: np.pad(column, (0, more)) for name, column in self._free.items()}
-        return self._vacant.pop()
+    def keep(self, key: Hashable, answer: T) -> T:
+        if len(self.kept) >= _KEPT_ANSWERS:
+            self.kept.clear()
+        self.kept[key] = answer
+        return answer

@@ -15,8 +15,8 @@ from reconciler.placement.batches import labelled
 from reconciler.placement.footing import roll_of
 from reconciler.placement.group_spread import Balance
 from reconciler.placement.groups import Group
+from reconciler.placement.headcount import counted
 from reconciler.placement.nodes import EVERY, is_accelerator
-from reconciler.placement.pod_spread import counted
 from reconciler.placement.skew import Scale, eligible
 from reconciler.placement.state import State
 
@@ -85,9 +85,7 @@ def skews(state: State, group: Group) -> list[Skew]:
 def _of_groups(state: State, group: Group) -> Iterator[Skew]:
     request = group.request
     for policy in request.spread if request.service else ():
-        counts = sum(
-            roll_of(state, request.namespace, request.service, policy.key).counts.values(), Counter()
-        )
+        counts = Counter(roll_of(state, request.namespace, request.service, policy.key).total)
         balance = Balance(state, group, policy, afresh=True)
         fullest = max(counts.values(), default=0)
         emptiest = min(

@@ -1,26 +1,27 @@
 """Seats pods on given nodes: the largest first, each on the tightest node that it likes best."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from reconciler.placement.census import Occupant, Standing
-from reconciler.placement.fit import SAME_NODE, Batch, Nest, liking, slots
+from reconciler.placement.fit import SAME_NODE, Batch, Nest, allowed, has_likes, liking, slots
 from reconciler.placement.ledger import Ledger
 from reconciler.placement.messages import Wanted
 from reconciler.placement.nesting import holding, roomiest
-from reconciler.placement.nodes import Floats, Ints
+from reconciler.placement.nodes import Ints
+from reconciler.placement.occupants import PROMISED, SPARE, Occupant, Promised
 from reconciler.placement.pod_spread import PodSpread
+from reconciler.placement.ranking import PEER_SCALE, PLENTY, Shortlist, ranks
 from reconciler.placement.skew import narrowed
 
-# Ranks are sums of terms, each scaled so that it outweighs all those after it.
-LIKING_SCALE = 2.0**32
-_PEER_SCALE = 2.0**16
+# Up to this many nodes, a plain loop is faster than arrays.
+_FEW_NODES = 48
+# Beyond this many, a shortlist saves more than it costs.
+_MANY_NODES = 48
 
 
-class Seat(NamedTuple):
+class Seat(Struct, gc=False):
     batch: Batch
     # None for room that is kept spare.
     pod: Wanted | None
@@ -37,29 +38,28 @@ class Draft:
         self.seats: list[Seat] = []
         # These are told of every seat.
         self.spreads: dict[PodSpread, None] = {}
-        self._seated: defaultdict[Batch, int] = defaultdict(int)
-
-    def left(self, batch: Batch) -> int:
-        return batch.count - self._seated[batch]
 
     def undo(self, keep: int = 0) -> None:
         while len(self.seats) > keep:
             seat = self.seats.pop()
-            self._seated[seat.batch] -= 1
+            seat.batch.seated -= 1
             self._note(seat, -1)
             self.ledger.remove(seat.occupant)
 
     def pack(self, batches: Sequence[Batch], rows: Ints) -> bool:
         """Seats all that is left of the batches on `rows`, or nothing."""
         mark = len(self.seats)
-        if all(self.fill(batch, rows) for batch in batches):
+        for batch in batches:
+            if not self.fill(batch, rows):
+                break
+        else:
             return True
         self.undo(mark)
         if len(batches) == 1:
             return False
         # A large pod may have taken the only node that a choosier one can use.
         room = {batch: slots(self.ledger, batch, rows) for batch in batches}
-        if any(room[batch].sum() < self.left(batch) for batch in batches):
+        if any(room[batch].sum() < batch.left for batch in batches):
             return False
         choosy_first = sorted(batches, key=lambda batch: np.count_nonzero(room[batch]))
         for order, thrifty in ((choosy_first, True), (batches, False)):
@@ -71,7 +71,7 @@ class Draft:
     def _take_turns(self, batches: Sequence[Batch], rows: Ints) -> bool:
         """Under a constraint that several roles share, one role's pods can open a domain to another's."""
         mark = len(self.seats)
-        while waiting := [batch for batch in batches if self.left(batch)]:
+        while waiting := [batch for batch in batches if batch.left]:
             before = len(self.seats)
             for batch in waiting:
                 if batch.nest:
@@ -90,7 +90,7 @@ class Draft:
 
         `plain` ignores preferences. `one_each` spreads the pods, to leave gaps for smaller ones.
         """
-        if batch.nest and self.left(batch):
+        if batch.nest and batch.left:
             return self._fill_nested(batch, batch.nest, rows, plain, one_each)
         return self._fill(batch, rows, plain, one_each)
 
@@ -103,7 +103,7 @@ class Draft:
                 return True
         while len(rows) and not (nest.strict and homes):
             mark = len(self.seats)
-            for inner in holding(self.ledger, batch, nest, rows, self.left(batch), plain):
+            for inner in holding(self.ledger, batch, nest, rows, batch.left, plain):
                 if self._fill(batch, inner, plain, one_each):
                     return True
                 self.undo(mark)
@@ -123,11 +123,23 @@ class Draft:
 
     def _fill(self, batch: Batch, rows: Ints, plain: bool, one_each: bool, most: int | None = None) -> bool:
         spread = one_each or not batch.need.scarce
-        left = most or self.left(batch)
+        left = most or batch.left
+        if left and not spread and len(rows) <= _FEW_NODES and self._only_room_counts(batch, rows):
+            return self._fill_tightest(batch, rows, left)
+        if (
+            left
+            and len(rows) > _MANY_NODES
+            and batch.spread
+            and batch.spread.goes_by_cells
+            and not (batch.anti_affinity or batch.preferred_pods)
+        ):
+            return self._fill_from(
+                Shortlist(self.ledger, batch, batch.spread, rows, plain, spread), batch, left
+            )
         while left:
             room = slots(self.ledger, batch, rows)
             score = liking(self.ledger, batch, rows)
-            rank = self._rank(batch, rows, None if plain else score, spread)
+            rank = ranks(self.ledger, batch, rows, None if plain else score, spread)
             rank[room == 0] = np.inf
             if batch.spread:
                 best_nodes = batch.spread.admitted(rows, room > 0)
@@ -149,46 +161,48 @@ class Draft:
                 if kept or batch.interacts:
                     break
                 room[best] -= number
-                rank[best] = rank[best] + _PEER_SCALE if room[best] else np.inf
+                rank[best] = rank[best] + PEER_SCALE if room[best] else np.inf
         return True
 
-    def _rank(self, batch: Batch, rows: Ints, score: Floats | None, spread: bool) -> Floats:
-        """The lowest is the best. `rows` come sorted by name, which settles ties."""
-        table, scarce = self.ledger.table, batch.need.scarce
-        free = table.free(scarce)[rows] if scarce else table.free_accelerators(rows)
-        rank: Floats = np.minimum(free, _PEER_SCALE - 1)
-        if not scarce:
-            # Among equals, the host with the most pods to spare.
-            rank += 1 / (2 + np.maximum(table.free("pods")[rows], 0))
-        if spread and batch.peers:
-            rank += _PEER_SCALE * self._on(rows, batch.peers)
-        if batch.kept:
-            rank -= LIKING_SCALE * SAME_NODE * (self._on(rows, batch.kept) > 0)
-        return rank if score is None else rank - LIKING_SCALE * score
+    def _fill_from(self, shortlist: Shortlist, batch: Batch, left: int) -> bool:
+        for _ in range(left):
+            pod = self._next(batch)
+            if (best := shortlist.take(pod.index if pod else None)) is None:
+                return False
+            row, score = best
+            self._seat(batch, row, score + SAME_NODE * (batch.kept.get(row, 0) > 0))
+        return True
 
-    def _on(self, rows: Ints, counts: dict[int, int]) -> Ints:
-        column = np.zeros(len(self.ledger.table.nodes), np.int64)
-        column[list(counts)] = list(counts.values())
-        return column[rows]
+    def _only_room_counts(self, batch: Batch, rows: Ints) -> bool:
+        """Whether nothing but tightness tells the nodes apart, however many of the pods are seated."""
+        return not (
+            batch.kept or batch.anti_affinity or batch.need.shape.host_ports or has_likes(self.ledger, batch)
+        ) and (batch.spread is None or batch.spread.is_indifferent(rows))
+
+    def _fill_tightest(self, batch: Batch, rows: Ints, left: int) -> bool:
+        """What `_fill` comes to when only room counts."""
+        table, requests = self.ledger.table, batch.need.shape.requests
+        candidates = rows[allowed(self.ledger, batch, rows)]
+        free = np.minimum(table.free(batch.need.scarce)[candidates], PLENTY)
+        for row in candidates[free.argsort(kind="stable")].tolist():
+            while table.has_room(row, requests):
+                if batch.spread and not batch.spread.admits(row):
+                    return False
+                self._seat(batch, row, 0.0)
+                if not (left := left - 1):
+                    return True
+        return False
 
     def _next(self, batch: Batch) -> Wanted | None:
-        number = self._seated[batch]
-        return batch.pods[number] if number < len(batch.pods) else None
+        return batch.pods[batch.seated] if batch.seated < len(batch.pods) else None
 
     def _seat(self, batch: Batch, row: int, score: float) -> None:
-        pod, shape = self._next(batch), batch.need.shape
-        occupant = Occupant(
-            batch.namespace,
-            pod.labels if pod else batch.labels,
-            shape.requests,
-            shape.host_ports,
-            batch.anti_affinity,
-            self.ledger.table.at(row).name,
-            Standing.PROMISED if pod else Standing.SPARE,
-            index=pod.index if pod else None,
-        )
+        pod, requests = self._next(batch), batch.need.shape.requests
+        labels, index = (pod.labels, pod.index) if pod else (batch.labels, None)
+        promised = Promised(batch.namespace, labels, requests, batch.extras, index)
+        occupant = Occupant(promised, self.ledger.table.at(row).name, PROMISED if pod else SPARE)
         self.ledger.add(occupant)
-        self._seated[batch] += 1
+        batch.seated += 1
         self.seats.append(seat := Seat(batch, pod, row, score, occupant))
         self._note(seat, 1)
 

@@ -25,10 +25,11 @@ def pin_for(request: GroupRequest, role: str, need: Need, node: Node) -> Pin:
 
 def pinned_by_label(layout: Layout, request: GroupRequest, need: Need) -> Mask:
     """The nodes for which `pin_for` gives no `Node` pin."""
-    karpenter = layout.carrying((KARPENTER_POOL,))
     if request.pin in ("Domain", "None") or need.shape.unmodelled:
-        return np.ones_like(karpenter)
-    return karpenter if request.pin == "Auto" else np.zeros_like(karpenter)
+        return layout.mask("all", lambda: np.ones_like(layout.carrying(())))
+    if request.pin == "Auto":
+        return layout.carrying((KARPENTER_POOL,))
+    return layout.mask("none", lambda: np.zeros_like(layout.carrying(())))
 
 
 def pinned_keys(request: GroupRequest, role: str, need: Need) -> tuple[str, ...]:

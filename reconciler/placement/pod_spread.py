@@ -4,171 +4,190 @@ The limit applies to the fleet that will remain, so outgoing pods only break tie
 kube-scheduler something to check, its count, which includes them, must pass as well.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from reconciler.api import keys
-from reconciler.api.scheduling_rules import Labels, PodTerm, SpreadRule
-from reconciler.placement.census import Occupant, Standing
+from reconciler.api.scheduling_rules import Labels, SpreadRule
+from reconciler.placement.headcount import Headcount, Viewpoint
 from reconciler.placement.messages import GroupRequest
 from reconciler.placement.needs import Need
-from reconciler.placement.nodes import Floats, Mask, Rows
+from reconciler.placement.nodes import Domains, Floats, Ints, Mask, Rows
+from reconciler.placement.occupants import Occupant
 from reconciler.placement.pinning import pinned_by_label, pinned_keys
-from reconciler.placement.skew import Scale, eligible
+from reconciler.placement.skew import Scale
 from reconciler.placement.state import State
 from reconciler.placement.wording import noun, plural
 
 # Worse than any count.
 _UNLABELLED = 2.0**30
+_ONE_NODE = np.ones(1, np.bool_)
 
 
 @dataclass(slots=True)
-class _Gauge:
-    rule: SpreadRule
-    # None if the constraint counts no pod.
-    term: PodTerm | None
-    matches_itself: int
+class _Own:
+    """What one constraint counts of this role in this RoleSet."""
+
+    headcount: Headcount
     remaining: Scale
-    total: Scale
-    # The remaining pods of this role in this RoleSet.
-    own: Scale
-    scheduler: Scale | None
-    # By pod of this role: its domain and index, and whether it is this RoleSet's and will remain.
-    indexed: dict[Occupant, tuple[int, int, bool, bool]] = field(default_factory=dict)
+    # With n domains, indexes form runs of n.
+    run: int
+    # By pod: whether it will remain.
+    stays: dict[Occupant, bool] = field(default_factory=dict)
+    # By domain: the pods of each run, and the outgoing ones of each index.
+    by_run: dict[int, Floats] = field(default_factory=dict)
+    outgoing: dict[int, list[int]] = field(default_factory=dict)
 
+    def count(self, occupant: Occupant, row: int, step: int) -> None:
+        if step < 0:
+            stays = self.stays.pop(occupant, None)
+        elif (stays := self.headcount.stays.get(occupant)) is not None:
+            self.stays[occupant] = stays
+        if stays is None:
+            return
+        if stays:
+            self.remaining.step(row, step)
+        if (index := occupant.replica_index) is not None:
+            domain = self.headcount.domain_of(occupant)
+            if index // self.run not in self.by_run:
+                self.by_run[index // self.run] = np.zeros_like(self.remaining.counts)
+            self.by_run[index // self.run][domain] += step
+            if not stays:
+                domains = self.outgoing.setdefault(index, [])
+                (domains.append if step > 0 else domains.remove)(domain)
 
-def counted(state: State, term: PodTerm) -> Iterator[Occupant]:
-    """The pods, real or promised, that a constraint counts. Terminating ones and victims are gone."""
-    namespace = term.namespaces[0]
-    pods, rolesets = state.doomed_pods(namespace), state.victims.names("RoleSet", namespace)
-    for occupant in state.ledger.census.members(term):
-        if not (
-            occupant.standing is Standing.LEAVING
-            or occupant in pods
-            or (rolesets and occupant.labels.get(keys.ROLESET_NAME) in rolesets)
-        ):
-            yield occupant
+    def by_index(self, index: int) -> list[Floats]:
+        """Three counts by domain that keep every prefix of an indexed role even.
+
+        A RoleSet's prefixes are even if each run of indexes uses every domain once. The other two
+        stagger the RoleSets, so that their first pods do not all share a domain.
+        """
+        in_run = self.by_run.get(index // self.run)
+        in_run = np.zeros_like(self.remaining.counts) if in_run is None else in_run.copy()
+        for domain in self.outgoing.get(index, ()):
+            in_run[domain] -= 1
+        return [in_run, *self.headcount.by_index(index)]
 
 
 class PodSpread:
-    """Counts the ledger once. The draft then reports each seat that it adds or takes back."""
+    """Lasts for one attempt, whose draft reports each seat that it adds or takes back."""
 
-    def __init__(
-        self, state: State, request: GroupRequest, role: str, need: Need, labels: Labels, indexed: bool
-    ) -> None:
-        self._state, self._request, self._role, self._indexed = state, request, role, indexed
-        self._revision = labels.get(keys.TEMPLATE_HASH)
-        layout = state.ledger.table.layout
-        self._by_label = pinned_by_label(layout, request, need)
+    def __init__(self, state: State, request: GroupRequest, role: str, need: Need, labels: Labels) -> None:
+        self._state, self._request, self._role = state, request, role
+        self._by_label = pinned_by_label(state.ledger.table.layout, request, need)
         # Why the last pod was kept off every node that had room.
         self.refusal = ""
-        self._gauges = [self._gauge(rule, need, labels) for rule in need.shape.spread]
-        for gauge in self._gauges:
-            if gauge.term:
-                self._count(gauge, list(counted(state, gauge.term)), 1)
-
-    @property
-    def keys(self) -> list[str]:
-        return [gauge.rule.key for gauge in self._gauges if gauge.term]
+        # Those of the constraints that count any pod.
+        self.keys: list[str] = []
+        viewpoint = Viewpoint(
+            request.namespace,
+            request.service,
+            "" if request.service else request.name,
+            request.cohort,
+            role,
+            labels.get(keys.TEMPLATE_HASH),
+            request.pin == "None",
+            request.name if state.victims.includes("RoleSet", request.namespace, request.name) else "",
+        )
+        self.headcounts = [self._headcount(viewpoint, rule, need, labels) for rule in need.shape.spread]
+        # With 1 if the pods match its selector themselves.
+        self._hard = [(each, int(each.rule.selects(labels))) for each in self.headcounts if each.rule.hard]
+        self._own: list[_Own] | None = None
 
     def note(self, occupant: Occupant, step: int) -> None:
-        for gauge in self._gauges:
-            if gauge.term and gauge.term.selects(occupant.namespace, occupant.labels):
-                self._count(gauge, [occupant], step)
+        if self._own and occupant.labels.get(keys.ROLE_NAME) == self._role:
+            for own in self._own:
+                own.count(occupant, self._state.ledger.table.row[occupant.node], step)
+
+    @property
+    def goes_by_cells(self) -> bool:
+        """Whether two nodes in one of its `cells` are all one to it."""
+        return not any(each.scheduler for each in self.headcounts)
+
+    def cells(self) -> Domains:
+        keys = tuple(dict.fromkeys(each.rule.key for each in self.headcounts))
+        return self._state.ledger.table.layout.cells(keys, lenient=len(keys) > 1)
+
+    def is_indifferent(self, rows: Ints) -> bool:
+        """Whether the nodes are all one to the constraints."""
+        for each in self.headcounts:
+            if each.scheduler or len(set(each.total.domains.of_row[rows].tolist())) > 1:
+                return False
+        return True
+
+    def admits(self, row: int) -> bool:
+        return not self._hard or bool(self.admitted(slice(row, row + 1), _ONE_NODE)[0])
 
     def admitted(self, rows: Rows, roomy: Mask) -> Mask:
         """Those of the `roomy` nodes that the hard constraints leave open to one more pod."""
-        for gauge in self._gauges:
-            if not (gauge.rule.hard and roomy.any()):
-                continue
-            roomy = roomy & gauge.remaining.admits(rows, gauge.matches_itself)
-            if not roomy.any():
-                self.refusal = self._refusal(gauge.remaining)
-            elif gauge.scheduler:
-                passes = gauge.scheduler.admits(rows, gauge.matches_itself)
-                roomy &= (passes | ~self._by_label[rows]) if gauge.rule.honors_affinity else passes
-                if not roomy.any():
-                    self.refusal = self._scheduler_refusal(gauge.scheduler)
+        for each, matches_itself in self._hard:
+            if not np.count_nonzero(roomy):
+                break
+            roomy = roomy & each.remaining.admits(rows, matches_itself)
+            if not np.count_nonzero(roomy):
+                self.refusal = self._refusal(each.remaining)
+            elif each.scheduler:
+                passes = each.scheduler.admits(rows, matches_itself)
+                roomy &= (passes | ~self._by_label[rows]) if each.rule.honors_affinity else passes
+                if not np.count_nonzero(roomy):
+                    self.refusal = self._scheduler_refusal(each.scheduler)
         return roomy
 
     def levels(self, rows: Rows) -> list[Floats]:
         """By node, lower is better: what remains under hard and under soft constraints, and the total."""
         hard, soft, total = np.zeros((3, len(self._by_label[rows])))
-        for gauge in self._gauges:
-            domains, level = gauge.remaining.domains, gauge.remaining.level(rows)
-            if gauge.rule.hard:
+        for each in self.headcounts:
+            domains, level = each.remaining.domains, each.remaining.level(rows)
+            if each.rule.hard:
                 hard += level
             else:
                 soft += np.where(domains.of_row[rows] == domains.unlabelled, _UNLABELLED, level)
-            total += gauge.total.level(rows)
+            total += each.total.level(rows)
         return [hard, soft, total]
 
     def preferences(self, rows: Rows, index: int | None) -> list[Floats]:
         """`levels`, and what keeps a later scale-in even: each RoleSet can only drop its own pods."""
         hard, soft, total = self.levels(rows)
-        own = np.sum([gauge.own.level(rows) for gauge in self._gauges], axis=0)
-        if index is None:
-            return [hard, soft, total, own]
-        return [
-            hard,
-            soft,
-            *np.sum([_by_index(each, rows, index) for each in self._gauges], axis=0),
-            total,
-            own,
-        ]
+        own, *by_index = np.zeros((1 if index is None else 4, len(total)))
+        for each in self._own or self._count_own():
+            of_row = each.remaining.domains.of_row[rows]
+            own += each.remaining.counts[of_row]
+            for layer, counts in zip(by_index, () if index is None else each.by_index(index), strict=True):
+                layer += counts[of_row]
+        return [hard, soft, *by_index, total, own]
 
-    def _gauge(self, rule: SpreadRule, need: Need, labels: Labels) -> _Gauge:
-        layout, request = self._state.ledger.table.layout, self._request
-        nodes = eligible(layout, need, rule)
-        scheduler = None
+    def _headcount(self, viewpoint: Viewpoint, rule: SpreadRule, need: Need, labels: Labels) -> Headcount:
+        state, pinned = self._state, None
         if rule.hard and not rule.honors_affinity:
-            scheduler = Scale(layout, rule, nodes)
-        elif rule.hard and self._by_label.any():
-            scheduler = Scale(layout, rule, nodes, pinned_keys(request, self._role, need))
-        # A pod cannot leave its volume, so the domains out of its reach do not hold it back.
-        reachable = layout.selected(need.volumes) if need.volumes else None
-        remaining, total, own = (Scale(layout, rule, nodes, reachable=reachable) for _ in range(3))
-        term = rule.term(request.namespace, labels)
-        return _Gauge(rule, term, int(rule.selects(labels)), remaining, total, own, scheduler)
+            pinned = tuple[str, ...]()
+        elif rule.hard and np.count_nonzero(self._by_label):
+            pinned = pinned_keys(self._request, self._role, need)
+        name = (
+            viewpoint,
+            rule,
+            need.devices.access,
+            need.shape.spread,
+            len(need.volumes),
+            pinned,
+            *map(labels.get, rule.match_label_keys),
+        )
+        if (headcount := state.ledger.census.kept(name, Headcount)) is None:
+            headcount = Headcount(state, viewpoint, rule, need, pinned)
+            if (term := rule.term(viewpoint.namespace, labels)) is None:
+                return headcount
+            state.ledger.census.keep(name, term, headcount)
+        self.keys.append(rule.key)
+        return headcount
 
-    def _count(self, gauge: _Gauge, occupants: list[Occupant], step: int) -> None:
-        row_of, name = self._state.ledger.table.row, self._request.name
-        total, remaining, own = list[int](), list[int](), list[int]()
-        for occupant in occupants:
-            labels, row = occupant.labels, row_of[occupant.node]
-            ours, alike = labels.get(keys.ROLESET_NAME) == name, labels.get(keys.ROLE_NAME) == self._role
-            stays = not self._outgoing(occupant, ours, alike)
-            total.append(row)
-            if stays:
-                remaining.append(row)
-                if ours and alike:
-                    own.append(row)
-            if not (self._indexed and alike):
-                continue
-            if step < 0:
-                gauge.indexed.pop(occupant, None)
-            elif (index := occupant.replica_index) is not None:
-                gauge.indexed[occupant] = (gauge.total.domains.of_row[row], index, ours, stays)
-        gauge.total.count(total, step)
-        gauge.remaining.count(remaining, step)
-        gauge.own.count(own, step)
-        if gauge.scheduler:
-            gauge.scheduler.count(total, step)
-
-    def _outgoing(self, occupant: Occupant, ours: bool, alike: bool) -> bool:
-        request, labels = self._request, occupant.labels
-        if request.pin == "None":
-            # Only the scheduler's count decides where such a pod goes.
-            return False
-        if not ours:
-            if not request.service or labels.get(keys.SERVICE_NAME) != request.service:
-                return False
-            group = self._state.groups.get((request.namespace, labels.get(keys.ROLESET_NAME, "")))
-            if group and group.request.cohort != request.cohort:
-                return True
-        return alike and occupant.revision != self._revision
+    def _count_own(self) -> list[_Own]:
+        self._own = [
+            _Own(each, each.remaining.blank(), max(1, int(np.count_nonzero(each.total.present))))
+            for each in self.headcounts
+        ]
+        for occupant in self._state.ledger.census.of_group(self._request.namespace, self._request.name):
+            self.note(occupant, 1)
+        return self._own
 
     def _refusal(self, scale: Scale) -> str:
         rule, word = scale.rule, noun(scale.rule.key)
@@ -187,21 +206,3 @@ class PodSpread:
             why = f"the pin leaves it fewer domains than minDomains {rule.min_domains}"
         limit = f"maxSkew {rule.max_skew} by {noun(rule.key)}"
         return f"kube-scheduler would hold role {self._role} to {limit}: {why}"
-
-
-def _by_index(gauge: _Gauge, rows: Rows, index: int) -> Floats:
-    """Three counts by node that keep every prefix of an indexed role even.
-
-    With n domains, a RoleSet's prefixes are even if each run of n indexes uses every domain once.
-    The other two stagger the RoleSets, so that their first pods do not all share a domain.
-    """
-    scale = gauge.total
-    domain, other, ours, stays = np.array(list(gauge.indexed.values()), np.int64).reshape(-1, 4).T
-    run = max(1, int(scale.present.sum()))
-    kinds = (
-        ours * (other // run == index // run) * np.maximum(other != index, stays),
-        stays * (other <= index),
-        stays * (other == index),
-    )
-    counts: Floats = np.array([np.bincount(domain, kind, len(scale.counts)) for kind in kinds], np.float64)
-    return counts[:, scale.domains.of_row[rows]]

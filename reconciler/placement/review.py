@@ -3,12 +3,13 @@
 from collections import Counter
 
 from reconciler.api.scheduling_rules import NodeSelector, Toleration, untolerated
-from reconciler.placement.census import Occupant, Standing
 from reconciler.placement.cohorts import cohort_of, required_value, whereabouts
 from reconciler.placement.fit import repelled_from
 from reconciler.placement.groups import PINNED, Group, Reservation, Resident
 from reconciler.placement.ledger import Ledger, clash
+from reconciler.placement.occupants import Occupant, Standing
 from reconciler.placement.state import State
+from reconciler.placement.upkeep import expire
 from reconciler.placement.wording import noun
 
 _LASTING = (Standing.BOUND,)
@@ -16,14 +17,26 @@ _PRESENT = (Standing.BOUND, Standing.LEAVING)
 _CLAIMED = (Standing.BOUND, Standing.LEAVING, Standing.PROMISED)
 
 
-def review_reservations(state: State, group: Group, now: float) -> None:
+def review(state: State, group: Group, now: float) -> None:
+    """Brings the group up to date, before it is served."""
+    state.touched.pop(group, None)
+    expire(state, group, now)
+    if group.residents:
+        _review_pods(state, group, now)
+    if group.suspect and group.reservations:
+        _review_reservations(state, group, now)
+    group.suspect, group.waits_for, group.not_delegated = False, "", ""
+    state.unsettle(group.request.namespace, group.request.service, group.request.name)
+
+
+def _review_reservations(state: State, group: Group, now: float) -> None:
     """Cancels the reservations whose pods could no longer be bound as pinned."""
     for name, reservation in list(group.reservations.items()):
         if not _holds(state, group, reservation, now):
             group.cancel(state.ledger, [name])
 
 
-def review_pods(state: State, group: Group, now: float) -> None:
+def _review_pods(state: State, group: Group, now: float) -> None:
     """Marks as stale the pinned pods that will not be bound."""
     timing = state.timing
     if any(resident.stale and resident.tenant.ready for resident in group.residents.values()):
@@ -33,7 +46,7 @@ def review_pods(state: State, group: Group, now: float) -> None:
                 resident.stale = ""
     for resident in group.residents.values():
         tenant = resident.tenant
-        if tenant.node or not tenant.pin or tenant.gated or not resident.staying:
+        if tenant.node or not tenant.pin or tenant.extras.gated or not resident.staying:
             continue
         overdue = now >= resident.since + timing.unbound
         if not (group.suspect or overdue or tenant.unschedulable or resident.misfit_since is not None):
@@ -78,7 +91,7 @@ def _hopeless(state: State, group: Group, resident: Resident) -> str:
     policy = group.request.colocation
     domain = required_value(tenant, policy.key) if policy else None
     if tenant.pin == "Node" and occupant:
-        if why := _shut_out(ledger, occupant.node, tenant.required_nodes, tenant.tolerations):
+        if why := _shut_out(ledger, occupant.node, tenant.required_nodes, tenant.extras.tolerations):
             return why
         if not tenant.nominated_node and (why := _crowded_out(ledger, occupant, _LASTING)):
             return why
@@ -128,17 +141,21 @@ def _shut_out(
 
 def _crowded_out(ledger: Ledger, occupant: Occupant, by: tuple[Standing, ...]) -> str:
     """How the other occupants of these standings keep this one off its node."""
-    node = ledger.table.at(ledger.table.row[occupant.node])
-    others = [each for each in ledger.occupants(node.name) if each is not occupant and each.standing in by]
-    free = Counter(dict(node.allocatable))
-    for other in others:
-        for name, amount in other.requests:
-            free[name] -= amount
-        if any(clash(mine, theirs) for mine in occupant.host_ports for theirs in other.host_ports):
-            return f"a host port is taken on node {node.name}"
-    for name, amount in occupant.requests:
-        if free[name] < amount:
-            return f"node {node.name} no longer has enough {name}"
+    row = ledger.table.row[occupant.node]
+    node = ledger.table.at(row)
+    # Where all fit together, no part of them can crowd it out.
+    if occupant.host_ports or not ledger.table.has_room(
+        row, tuple([(name, 0) for name, _ in occupant.requests])
+    ):
+        free = Counter(dict(node.allocatable))
+        for other in ledger.occupants(node.name):
+            if other is not occupant and other.standing in by:
+                free.subtract(dict(other.requests))
+                if any(clash(mine, theirs) for mine in occupant.host_ports for theirs in other.host_ports):
+                    return f"a host port is taken on node {node.name}"
+        for name, amount in occupant.requests:
+            if free[name] < amount:
+                return f"node {node.name} no longer has enough {name}"
     if occupant.anti_affinity or ledger.census.repellers.by_term:
         with ledger.without([occupant]):
             for key, tally in repelled_from(

@@ -1,21 +1,19 @@
 """Follows pods: the room that each takes, and what its coming and going means for its group."""
 
-from dataclasses import replace as changed
-
 from msgspec.structs import replace
 
 from reconciler.api import keys
-from reconciler.api.cluster_views import Tenant
-from reconciler.placement.census import Occupant, Standing
-from reconciler.placement.cohorts import required_value
-from reconciler.placement.groups import Group, Key, Resident
+from reconciler.api.cluster_views import Tenant, share_between
+from reconciler.placement.cohorts import is_service_wide, required_value
+from reconciler.placement.groups import LARGE, PINNED, Group, Key, Resident
+from reconciler.placement.occupants import BOUND, LEAVING, PROMISED, SPARE, Occupant, Promised
 from reconciler.placement.state import State
 
 
 def observe_tenant(state: State, old: Tenant | None, new: Tenant | None, now: float) -> None:
     if (named := new or old) is None:
         return
-    resident = state.residents.get((named.namespace, named.name))
+    resident = state.resident(named.namespace, named.name)
     if new is None:
         if resident and resident.tenant.uid == named.uid:
             _depart(state, resident, now)
@@ -25,29 +23,38 @@ def observe_tenant(state: State, old: Tenant | None, new: Tenant | None, now: fl
         resident = None
     if resident is None:
         _arrive(state, new, now)
-    elif replace(new, version=resident.tenant.version) == resident.tenant:
+        return
+    share_between(resident.tenant, new)
+    if replace(new, version=resident.tenant.version) == resident.tenant:
         resident.tenant = new
+        if resident.occupant:
+            resident.occupant.pod = new
     else:
         _change(state, resident, new, now)
 
 
 def _arrive(state: State, tenant: Tenant, now: float) -> None:
     state.arrivals += 1
-    resident = Resident(tenant, state.arrivals, now, leaving_since=now)
-    state.residents[tenant.namespace, tenant.name] = resident
+    resident = Resident(tenant, state.arrivals, now if tenant.terminating or not tenant.node else 0.0)
+    state.residents.setdefault(tenant.namespace, {})[tenant.name] = resident
+    foreseen = False
     if group := _join(state, resident):
         group.pending.pop(tenant.name, None)
-        reservation = group.take(tenant.name)
-        # The pod takes over its reservation's room, even if it carries no pin to say where that is.
-        resident.occupant = reservation.occupant if reservation else None
+        if reservation := group.take(tenant.name):
+            # The pod takes over its reservation's room, even if it carries no pin to say where that is.
+            resident.occupant = reservation.occupant
+            # The reservation's alarm will set that of the pod, in case it is never bound.
+            watched = group.alarm is not None and group.alarm <= now + state.timing.unbound
+            foreseen = watched and tenant.pin in PINNED and resident.role == reservation.pod.role
         if tenant.failed:
             state.record_failure(group, resident, tenant.node, now)
-    _settle(state, resident, group, now)
+    if not (_settle(state, resident, group, now) and foreseen and _is_routine(resident, group)):
+        _touch(state, resident)
 
 
 def _change(state: State, resident: Resident, tenant: Tenant, now: float) -> None:
-    before = resident.tenant
-    if _group_key(before) != _group_key(tenant):
+    before, was_staying = resident.tenant, resident.staying
+    if before.labels is not tenant.labels and _group_key(before) != _group_key(tenant):
         _leave(state, resident)
     resident.tenant = tenant
     group = _join(state, resident)
@@ -55,60 +62,88 @@ def _change(state: State, resident: Resident, tenant: Tenant, now: float) -> Non
         state.newest_bound = max(state.newest_bound, resident.arrival)
         # The binding overtook our verdict, so the pin was good after all.
         resident.stale = ""
+        if not before.terminating:
+            resident.since = 0.0
     if tenant.terminating and not before.terminating:
-        resident.leaving_since = now
+        resident.since = now
         state.victims.forget("Pod", tenant.namespace, tenant.name)
     # Containers that are killed on deletion leave their pod Failed, through no fault of the node.
     if group and tenant.failed and not before.failed and not tenant.terminating:
         state.record_failure(group, resident, tenant.node, now)
-    _settle(state, resident, group, now)
+    foreseen = was_staying and tenant.node and before.labels is tenant.labels and before.pin == tenant.pin
+    if not (_settle(state, resident, group, now) and foreseen and _is_routine(resident, group)):
+        _touch(state, resident)
+
+
+def _is_routine(resident: Resident, group: Group | None) -> bool:
+    """Whether a pod that is where it was expected leaves its group's decision as it is."""
+    return (
+        group is not None
+        and group.calm
+        and resident.staying
+        and not (resident.tenant.unschedulable or is_service_wide(group.request))
+    )
 
 
 def _depart(state: State, resident: Resident, now: float) -> None:
-    del state.residents[resident.tenant.namespace, resident.tenant.name]
-    state.victims.forget("Pod", resident.tenant.namespace, resident.tenant.name)
+    namespace, name = resident.tenant.namespace, resident.tenant.name
+    del state.residents[namespace][name]
+    if not state.residents[namespace]:
+        del state.residents[namespace]
+    state.victims.forget("Pod", namespace, name)
     group = _leave(state, resident)
-    if group and resident.tenant.name not in group.pending:
+    if group and not group.outdated and name not in group.pending:
         # The shard may have asked for a successor of this name before we saw the pod go.
-        group.outdated |= any(pod.name == resident.tenant.name for pod in group.request.wanted)
+        wanted = group.request.wanted
+        group.outdated = len(wanted) > LARGE or any(pod.name == name for pod in wanted)
     _vacate(state, resident, group, now)
 
 
-def _settle(state: State, resident: Resident, group: Group | None, now: float) -> None:
-    """Moves the pod's entry in the ledger to where the pod now is."""
+def _settle(state: State, resident: Resident, group: Group | None, now: float) -> bool:
+    """Moves the pod's entry in the ledger to where the pod now is. True if it has the same room."""
     tenant, before = resident.tenant, resident.occupant
     node = _node_of(tenant, before)
     if not node:
         _vacate(state, resident, group, now)
-        return
-    standing = Standing.PROMISED
+        return False
+    standing = PROMISED
     if tenant.node:
-        standing = Standing.LEAVING if tenant.terminating else Standing.BOUND
-    after = Occupant(
-        tenant.namespace,
-        tenant.labels,
-        tenant.requests,
-        tenant.host_ports,
-        tenant.anti_affinity,
-        node,
-        standing,
-        tenant.adopted_hash,
-    )
-    expected = before is not None and (before.node, before.requests) == (node, after.requests)
-    if before:
-        alike = before.labels == after.labels and before.adopted_hash == after.adopted_hash
-        if expected and before.standing is standing and alike:
-            return
-        state.ledger.remove(before)
-        if not expected or (before.standing is not Standing.PROMISED and before.labels != after.labels):
-            state.ledger.room_appeared = True
+        standing = LEAVING if tenant.terminating else BOUND
+    expected = before is not None and before.node == node and before.pod.requests == tenant.requests
+    if before and expected and before.standing is standing and _counts_alike(before.pod, tenant):
+        before.pod = tenant
+        return True
+    resident.occupant = after = Occupant(tenant, node, standing)
     state.counts_changed = True
-    state.ledger.add(after)
-    resident.occupant = after
+    if before:
+        state.ledger.swap(before, after)
+        if not expected or (before.standing is not PROMISED and before.labels != after.labels):
+            state.ledger.room_appeared = True
+    else:
+        state.ledger.add(after)
+    if tenant.node and not (group and group.failures.count):
+        # From here on its order is compared only with a failure's, and any of those comes later.
+        resident.arrival = 0
     if not expected:
-        state.suspect_groups_on(node, only=Standing.PROMISED)
+        if state.ledger.promised:
+            state.suspect_groups_on(node, only=PROMISED)
         if group:
             group.suspect = True
+    return expected
+
+
+def _counts_alike(before: Tenant | Promised, after: Tenant) -> bool:
+    old, new = before.extras, after.extras
+    return (
+        # A pod that takes over a reservation may be a victim already.
+        isinstance(before, Tenant)
+        and before.labels is after.labels
+        and (
+            old is new
+            or (old.host_ports, old.anti_affinity, old.adopted_hash)
+            == (new.host_ports, new.anti_affinity, new.adopted_hash)
+        )
+    )
 
 
 def _node_of(tenant: Tenant, before: Occupant | None) -> str:
@@ -131,11 +166,19 @@ def _vacate(state: State, resident: Resident, group: Group | None, now: float) -
     state.ledger.give_back(occupant)
     if group is None or group.unmanaged or resident.stale or occupant.node in group.failures.avoid:
         return
-    if group.unseated().get(resident.role, 0) > len(group.spares.places.get(resident.role, ())):
-        spare = changed(occupant, standing=Standing.SPARE)
+    if _lacks_room(group, resident.role):
+        spare = Occupant(occupant.pod, occupant.node, SPARE)
         state.ledger.add(spare)
         group.spares.keep(resident.role, spare)
         group.spares.expires = now + state.timing.spare
+
+
+def _lacks_room(group: Group, role: str) -> bool:
+    """A large group is given the benefit of the doubt. Its next review gives back what it does not need."""
+    kept, roles = len(group.spares.places.get(role, ())), group.request.roles
+    if len(group.residents) > LARGE:
+        return role in roles and roles[role].pods > kept
+    return group.unseated().get(role, 0) > kept
 
 
 def _group_key(tenant: Tenant) -> Key | None:
@@ -147,7 +190,7 @@ def _join(state: State, resident: Resident) -> Group | None:
     if (key := _group_key(resident.tenant)) is None:
         return None
     state.members.setdefault(key, {})[resident.tenant.name] = resident
-    return _touch(state, key, resident)
+    return state.groups.get(key)
 
 
 def _leave(state: State, resident: Resident) -> Group | None:
@@ -156,11 +199,12 @@ def _leave(state: State, resident: Resident) -> Group | None:
     del state.members[key][resident.tenant.name]
     if not state.members[key] and key not in state.groups:
         del state.members[key]
-    return _touch(state, key, resident)
+    _touch(state, resident)
+    return state.groups.get(key)
 
 
-def _touch(state: State, key: Key, resident: Resident) -> Group | None:
-    state.unsettle(key[0], resident.tenant.labels.get(keys.SERVICE_NAME, ""), key[1])
-    if group := state.groups.get(key):
-        state.touched[group] = None
-    return group
+def _touch(state: State, resident: Resident) -> None:
+    if key := _group_key(resident.tenant):
+        state.unsettle(key[0], resident.tenant.labels.get(keys.SERVICE_NAME, ""), key[1])
+        if group := state.groups.get(key):
+            state.touched[group] = None

@@ -11,9 +11,22 @@ from reconciler.placement.state import State
 from reconciler.placement.terms import Terms, concessions
 
 OWN_PODS_TO_GO = "waits for its own terminating pods to go"
+# More replicas than this are tried together, in halves, before any is tried alone.
+_FEW_REPLICAS = 16
 
 
-class Turn:
+def serve(state: State, group: Group, now: float) -> None:
+    """Serves the pods that are within their role's desired size."""
+    _Turn(state, group, now).serve()
+    state.unsettle(group.request.namespace, group.request.service, group.request.name)
+
+
+def serve_surge(state: State, group: Group, now: float) -> None:
+    _Turn(state, group, now).serve_surge()
+    state.unsettle(group.request.namespace, group.request.service, group.request.name)
+
+
+class _Turn:
     """One group's turn. The unit of success is the group until it has been Ready, then the replica."""
 
     def __init__(self, state: State, group: Group, now: float) -> None:
@@ -21,7 +34,6 @@ class Turn:
         self._request = group.request
 
     def serve(self) -> None:
-        """Serves the pods that are within their role's desired size."""
         pods = [pod for pod in self._group.pending.values() if not pod.surge]
         if not self._unpinned(pods):
             return
@@ -44,20 +56,47 @@ class Turn:
             replicas.setdefault(pod.replica, []).append(pod)
         need, namespace = self._state.catalog.need, self._request.namespace
         kept = self._group.spares.places
-        held: set[object] = set()
-        for unit in sorted(
+        units = sorted(
             replicas.values(),
             key=lambda unit: (bool(kept.get(unit[0].role)), need(namespace, unit[0].shape).size, len(unit)),
             reverse=True,
-        ):
-            # One like it has just found no room, and nothing has been freed since.
-            role = self._request.roles.get(unit[0].role)
-            tied = role is not None and role.nesting is not None and len(unit) < role.size
-            likeness = (unit[0].role, unit[0].shape, len(unit), unit[0].replica if tied else "")
-            if (missing := self._unpinned(unit)) and (likeness not in held or len(missing) < len(unit)):
+        )
+        self._serve_run([unit for unit in units if self._unpinned(unit)], {})
+
+    def _serve_run(self, units: list[list[Wanted]], unplaced: dict[object, bool]) -> None:
+        """`unplaced` has the likeness of each replica that found no room, and whether it was delegated."""
+        if len(units) > _FEW_REPLICAS:
+            # Each attempt reads the whole group, so one for every replica would be quadratic.
+            if not self._serve_together(units, unplaced):
+                self._serve_run(units[: len(units) // 2], unplaced)
+                self._serve_run(units[len(units) // 2 :], unplaced)
+            return
+        for unit in units:
+            likeness, missing = self._likeness(unit), self._unpinned(unit)
+            # One like it has just been held, and nothing has been freed since.
+            if missing and (unplaced.get(likeness, True) or len(missing) < len(unit)):
                 self._serve_unit(unit, whole=False)
-                if self._unpinned(unit) and not self._must_wait(unit):
-                    held.add(likeness)
+                if not self._unpinned(unit):
+                    if self._group.reservations[missing[0].name].occupant is None:
+                        unplaced[likeness] = True
+                elif not self._must_wait(unit):
+                    unplaced[likeness] = False
+
+    def _serve_together(self, units: list[list[Wanted]], unplaced: dict[object, bool]) -> bool:
+        pods = [pod for unit in units for pod in unit]
+        if len(self._unpinned(pods)) < len(pods) or self._must_wait(pods):
+            return False
+        outcomes = {unplaced.get(self._likeness(unit)) for unit in units}
+        if outcomes == {None}:
+            return self._may_plan(pods) and self._commit(pods, Terms())
+        if outcomes == {True}:
+            self._delegate(pods)
+        return len(outcomes) == 1
+
+    def _likeness(self, unit: Sequence[Wanted]) -> object:
+        role = self._request.roles.get(unit[0].role)
+        tied = role is not None and role.nesting is not None and len(unit) < role.size
+        return unit[0].role, unit[0].shape, len(unit), unit[0].replica if tied else ""
 
     def _serve_unit(self, unit: Sequence[Wanted], whole: bool) -> None:
         group = self._group
@@ -93,10 +132,12 @@ class Turn:
         group = self._group
         if group.unmanaged:
             return ""
-        if any(pod.name in group.residents for pod in unit):
+        if group.residents and any(pod.name in group.residents for pod in unit):
             return OWN_PODS_TO_GO
-        if not self._request.has_been_ready and any(
-            each.stale and not each.tenant.terminating for each in group.residents.values()
+        if (
+            group.residents
+            and not self._request.has_been_ready
+            and any(each.stale and not each.tenant.terminating for each in group.residents.values())
         ):
             return OWN_PODS_TO_GO
         if self._now < group.failures.retry_at:
@@ -111,11 +152,13 @@ class Turn:
             or self._must_wait(unit)
         ):
             return False
+        if request.hold or request.has_been_ready:
+            return True
         # Once a new group is with the scheduler, pins for the rest of it could only pull it apart.
         handed_over = any(each.tenant.pin == "Delegated" for each in group.floating()) or any(
             each.pin.kind == "Delegated" for each in group.promises()
         )
-        return request.hold or request.has_been_ready or not handed_over
+        return not handed_over
 
     def _unpinned(self, pods: Sequence[Wanted]) -> list[Wanted]:
         return [pod for pod in pods if pod.name not in self._group.reservations]

@@ -38,12 +38,23 @@ class Scale:
         self.rule, self._nodes = rule, nodes
         self.domains = layout.cells((*pinned, rule.key), lenient=True) if pinned else layout.domains(rule.key)
         self.counts: Floats = np.zeros(self.domains.unlabelled + 1)
+        self._counted_in = np.where(nodes, self.domains.of_row, -1).data
         self.present = self.domains.total(nodes) > 0
         self._rivals = self.present if reachable is None else self.domains.total(nodes & reachable) > 0
         self._area: Ints = np.zeros(len(self.counts), np.int64)
         if pinned:
             self._area[self.domains.of_row] = layout.cells(pinned, lenient=True).of_row
         self._too_few = np.bincount(self._area, self.present) < rule.min_domains
+
+    def blank(self) -> "Scale":
+        """One like it, with nothing counted."""
+        other = Scale.__new__(Scale)
+        vars(other).update(vars(self), counts=np.zeros(len(self.counts)))
+        return other
+
+    def step(self, row: int, step: int) -> None:
+        if (number := self._counted_in[row]) >= 0:
+            self.counts[number] += step
 
     def count(self, rows: Sequence[int], step: int = 1) -> None:
         if rows:
@@ -72,6 +83,16 @@ class Scale:
     def emptiest(self) -> tuple[str, int]:
         number = int(np.where(self._rivals, self.counts, np.inf)[:-1].argmin())
         return self.domains.values[number], int(self.counts[number])
+
+
+def lowest(numbers: Ints, layers: Iterable[Floats]) -> Ints:
+    """`narrowed` for a list of places that is not empty. It reads no layer that it does not need."""
+    for layer in layers if len(numbers) > 1 else ():
+        values = layer[numbers]
+        numbers = numbers[values == values[values.argmin()]]
+        if len(numbers) == 1:
+            break
+    return numbers
 
 
 def narrowed(mask: Mask, layers: Iterable[Floats]) -> Mask:

@@ -1,13 +1,13 @@
 """What one attempt asks for, and what a group's preferences let it give up."""
 
-from dataclasses import dataclass
 from itertools import product
+
+from msgspec import Struct
 
 from reconciler.placement.messages import GroupRequest
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(Struct, frozen=True, gc=False):
     # Also find room for the group's pods that are not wanted yet and, in a service's first
     # domain, for its siblings. Otherwise a first domain is the roomiest, for those that follow.
     whole: bool = False

@@ -6,22 +6,42 @@ from msgspec.structs import replace
 
 from reconciler.placement.batches import labelled
 from reconciler.placement.cohorts import is_service_wide
-from reconciler.placement.groups import PINNED, Failures, Group
-from reconciler.placement.messages import GroupRequest, Wanted
+from reconciler.placement.compacting import compacted
+from reconciler.placement.groups import NO_FAILURES, NOTHING, PINNED, Group
+from reconciler.placement.messages import GroupRequest
 from reconciler.placement.state import State
 
 
 def accept(state: State, group: Group, request: GroupRequest, now: float) -> None:
     """Replaces the group's wish. Reservations that the new one still covers are renewed."""
-    before, group.request = group.request, request
-    group.pending = {}
+    before, group.pending = group.request, {}
+    group.request = request if request.wanted else compacted(request, group)
+    if group.reservations is NOTHING:
+        group.reservations, group.unseen = {}, {}
     for pod in request.wanted:
         # A namesake that is not on its way out is this very pod, which the shard has yet to see.
         namesake = group.residents.get(pod.name)
         if namesake is None or not namesake.staying:
-            group.pending[pod.name] = replace(pod, labels=labelled(request, pod.role, pod.labels))
-    same_terms = before is request or _terms(before) == _terms(request)
-    state.counts_changed |= before.cohort != request.cohort
+            labels = labelled(request, pod.role, pod.labels)
+            group.pending[pod.name] = pod if labels == pod.labels else replace(pod, labels=labels)
+    if before.cohort != request.cohort:
+        state.counts_changed = True
+        state.recount_group(request.namespace, request.name)
+    if group.reservations or group.unseen:
+        _renew(state, group, before, now)
+    if not _wants_too_many(group):
+        group.ahead_since = None
+    elif group.ahead_since is None:
+        group.ahead_since = now
+    if request.service_replicas < before.service_replicas or before.colocation != request.colocation:
+        others = request.service_replicas - 1 if is_service_wide(request) else 0
+        limits = {name: role.pods * others for name, role in request.roles.items()}
+        state.service_spares(group).trim(state.ledger, limits)
+    group.suspect = group.suspect or bool(group.reservations)
+
+
+def _renew(state: State, group: Group, before: GroupRequest, now: float) -> None:
+    same_terms = _terms(before) == _terms(group.request)
     for name in [name for name in group.unseen if name in group.pending]:
         group.reservations[name] = group.unseen.pop(name)
     for name, reservation in list(group.reservations.items()):
@@ -34,15 +54,6 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
         else:
             group.cancel(state.ledger, [name])
     _drop_unwanted(state, group, before)
-    if not _wants_too_many(group):
-        group.ahead_since = None
-    elif group.ahead_since is None:
-        group.ahead_since = now
-    if request.service_replicas < before.service_replicas or before.colocation != request.colocation:
-        others = request.service_replicas - 1 if is_service_wide(request) else 0
-        limits = {name: role.pods * others for name, role in request.roles.items()}
-        state.service_spares(group).trim(state.ledger, limits)
-    group.suspect = group.suspect or bool(group.reservations)
 
 
 def _terms(request: GroupRequest) -> tuple[object, ...]:
@@ -55,19 +66,14 @@ def _drop_unwanted(state: State, group: Group, before: GroupRequest) -> None:
     if not group.unseen:
         return
     counts, roles = group.headcount(), group.request.roles
+    renamed = {pod.role for name, pod in group.pending.items() if name not in group.reservations}
     for name, reservation in reversed(list(group.unseen.items())):
         pod = reservation.pod
         desired = roles[pod.role].pods if pod.role in roles else 0
         shrunk = pod.role in before.roles and desired < before.roles[pod.role].pods
-        if shrunk if pod.surge else counts[pod.role] > desired and (shrunk or _renamed(group, pod)):
+        if shrunk if pod.surge else counts[pod.role] > desired and (shrunk or pod.role in renamed):
             group.cancel(state.ledger, [name])
             counts[pod.role] -= not pod.surge
-
-
-def _renamed(group: Group, pod: Wanted) -> bool:
-    return any(
-        each.role == pod.role and name not in group.reservations for name, each in group.pending.items()
-    )
 
 
 def _wants_too_many(group: Group) -> bool:
@@ -93,16 +99,16 @@ def expire(state: State, group: Group, now: float) -> None:
     if shared.places and now >= shared.expires:
         shared.trim(ledger, {})
     if group.failures.count and now >= group.failures.latest + timing.forget:
-        group.failures = Failures()
+        group.failures = NO_FAILURES
     if group.unseen:
         group.cancel(ledger, [name for name, each in group.unseen.items() if now >= each.expires])
-    if any(now >= reservation.expires for reservation in group.reservations.values()):
+    if group.reservations and any(now >= each.expires for each in group.reservations.values()):
         group.cancel(ledger, group.reservations)
         group.pending, group.outdated = {}, True
 
 
 def next_alarm(state: State, group: Group, now: float) -> float | None:
-    return min((moment for moment in _deadlines(state, group, now) if moment > now), default=None)
+    return min([moment for moment in _deadlines(state, group, now) if moment > now], default=None)
 
 
 def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
@@ -112,7 +118,7 @@ def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
     if group.ahead_since is not None:
         yield group.ahead_since + timing.lag
     for spares in (group.spares, state.service_spares(group)):
-        if spares:
+        if spares.places and spares:
             yield spares.expires
     if failures.count:
         yield from (failures.retry_at, failures.latest + timing.forget, *failures.avoid.values())
@@ -122,7 +128,7 @@ def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
         yield group.shortage[2] + timing.message
     for resident in group.residents.values():
         if resident.tenant.terminating and group.blocked:
-            yield resident.leaving_since + timing.terminating
+            yield resident.since + timing.terminating
         if resident.tenant.node or not resident.staying:
             continue
         if resident.misfit_since is not None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 
 from reconciler.api import keys
 from reconciler.api.pins import PlacedReason
@@ -11,39 +12,49 @@ from reconciler.placement.cohorts import cohort_of, is_service_wide, whereabouts
 from reconciler.placement.footing import homes_of
 from reconciler.placement.group_spread import Balance, kept_together
 from reconciler.placement.groups import Group
-from reconciler.placement.messages import Decision, StalePod, Wanted
+from reconciler.placement.messages import Decision, Spread, StalePod, Wanted
 from reconciler.placement.nesting import replicas_of
 from reconciler.placement.state import State
 from reconciler.placement.terms import Terms, concessions
+from reconciler.placement.tilt import is_plainly_even
 from reconciler.placement.wording import listed, noun, unknown_key
 
 
 def verdict(state: State, group: Group, now: float) -> Decision:
     policy = group.request.colocation
     by_role = _domains_by_role(state, group)
-    in_use = sorted({domain for domains in by_role.values() for domain in domains if domain is not None})
+    in_use = sorted([domain for domain in set[str | None]().union(*by_role.values()) if domain is not None])
     domains = {policy.key: in_use} if policy and in_use else {}
+    group.skew_check, spreads = None, []
     for spread in group.request.spread:
         if homes := homes_of(state, group, spread.key):
             domains[spread.key] = sorted(homes)
-    group.skew_check = None
-    reason, placed, message = _condition(state, group, by_role, domains, now)
-    return Decision(
-        reason,
-        placed,
-        message,
-        group.pins(),
-        domains,
-        tuple(
-            StalePod(name, each.tenant.uid, each.stale)
-            for name, each in sorted(item for item in group.residents.items() if item[1].stale)
-            if not (each.tenant.ready or each.tenant.terminating)
-        ),
-    )
+            spreads.append((spread, homes))
+    reason, placed, message = _condition(state, group, by_role, domains, spreads, now)
+    stale = [
+        StalePod(name, each.tenant.uid, each.stale)
+        for name, each in group.residents.items()
+        if each.stale and not (each.tenant.ready or each.tenant.terminating)
+    ]
+    if not (stale or group.pending):
+        return _at_rest(reason, placed, message, *[(key, *values) for key, values in domains.items()])
+    stale.sort(key=lambda each: each.name)
+    return Decision(reason, placed, message, group.pins(), domains, tuple(stale))
+
+
+@lru_cache(maxsize=4096)
+def _at_rest(reason: PlacedReason, placed: bool, message: str, *domains: tuple[str, ...]) -> Decision:
+    """One copy for all the groups in the same place."""
+    return Decision(reason, placed, message, {}, {key: values for key, *values in domains})
 
 
 def _condition(
-    state: State, group: Group, by_role: dict[str, set[str | None]], domains: dict[str, list[str]], now: float
+    state: State,
+    group: Group,
+    by_role: dict[str, set[str | None]],
+    domains: dict[str, list[str]],
+    spreads: list[tuple[Spread, list[str]]],
+    now: float,
 ) -> tuple[PlacedReason, bool, str]:
     policy = group.request.colocation
     if group.blocked:
@@ -63,8 +74,8 @@ def _condition(
 
     group.shortage = None
     where = " and".join([f" in {noun(key)} {listed(values)}" for key, values in domains.items()])
-    notes = "".join(f"; {note}" for note in _skews(state, group, now)) if group.request.spread else ""
-    if any(each.tenant.pin == "Delegated" for each in group.staying()):
+    notes = "".join([f"; {note}" for note in _skews(state, group, spreads, now)]) if spreads else ""
+    if [each for each in group.residents.values() if each.tenant.pin == "Delegated" and each.staying]:
         return "Delegated", True, f"placed by kube-scheduler{where}{notes}"
     splits = list(_splits(state, group, domains))
     if policy and _is_split(state, group, by_role):
@@ -87,10 +98,12 @@ def _splits(state: State, group: Group, domains: dict[str, list[str]]) -> Iterat
                 yield f"a replica of role {name} does not fit in one {noun(role.nesting.key)}"
 
 
-def _skews(state: State, group: Group, now: float) -> Iterator[str]:
-    for policy in group.request.spread:
-        balance = Balance(state, group, policy)
-        if balance.exceeded():
+def _skews(state: State, group: Group, spreads: list[tuple[Spread, list[str]]], now: float) -> Iterator[str]:
+    """`spreads` has each policy with the group's domains under it."""
+    for policy, homes in spreads:
+        if is_plainly_even(state, group.request, policy, homes[0]):
+            continue
+        if (balance := Balance(state, group, policy)).exceeded():
             # Other groups can end this without anything happening to this one.
             group.skew_check = now + state.timing.message
             cause = "its volume keeps it there" if balance.tied_to_volume else kept_together(state, group)
@@ -131,8 +144,9 @@ def _shortage(state: State, group: Group, pods: list[Wanted], now: float) -> str
 def _domains_by_role(state: State, group: Group) -> dict[str, set[str | None]]:
     found: dict[str, set[str | None]] = {}
     if policy := group.request.colocation:
-        for role, occupant in group.seats():
-            if node := state.ledger.table.get(occupant.node):
+        table = state.ledger.table
+        for role, name in {(role, occupant.node) for role, occupant in group.seats()}:
+            if node := table.get(name):
                 found.setdefault(role, set()).add(node.labels.get(policy.key))
     return found
 

@@ -1,6 +1,6 @@
 """Pods and RoleSets that are about to go. Spread counts them as gone before the watch says so."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 
@@ -22,8 +22,8 @@ class Victims:
     # By kind and namespace, and then by name: the UIDs whose sentences name it.
     _named: dict[tuple[str, str], dict[str, set[str]]] = field(default_factory=dict)
 
-    def names(self, kind: str, namespace: str) -> Collection[str]:
-        return self._named.get((kind, namespace), ())
+    def __bool__(self) -> bool:
+        return bool(self._named)
 
     def includes(self, kind: str, namespace: str, name: str) -> bool:
         return name in self._named.get((kind, namespace), ())

@@ -1,6 +1,7 @@
 """Words that the engine's messages share."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from reconciler.api import keys
 from reconciler.placement.nodes import Layout
@@ -8,6 +9,7 @@ from reconciler.placement.nodes import Layout
 _LISTED = 5
 
 
+@lru_cache(maxsize=256)
 def noun(key: str) -> str:
     """What to call a domain of this key: `rack` for `example.com/rack`."""
     return "host" if key == keys.HOSTNAME else key.rpartition("/")[2]

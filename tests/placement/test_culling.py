@@ -66,6 +66,14 @@ def test_victims_count_as_gone_until_they_are_replaced_or_expire():
     assert [next_zone(world) for world in (chosen, replaced, expired)] == ["c", "b", "a"]
 
 
+def test_a_roleset_that_is_a_victim_still_spreads_its_own_pods():
+    world = running(doomed := spreading("g", 1))
+    world.cull("chat", 1, "g")
+    doomed.roles["w"].replicas = 3
+    world.run(doomed)
+    assert world.pods_by(ZONE) == {"a": 1, "b": 1, "c": 1}
+
+
 def test_a_victims_namesake_counts():
     world = running(group := spreading("g", 3))
     world.remove(*world.cull("g", 1, by_zone(world, "g")[2:]))

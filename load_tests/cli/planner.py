@@ -1,0 +1,43 @@
+"""`stormray-load planner`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Spreading(StrEnum):
+    NONE = "none"
+    GROUPS = "groups"
+    PODS = "pods"
+
+
+def planner(
+    racks: Annotated[int, typer.Option(min=1, max=25_000, help="Racks of 4 nodes with 8 GPUs each.")] = 1250,
+    spread: Annotated[
+        list[Spreading] | None,
+        typer.Option(help="What prefers to spread by zone. Repeatable.", show_default="each in turn"),
+    ] = None,
+    service_groups: Annotated[int, typer.Option(min=1, help="Groups in each service that spreads.")] = 100,
+    batch: Annotated[int, typer.Option(min=1, help="Groups in each call of the batched pass.")] = 64,
+    repeats: Annotated[int, typer.Option(min=1, max=100, help="Runs of each case.")] = 3,
+    seed: Annotated[int, typer.Option(help="Chooses the groups and their order.")] = 1,
+    json: Annotated[Path | None, typer.Option(help="Write the report to this file.", dir_okay=False)] = None,
+) -> None:
+    """Time the planner alone, in CPU time, as it fills a cluster with groups that each want one rack."""
+    from load_tests.planner import Workload, measure
+    from load_tests.report.table import print_table
+    from load_tests.results import THROUGHPUT, new_report, write
+
+    report = new_report()
+    workloads = [Workload(racks, seed, each, service_groups) for each in dict.fromkeys(spread or Spreading)]
+    requests = {each: each.requests() for each in workloads}
+    for repeat in range(repeats):
+        for workload in workloads:
+            report.runs.append(run := measure(workload, requests[workload], batch, repeat))
+            speed = run.figures[THROUGHPUT].value
+            typer.echo(f"{run.scenario}, {repeat + 1} of {repeats}: {speed:,.0f} pods/s", err=True)
+    print_table(report)
+    if json:
+        write(report, json)
