@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from reconciler.api.selectors import is_dns_label
 from reconciler.kube.access import Access
 from stormray.cli.options import Context, Kubeconfig, Output, absolute_kubeconfig, checked_namespace
 
+_NAMESPACE = partial(typer.Option, metavar="NAME", callback=checked_namespace)
 _ACCOUNT = re.compile(r"([^/]+)/([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
 
 
@@ -31,21 +33,17 @@ def doctor(
     ] = None,
     namespace: Annotated[
         str | None,
-        typer.Option(
+        _NAMESPACE(
             "--namespace",
             "-n",
-            metavar="NAME",
             envvar="STORMRAY_NAMESPACE",
-            callback=checked_namespace,
             help="The one namespace that the controller manages. Default: all.",
         ),
     ] = None,
     lease_namespace: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
+        _NAMESPACE(
             envvar="STORMRAY_LEASE_NAMESPACE",
-            callback=checked_namespace,
             help="Where it keeps its Leases. Default: its service account's namespace, else as for run.",
         ),
     ] = None,

@@ -61,7 +61,8 @@ def _judge(ours: Json, live: Json) -> tuple[Status, str, str]:
 
 
 def _version(crd: Json) -> Json:
-    return next(each for each in crd["spec"]["versions"] if each["name"] == keys.VERSION)
+    versions: list[Json] = crd["spec"]["versions"]
+    return next(each for each in versions if each["name"] == keys.VERSION)
 
 
 def _fields(schema: Json, path: str = "") -> Iterator[str]:
