@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from load_tests.cli.kind import DEFAULT_NAME
 from load_tests.harness.plan import SCENARIOS, Policy, Settings, plan
 from reconciler.api.errors import StormrayError
 from reconciler.render.slots import SLOTS
@@ -63,7 +64,7 @@ def run(
     allow_existing: Annotated[
         bool, typer.Option("--allow-existing", help="Confirm that the cluster of --kubeconfig is for tests.")
     ] = False,
-    kind_name: Annotated[str, typer.Option(metavar="NAME", help="The kind cluster.")] = "stormray-load",
+    kind_name: Annotated[str, typer.Option(metavar="NAME", help="The kind cluster.")] = DEFAULT_NAME,
     real_nodes: Annotated[
         bool,
         typer.Option("--real-nodes", help="Run pause containers on kind's workers, and simulate no node."),
