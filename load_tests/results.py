@@ -113,7 +113,7 @@ def new_report(cluster: Cluster | None = None, command: str | None = None) -> Re
     """A report of this process's command on this machine, with no runs yet."""
     versions = {name: metadata.version(name) for name in ("stormray", "ray", "aiohttp", "msgspec", "numpy")}
     return Report(
-        command=command or shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+        command=command or shlex.join(["stormray-load", *sys.argv[1:]]),
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         hardware=this_machine(),
         versions={**versions, "python": platform.python_version()},

@@ -57,10 +57,12 @@ class Block:
         kinds = {name: kind for each in self.columns for name, kind in each.kinds.items()}
         figures = [each.figures for each in self.columns]
         rows = []
-        for name in sorted(kinds, key=lambda name: (name != THROUGHPUT, name)):
+        # What the contenders have in common comes first.
+        for name in sorted(kinds, key=lambda n: (n != THROUGHPUT, -sum(n in each for each in figures), n)):
             spreads = [each.get(name) for each in figures]
             ratios = [_ratio(spreads[0], spreads[index]) for index in self._baselines]
-            rows.append(Row(name, kinds[name], spreads, ratios))
+            judged = kinds[name].better != "neither"
+            rows.append(Row(name, kinds[name], spreads, ratios if judged else [""] * len(ratios)))
         return rows
 
     @property
@@ -89,7 +91,7 @@ def column_order(case: Case) -> tuple[bool, str, int]:
 
 
 def column_name(case: Case) -> str:
-    shards = "" if case.contender in BASELINES else sizes_text(s for s in case.sizes if s[0] == SHARDS)
+    shards = sizes_text(s for s in case.sizes if s[0] == SHARDS)
     return f"{case.contender}, {shards}" if shards else case.contender
 
 

@@ -61,6 +61,7 @@ class Shares:
 class Bars:
     title: str
     x_label: str
+    rows: list[str]
     # By series, and then by row.
     series: dict[str, dict[str, Spread]]
     stacked: bool = False
@@ -84,7 +85,7 @@ def charts_of(entries: Sequence[Entry]) -> list[Chart]:
             charts.append(_against(entries, axis, title, unit, measure))
     if not axes:
         speeds = {each.name: {"": found} for each in largest if (found := each.spread(_throughput))}
-        charts.append(Bars("Throughput", "pods a second", speeds))
+        charts.append(Bars("Throughput", "pods a second", [""], speeds))
     charts += [
         _bars(largest, f"CPU by actor{at}", "seconds", _cpu),
         _bars(largest, f"Memory by actor{at}", "MiB", _memory),
@@ -181,7 +182,7 @@ def _bars(entries: Sequence[Entry], title: str, unit: str, parts: Callable[[Run]
             for row, amount in run.items():
                 weight[row] += amount
     rows = sorted(weight, key=lambda row: (-weight[row], row))
-    groups = {row: [row] for row in sorted(rows[:_MOST_BARS])}
+    groups = {row: [row] for row in sorted(rows[:_MOST_BARS], key=_natural)}
     if rest := rows[_MOST_BARS:]:
         groups[f"{len(rest)} more, together"] = rest
     series = {
@@ -192,7 +193,12 @@ def _bars(entries: Sequence[Entry], title: str, unit: str, parts: Callable[[Run]
         }
         for name, runs in repeats.items()
     }
-    return Bars(title, unit, {name: bars for name, bars in series.items() if bars})
+    return Bars(title, unit, list(groups), {name: bars for name, bars in series.items() if bars})
+
+
+def _natural(name: str) -> tuple[str, int, str]:
+    """shard-2 comes before shard-10."""
+    return name.rstrip("0123456789"), len(name), name
 
 
 def _packing(entries: Sequence[Entry], title: str) -> Bars:
@@ -203,4 +209,4 @@ def _packing(entries: Sequence[Entry], title: str) -> Bars:
                 # Means add up to the number of groups, and medians need not.
                 mean = statistics.fmean(getattr(each, state) for each in counts)
                 series.setdefault(state, {})[entry.name] = Spread.of([mean])
-    return Bars(title, "groups, mean of the runs", series, stacked=True)
+    return Bars(title, "groups, mean of the runs", list(series.get("whole", ())), series, stacked=True)

@@ -38,7 +38,7 @@ def colours_of(chart: Chart) -> dict[str, str]:
     """A contender keeps its colour from plot to plot. Its further series take the spare ones."""
     names = [*chart.series, *(chart.levels if isinstance(chart, Lines) else ())]
     free, spare = _COLOURS | _STATES, itertools.cycle(_SPARE)
-    return {name: free.pop(name.replace(",", " ").partition(" ")[0], None) or next(spare) for name in names}
+    return {name: free.pop(name.replace(",", " ").partition(" ")[0], "") or next(spare) for name in names}
 
 
 def svg_of(chart: Chart) -> str:
@@ -99,9 +99,8 @@ def _shares(axes: Axes, chart: Shares, colours: dict[str, str]) -> None:
 
 def _bars(axes: Axes, chart: Bars, colours: dict[str, str]) -> float:
     """Returns the height that they need."""
-    rows = list(dict.fromkeys(row for bars in chart.series.values() for row in bars))
     top, middles = 0.0, []
-    for row in rows:
+    for row in chart.rows:
         first, left = top, 0.0
         present = {name: bars[row] for name, bars in chart.series.items() if row in bars}
         for name, spread in present.items():
@@ -118,7 +117,7 @@ def _bars(axes: Axes, chart: Bars, colours: dict[str, str]) -> float:
             top += 1
         middles.append((first + top - 1) / 2)
         top += 0.5
-    axes.set_yticks(middles, [_label(row) for row in rows])
+    axes.set_yticks(middles, [_label(row) for row in chart.rows])
     axes.tick_params(axis="y", length=0)
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(_NUMBERS)
