@@ -24,7 +24,7 @@ def _shared(keys: tuple[str, ...], values: tuple[str, ...]) -> dict[str, str]:
 def _blank(keys: tuple[str, ...]) -> dict[str, str]:
     """Copies of an instance's dict share one table of keys (PEP 412), which halves their size."""
     holder = type("Labels", (), {})
-    blank = vars(holder())
+    blank: dict[str, str] = vars(holder())
     for key in keys:
         blank[intern(key)] = ""
     for _ in range(_SPARE_ENTRIES):

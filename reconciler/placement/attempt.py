@@ -15,7 +15,8 @@ from reconciler.placement.cohorts import (
     siblings_of,
     whereabouts,
 )
-from reconciler.placement.domains import Search, in_fewest
+from reconciler.placement.domains import Search
+from reconciler.placement.fewest import in_fewest
 from reconciler.placement.fit import Batch
 from reconciler.placement.footing import homes_of
 from reconciler.placement.group_spread import Balance, cell_ranks, contradiction, open_nodes
@@ -123,7 +124,7 @@ class Attempt:
     def _run_spread(self, parts: list[_Part]) -> bool:
         """Seats all parts in one domain of each spread key, trying the emptiest first."""
         request, terms, table = self._request, self._terms, self._ledger.table
-        batches = sorted((b for part in parts for b in part.batches), key=lambda b: b.need.size, reverse=True)
+        batches = sorted([b for part in parts for b in part.batches], key=lambda b: b.need.size, reverse=True)
         balances = self._balances
         if not (batches and balances):
             return all(self._seat(part) for part in parts)
@@ -136,7 +137,7 @@ class Attempt:
             number = int(cells.of_row[rows[0]])
             inside = table.layout.mask((cells, number), lambda: cells.of_row == number)
             _confine(batches, inside if self._only is None and nodes[rows[0]] else inside & nodes)
-            if not (fits := all(self._seat(part) for part in parts)):
+            if not (fits := all(map(self._seat, parts))):
                 self._draft.undo()
             _confine(batches, nodes)
             return fits

@@ -1,4 +1,4 @@
-"""Chooses the domain, or the fewest domains, for pods that belong together.
+"""Chooses the domain for pods that belong together.
 
 Array arithmetic rules out most domains and ranks the rest; only then is one really packed.
 """
@@ -6,18 +6,16 @@ Array arithmetic rules out most domains and ranks the rest; only then is one rea
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
 from reconciler.api.scheduling_rules import PodTerm
+from reconciler.placement.estimates import crowding, crowding_from_outside, places_apart, with_enough_devices
 from reconciler.placement.fit import SAME_NODE, Batch, has_likes, liking, slots
-from reconciler.placement.needs import Devices
 from reconciler.placement.nodes import EVERY, Domains, Floats, Ints, Mask
 from reconciler.placement.packing import Draft
 from reconciler.placement.ranking import LIKING_SCALE
 from reconciler.placement.skew import lowest, narrowed
-from reconciler.placement.table import ANY_NODE, NodeTable
 
 # Domains that are packed and compared when the best falls short of what the pods prefer.
 _COMPARED = 8
@@ -31,30 +29,6 @@ _VAST = 64
 _TIERS = 12
 # More free devices than this count as this many, so that tightness never outweighs a preference.
 _PLENTY = LIKING_SCALE / 8
-
-
-def with_enough_devices(table: NodeTable, domains: Domains, demand: Sequence[tuple[Devices, int]]) -> Mask:
-    """The domains that pass a cheap test of room for so many pods of each kind. The first needs a device.
-
-    Cut the pods and the nodes into pieces of one pod's size: the pieces must suffice.
-    """
-    (resource, largest, access), number = demand[0]
-    passed = table.pieces(domains, resource, largest, access) >= number
-    if len(demand) == 1:
-        return passed
-    pods: dict[int, int] = {}
-    for devices, count in demand:
-        if devices.resource == resource:
-            pods[devices.amount] = pods.get(devices.amount, 0) + count
-            if devices.access != access:
-                access = ANY_NODE
-    for unit in {1, *pods}:
-        pieces = 0
-        for size, count in pods.items():
-            pieces += size // unit * count
-        if (unit, pieces) != (largest, number):
-            passed &= table.pieces(domains, resource, unit, access) >= float(pieces)
-    return passed
 
 
 class Search:
@@ -93,9 +67,8 @@ class Search:
         possible[domains.unlabelled] = False
         for value in barred:
             possible[domains.number[value]] = False
-        free = self._free()
         refusals = [(spread, spread.refusal) for spread in self._draft.spreads]
-        for number in self._guesses(possible.copy(), ranks, -free if roomiest else free):
+        for number in self._guesses(possible.copy(), ranks, roomiest):
             if self._pack(domains.rows(number)):
                 return True
         # A guess may be a domain that has no room anyway, and must not be what explains the failure.
@@ -103,10 +76,11 @@ class Search:
             spread.refusal = refusal
         if not possible.any():
             return False
+        free = np.minimum(self._free(), _PLENTY)
         if not (ranks or self._draft.spreads):
             return self._in_best(possible, free, roomiest)
         possible &= self._sieve()
-        layers = [*ranks, *self._crowding()]
+        layers = [*ranks, *crowding(self._ledger.table.layout, domains, self._batches, self._slots)]
         for turn in range(_TIERS):
             if not possible.any():
                 break
@@ -116,7 +90,7 @@ class Search:
                 return True
         return False
 
-    def _guesses(self, possible: Mask, ranks: Sequence[Floats], free: Floats) -> Iterator[int]:
+    def _guesses(self, possible: Mask, ranks: Sequence[Floats], roomiest: bool) -> Iterator[int]:
         """The first choices, where these follow from counts by domain. Each is taken out of `possible`.
 
         If one of them holds the pods, a full search would have ended there too.
@@ -124,32 +98,15 @@ class Search:
         for batch in self._batches:
             if batch.kept or has_likes(self._ledger, batch):
                 return
-        crowding = self._crowding_from_outside() if self._draft.spreads else ()
-        for _ in range(_GUESSES if crowding is not None else 0):
+        levels = crowding_from_outside(self._domains, self._batches) if self._draft.spreads else ()
+        for _ in range(_GUESSES if levels is not None else 0):
             if not len(numbers := possible.nonzero()[0]):
                 return
-            number = self._away_from_siblings(lowest(numbers, chain(ranks, crowding or (), (free,))))
+            if len(numbers := lowest(numbers, (*ranks, *(levels or ())))) > 1:
+                numbers = lowest(numbers, (-self._free() if roomiest else self._free(),))
+            number = self._away_from_siblings(numbers)
             possible[number] = False
             yield number
-
-    def _crowding_from_outside(self) -> list[Floats] | None:
-        """`_crowding`, if each domain lies inside one domain of every constraint, as racks do in zones."""
-        sums: dict[tuple[int, Domains], Floats] = {}
-        for batch in self._batches:
-            for each in batch.spread.headcounts if batch.spread else ():
-                outer = each.total.domains
-                for key, scale in (
-                    ((int(not each.rule.hard), outer), each.remaining),
-                    ((2, outer), each.total),
-                ):
-                    level = scale.counts * batch.left
-                    sums[key] = sums[key] + level if key in sums else level
-        layers: dict[int, Floats] = {}
-        for (layer, outer), level in sums.items():
-            if (holder := self._domains.inside(outer)) is None:
-                return None
-            layers[layer] = layers[layer] + level[holder] if layer in layers else level[holder]
-        return [layers[layer] for layer in sorted(layers)]
 
     def _in_best(self, possible: Mask, free: Floats, roomiest: bool) -> bool:
         draft, domains = self._draft, self._domains
@@ -181,19 +138,6 @@ class Search:
             return None
         return int(share[:-1].argmax()) if share[:-1].any() else self._domains.unlabelled
 
-    def _crowding(self) -> Floats:
-        """Layers by domain: how full the pods' spread constraints would find it, and then leave it."""
-        domains = self._domains
-        hard, soft, total, piled = layers = np.zeros((4, domains.unlabelled + 1))
-        for batch, room in zip(self._batches, self._slots, strict=True):
-            if batch.spread:
-                left = batch.left
-                for layer, level in zip((hard, soft, total), batch.spread.levels(EVERY), strict=True):
-                    layer -= left * domains.highest(np.where(room > 0, -level, -np.inf))
-                for key in batch.spread.keys if left > 1 else ():
-                    piled += np.ceil(left / np.maximum(self._places_apart(key, room), 1))
-        return layers[[0, 1, 3, 2]]
-
     def _first_cut(self) -> Mask:
         """Cheap conditions on devices alone. The best domain that meets them usually fits."""
         largest = self._batches[0]
@@ -218,11 +162,10 @@ class Search:
         return passed
 
     def _free(self) -> Floats:
-        """By domain, the devices that are free. The fewer, the tighter the fit."""
+        """By domain, the devices that are free. The fewer, the tighter the fit. To be read at once."""
         table, scarce = self._ledger.table, self._batches[0].need.scarce
         domains = self._domains
-        free = table.pieces(domains, scarce) if scarce else domains.total(table.free_accelerators(EVERY))
-        return np.minimum(free, _PLENTY)
+        return table.pieces(domains, scarce) if scarce else domains.total(table.free_accelerators(EVERY))
 
     def _hope(self) -> Floats:
         """By domain, the score if every pod got its favourite node there."""
@@ -279,44 +222,5 @@ class Search:
         for batch, room in zip(self._batches, self._slots, strict=True):
             for term in batch.anti_affinity:
                 if term.selects(batch.namespace, batch.labels):
-                    passed &= self._places_apart(term.key, room) >= batch.left
+                    passed &= places_apart(table.layout, domains, term.key, room) >= batch.left
         return passed
-
-    def _places_apart(self, key: str, room: Ints) -> Floats:
-        """By domain, how many pods fit if no two may share a value of `key`."""
-        apart, domains = self._ledger.table.layout.domains(key), self._domains
-        unlabelled = apart.of_row == apart.unlabelled
-        rows = np.flatnonzero((room > 0) & ~unlabelled)
-        _, first = np.unique(
-            domains.of_row[rows] * (apart.unlabelled + 1) + apart.of_row[rows], return_index=True
-        )
-        places = room * unlabelled
-        places[rows[first]] = 1
-        return domains.total(places)
-
-
-def in_fewest(draft: Draft, batches: Sequence[Batch], domains: Domains, homes: Sequence[int]) -> bool:
-    """Seats every pod, or none: in `homes` as far as they go, then in as few more domains as it can."""
-    mark, everywhere = len(draft.seats), draft.ledger.table.layout.by_name
-    if not draft.pack(batches, everywhere):
-        return False
-    draft.undo(mark)
-    waiting, spent = list(homes), list[int]()
-    while any(batch.left for batch in batches):
-        if waiting:
-            number: int | None = waiting.pop(0)
-        elif (search := Search(draft, batches, domains, None)).in_one():
-            break
-        else:
-            number = search.fullest(spent) if len(spent) < _COMPARED else None
-        if number is None:
-            # Filling domain by domain has left a gap that packing all nodes at once does not.
-            draft.undo(mark)
-            return draft.pack(batches, everywhere)
-        before = len(draft.seats)
-        for batch in batches:
-            draft.fill(batch, domains.rows(number))
-        if len(draft.seats) == before:
-            # It has room that a spread constraint or a nested replica cannot use.
-            spent.append(number)
-    return True

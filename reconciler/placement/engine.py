@@ -5,9 +5,7 @@ never promised the same room. When room appears, `tick` reserves it for the wait
 order and only then wakes them, so the outcome does not depend on which shard answers first.
 """
 
-import heapq
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from sys import intern
 from typing import get_args
@@ -15,27 +13,21 @@ from typing import get_args
 from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Node, Tenant, View
-from reconciler.api.errors import one_line
 from reconciler.api.pins import PlacedReason
+from reconciler.placement.clerk import Clerk
 from reconciler.placement.culling import choose
 from reconciler.placement.explaining import explanation
-from reconciler.placement.groups import LARGE, Group, Key
+from reconciler.placement.groups import Group
 from reconciler.placement.messages import Cull, Decision, Explanation, GroupRequest
 from reconciler.placement.nodes import EVERY
-from reconciler.placement.review import review
 from reconciler.placement.roster import observe_tenant
-from reconciler.placement.serving import serve, serve_surge
 from reconciler.placement.state import Service, State
 from reconciler.placement.timing import Timing
-from reconciler.placement.upkeep import accept, expire, next_alarm
-from reconciler.placement.verdict import verdict
+from reconciler.placement.upkeep import accept
 from reconciler.placement.victims import Sentence
-from reconciler.placement.waitlist import Waitlist, precedence
 
 __all__ = ["Engine", "Stats", "Timing"]
 
-# Events alone have a large group reviewed at most once in this many seconds for each of its pods.
-_PAUSE_PER_POD = 0.0002
 _DEFAULT_TIMING = Timing()
 _SUPERSEDED = Decision("Held", False, "a newer RoleSet has the same name")
 
@@ -60,21 +52,9 @@ class Engine:
         timing: Timing = _DEFAULT_TIMING,
         on_fault: Callable[[GroupRequest, Exception], None] | None = None,
     ) -> None:
-        self._state, self._on_fault = State(timing), on_fault
+        self._state = State(timing)
+        self._clerk = Clerk(self._state, on_fault)
         self._by_uid: dict[str, Group] = {}
-        self._waitlist = Waitlist(self._state)
-        self._reasons = Counter[str]()
-        # All the groups that have promises, and some that had.
-        self._promising: dict[Group, None] = {}
-        # When large groups may next be reviewed.
-        self._paused: dict[Group, float] = {}
-        # Those that have raised in this call.
-        self._faulty: set[Group] = set()
-        self._alarms: list[tuple[float, str]] = []
-        self._woken: set[str] = set()
-        # The groups that had pinned pods at the first request and have not asked since.
-        self._awaited: set[Key] = set()
-        self._recovery_ends: float | None = None
 
     def observe(self, old: View | None, new: View | None, now: float) -> None:
         """Takes in one change of a watched object."""
@@ -92,22 +72,20 @@ class Engine:
 
     def decide(self, requests: Sequence[GroupRequest], now: float) -> dict[str, Decision]:
         """Answers requests that arrived together, by UID. Of two for one group, the later counts."""
-        if self._recovery_ends is None:
-            self._begin_recovery(now)
+        self._clerk.recovery.begin(now)
         self._begin_call(now)
         asked = {request.uid: self._register(request, now) for request in requests}
         current = [group for uid, group in asked.items() if self._by_uid.get(uid) is group]
-        self._serve(current, now)
-        self._woken -= asked.keys()
+        self._clerk.serve(current, now)
+        self._clerk.woken.difference_update(asked)
         return {uid: group.decision or _SUPERSEDED for uid, group in asked.items()}
 
     def cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:
         """The names that should go. None, only just after a start, means "ask again shortly"."""
-        if self._recovery_ends is None:
-            self._begin_recovery(now)
+        self._clerk.recovery.begin(now)
         names = [cull.name] if cull.kind == "Pod" else [n for each in cull.choices for n in each.candidates]
         unheard = any((cull.namespace, name) not in self._state.groups for name in names)
-        if unheard and self._recovery_ends is not None and now < self._recovery_ends:
+        if unheard and now < self._clerk.recovery.ends:
             return None
         self._begin_call(now)
         return choose(self._state, cull, now)
@@ -124,7 +102,7 @@ class Engine:
         if (group := self._by_uid.pop(uid, None)) is None:
             return
         state = self._state
-        self._give_up(group, None)
+        self._clerk.forget(group)
         service = state.services[key := (group.request.namespace, group.request.service)]
         del service.names[group.request.name]
         state.unsettle(*key, group.request.name)
@@ -138,25 +116,11 @@ class Engine:
         state.recount_group(*group.key)
         if not group.residents:
             del state.members[group.key]
-        self._paused.pop(group, None)
-        self._woken.discard(uid)
 
     def tick(self, now: float) -> set[str]:
         """The groups whose decision has changed since their shard last heard."""
-        state = self._state
         self._begin_call(now)
-        while self._alarms and self._alarms[0][0] <= now:
-            moment, uid = heapq.heappop(self._alarms)
-            if (group := self._by_uid.get(uid)) and group.alarm == moment:
-                group.alarm = None
-                state.touched[group] = None
-        groups = [group for group in state.touched if self._paused.get(group, now) <= now]
-        # Expiry first, so that the room it frees is offered in this same tick.
-        for group in groups:
-            self._guarded(expire, group, now)
-        self._serve(groups, now)
-        woken, self._woken = self._woken, set()
-        return woken
+        return self._clerk.tick(self._by_uid, now)
 
     @property
     def state(self) -> State:
@@ -171,9 +135,9 @@ class Engine:
     def stats(self) -> Stats:
         table = self._state.ledger.table
         return Stats(
-            groups={reason: self._reasons[reason] for reason in get_args(PlacedReason)},
+            groups={reason: self._clerk.reasons[reason] for reason in get_args(PlacedReason)},
             reservations=sum(
-                each.occupant is not None for group in self._promising for each in group.promises()
+                each.occupant is not None for group in self._clerk.promising for each in group.promises()
             ),
             stale_pins_total=self._state.stale_pins,
             nodes=len(table.row),
@@ -189,126 +153,19 @@ class Engine:
             group = Group(request, state.members.setdefault(key, {}), now)
             self._by_uid[request.uid] = state.groups[key] = group
             state.services.setdefault((key[0], intern(request.service)), Service()).names[key[1]] = None
-            if key not in self._awaited:
+            if key not in self._clerk.recovery.awaited:
                 # It is back after a release, or it has taken the name of one that has gone.
                 state.victims.forget("RoleSet", *key)
             state.recount_group(*key)
             for resident in group.residents.values():
                 if resident.tenant.failed and not resident.tenant.terminating:
                     state.record_failure(group, resident, resident.tenant.node, now)
-            if key in self._awaited:
-                self._awaited.remove(key)
-                state.ledger.room_appeared |= not self._awaited
-        self._guarded(lambda state, group, now: accept(state, group, request, now), group, now)
+            self._clerk.recovery.heard_from(key)
+        self._clerk.guarded(lambda state, group, now: accept(state, group, request, now), group, now)
         return group
 
-    def _serve(self, changed: Iterable[Group], now: float) -> None:
-        """Serves those groups, and the waiting ones whose turn it is."""
-        groups = dict.fromkeys(changed)
-        retried = [group for group in self._waitlist.due(now) if group not in groups]
-        if not (groups or retried):
-            return
-        idle = set(retried)
-        groups.update(dict.fromkeys(retried))
-        places: dict[Group, tuple[object, ...]] = {}
-
-        def prepare(state: State, group: Group, now: float) -> None:
-            review(state, group, now)
-            if not group.blocked:
-                return
-            if self._recovering(now) and not group.residents and not group.unmanaged:
-                group.waits_for = "waits while placement finishes the groups that it had begun"
-            else:
-                places[group] = precedence(state, group) if len(groups) > 1 else ()
-
-        for group in groups:
-            self._guarded(prepare, group, now)
-        queue = sorted(places, key=places.__getitem__)
-        for group in queue:
-            if group in idle and self._waitlist.is_hopeless(group):
-                # Those before it have taken the room.
-                del groups[group]
-            else:
-                self._guarded(serve, group, now)
-        for group in queue:
-            if group.blocked and group in groups:
-                self._guarded(serve_surge, group, now)
-        for group in groups:
-            self._guarded(self._conclude, group, now)
-
-    def _conclude(self, state: State, group: Group, now: float) -> None:
-        if group.spares.places:
-            group.spares.trim(state.ledger, group.unseated())
-            state.unsettle(group.request.namespace, group.request.service, group.request.name)
-        self._record(group, verdict(state, group, now))
-        alarm = next_alarm(state, group, now)
-        if group.blocked and self._recovery_ends is not None and self._recovering(now):
-            alarm = min(alarm or self._recovery_ends, self._recovery_ends)
-        if alarm is not None and (group.alarm is None or alarm < group.alarm):
-            group.alarm = alarm
-            heapq.heappush(self._alarms, (alarm, group.request.uid))
-        if (size := len(group.residents) + len(group.pending)) > LARGE:
-            self._paused[group] = now + _PAUSE_PER_POD * size
-
-    def _record(self, group: Group, decision: Decision | None) -> None:
-        before, group.decision = group.decision, decision
-        if before:
-            self._reasons[before.reason] -= 1
-        if decision:
-            self._reasons[decision.reason] += 1
-            if before is None or group.outdated or _is_news(before, decision, group):
-                group.outdated = False
-                self._woken.add(group.request.uid)
-        self._waitlist.put(group)
-        if group.reservations or group.unseen:
-            self._promising[group] = None
-        else:
-            self._promising.pop(group, None)
-            group.rest()
-
-    def _give_up(self, group: Group, decision: Decision | None) -> None:
-        """Frees all that was promised to the group or kept for it."""
-        group.cancel(self._state.ledger, [*group.reservations, *group.unseen])
-        group.spares.trim(self._state.ledger, {})
-        group.pending, group.outdated = {}, False
-        self._state.touched.pop(group, None)
-        self._record(group, decision)
-
-    def _guarded(self, step: Callable[[State, Group, float], None], group: Group, now: float) -> None:
-        if group in self._faulty:
-            return
-        try:
-            step(self._state, group, now)
-        except Exception as error:
-            if self._on_fault is None:
-                raise
-            self._faulty.add(group)
-            self._give_up(group, Decision("Held", False, f"placement failed on it: {one_line(error)}"))
-            self._on_fault(group.request, error)
-
     def _begin_call(self, now: float) -> None:
-        self._faulty.clear()
+        self._clerk.faulty.clear()
         self._state.ledger.census.trim()
         for sentence in self._state.victims.expire(now):
             self._state.recount(sentence)
-
-    def _begin_recovery(self, now: float) -> None:
-        self._recovery_ends = now + self._state.timing.recovery
-        self._awaited = {
-            key
-            for key, residents in self._state.members.items()
-            if any(each.tenant.pin and each.staying for each in residents.values())
-        }
-
-    def _recovering(self, now: float) -> bool:
-        return bool(self._awaited) and self._recovery_ends is not None and now < self._recovery_ends
-
-
-def _is_news(before: Decision, after: Decision, group: Group) -> bool:
-    """A pin that has been used, or a stale pod that has gone, is no news to the shard."""
-    return before is not after and (
-        (before.reason, before.placed, before.message, before.domains)
-        != (after.reason, after.placed, after.message, after.domains)
-        or not set(after.stale) <= set(before.stale)
-        or any(before.pins.get(name) != after.pins.get(name) for name in group.pending)
-    )

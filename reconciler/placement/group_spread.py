@@ -1,6 +1,7 @@
 """Spread policies: the domains that a whole group may take, and the order in which it tries them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,13 +24,14 @@ class Balance(Tilt):
         self, state: State, group: Group, policy: Spread, afresh: bool = False, roams: bool = False
     ) -> None:
         super().__init__(state, group, policy, [] if afresh else homes_of(state, group, policy.key), roams)
-        reach = self._reach()
+        reach = (
+            self._reach() if [each for each in group.request.roles.values() if each.shape.claims] else None
+        )
         self.tied_to_volume = reach is not None and bool((self.counted & ~reach).any())
         options = self.counted if reach is None else self.counted & reach
         if reach is not None and not options.any():
             options = reach
-        self.rank: Floats = self.remaining.copy()
-        self.rank[~options] += _UNCOUNTED
+        self.rank: Floats = self.remaining + _penalties(options.tobytes())
         if self.homes:
             self.allowed = self._marked(self.homes[:1])
             return
@@ -44,7 +46,7 @@ class Balance(Tilt):
             self.allowed |= back
             self.rank[back] = -1
         if not policy.required:
-            self.allowed = np.arange(self._size) != self.domains.unlabelled
+            self.allowed = _all_but(self.domains.unlabelled, self._size)
 
     def open_nodes(self) -> Mask:
         layout = self._state.ledger.table.layout
@@ -81,6 +83,18 @@ class Balance(Tilt):
                 for volume in volumes
             )
         return reach
+
+
+@lru_cache(maxsize=64)
+def _penalties(options: bytes) -> Floats:
+    return np.where(np.frombuffer(options, np.bool_), 0.0, _UNCOUNTED)
+
+
+@lru_cache(maxsize=64)
+def _all_but(number: int, size: int) -> Mask:
+    mask: Mask = np.arange(size) != number
+    mask.flags.writeable = False
+    return mask
 
 
 def open_nodes(balances: Sequence[Balance]) -> Mask:

@@ -1,6 +1,7 @@
 """Seats pods on given nodes: the largest first, each on the tightest node that it likes best."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from msgspec import Struct
@@ -182,9 +183,9 @@ class Draft:
     def _fill_tightest(self, batch: Batch, rows: Ints, left: int) -> bool:
         """What `_fill` comes to when only room counts."""
         table, requests = self.ledger.table, batch.need.shape.requests
-        candidates = rows[allowed(self.ledger, batch, rows)]
-        free = np.minimum(table.free(batch.need.scarce)[candidates], PLENTY)
-        for row in candidates[free.argsort(kind="stable")].tolist():
+        free, usable = table.cells(batch.need.scarce), allowed(self.ledger, batch, rows).tolist()
+        candidates = [row for row in compress(rows.tolist(), usable) if free[row] >= batch.need.size[0]]
+        for row in sorted(candidates, key=lambda row: free[row] if free[row] < PLENTY else PLENTY):
             while table.has_room(row, requests):
                 if batch.spread and not batch.spread.admits(row):
                     return False

@@ -75,6 +75,12 @@ class NodeTable:
                 self._accelerators.append(resource)
         return column
 
+    def cells(self, resource: str) -> memoryview:
+        """`free`, for reading single rows."""
+        if resource not in self._cells:
+            self.free(resource)
+        return self._cells[resource]
+
     def free_accelerators(self, rows: Rows) -> Ints:
         total = np.zeros(len(self.nodes) if isinstance(rows, slice) else len(rows), np.int64)
         for resource in self._accelerators:

@@ -27,7 +27,11 @@ class Tilt:
     ) -> None:
         self.policy, self.homes, self._state, self._group = policy, homes, state, group
         self.domains = domains = state.ledger.table.layout.domains(policy.key)
-        absent = sorted({name for name in (*policy.domains, *homes) if name not in domains.number})
+        absent = (
+            sorted({name for name in (*policy.domains, *homes) if name not in domains.number})
+            if policy.domains or homes
+            else ()
+        )
         self._absent = {name: domains.unlabelled + 1 + offset for offset, name in enumerate(absent)}
         self._size = domains.unlabelled + 1 + len(absent)
         # Those that will remain, and all of them.
@@ -68,14 +72,14 @@ class Tilt:
 
     def _siblings(self) -> tuple[Floats, Floats]:
         request = self._group.request
-        remaining = np.zeros(self._size)
         if not request.service:
-            return remaining, remaining
+            return np.zeros(self._size), np.zeros(self._size)
         roll = roll_of(self._state, request.namespace, request.service, self.policy.key)
-        for cohort in (None, request.cohort):
-            if cohort in roll.counts:
-                remaining += self._array(roll.counts[cohort])
         total = self._array(roll.total).copy()
+        remaining = total.copy()
+        for cohort, counts in roll.counts.items():
+            if cohort is not None and cohort != request.cohort:
+                remaining -= self._array(counts)
         if (own := roll.entries.get(request.name)) and (number := self.number(own[1])) is not None:
             remaining[number] -= 1
             total[number] -= 1

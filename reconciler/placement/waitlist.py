@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from reconciler.placement.cohorts import is_service_wide
-from reconciler.placement.domains import with_enough_devices
+from reconciler.placement.estimates import with_enough_devices
 from reconciler.placement.groups import Group
 from reconciler.placement.needs import Devices, Need
 from reconciler.placement.state import State

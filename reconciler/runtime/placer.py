@@ -67,6 +67,11 @@ def _decode(kind: str, decode: Callable[[bytes | Raw], views.View], raw: bytes |
         return views.View(known.namespace, known.name, known.uid, known.version)
 
 
+def _log_fault(request: GroupRequest, error: Exception) -> None:
+    with about("RoleSet", request.namespace, request.name):
+        log.error("placing RoleSet %s/%s", request.namespace, request.name, exc_info=error)
+
+
 @dataclass
 class _Mailbox:
     incarnation: str = ""
@@ -82,7 +87,7 @@ class _Mailbox:
 
 class Placer:
     def __init__(self, config: Config, client: Client, work: Work | None = None) -> None:
-        self._engine, self._epoch = Engine(), uuid.uuid4().hex
+        self._engine, self._epoch = Engine(on_fault=_log_fault), uuid.uuid4().hex
         self._work = work or Work()
         self._figures = PlacementFigures(self._engine, self._work)
         self.informers: dict[Resource, Informer[Any]] = {
@@ -217,7 +222,7 @@ class Placer:
                     answer.set_result(Answer(self._epoch, decided, victims))
 
     def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
-        """A request that breaks the engine would break its successor too, so only that group suffers."""
+        """For a fault that the engine cannot lay at one group's door. It would break a successor too."""
         try:
             return self._engine.decide(requests, now)
         except Exception as error:
@@ -227,8 +232,7 @@ class Placer:
                 return {
                     uid: decision for each in requests for uid, decision in self._solve([each], now).items()
                 }
-            with about("RoleSet", requests[0].namespace, requests[0].name):
-                log.exception("placing RoleSet %s/%s", requests[0].namespace, requests[0].name)
+            _log_fault(requests[0], error)
             return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
 
     def _cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:

@@ -11,6 +11,7 @@ from reconciler.api.cluster_views import Node
 from reconciler.api.shared_labels import shared_labels
 from reconciler.placement import (
     census,
+    clerk,
     domains,
     engine,
     occupants,
@@ -180,7 +181,7 @@ def test_many_replicas_take_all_the_room_in_few_attempts(hold, attempts):
 
 
 def test_a_large_group_keeps_room_only_for_the_pods_that_it_still_wants(monkeypatch):
-    for module in (engine, roster):
+    for module in (clerk, roster):
         monkeypatch.setattr(module, "LARGE", 2)
     world = World(racks([8]))
     world.run(large := group("g", 8, 1))
@@ -201,7 +202,7 @@ def test_a_pod_that_arrives_as_planned_is_still_given_up_if_it_is_never_bound():
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(engine, "accept"), (engine, "review"), (serving._Turn, "serve"), (engine, "verdict")],
+    [(engine, "accept"), (clerk, "review"), (serving._Turn, "serve"), (clerk, "verdict")],
 )
 def test_a_group_that_raises_is_held_and_harms_no_other(module, step, monkeypatch):
     world, faults, real = World(), [], getattr(module, step)

@@ -6,7 +6,6 @@ Pods are rendered and decoded by the production code. Binding is judged here, wi
 import itertools
 from collections import Counter
 from collections.abc import Iterable
-from copy import deepcopy
 
 from msgspec.json import encode
 
@@ -141,9 +140,9 @@ class World:
         """One batch of requests, with nothing created. Returns the last one's answer."""
         self.groups |= {group.name: group for group in groups}
         requests = [self.request(group) for group in groups]
-        before = deepcopy(requests)
+        before = encode(requests)
         self.decisions |= self.engine.decide(requests, self.now)
-        assert requests == before
+        assert encode(requests) == before
         return self.decisions[groups[-1].name]
 
     def act(self, *groups: RoleSet) -> None:

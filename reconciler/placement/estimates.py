@@ -1,0 +1,80 @@
+"""What can be said of each domain without packing it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reconciler.placement.fit import Batch
+from reconciler.placement.needs import Devices
+from reconciler.placement.nodes import EVERY, Domains, Floats, Ints, Layout, Mask
+from reconciler.placement.table import ANY_NODE, NodeTable
+
+
+def with_enough_devices(table: NodeTable, domains: Domains, demand: Sequence[tuple[Devices, int]]) -> Mask:
+    """The domains that pass a cheap test of room for so many pods of each kind. The first needs a device.
+
+    Cut the pods and the nodes into pieces of one pod's size: the pieces must suffice.
+    """
+    (resource, largest, access), number = demand[0]
+    passed = table.pieces(domains, resource, largest, access) >= number
+    if len(demand) == 1:
+        return passed
+    pods: dict[int, int] = {}
+    for devices, count in demand:
+        if devices.resource == resource:
+            pods[devices.amount] = pods.get(devices.amount, 0) + count
+            if devices.access != access:
+                access = ANY_NODE
+    for unit in {1, *pods}:
+        pieces = 0
+        for size, count in pods.items():
+            pieces += size // unit * count
+        if (unit, pieces) != (largest, number):
+            passed &= table.pieces(domains, resource, unit, access) >= float(pieces)
+    return passed
+
+
+def crowding(layout: Layout, domains: Domains, batches: Sequence[Batch], rooms: Sequence[Ints]) -> Floats:
+    """Layers by domain: how full the pods' spread constraints would find it, and then leave it."""
+    hard, soft, total, piled = layers = np.zeros((4, domains.unlabelled + 1))
+    for batch, room in zip(batches, rooms, strict=True):
+        if batch.spread:
+            left = batch.left
+            for layer, level in zip((hard, soft, total), batch.spread.levels(EVERY), strict=True):
+                layer -= left * domains.highest(np.where(room > 0, -level, -np.inf))
+            for key in batch.spread.keys if left > 1 else ():
+                piled += np.ceil(left / np.maximum(places_apart(layout, domains, key, room), 1))
+    return layers[[0, 1, 3, 2]]
+
+
+def crowding_from_outside(domains: Domains, batches: Sequence[Batch]) -> list[Floats] | None:
+    """`crowding`, if each domain lies inside one domain of every constraint, as racks do in zones."""
+    sums: dict[tuple[int, Domains], Floats] = {}
+    for batch in batches:
+        for each in batch.spread.headcounts if batch.spread else ():
+            outer = each.total.domains
+            for key, scale in (
+                ((int(not each.rule.hard), outer), each.remaining),
+                ((2, outer), each.total),
+            ):
+                level = scale.counts * batch.left
+                sums[key] = sums[key] + level if key in sums else level
+    layers: dict[int, Floats] = {}
+    for (layer, outer), level in sums.items():
+        if (holder := domains.inside(outer)) is None:
+            return None
+        layers[layer] = layers[layer] + level[holder] if layer in layers else level[holder]
+    return [layers[layer] for layer in sorted(layers)]
+
+
+def places_apart(layout: Layout, domains: Domains, key: str, room: Ints) -> Floats:
+    """By domain, how many pods fit if no two may share a value of `key`."""
+    apart = layout.domains(key)
+    unlabelled = apart.of_row == apart.unlabelled
+    rows = np.flatnonzero((room > 0) & ~unlabelled)
+    _, first = np.unique(
+        domains.of_row[rows] * (apart.unlabelled + 1) + apart.of_row[rows], return_index=True
+    )
+    places = room * unlabelled
+    places[rows[first]] = 1
+    return domains.total(places)
