@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from load_tests.cli.kind import DEFAULT_NAME
+from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName
 from reconciler.api.selectors import is_dns_label
 from stormray.signals import run_until_signalled
 
@@ -22,13 +22,9 @@ def clean(
     kubeconfig: Annotated[
         str | None, typer.Option(metavar="FILE", help="An existing cluster. Default: the kind cluster.")
     ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A context of --kubeconfig. Default: its current one.")
-    ] = None,
-    allow_existing: Annotated[
-        bool, typer.Option("--allow-existing", help="Confirm that the cluster of --kubeconfig is for tests.")
-    ] = False,
-    kind_name: Annotated[str, typer.Option(metavar="NAME", help="The kind cluster.")] = DEFAULT_NAME,
+    context: Context = None,
+    allow_existing: AllowExisting = False,
+    kind_name: KindName = KIND_NAME,
     run: Annotated[
         str | None,
         typer.Option(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from load_tests.cli.options import KIND_NAME
 from stormray.cli import PLAIN
 from stormray.signals import run_until_signalled
 
@@ -14,12 +15,11 @@ kind = typer.Typer(
 )
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The kind cluster's name.")]
-DEFAULT_NAME = "stormray-load"
 
 
 @kind.command()
 def create(
-    name: Name = DEFAULT_NAME,
+    name: Name = KIND_NAME,
     config: Annotated[
         Path | None,
         typer.Option(
@@ -36,7 +36,7 @@ def create(
 
 
 @kind.command()
-def delete(name: Name = DEFAULT_NAME) -> None:
+def delete(name: Name = KIND_NAME) -> None:
     """Delete a cluster that `kind create` made, and its kubeconfig."""
     if stopped := run_until_signalled(_delete(name)):
         raise typer.Exit(128 + stopped)
@@ -55,7 +55,7 @@ async def _create(name: str, config: Path | None) -> None:
     typer.echo(f"The kind cluster {name} is ready, with Stormray's CRDs installed.")
     for program, flags in limits.items():
         typer.echo(f"  {program}: {' '.join(f'{flag}={value}' for flag, value in flags.items())}")
-    named = "" if name == DEFAULT_NAME else f" --kind-name {name}"
+    named = "" if name == KIND_NAME else f" --kind-name {name}"
     typer.echo(f"\n  stormray-load run burst --target kind{named}")
     typer.echo(f"  kubectl --kubeconfig {shlex.quote(kubeconfig)} get nodes")
 

@@ -179,7 +179,7 @@ async def test_real_nodes_are_used_as_they_are(cluster):
     assert await names(cluster.client, NODES) == {"real"}
 
 
-async def test_clean_removes_what_a_killed_run_left_and_no_more(cluster):
+async def test_clean_removes_what_a_killed_run_left(cluster):
     async def clean(*flags):
         words = ("-m", "load_tests", "clean", "--kubeconfig", cluster.kubeconfig, "--allow-existing", *flags)
         process = await asyncio.create_subprocess_exec(sys.executable, *words, stdout=asyncio.subprocess.PIPE)
