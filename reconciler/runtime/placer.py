@@ -33,7 +33,7 @@ from reconciler.placement.outages import Outages
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
 from reconciler.runtime.placement_figures import PlacementFigures, Work
-from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementUnavailable, compact, is_repair
+from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementUnavailable, is_repair
 
 log = logging.getLogger(__name__)
 
@@ -253,12 +253,11 @@ class Placer:
             self._orphans |= {uid: now + ORPHAN_SECONDS for uid in inherited if uid not in self._orphans}
         for uid in batch.released:
             self._release(uid, now)
-        requests = [compact(request) for request in batch.requests]
-        for request in requests:
+        for request in batch.requests:
             self._shard_of[request.uid] = batch.shard
             self._orphans.pop(request.uid, None)
             mailbox.woken.discard(request.uid)
-        return requests
+        return batch.requests
 
     def _release(self, uid: str, now: float) -> None:
         self._engine.release(uid, now)

@@ -1,15 +1,11 @@
 """How a shard reaches the placement actor, wherever that runs, and what they send each other."""
 
-from functools import lru_cache
-from sys import intern
 from typing import Protocol
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from reconciler.api.outage import Outage
 from reconciler.placement.messages import Cull, Decision, GroupRequest
-from reconciler.placement.shape import Shape
 
 BATCH_PODS = 1000
 
@@ -21,25 +17,6 @@ class PlacementUnavailable(Exception):
 def is_repair(request: GroupRequest) -> bool:
     """A group that was serving lacks pods. New groups pack better together, but this waits for none."""
     return request.has_been_ready and bool(request.wanted)
-
-
-def compact(request: GroupRequest) -> GroupRequest:
-    """An equal request that shares its text and shapes with others. Placement keeps one for each group."""
-    roles = {
-        intern(name): replace(
-            role,
-            shape=_shared(role.shape),
-            labels={intern(key): intern(value) for key, value in role.labels.items()},
-        )
-        for name, role in request.roles.items()
-    }
-    names = {field: intern(getattr(request, field)) for field in ("namespace", "name", "service")}
-    return replace(request, roles=roles, **names)
-
-
-@lru_cache(maxsize=1024)
-def _shared(shape: Shape) -> Shape:
-    return shape
 
 
 class Batch(Struct):

@@ -2,8 +2,6 @@
 
 import asyncio
 
-from msgspec.structs import replace
-
 from reconciler.api.cluster_views import decode_node, decode_tenant
 from reconciler.kube.client import Client
 from reconciler.kube.resources import NODES, PODS
@@ -11,7 +9,6 @@ from reconciler.placement.messages import GroupRequest, RoleDemand, Wanted
 from reconciler.placement.shape import Shape
 from reconciler.runtime import placement_link, placer
 from reconciler.runtime.config import Config
-from reconciler.runtime.port import compact
 from stormray.sandbox.topology import SimNode
 from tests.api.builders import stored, template
 
@@ -53,10 +50,3 @@ async def test_a_repair_is_answered_as_soon_as_placement_has_seen_what_the_shard
         for task in tasks:
             task.cancel()
     assert link.ask(REQUEST).pins["pod"].node == "n1"
-
-
-def test_compact_requests_are_equal_to_those_sent_and_share_their_shapes():
-    sent = [replace(REQUEST, roles={"decode": RoleDemand(1, Shape(claims=("a",)), {"k": "v"})}) for _ in "12"]
-    first, second = kept = [compact(request) for request in sent]
-    assert kept == sent
-    assert first.roles["decode"].shape is second.roles["decode"].shape
