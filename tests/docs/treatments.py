@@ -47,7 +47,7 @@ TREATMENTS: dict[str, Treatment] = {
     r"stormray-load report": RunBy("tests/load/test_report.py"),
     r"stormray-load compare": RunBy("tests/load/test_compare.py"),
     r"make chaos": RunBy("tests/load/test_chaos.py"),
-    r"make bench": RunBy("tests/load/test_packing.py"),
+    r"make bench": RunBy("tests/load/test_harness_command.py"),
     r"make (test|lint)": NotRun("it is what runs the tests"),
     r"make (docs|manifests)": NotRun("it writes to the checkout, and tests compare what it would write"),
     r"pip install": NotRun("it needs a package index"),
