@@ -154,10 +154,7 @@ def _run_pods(
             labels=shared_labels(pod.labels),
             requests=pod.shape.requests,
             node="",
-            finished=False,
-            failed=False,
             ready=False,
-            terminating=False,
             pin="Node",
             planned_node=decisions[request.uid].pins[pod.name].node,
         )

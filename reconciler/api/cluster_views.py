@@ -31,9 +31,13 @@ class Node(View, frozen=True):
     allocatable: Amounts
 
 
-class Extras(Struct, frozen=True, gc=False):
-    """What most pods lack, so that they can share one empty copy."""
+class Extras(Struct, frozen=True, gc=False, kw_only=True):
+    """What most pods lack, so that they can share one copy."""
 
+    # Where it failed or succeeded, it takes no room.
+    finished: bool = False
+    failed: bool = False
+    terminating: bool = False
     host_ports: tuple[HostPort, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     # Our hash of its template, if its label holds another controller's.
@@ -55,15 +59,23 @@ class Tenant(View, frozen=True):
     requests: Amounts
     # Where it is bound. Empty until then.
     node: str
-    # Where it failed or succeeded, it takes no room.
-    finished: bool
-    failed: bool
     ready: bool
-    terminating: bool
     # The `PinKind` and the node that we recorded on it, if any.
     pin: str
     planned_node: str
     extras: Extras = Extras()
+
+    @property
+    def finished(self) -> bool:
+        return self.extras.finished
+
+    @property
+    def failed(self) -> bool:
+        return self.extras.failed
+
+    @property
+    def terminating(self) -> bool:
+        return self.extras.terminating
 
     @property
     def required_nodes(self) -> tuple[NodeSelector, ...]:
@@ -199,6 +211,9 @@ def decode_tenant(raw: bytes | Raw) -> Tenant:
     running = {each.name: each.resources.requests for each in status.container_statuses if each.resources}
     unbound = not spec.node_name
     extras = Extras(
+        finished=status.phase in ("Failed", "Succeeded"),
+        failed=status.phase == "Failed",
+        terminating=meta.deletion_timestamp is not None,
         host_ports=host_ports_of(spec),
         # The API server has merged `matchLabelKeys` already, with the labels that the pod had then.
         anti_affinity=tuple([term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()]),
@@ -214,10 +229,7 @@ def decode_tenant(raw: bytes | Raw) -> Tenant:
         labels=shared_labels(meta.labels),
         requests=requests_of(spec, running),
         node=intern(spec.node_name),
-        finished=status.phase in ("Failed", "Succeeded"),
-        failed=status.phase == "Failed",
         ready=status.condition("Ready").status == "True",
-        terminating=meta.deletion_timestamp is not None,
         pin=meta.annotation(keys.PIN),
         planned_node=meta.annotation(keys.PLANNED_NODE),
         extras=extras if unbound else _shared(extras),

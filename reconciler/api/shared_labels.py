@@ -13,7 +13,7 @@ def shared_labels(labels: Mapping[str, str]) -> dict[str, str]:
     return _shared(tuple(labels), tuple(labels.values()))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _shared(keys: tuple[str, ...], values: tuple[str, ...]) -> dict[str, str]:
     labels = _blank(keys).copy()
     labels.update(zip(keys, map(intern, values), strict=True))

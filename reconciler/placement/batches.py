@@ -78,7 +78,10 @@ def batches_of(
                 name,
                 state.catalog.need(namespace, shape),
                 labels,
-                Extras(shape.host_ports, _carried(shape.anti_affinity, namespace, labels)),
+                Extras(
+                    host_ports=shape.host_ports,
+                    anti_affinity=_carried(shape.anti_affinity, namespace, labels),
+                ),
                 _carried(shape.preferred_pods, namespace, labels),
                 kept=returning.get(name, {}),
                 peers=peers.setdefault(name, {}),

@@ -50,7 +50,7 @@ class Resident(Struct, eq=False, gc=False):
 
     @property
     def staying(self) -> bool:
-        return not (self.tenant.terminating or self.tenant.finished or self.stale)
+        return not (self.tenant.extras.terminating or self.tenant.extras.finished or self.stale)
 
 
 class Reservation(Struct, eq=False, gc=False):

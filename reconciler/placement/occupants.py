@@ -86,25 +86,22 @@ class Occupant(Struct, eq=False, gc=False):
         return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
-class Shelves(dict[str, list[Occupant] | dict[Occupant, None]]):
-    """Occupants under names, in order of arrival. A short shelf is a list, which takes far less memory."""
+class Shelves(dict[str, tuple[Occupant, ...] | dict[Occupant, None]]):
+    """Occupants under names, in order of arrival. A short shelf is a tuple, which takes far less memory."""
 
     def put(self, name: str, occupant: Occupant) -> None:
-        shelf = self.get(name)
-        if shelf is None:
-            self[name] = [occupant]
-        elif isinstance(shelf, dict):
+        shelf = self.get(name, ())
+        if isinstance(shelf, dict):
             shelf[occupant] = None
         else:
-            shelf.append(occupant)
-            if len(shelf) > _LISTED:
-                self[name] = dict.fromkeys(shelf)
+            self[name] = (*shelf, occupant) if len(shelf) < _LISTED else dict.fromkeys((*shelf, occupant))
 
     def take(self, name: str, occupant: Occupant) -> None:
         shelf = self[name]
         if isinstance(shelf, dict):
             del shelf[occupant]
         else:
-            shelf.remove(occupant)
+            place = shelf.index(occupant)
+            shelf = self[name] = shelf[:place] + shelf[place + 1 :]
         if not shelf:
             del self[name]

@@ -35,7 +35,7 @@ def observe_tenant(state: State, old: Tenant | None, new: Tenant | None, now: fl
 
 def _arrive(state: State, tenant: Tenant, now: float) -> None:
     state.arrivals += 1
-    resident = Resident(tenant, state.arrivals, now if tenant.terminating or not tenant.node else 0.0)
+    resident = Resident(tenant, state.arrivals, now if tenant.extras.terminating or not tenant.node else 0.0)
     state.residents.setdefault(tenant.namespace, {})[tenant.name] = resident
     foreseen = False
     if group := _join(state, resident):
@@ -46,7 +46,7 @@ def _arrive(state: State, tenant: Tenant, now: float) -> None:
             # The reservation's alarm will set that of the pod, in case it is never bound.
             watched = group.alarm is not None and group.alarm <= now + state.timing.unbound
             foreseen = watched and tenant.pin in PINNED and resident.role == reservation.pod.role
-        if tenant.failed:
+        if tenant.extras.failed:
             state.record_failure(group, resident, tenant.node, now)
     if not (_settle(state, resident, group, now) and foreseen and _is_routine(resident, group)):
         _touch(state, resident)
@@ -62,13 +62,13 @@ def _change(state: State, resident: Resident, tenant: Tenant, now: float) -> Non
         state.newest_bound = max(state.newest_bound, resident.arrival)
         # The binding overtook our verdict, so the pin was good after all.
         resident.stale = ""
-        if not before.terminating:
+        if not before.extras.terminating:
             resident.since = 0.0
-    if tenant.terminating and not before.terminating:
+    if tenant.extras.terminating and not before.extras.terminating:
         resident.since = now
         state.victims.forget("Pod", tenant.namespace, tenant.name)
     # Containers that are killed on deletion leave their pod Failed, through no fault of the node.
-    if group and tenant.failed and not before.failed and not tenant.terminating:
+    if group and tenant.extras.failed and not before.extras.failed and not tenant.extras.terminating:
         state.record_failure(group, resident, tenant.node, now)
     foreseen = was_staying and tenant.node and before.labels is tenant.labels and before.pin == tenant.pin
     if not (_settle(state, resident, group, now) and foreseen and _is_routine(resident, group)):
@@ -108,7 +108,7 @@ def _settle(state: State, resident: Resident, group: Group | None, now: float) -
         return False
     standing = PROMISED
     if tenant.node:
-        standing = LEAVING if tenant.terminating else BOUND
+        standing = LEAVING if tenant.extras.terminating else BOUND
     expected = before is not None and before.node == node and before.pod.requests == tenant.requests
     if before and expected and before.standing is standing and _counts_alike(before.pod, tenant):
         before.pod = tenant
@@ -147,7 +147,7 @@ def _counts_alike(before: Tenant | Promised, after: Tenant) -> bool:
 
 
 def _node_of(tenant: Tenant, before: Occupant | None) -> str:
-    if tenant.finished or (tenant.terminating and not tenant.node):
+    if tenant.extras.finished or (tenant.extras.terminating and not tenant.node):
         return ""
     return (
         tenant.node
