@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import starmap
 
 from msgspec import Struct
 
@@ -116,7 +117,7 @@ class Attempt:
         try:
             if self._request.spread:
                 return self._run_spread([self._part(*each) for each in self._cohorts().items()])
-            return all(self._seat(self._part(*each)) for each in self._cohorts().items())
+            return all(map(self._seat, starmap(self._part, self._cohorts().items())))
         except Exception:
             self._abort()
             raise

@@ -67,16 +67,16 @@ class Terms(Generic[C]):
             del self._broad[term]
 
     def selecting(self, namespace: str, labels: Labels) -> list[_Audience[C]]:
-        candidates = [*self._broad.values()]
+        candidates: Iterable[_Audience[C]] = self._broad.values() if self._broad else ()
         for key, shelves in self._by_label.items():
             if key in labels and (shelf := shelves.get(labels[key])):
-                candidates += shelf.values()
-        found = []
+                candidates = [*candidates, *shelf.values()] if candidates else shelf.values()
+        found, items = [], labels.items()
         for each in candidates:
             if each.exact is None:
                 if each.term.selects(namespace, labels):
                     found.append(each)
-            elif namespace in each.term.namespaces and each.exact <= labels.items():
+            elif each.exact <= items and namespace in each.term.namespaces:
                 found.append(each)
         return found
 

@@ -10,7 +10,7 @@ from reconciler.placement.occupants import Occupant
 class Counts(dict[str, int]):
     """Domains with none are left out."""
 
-    __slots__ = ("_array", "_domains")
+    __slots__ = ("_array", "_cells", "_domains")
 
     def __init__(self) -> None:
         self._domains: Domains | None = None
@@ -21,13 +21,14 @@ class Counts(dict[str, int]):
         else:
             del self[domain]
         if self._domains and domain in self._domains.number:
-            self._array[self._domains.number[domain]] = count
+            self._cells[self._domains.number[domain]] = count
 
     def array(self, domains: Domains) -> Floats:
         """By the domains' numbers. To be read at once."""
         if domains is not self._domains:
             self._domains = domains
             self._array: Floats = np.zeros(domains.unlabelled + 1)
+            self._cells: memoryview = self._array.data
             for domain, count in self.items():
                 if domain in domains.number:
                     self._array[domains.number[domain]] = count

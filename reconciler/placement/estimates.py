@@ -50,15 +50,20 @@ def crowding(layout: Layout, domains: Domains, batches: Sequence[Batch], rooms: 
 def crowding_from_outside(domains: Domains, batches: Sequence[Batch]) -> list[Floats] | None:
     """`crowding`, if each domain lies inside one domain of every constraint, as racks do in zones."""
     sums: dict[tuple[int, Domains], Floats] = {}
-    for batch in batches:
-        for each in batch.spread.headcounts if batch.spread else ():
-            outer = each.total.domains
-            for key, scale in (
-                ((int(not each.rule.hard), outer), each.remaining),
-                ((2, outer), each.total),
-            ):
-                level = scale.counts * batch.left
-                sums[key] = sums[key] + level if key in sums else level
+    # With nothing outgoing, and constraints of one kind, the total would only repeat the first layer.
+    kinds, outgoing = set[bool](), 0
+    counted = [(each, batch.left) for batch in batches if batch.spread for each in batch.spread.headcounts]
+    for each, _ in counted:
+        kinds.add(each.rule.hard)
+        outgoing += each.outgoing
+    for each, left in counted:
+        outer = each.total.domains
+        scales = [(int(not each.rule.hard), each.remaining)]
+        if outgoing or len(kinds) > 1:
+            scales.append((2, each.total))
+        for layer, scale in scales:
+            level = scale.counts if left == 1 else scale.counts * left
+            sums[layer, outer] = sums[layer, outer] + level if (layer, outer) in sums else level
     layers: dict[int, Floats] = {}
     for (layer, outer), level in sums.items():
         if (holder := domains.inside(outer)) is None:

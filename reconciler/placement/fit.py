@@ -90,7 +90,7 @@ def allowed(ledger: Ledger, batch: Batch, rows: Rows) -> Mask:
         mask = mask & batch.within[rows]
     for port in shape.host_ports:
         mask = mask & (ledger.clashes(port)[rows] == 0)
-    if batch.anti_affinity or ledger.census.repellers.by_term:
+    if batch.extras.anti_affinity or ledger.census.repellers.by_term:
         for key, tally in repelled_from(ledger, batch.namespace, batch.labels, batch.anti_affinity):
             if tally:
                 mask = mask & (_counts(ledger, key, tally, rows) == 0)

@@ -54,6 +54,8 @@ def _domain(state: State, namespace: str, name: str, key: str) -> str | None:
     if state.victims.includes("RoleSet", namespace, name):
         return None
     if group := state.groups.get((namespace, name)):
+        if not (group.residents or group.reservations or group.unseen or group.spares.places):
+            return None
         homes = homes_of(state, group, key)
         return homes[0] if homes else former_home(state, group, key)
     pods = state.members.get((namespace, name), {})

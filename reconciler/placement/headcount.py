@@ -65,6 +65,7 @@ class Headcount:
         self.scheduler = None if pinned is None else _scale(layout, rule, need, pinned, False)
         # Whether each will remain.
         self.stays: dict[Occupant, bool] = {}
+        self.outgoing = 0
         # The role's remaining pods by index and domain, and by domain those up to one index.
         self._by_index: dict[int, dict[int, int]] | None = None
         self._last = -1
@@ -85,6 +86,8 @@ class Headcount:
             self.remaining.step(row, step)
             if self._by_index is not None:
                 self._index(self._by_index, occupant, step)
+        else:
+            self.outgoing += step
 
     def by_index(self, index: int) -> tuple[Floats, Floats]:
         """By domain, the role's remaining pods with at most this index, and with exactly this one."""

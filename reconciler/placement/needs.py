@@ -15,6 +15,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _CACHED_NEEDS = 2048
+_RECENT_SHAPES = 512
 
 
 class Devices(NamedTuple):
@@ -50,6 +51,8 @@ class Catalog:
         self._priorities: dict[str, PriorityClass] = {}
         self._runtimes: dict[str, RuntimeClass] = {}
         self._needs: dict[tuple[str, Shape], Need] = {}
+        # By id, since comparing a shape with an equal one is slow. Holding it keeps the id from being reused.
+        self._recent: dict[int, tuple[Shape, Need]] = {}
 
     def put(self, view: View, present: bool) -> None:
         match view:
@@ -64,8 +67,19 @@ class Catalog:
             case _:
                 raise TypeError(f"placement does not read a {type(view).__name__}")
         self._needs.clear()
+        self._recent.clear()
 
     def need(self, namespace: str, shape: Shape) -> Need:
+        if (known := self._recent.get(id(shape))) is not None:
+            return known[1]
+        need = self._need(namespace, shape)
+        if not shape.claims:
+            if len(self._recent) >= _RECENT_SHAPES:
+                self._recent.clear()
+            self._recent[id(shape)] = shape, need
+        return need
+
+    def _need(self, namespace: str, shape: Shape) -> Need:
         key = (namespace if shape.claims else "", shape)
         if (need := self._needs.get(key)) is None:
             if len(self._needs) >= _CACHED_NEEDS:

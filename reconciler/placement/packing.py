@@ -177,7 +177,10 @@ class Draft:
     def _only_room_counts(self, batch: Batch, rows: Ints) -> bool:
         """Whether nothing but tightness tells the nodes apart, however many of the pods are seated."""
         return not (
-            batch.kept or batch.anti_affinity or batch.need.shape.host_ports or has_likes(self.ledger, batch)
+            batch.kept
+            or batch.extras.anti_affinity
+            or batch.need.shape.host_ports
+            or has_likes(self.ledger, batch)
         ) and (batch.spread is None or batch.spread.is_indifferent(rows))
 
     def _fill_tightest(self, batch: Batch, rows: Ints, left: int) -> bool:

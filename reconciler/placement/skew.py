@@ -38,6 +38,7 @@ class Scale:
         self.rule, self._nodes = rule, nodes
         self.domains = layout.cells((*pinned, rule.key), lenient=True) if pinned else layout.domains(rule.key)
         self.counts: Floats = np.zeros(self.domains.unlabelled + 1)
+        self._cells = self.counts.data
         self._counted_in = np.where(nodes, self.domains.of_row, -1).data
         self.present = self.domains.total(nodes) > 0
         self._rivals = self.present if reachable is None else self.domains.total(nodes & reachable) > 0
@@ -49,12 +50,13 @@ class Scale:
     def blank(self) -> "Scale":
         """One like it, with nothing counted."""
         other = Scale.__new__(Scale)
-        vars(other).update(vars(self), counts=np.zeros(len(self.counts)))
+        counts = np.zeros(len(self.counts))
+        vars(other).update(vars(self), counts=counts, _cells=counts.data)
         return other
 
     def step(self, row: int, step: int) -> None:
         if (number := self._counted_in[row]) >= 0:
-            self.counts[number] += step
+            self._cells[number] += step
 
     def count(self, rows: Sequence[int], step: int = 1) -> None:
         if rows:

@@ -32,9 +32,10 @@ class _Totals:
     def follow(self, rows: list[int]) -> None:
         (free, usable, of_row), pieces, unit = self._views, self._pieces, self._unit
         for row in set(rows):
-            now = free[row] // unit if free[row] > 0 else 0
-            if now != pieces[row] and usable[row]:
-                self._totals[of_row[row]] += now - pieces[row]
+            if (now := free[row] // unit) < 0:
+                now = 0
+            if (more := now - pieces[row]) and usable[row]:
+                self._totals[of_row[row]] += more
                 pieces[row] = now
 
 
@@ -97,9 +98,13 @@ class NodeTable:
     def pieces(self, domains: Domains, resource: str, unit: int = 1, access: Access = ANY_NODE) -> Floats:
         """By domain, how many times `unit` its nodes have free, node by node. To be read at once."""
         layout, key = self.layout, (domains, resource, unit, access)
-        totals: _Totals = layout.kept.get(key) or layout.keep(
-            key, _Totals(domains, self.free(resource), unit, layout.usable(*access))
-        )
+        totals: _Totals | None = layout.kept.get(key)
+        if totals is None:
+            # Most kinds of access come to the same nodes.
+            usable = layout.usable(*access)
+            alike = (domains, resource, unit, usable.tobytes())
+            totals = layout.kept.get(alike) or _Totals(domains, self.free(resource), unit, usable)
+            layout.keep(alike, layout.keep(key, totals))
         if totals.seen < self._forgotten:
             totals.add_up()
         elif missed := self._changed[totals.seen - self._forgotten :]:
@@ -111,13 +116,11 @@ class NodeTable:
         """Takes the room (+1) or gives it back (-1)."""
         cells = self._cells
         for resource, amount in requests:
-            if resource not in cells:
-                self.free(resource)
             try:
                 cells[resource][row] -= step * amount
-            except ValueError:
-                # Absurd requests overflow. In numpy they wrap around, and wrap back when they go.
-                self._free[resource][row : row + 1] -= step * amount
+            except (KeyError, ValueError):
+                # A new resource, or absurd requests. In numpy they wrap around, and back when they go.
+                self.free(resource)[row : row + 1] -= step * amount
         self._note(row)
 
     def put(self, name: str, node: Node | None) -> None:

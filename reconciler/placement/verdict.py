@@ -171,8 +171,10 @@ def _caveats(state: State, group: Group, domains: dict[str, list[str]]) -> str:
     for name, role in request.roles.items():
         if not role.pods:
             continue
-        if role.nesting or role.shape.spread:
-            named += (each.key for each in (role.nesting, *role.shape.spread) if each)
+        if role.nesting:
+            named.append(role.nesting.key)
+        for rule in role.shape.spread:
+            named.append(rule.key)
         reasons = state.catalog.need(request.namespace, role.shape).shape.unmodelled
         if reasons and request.pin in ("Auto", "Node"):
             text += f"; role {name} is not pinned to nodes because it has {' and '.join(reasons)}"
