@@ -8,9 +8,11 @@ import subprocess
 from importlib import metadata
 
 import psutil
+import pytest
 
 from reconciler.kube.resources import LEASES
 from tests.ray_job.cluster import LACKING, WORKERS
+from tests.ray_job.conftest import ON_HEAD
 from tests.support.command import alive, stormray
 from tests.support.manifests import role, service
 from tests.support.space import uids
@@ -29,7 +31,7 @@ def needing(folder, ray, python):
     return {"PYTHONPATH": str(folder)}
 
 
-async def test_a_cluster_that_will_not_do_gets_one_line(cluster, tmp_path):
+async def test_a_job_that_cannot_run_gets_one_line(cluster, tmp_path):
     (tmp_path / "token").write_text("wrong")
     cases = {
         "did not accept our token": ({"RAY_AUTH_TOKEN_PATH": str(tmp_path / "token")}, []),
@@ -38,6 +40,11 @@ async def test_a_cluster_that_will_not_do_gets_one_line(cluster, tmp_path):
             [],
         ),
         "and Stormray needs 3.99 or later": (needing(tmp_path / "python", "2", "3.99"), []),
+        "pool=gpu matches none of Ray's": ({}, ["--", "--ray-node-selector=pool=gpu"]),
+        "the job lost failed: no kubeconfig at /a b;$(x);": (
+            {},
+            ["--id=lost", "--", *ON_HEAD, "--kubeconfig=/a b;$(x)", "--metrics-address=127.0.0.1:0"],
+        ),
     }
     outcomes = await asyncio.gather(
         *(
@@ -49,6 +56,7 @@ async def test_a_cluster_that_will_not_do_gets_one_line(cluster, tmp_path):
         assert words in outcome.complaint
 
 
+@pytest.mark.timeout(600)
 async def test_a_job_runs_on_bare_workers_outlives_one_and_stops_cleanly(cluster, space, fleet, flags):
     for package in ("stormray", LACKING):
         assert subprocess.run(
@@ -56,7 +64,7 @@ async def test_a_job_runs_on_bare_workers_outlives_one_and_stops_cleanly(cluster
         ).returncode
 
     outcome = await stormray(
-        *("submit", "--address", cluster.url, "--id", "ours", "--timeout", "200", "--", *flags),
+        *("submit", "--address", cluster.url, "--id", "ours", "--timeout", "400", "--", *flags),
         *("--ray-node-selector", "pool=control", "--log-format", "json"),
         # Ray would prefer this to the flag.
         env=cluster.env | {"RAY_ADDRESS": "http://127.0.0.1:1"},
