@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from load_tests.cli.kind import DEFAULT_NAME
+from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName
 from load_tests.harness.plan import SCENARIOS, Policy, Settings, plan
 from reconciler.api.errors import StormrayError
 from reconciler.render.slots import SLOTS
@@ -58,13 +58,9 @@ def run(
         str | None,
         typer.Option(metavar="FILE", help="Load this existing cluster. $KUBECONFIG is never read."),
     ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A context of --kubeconfig. Default: its current one.")
-    ] = None,
-    allow_existing: Annotated[
-        bool, typer.Option("--allow-existing", help="Confirm that the cluster of --kubeconfig is for tests.")
-    ] = False,
-    kind_name: Annotated[str, typer.Option(metavar="NAME", help="The kind cluster.")] = DEFAULT_NAME,
+    context: Context = None,
+    allow_existing: AllowExisting = False,
+    kind_name: KindName = KIND_NAME,
     real_nodes: Annotated[
         bool,
         typer.Option("--real-nodes", help="Run pause containers on kind's workers, and simulate no node."),
