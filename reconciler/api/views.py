@@ -1,5 +1,6 @@
 """Slim views of what a shard watches. Decoding skips every field that no decision reads."""
 
+from functools import lru_cache
 from sys import intern
 from typing import Any
 
@@ -228,11 +229,16 @@ def decode_pod(raw: bytes | Raw) -> PodView:
         intern(spec.node_name),
         not spec.node_name and conditions.get("PodScheduled") == "False",
         meta.deletion_grace_period_seconds,
-        tuple([_container(image, reports.get(image.name)) for image in spec.containers]),
+        _alike(tuple([_container(image, reports.get(image.name)) for image in spec.containers])),
         conditions.get(keys.IN_PLACE_GATE, "") if gated else None,
         shared(Encoded(spec.affinity.pod_affinity)) if spec.affinity else b"{}",
     )
     return PodView(*fields)
+
+
+@lru_cache(maxsize=256)
+def _alike(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+    return containers
 
 
 def _container(image: _Image, report: _ContainerStatus | None) -> Container:
