@@ -18,9 +18,9 @@ from reconciler.api.errors import one_line
 from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
+from reconciler.kube.window import WIDEST, Window
 
 JSON = "application/json"
-CONNECTIONS = 64
 
 
 class RateLimit:
@@ -63,7 +63,7 @@ class Transport:
         self._agent = "stormray"
         self._may_write: Callable[[], None] | None = None
         # Requests queue here and not inside aiohttp, where the wait would count against their timeout.
-        self._connections = asyncio.Semaphore(CONNECTIONS)
+        self.window = Window()
 
     def act_as(self, identity: str, may_write: Callable[[], None]) -> None:
         """`identity` shows in audit logs. `may_write` raises to stop a write that is about to be sent."""
@@ -81,7 +81,7 @@ class Transport:
                 read_bufsize=1 << 20,
                 trace_configs=[tracing] if self._may_write and limit else None,
             )
-            for limit in (CONNECTIONS, 0)
+            for limit in (WIDEST, 0)
         )
 
     async def _about_to_send(
@@ -130,7 +130,7 @@ class Transport:
     ) -> bytes:
         await self.limit.take()
         timeout = aiohttp.ClientTimeout(total=self.timeouts.request, sock_connect=self.timeouts.connect)
-        async with self._connections:
+        async with self.window:
             if proviso:
                 proviso()
             async with self._exchange(self._calls, method, path, params, body, headers, timeout) as response:

@@ -18,8 +18,8 @@ from reconciler.runtime.vitals import READS, WRITES, ApiUse, Vitals
 class Shard:
     def __init__(self, config: Config, index: int, placement: PlacementPort) -> None:
         self._config, self._index, self._placement = config, index, placement
-        self._tenure = Tenure(config, index)
         self._client = Client(config.access, config.timeouts)
+        self._tenure = Tenure(config, index, self._client.transport.window)
         self._client.transport.act_as(self._tenure.holder, self._tenure.check)
         self._vitals = Vitals(f"shard-{index}")
         self._api = ApiUse(f"shard-{index}", self._client, READS + WRITES)

@@ -14,6 +14,7 @@ from typing import Any
 from reconciler.api import keys
 from reconciler.kube.errors import KubeError
 from reconciler.kube.leases import Claim, Leases, Pace
+from reconciler.kube.window import Window
 from reconciler.runtime.config import Config
 from reconciler.runtime.election import job_lease, lease_notes
 
@@ -26,8 +27,9 @@ class NotHeld(KubeError):
 
 
 class Tenure:
-    def __init__(self, config: Config, shard: int | None) -> None:
-        self._config = config
+    def __init__(self, config: Config, shard: int | None, window: Window | None = None) -> None:
+        """`window` is narrowed while renewals are slow, so that our own burst does not cost the Lease."""
+        self._config, self._window = config, window or Window()
         self._leases = Leases(config.access, Pace(config.lease_seconds))
         self.holder = f"{config.job}.{uuid.uuid4().hex[:8]}"
         name, labels = f"{job_lease(config)}.shard-{shard}", {keys.LEASE: "shard"}
@@ -93,6 +95,9 @@ class Tenure:
         The shard's Lease is written before the job's is read. A new leader does the reverse, so one of
         the two always sees the other.
         """
+        # On a timer, because the answer to a slow renewal would come too late to help.
+        began, period = time.monotonic(), self._leases.pace.period
+        slow = asyncio.get_running_loop().call_later(period, self._window.adapt, True)
         try:
             if self._claim and time.monotonic() < self._job_until:
                 await self._claim.hold(lease_notes(self._config))
@@ -100,6 +105,10 @@ class Tenure:
         except KubeError as error:
             log.warning("renewing: %s", error)
             return None
+        finally:
+            slow.cancel()
+        if time.monotonic() - began < period:
+            self._window.adapt(congested=False)
         return min(self._job_until, self._claim.until) if self._claim else self._job_until
 
     async def _read_job(self) -> None:

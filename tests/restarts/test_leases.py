@@ -6,9 +6,10 @@ import time
 
 import pytest
 
-from load_tests.chaos.proxy import FaultProxy, hang, refuse
+from load_tests.chaos.proxy import FaultProxy, hang, hold, refuse
 from reconciler.kube.client import Client
 from reconciler.kube.resources import LEASES, NAMESPACES
+from reconciler.kube.window import WIDEST, Window
 from reconciler.runtime.config import Config
 from reconciler.runtime.election import Election
 from reconciler.runtime.tenure import NotHeld, Tenure
@@ -109,6 +110,19 @@ async def test_a_frozen_writer_is_stopped_by_the_clock_before_any_timer_runs(con
         with pytest.raises(NotHeld):
             tenure.check()
         await eventually(lambda: tenure.held)
+
+
+async def test_a_shard_sends_less_at_once_while_its_renewals_are_slow(sandbox, config):
+    async with FaultProxy(sandbox) as proxy:
+        settings, window = config("a", proxy.access), Window()
+        tenure = Tenure(settings, 0, window)
+        async with running(Election(settings).run()), running(tenure.serve(asyncio.Event().wait)):
+            await eventually(lambda: tenure.held)
+            slow = proxy.inject(hold(answer := asyncio.Event()), times=None)
+            await eventually(lambda: window.width < WIDEST, interval=0.01)
+            slow.undo()
+            answer.set()
+            await eventually(lambda: window.width == WIDEST)
 
 
 async def test_no_byte_of_a_write_is_sent_without_the_lease(sandbox, namespace):
