@@ -10,7 +10,8 @@ from reconciler.api.errors import InvalidSpec
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import OUR_KINDS
 from reconciler.render.blueprint import read_podset, read_roleset, read_service
-from tests.docs.pages import PAGES
+from tests.docs.pages import PAGES, Excerpt
+from tests.docs.reader import Reader
 from tests.support.manifests import roleset, three_forms
 
 READERS = {
@@ -30,10 +31,27 @@ async def validate(client, document: dict) -> None:
     READERS[document["kind"]](msgspec.json.encode(stored["spec"]))
 
 
+async def build(reader: Reader, block: Excerpt) -> None:
+    """A kustomization lies in a folder beside `manifests`."""
+    (reader.folder / "own").mkdir(exist_ok=True)
+    (reader.folder / "own/kustomization.yaml").write_text(block.text)
+    await reader.follow([Excerpt(block.page, block.line, "kubectl kustomize own > /dev/null")])
+
+
 @pytest.mark.parametrize("block", [each for page in PAGES for each in page.blocks("yaml")], ids=str)
-async def test_yaml_is_accepted(client, block):
+async def test_yaml_is_accepted(sandbox, tmp_path, block):
     for document in yaml.safe_load_all(block.text):
-        await validate(client, document)
+        if "resources" in document:
+            await build(Reader(sandbox, tmp_path, "default"), block)
+        else:
+            await validate(sandbox.client, document)
+
+
+async def test_a_kustomization_must_build(sandbox, tmp_path):
+    reader = Reader(sandbox, tmp_path, "default")
+    await build(reader, Excerpt("page", 1, "resources: [../manifests/deployment]"))
+    with pytest.raises(AssertionError, match="absent"):
+        await build(reader, Excerpt("page", 1, "resources: [../manifests/absent]"))
 
 
 @pytest.mark.parametrize(
