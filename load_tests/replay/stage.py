@@ -21,6 +21,8 @@ from reconciler.runtime.config import Config
 
 PLACEMENT = "placement"
 POLL_SECONDS = 0.3
+# Three times the default, since many busy actors share a few cores here. Stalls are measured instead.
+LEASE_SECONDS = 36
 
 Readings = dict[str, Reading]
 
@@ -73,7 +75,7 @@ async def staged(tape: Tape, shards: int) -> AsyncIterator[Stage]:
     async with contextlib.AsyncExitStack() as stack:
         kubeconfig = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stormray-")), "kubeconfig")
         # Waiting for a rate limit costs no CPU, so it would only make the replay longer.
-        config = Config(Access(str(kubeconfig), qps=1e6), shards=shards)
+        config = Config(Access(str(kubeconfig), qps=1e6), shards=shards, lease_seconds=LEASE_SECONDS)
         server, listener = Server(tape, config), stack.enter_context(_listener())
         kubeconfig.write_bytes(json.encode(_kubeconfig(_url(listener))))
         runner = web.ServerRunner(
