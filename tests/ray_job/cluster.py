@@ -65,6 +65,14 @@ class Cluster:
         roots = [psutil.Process(each.pid) for each in starters if each.poll() is None]
         return [each for root in roots for each in (root, *root.children(recursive=True))]
 
+    def ask_each(self, question):
+        """The answers of the processes that last long enough. Ray watches a job with a loop of `sleep`."""
+        answers = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                answers.append(question(process))
+        return answers
+
     def node_of(self, pid):
         return next(name for name in self._nodes if pid in (each.pid for each in self.processes(name)))
 

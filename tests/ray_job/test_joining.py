@@ -7,7 +7,7 @@ from importlib import metadata
 
 from reconciler.kube.resources import LEASES
 from tests.ray_job.conftest import ON_HEAD
-from tests.support.command import Controller, alive
+from tests.support.command import Controller
 from tests.support.waiting import eventually
 
 
@@ -21,7 +21,7 @@ async def test_a_plain_ray_job_joins_its_cluster_and_stops_within_rays_three_sec
         return cluster.job_log("plain")
 
     assert f"joining Ray at {cluster.address}\n" in await eventually(ready, 120)
-    assert [each.name() for each in alive(cluster.processes())].count("gcs_server") == 1
+    assert cluster.ask_each(lambda each: each.name()).count("gcs_server") == 1
     assert all(lease["spec"]["holderIdentity"] for lease in await space.list(LEASES))
     await cluster.job("stop", "plain")
     assert [lease["spec"].get("holderIdentity") or None for lease in await space.list(LEASES)] == [None] * 2

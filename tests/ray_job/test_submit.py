@@ -81,7 +81,7 @@ async def test_a_job_runs_on_bare_workers_outlives_one_and_stops_cleanly(cluster
     assert {homes["shard-0"], homes["shard-1"]} == set(WORKERS)
     assert homes["placement"] in WORKERS
     assert {psutil.Process(pid).nice() for pid in first.values()} == {psutil.Process().nice()}
-    sockets = [each for process in alive(cluster.processes()) for each in process.net_connections()]
+    sockets = [each for held in cluster.ask_each(psutil.Process.net_connections) for each in held]
     hosts = {address.ip for each in sockets for address in (each.laddr, each.raddr) if address}
     assert {ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts} == {True}
 
