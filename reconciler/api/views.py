@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from reconciler.api import keys
 from reconciler.api.encoded import Encoded, shared
 from reconciler.api.jsontypes import Json
+from reconciler.api.shared_labels import shared_labels
 
 
 class View(Struct, frozen=True, gc=False):
@@ -173,19 +174,17 @@ def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
         meta.uid,
         meta.resource_version,
         meta.generation,
-        meta.creation_timestamp or "",
+        intern(meta.creation_timestamp or ""),
         meta.deletion_timestamp is not None,
-        {intern(key): intern(value) for key, value in (meta.labels or {}).items()},
-        annotations,
+        shared_labels(meta.labels or {}),
+        shared_labels(annotations),
         tuple(map(intern, meta.finalizers or ())),
         *_owner(meta),
     )
 
 
 def _our_annotations(meta: _Meta) -> dict[str, str]:
-    return {
-        intern(key): intern(value) for key, value in (meta.annotations or {}).items() if key.startswith(_KEPT)
-    }
+    return {key: value for key, value in (meta.annotations or {}).items() if key.startswith(_KEPT)}
 
 
 def decode_view(raw: bytes | Raw) -> View:
@@ -196,7 +195,7 @@ def decode_view(raw: bytes | Raw) -> View:
 def decode_document(raw: bytes | Raw) -> Document:
     wire = _objects.decode(raw)
     written = wire.metadata.annotations or {}
-    annotations = {intern(key): intern(value) for key, value in written.items() if key != _APPLIED}
+    annotations = {key: value for key, value in written.items() if key != _APPLIED}
     fields: tuple[Any, ...] = (
         *_common(wire.metadata, annotations),
         shared(Encoded(wire.spec)),

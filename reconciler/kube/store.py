@@ -35,7 +35,7 @@ class Store(Generic[T]):
         # By namespace and then name, which saves a tuple for each.
         self._items: dict[str, dict[str, T]] = {}
         self._indexers = dict(indexes or {})
-        self._indexes: dict[str, dict[Hashable, dict[Key, T]]] = {name: {} for name in self._indexers}
+        self._indexes: dict[str, dict[Hashable, dict[str, T]]] = {name: {} for name in self._indexers}
         # The resource version that the watch has reached.
         self.version = 0
         # Rises with every change, so what was read at an equal count still holds.
@@ -71,8 +71,7 @@ class Store(Generic[T]):
         return True
 
     def overwrite(self, item: T) -> None:
-        key = (item.namespace, item.name)
-        old = self.get(*key)
+        old = self.get(item.namespace, item.name)
         if old is not None and old.uid != item.uid:
             self.remove(old)
             old = None
@@ -80,22 +79,21 @@ class Store(Generic[T]):
         for name, indexer in self._indexers.items():
             value = indexer(item)
             if old is not None and (before := indexer(old)) != value:
-                self._unindex(name, before, key)
-            self._indexes[name].setdefault(value, {})[key] = item
+                self._unindex(name, before, item.uid)
+            self._indexes[name].setdefault(value, {})[item.uid] = item
         self.changes += 1
         self._on_change(old, item)
 
     def remove(self, item: T) -> None:
         """Forget `item`, but not a successor that has its name."""
-        key = (item.namespace, item.name)
-        old = self.get(*key)
+        old = self.get(item.namespace, item.name)
         if old is None or old.uid != item.uid:
             return
         del self._items[item.namespace][item.name]
         if not self._items[item.namespace]:
             del self._items[item.namespace]
         for name, indexer in self._indexers.items():
-            self._unindex(name, indexer(old), key)
+            self._unindex(name, indexer(old), item.uid)
         self.changes += 1
         self._on_change(old, None)
 
@@ -115,8 +113,8 @@ class Store(Generic[T]):
             if (old.namespace, old.name) not in listed and (rewound or int(old.version) <= version)
         ]
 
-    def _unindex(self, index: str, value: Hashable, key: Key) -> None:
+    def _unindex(self, index: str, value: Hashable, uid: str) -> None:
         bucket = self._indexes[index][value]
-        del bucket[key]
+        del bucket[uid]
         if not bucket:
             del self._indexes[index][value]
