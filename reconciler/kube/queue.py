@@ -32,7 +32,8 @@ class WorkQueue(Generic[K]):
         self._in_turn: set[Hashable] = set()
         self._waiting_since: dict[K, float] = {}
         self._running: dict[K, Hashable] = {}
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        # With its time, since uvloop gives a delay of 0 a handle that has none.
+        self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[K, int] = {}
 
     def __len__(self) -> int:
@@ -50,11 +51,12 @@ class WorkQueue(Generic[K]):
     def add_after(self, key: K, delay: float) -> None:
         """The earliest deadline for a key wins."""
         loop = asyncio.get_running_loop()
+        due = loop.time() + delay
         if timer := self._timers.get(key):
-            if timer.when() <= loop.time() + delay:
+            if timer[0] <= due:
                 return
-            timer.cancel()
-        self._timers[key] = loop.call_later(delay, self._fire, key)
+            timer[1].cancel()
+        self._timers[key] = due, loop.call_later(delay, self._fire, key)
 
     def retry(self, key: K) -> float:
         """Add `key` after a delay, which is returned and doubles until `succeeded`."""
