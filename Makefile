@@ -14,7 +14,7 @@ test: $(READY)
 	$(BIN)/python -m stormray.sandbox.binaries
 	@# Where there is no Prometheus to be had, its tests skip.
 	-$(BIN)/python -m stormray.sandbox.binaries --prometheus
-	$(BIN)/python -m pytest $(or $(ARGS),--numprocesses 2 --dist loadgroup)
+	$(BIN)/python -m pytest $(or $(ARGS),--numprocesses 3 --dist loadgroup)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -16,16 +16,18 @@ from tests.support.waiting import eventually
 AddNodes = Callable[[Iterable[SimNode]], Awaitable[list[SimNode]]]
 
 _numbers = itertools.count(1)
-# `make test` runs these packages beside the others. The two lanes take about as long.
-_FIRST_LANE = {"cli", "compat", "e2e", "sandbox", "survey"}
+# `make test` runs these beside each other and beside the remaining packages. The lanes take about as long.
+_LANES = {
+    "first": {"e2e", "compat"},
+    "second": {"api", "deploy", "docs", "kube", "restarts", "sandbox", "survey"},
+}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("first" if item.path.parent.name in _FIRST_LANE else "second")
-        )
+        lane = next((name for name, packages in _LANES.items() if item.path.parent.name in packages), "third")
+        item.add_marker(pytest.mark.xdist_group(lane))
 
 
 @pytest.fixture(scope="session", autouse=True)
