@@ -13,7 +13,7 @@ from functools import partial
 from random import Random
 from typing import Any, Protocol
 
-from reconciler.api.views import Document, View
+from reconciler.api.views import Document, PodView, View
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.events import Recorder
@@ -150,6 +150,8 @@ class Dispatcher:
             self._labeller.offer(cache.resource, new)
         if cache is caches.pods:
             self.tools.placement.saw_pod(int(new.version) if new else cache.informer.last_event)
+        if isinstance(old, PodView) and isinstance(new, PodView) and _got_further(old, new):
+            self.tools.writer.lull.disturb()
         if old and new and old.owner_uid != new.owner_uid and caches.has_owner(old):
             self.tools.ownership.shaken.add(old.owner_uid)
         if old and not new:
@@ -207,3 +209,7 @@ class Dispatcher:
                     _RECONCILERS[kind](self.tools, partial(self.queue.add_after, key)),
                 )
             await self._reconcilers[key][1].reconcile(owner)
+
+
+def _got_further(old: PodView, new: PodView) -> bool:
+    return old.phase == "Pending" and (old.node, old.phase) != (new.node, new.phase)

@@ -14,7 +14,6 @@ from reconciler.plan.group import GroupSteps, Snapshot
 from reconciler.plan.group_status import Placed, group_status, lacking_term, role_status, unready_roles
 from reconciler.plan.losses import STRANDED, stranding
 from reconciler.render.blueprint import Blueprint
-from reconciler.runtime import snapshots
 from reconciler.runtime.status import StatusGate, verdict_changed
 from reconciler.runtime.tools import LookAgain, Tools
 
@@ -56,7 +55,7 @@ class GroupReport:
     async def write(
         self, roleset: Document, blueprint: Blueprint | None, failure: str, reason: str = "ReconcileError"
     ) -> None:
-        seen, before = snapshots.cached(self._tools.caches, roleset), roleset_status(roleset.status)
+        seen, before = self._tools.caches.group(roleset), roleset_status(roleset.status)
         placed = self._placed(before)
         stranded = self._stranding(roleset, blueprint, seen, before) if blueprint else None
         status = group_status(

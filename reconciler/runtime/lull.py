@@ -1,9 +1,10 @@
-"""Whether a shard is in a burst of pressing writes, for which the others can wait."""
+"""Whether a shard is in a burst: making pressing writes, or seeing its new pods bound and started."""
 
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 QUIET_SECONDS = 0.4
 
@@ -11,11 +12,22 @@ QUIET_SECONDS = 0.4
 class Lull:
     def __init__(self) -> None:
         self._quiet_at = -math.inf
+        self._pressing = 0
         self._waiting: set[Callable[[], None]] = set()
 
     @property
     def quiet(self) -> bool:
-        return time.monotonic() >= self._quiet_at
+        return not self._pressing and time.monotonic() >= self._quiet_at
+
+    @contextmanager
+    def disturbed(self) -> Iterator[None]:
+        """For as long as a pressing write takes, and a little longer."""
+        self._pressing += 1
+        try:
+            yield
+        finally:
+            self._pressing -= 1
+            self.disturb()
 
     def disturb(self) -> None:
         self._quiet_at = time.monotonic() + QUIET_SECONDS
@@ -29,7 +41,7 @@ class Lull:
 
     def _check(self) -> None:
         if not self.quiet:
-            asyncio.get_running_loop().call_later(self._quiet_at - time.monotonic(), self._check)
+            asyncio.get_running_loop().call_later(QUIET_SECONDS / 4, self._check)
             return
         waiting, self._waiting = self._waiting, set()
         for call in waiting:

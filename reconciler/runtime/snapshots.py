@@ -9,12 +9,7 @@ from reconciler.kube.resources import PODS, PODSETS, Resource
 from reconciler.plan.group import Snapshot
 from reconciler.plan.group_status import role_status, unready_roles
 from reconciler.render.blueprint import read_roleset
-from reconciler.runtime.caches import Caches
 from reconciler.runtime.tools import Tools
-
-
-def cached(caches: Caches, roleset: View) -> Snapshot:
-    return caches.group(roleset)
 
 
 async def live(tools: Tools, roleset: View) -> Snapshot:
@@ -33,7 +28,7 @@ async def is_really_ready(tools: Tools, roleset: Document) -> bool:
     """By its pods and not its status. One that cannot be judged counts as ready, which protects it."""
     caches = tools.caches
     here = caches.is_home(roleset) and keys.ADOPTED not in roleset.annotations
-    seen = cached(caches, roleset) if here else await live(tools, roleset)
+    seen = caches.group(roleset) if here else await live(tools, roleset)
     try:
         blueprint = read_roleset(roleset.spec)
         return not unready_roles(blueprint, [role_status(role, seen) for role in blueprint.roles.values()])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 
 from reconciler.api.statuses import Status
 from reconciler.api.views import Document, decode_document
@@ -10,7 +11,7 @@ from reconciler.runtime.writer import Writer
 
 COALESCE_SECONDS = 0.5
 # In a burst, pods come before the news of how far new objects have got. This is how long that can wait.
-BURST_SECONDS = 10.0
+BURST_SECONDS = 30.0
 
 
 class StatusGate:
@@ -35,12 +36,11 @@ class StatusGate:
         if status == read(view.status) or self._pruned.get(view.uid) == (status, view.status):
             self._since.pop(view.uid, None)
             return
-        if urgent:
-            self._writer.lull.disturb()
-        elif self._can_wait(view, status):
+        if not urgent and self._can_wait(view, status):
             return
         replacement = {"op": "add", "path": "/status", "value": status.to_json()}
-        kept = decode_document(await self._writer.edit(resource, view, [replacement], "status")).status
+        with self._writer.lull.disturbed() if urgent else nullcontext():
+            kept = decode_document(await self._writer.edit(resource, view, [replacement], "status")).status
         self._since.pop(view.uid, None)
         self._pruned.pop(view.uid, None)
         if read(kept) != status:

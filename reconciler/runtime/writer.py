@@ -63,14 +63,14 @@ class Writer:
 
     async def create(self, resource: Resource, body: Json) -> bytes:
         """The object, also if an earlier attempt made it. Raises NameTaken if another owner has the name."""
-        self.lull.disturb()
         metadata = body["metadata"]
         key = (resource, metadata["namespace"], metadata["name"])
         # Even a create that ends in a conflict is charged to the quota, so look first.
         stored = await self._verbs.find(*key) if key in self._in_doubt else None
         self._in_doubt.pop(key, None)
         try:
-            stored = stored or await self._create(resource, body)
+            with self.lull.disturbed():
+                stored = stored or await self._create(resource, body)
         except Conflict as error:
             if (stored := await self._verbs.find(*key)) is None:
                 raise Outdated(str(error)) from error
