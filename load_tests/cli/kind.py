@@ -10,9 +10,7 @@ from load_tests.cli.options import KIND_NAME
 from stormray.cli import PLAIN
 from stormray.signals import run_until_signalled
 
-kind = typer.Typer(
-    name="kind", help="Create or delete a kind cluster for load runs.", no_args_is_help=True, **PLAIN
-)
+kind = typer.Typer(name="kind", help="Create or delete a kind cluster for load runs.", **PLAIN)
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The kind cluster's name.")]
 

@@ -89,8 +89,8 @@ def charts_of(entries: Sequence[Entry]) -> list[Chart]:
     charts += [
         _bars(largest, f"CPU by actor{at}", "seconds", _cpu),
         _bars(largest, f"Memory by actor{at}", "MiB", _memory),
-        _bars(largest, f"API calls{at}", "requests", _calls),
         _packing(largest, f"Packing{at}"),
+        _bars(largest, f"API calls{at}", "requests", _calls),
     ]
     return [chart for chart in charts if chart.series]
 
