@@ -3,6 +3,7 @@ import json
 import logging
 import subprocess
 import sys
+from logging.handlers import BufferingHandler
 
 import pytest
 
@@ -15,14 +16,17 @@ FORGERY = "x\n2030-01-01T00:00:00.000Z ERROR   supervisor forged\r\x1b[2J\x85\u2
 
 
 @pytest.fixture
-def shard(caplog):
+def shard(monkeypatch):
     """An actor's logger. `shard.lines(style)` is what the driver then prints."""
     logger, outbox = logging.Logger("reconciler.test"), Outbox()
     logger.addHandler(outbox)
+    driver = BufferingHandler(100)
 
     def lines(style):
-        replay("shard-3", outbox.take())
-        return [line for record in caplog.records for line in Layout(style).format(record).splitlines()]
+        with monkeypatch.context() as patch:  # pytest cannot report a captured line with a lone surrogate.
+            patch.setattr(logging.root, "handlers", [driver])
+            replay("shard-3", outbox.take())
+        return [line for record in driver.buffer for line in Layout(style).format(record).splitlines()]
 
     logger.lines = lines
     return logger
