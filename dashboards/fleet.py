@@ -1,6 +1,6 @@
 """Fleet health: is what users asked for running?"""
 
-from dashboards.grafana import dashboard, graph, highest, quantiles, stat, total
+from dashboards.grafana import dashboard, graph, highest, increase, quantiles, stat, total
 
 PAGE = dashboard(
     "fleet",
@@ -81,6 +81,42 @@ PAGE = dashboard(
             "Spread rules beyond maxSkew",
             "Spread policies and constraints that do not hold. The log names each service.",
             {"{{of}}, {{mode}}": total("spread_violations", by="of, mode")},
+        ),
+        graph(
+            "Rebalancing",
+            "Services with `rebalance`, or with a round asked for. Idle ones have no move that is a gain.",
+            {"{{state}}": total("rebalancing_services", by="state")},
+            stacked=True,
+        ),
+    ],
+    [
+        graph(
+            "Disruption budgets",
+            "Owners with a disruptionTolerance. A drain waits for BudgetSpent, and is blocked by Overlap.",
+            {"{{state}}": total("disruption_budgets", by="state")},
+            stacked=True,
+        ),
+        graph(
+            "Groups moved",
+            "Successors that became ready. Stranded ones follow a drain or a lost node.",
+            {"{{cause}}": increase("group_moves_total", by="cause")},
+        ),
+    ],
+    [
+        graph(
+            "Canaries",
+            "Services whose rollout a partition holds until `stormray rollout promote`.",
+            {"partitioned": total("partitioned_services")},
+        ),
+        graph(
+            "Rollouts past their deadline",
+            "Services that have made no progress for their progressDeadlineSeconds.",
+            {"exceeded": total("deadline_exceeded_services")},
+        ),
+        graph(
+            "Groups with roles waiting",
+            "RoleSets in which startsAfter holds a role back. Its GPUs are reserved and idle meanwhile.",
+            {"waiting": total("waiting_groups")},
         ),
     ],
 )

@@ -10,11 +10,11 @@ COLUMNS = 24
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 # A state has the same colour on every panel.
 _COLOURS = {
-    "green": ("Ready", "Planned", "ok"),
+    "green": ("Ready", "Planned", "ok", "WithinBudget", "Idle"),
     "blue": ("Starting", "Progressing", "Running", "Delegated", "Pending", "repeated"),
-    "yellow": ("Split", "Paused", "Unready"),
+    "yellow": ("Split", "Paused", "Unready", "BudgetSpent", "Halted"),
     "orange": ("Degraded", "Unbound", "Finished"),
-    "red": ("Failing", "Held", "Unschedulable", "error"),
+    "red": ("Failing", "Held", "Unschedulable", "error", "Overlap", "Failure"),
     "purple": ("Stranded", "Frozen"),
     "gray": ("Terminating",),
 }

@@ -163,8 +163,8 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: 'What the condition is about: Ready, Progressing, Frozen, Placed, Stranded,
-                        Reconciled or ReplicaFailure.'
+                      description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
+                        Rebalancing, Frozen, Placed, Waiting, Stranded, Reconciled or ReplicaFailure.'
                       type: string
                   required:
                   - type

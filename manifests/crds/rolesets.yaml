@@ -54,6 +54,12 @@ spec:
                       - ReplaceUnhealthy
                       - Recreate
                       type: string
+                    startsAfter:
+                      description: Roles that must be ready before this one first starts. Its room is
+                        reserved meanwhile.
+                      items:
+                        type: string
+                      type: array
                     topologyPolicy:
                       description: Keeps each replica of the role in one domain, inside its group's domain.
                       properties:
@@ -84,10 +90,12 @@ spec:
                 items:
                   properties:
                     disruptionTolerance:
-                      description: No effect. AIBrix's API has the field.
+                      description: Limits evictions, in whole replicas of the role across all the service's
+                        RoleSets. The service's own disruptionTolerance overrides it.
                       properties:
                         maxUnavailable:
-                          description: No effect. Rollouts follow updateStrategy, and evictions a PodDisruptionBudget.
+                          description: 'How many may be down before evictions are refused: a number, or
+                            a percentage rounded up. Without it no PodDisruptionBudget is kept.'
                           x-kubernetes-int-or-string: true
                       type: object
                     name:
@@ -481,8 +489,8 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: 'What the condition is about: Ready, Progressing, Frozen, Placed, Stranded,
-                        Reconciled or ReplicaFailure.'
+                      description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
+                        Rebalancing, Frozen, Placed, Waiting, Stranded, Reconciled or ReplicaFailure.'
                       type: string
                   required:
                   - type
@@ -530,6 +538,11 @@ spec:
                   required:
                   - replicas
                   type: object
+                type: array
+              startedRoles:
+                description: The roles with startsAfter that have started, and so never wait again.
+                items:
+                  type: string
                 type: array
             type: object
         type: object

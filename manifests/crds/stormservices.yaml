@@ -40,16 +40,35 @@ spec:
             description: The desired state.
             properties:
               disruptionTolerance:
-                description: No effect. AIBrix's API has the field.
+                description: Limits evictions, in whole RoleSets.
                 properties:
                   maxUnavailable:
-                    description: No effect. Rollouts follow updateStrategy, and evictions a PodDisruptionBudget.
+                    description: 'How many may be down before evictions are refused: a number, or a percentage
+                      rounded up. Without it no PodDisruptionBudget is kept.'
                     x-kubernetes-int-or-string: true
                 type: object
               paused:
                 description: Stops rollouts. The count of RoleSets is still corrected, keeping the proportion
                   between the revisions.
                 type: boolean
+              progressDeadlineSeconds:
+                description: How long a rollout may go without another replica updated or ready before
+                  Progressing turns False. Paused and frozen time does not count. By default there is
+                  no deadline.
+                format: int32
+                minimum: 1
+                type: integer
+              rebalance:
+                description: Move RoleSets, one at a time and successor first, to repair a spreadPolicy's
+                  skew or a Split group.
+                properties:
+                  cooldownSeconds:
+                    description: The pause between the end of one move and the start of the next. Defaults
+                      to 300.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                type: object
               replicas:
                 description: How many RoleSets to run. `kubectl scale` and autoscalers set it. Defaults
                   to 1.
@@ -146,6 +165,12 @@ spec:
                               - ReplaceUnhealthy
                               - Recreate
                               type: string
+                            startsAfter:
+                              description: Roles that must be ready before this one first starts. Its
+                                room is reserved meanwhile.
+                              items:
+                                type: string
+                              type: array
                             topologyPolicy:
                               description: Keeps each replica of the role in one domain, inside its group's
                                 domain.
@@ -177,11 +202,13 @@ spec:
                         items:
                           properties:
                             disruptionTolerance:
-                              description: No effect. AIBrix's API has the field.
+                              description: Limits evictions, in whole replicas of the role across all
+                                the service's RoleSets. The service's own disruptionTolerance overrides
+                                it.
                               properties:
                                 maxUnavailable:
-                                  description: No effect. Rollouts follow updateStrategy, and evictions
-                                    a PodDisruptionBudget.
+                                  description: 'How many may be down before evictions are refused: a number,
+                                    or a percentage rounded up. Without it no PodDisruptionBudget is kept.'
                                   x-kubernetes-int-or-string: true
                               type: object
                             name:
@@ -565,6 +592,10 @@ spec:
                     description: 'How many replicas a rollout may take down: a number, or a percentage
                       rounded down. It is 1 when both budgets come to 0. Defaults to 0.'
                     x-kubernetes-int-or-string: true
+                  partition:
+                    description: 'How many RoleSets a rollout leaves on the current revision: a number,
+                      or a percentage rounded up. `stormray rollout promote` removes it. Defaults to 0.'
+                    x-kubernetes-int-or-string: true
                   type:
                     default: RollingUpdate
                     description: RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate ignores
@@ -611,8 +642,8 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: 'What the condition is about: Ready, Progressing, Frozen, Placed, Stranded,
-                        Reconciled or ReplicaFailure.'
+                      description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
+                        Rebalancing, Frozen, Placed, Waiting, Stranded, Reconciled or ReplicaFailure.'
                       type: string
                   required:
                   - type
@@ -625,6 +656,10 @@ spec:
                 type: integer
               currentRevision:
                 description: The revision that a rollout started from.
+                type: string
+              lastMoveTime:
+                description: When rebalancing last began or ended a move.
+                format: date-time
                 type: string
               notReadyReplicas:
                 description: RoleSets that do not count as ready, which terminating ones never do.
@@ -653,6 +688,30 @@ spec:
                     description: RoleSets over more domains than they prefer.
                     format: int32
                     type: integer
+                type: object
+              progress:
+                description: The clock of progressDeadlineSeconds, while a rollout is under way.
+                properties:
+                  revision:
+                    description: The revision that is being rolled out.
+                    type: string
+                  updatedReadyReplicas:
+                    description: The most that have been updated and ready at once.
+                    format: int32
+                    type: integer
+                  updatedReplicas:
+                    description: The most replicas, of all roles, that have been updated at once.
+                    format: int32
+                    type: integer
+                  waitedSeconds:
+                    description: Time without progress that passed before the last pause.
+                    format: int32
+                    type: integer
+                  waitingSince:
+                    description: The last progress or resumption. Absent while the rollout is paused or
+                      frozen.
+                    format: date-time
+                    type: string
                 type: object
               readyReplicas:
                 description: RoleSets whose roles are all ready.

@@ -103,7 +103,7 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: A group runs in more domains than it prefers.
-            description: A RoleSet has been split for {{ $value | humanizeDuration }}, and will stay so until it is replaced.
+            description: A RoleSet has been split for {{ $value | humanizeDuration }}, and will stay so until it is replaced or rebalanced.
             runbook_url: docs/troubleshooting.md#stormraygroupssplit
         # ScheduleAnyway constraints are only a hint, and are left out.
         - alert: StormraySpreadViolated

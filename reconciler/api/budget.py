@@ -26,9 +26,14 @@ class Budget:
 
 def resolve_budget(replicas: int, budgets: Budgets, path: str) -> Budget:
     desired = max(replicas, 0)
-    surge = -(-_hundredths(budgets.max_surge, desired, f"{path}.maxSurge") // 100)
+    surge = rounded_up(budgets.max_surge, desired, f"{path}.maxSurge")
     unavailable = min(_hundredths(budgets.max_unavailable, desired, f"{path}.maxUnavailable") // 100, desired)
     return Budget(desired, surge, unavailable if surge or unavailable else 1)
+
+
+def rounded_up(value: int | str | None, desired: int, field: str) -> int:
+    """A number, or a percentage of `desired`."""
+    return -(-_hundredths(value, desired, field) // 100)
 
 
 def _hundredths(value: int | str | None, desired: int, field: str) -> int:

@@ -57,8 +57,14 @@ SERVICE_REPLICAS: Final = "stormray.dev/service-replicas"
 COHORT: Final = "stormray.dev/cohort"
 # Annotation on a RoleSet that labels its pods' generation: its service is going to replace it.
 OUTGOING: Final = "stormray.dev/outgoing"
-# Annotation on a RoleSet: the name of the stranded one that it was created to replace.
+# Annotation on a RoleSet: the name of the one that it was created to replace in a move.
 SUCCEEDS: Final = "stormray.dev/succeeds"
+# Annotation on such a successor: what its move repairs, if that is a rebalancing move.
+REBALANCES: Final = "stormray.dev/rebalances"
+# Annotation on a StormService: when a round of rebalancing was asked for. It is removed when that ends.
+REBALANCE_REQUESTED: Final = "stormray.dev/rebalance-requested"
+# Annotation on a RoleSet, and then label on its PodSets: the slot that keeps a disruption budget for them.
+BUDGET_SLOT: Final = "stormray.dev/budget-slot"
 # Label on a pod: a hash of its role's pod spec, or `MARKED_FOR_REMOVAL` if made in an outgoing RoleSet.
 GENERATION: Final = "stormray.dev/pod-template-generation"
 MARKED_FOR_REMOVAL: Final = "marked-for-removal"

@@ -24,7 +24,8 @@ class Budgets(Model):
 
 class DisruptionTolerance(Model):
     max_unavailable: IntOrPercent | None = None
-    """No effect. Rollouts follow updateStrategy, and evictions a PodDisruptionBudget."""
+    """How many may be down before evictions are refused: a number, or a percentage rounded up. Without it
+    no PodDisruptionBudget is kept."""
 
 
 class RoleUpdateStrategy(Budgets):
@@ -53,7 +54,8 @@ class RoleSpec(Model):
     scheduling_strategy: SchedulingStrategy | None = None
     """A PodGroup for each of the role's PodSets. No effect when podGroupSize is 1."""
     disruption_tolerance: DisruptionTolerance = DisruptionTolerance()
-    """No effect. AIBrix's API has the field."""
+    """Limits evictions, in whole replicas of the role across all the service's RoleSets. The service's own
+    disruptionTolerance overrides it."""
 
 
 class TopologyPolicy(Model):
@@ -78,6 +80,8 @@ class RoleOptions(Model):
     """Keeps each replica of the role in one domain, inside its group's domain."""
     recovery_policy: RecoveryPolicy | None = None
     """The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy."""
+    starts_after: list[str] = Field(default_factory=list)
+    """Roles that must be ready before this one first starts. Its room is reserved meanwhile."""
 
 
 class RoleSetSpec(Model):
@@ -132,6 +136,14 @@ class ServiceUpdateStrategy(Budgets):
     type: Literal["RollingUpdate", "InPlaceUpdate"] = stored_default("RollingUpdate")
     """RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate ignores the budgets and rewrites
     all RoleSets at once, and each then rolls its own roles."""
+    partition: IntOrPercent | None = None
+    """How many RoleSets a rollout leaves on the current revision: a number, or a percentage rounded up.
+    `stormray rollout promote` removes it. Defaults to 0."""
+
+
+class Rebalance(Model):
+    cooldown_seconds: Annotated[Int32, Field(ge=0)] = 300
+    """The pause between the end of one move and the start of the next. Defaults to 300."""
 
 
 class StormServiceSpec(Model):
@@ -152,7 +164,12 @@ class StormServiceSpec(Model):
     stateful: bool = False
     """No effect. Set stateful on a role."""
     disruption_tolerance: DisruptionTolerance = DisruptionTolerance()
-    """No effect. AIBrix's API has the field."""
+    """Limits evictions, in whole RoleSets."""
+    progress_deadline_seconds: Annotated[Int32, Field(ge=1)] | None = None
+    """How long a rollout may go without another replica updated or ready before Progressing turns False.
+    Paused and frozen time does not count. By default there is no deadline."""
+    rebalance: Rebalance | None = None
+    """Move RoleSets, one at a time and successor first, to repair a spreadPolicy's skew or a Split group."""
 
 
 class PodSetSpec(Model):

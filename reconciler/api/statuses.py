@@ -7,8 +7,8 @@ from reconciler.api.fields import Int32, Int64, Model, Time
 
 class Condition(Model):
     type: str
-    """What the condition is about: Ready, Progressing, Frozen, Placed, Stranded, Reconciled or
-    ReplicaFailure."""
+    """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Frozen,
+    Placed, Waiting, Stranded, Reconciled or ReplicaFailure."""
     status: str
     """True, False or Unknown."""
     reason: str = ""
@@ -56,6 +56,8 @@ class RoleSetStatus(Status):
     """The generation that this status describes."""
     placement: dict[str, list[str]] = Field(default_factory=dict)
     """The topology domains in use, by node label."""
+    started_roles: list[str] = Field(default_factory=list)
+    """The roles with startsAfter that have started, and so never wait again."""
 
     @property
     def handled_generation(self) -> int:
@@ -87,6 +89,19 @@ class PlacementCounts(Model):
     """RoleSets whose pods wait for room."""
 
 
+class RolloutProgress(Model):
+    revision: str = ""
+    """The revision that is being rolled out."""
+    updated_replicas: Int32 = 0
+    """The most replicas, of all roles, that have been updated at once."""
+    updated_ready_replicas: Int32 = 0
+    """The most that have been updated and ready at once."""
+    waited_seconds: Int32 = 0
+    """Time without progress that passed before the last pause."""
+    waiting_since: Time | None = None
+    """The last progress or resumption. Absent while the rollout is paused or frozen."""
+
+
 class StormServiceStatus(Status):
     observed_generation: Int64 = 0
     """The generation that this status describes."""
@@ -114,6 +129,10 @@ class StormServiceStatus(Status):
     """Each role's counts, summed over the RoleSets."""
     placement: PlacementCounts = PlacementCounts()
     """Planned RoleSets, counted by the reason of their Placed condition."""
+    progress: RolloutProgress | None = None
+    """The clock of progressDeadlineSeconds, while a rollout is under way."""
+    last_move_time: Time | None = None
+    """When rebalancing last began or ended a move."""
 
 
 class PodSetStatus(Status):

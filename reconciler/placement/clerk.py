@@ -56,6 +56,9 @@ class Clerk:
         self.reasons = Counter[str]()
         # All the groups that have promises, and some that had.
         self.promising: dict[Group, None] = {}
+        # How many promises are for roles that wait to start, in all and by group.
+        self.parked = 0
+        self._parked: dict[Group, int] = {}
         # Those that have raised in this call.
         self.faulty: set[Group] = set()
         # UIDs of those whose decision has changed since their shard last heard.
@@ -143,6 +146,12 @@ class Clerk:
                 group.outdated = False
                 self.woken.add(group.request.uid)
         self._waitlist.put(group)
+        self.parked -= self._parked.pop(group, 0)
+        if waiting := group.request.waiting:
+            seated = (each.pod.role for each in group.reservations.values() if each.occupant)
+            if count := sum(role in waiting for role in seated):
+                self._parked[group] = count
+                self.parked += count
         if group.reservations or group.unseen:
             self.promising[group] = None
         else:
@@ -173,8 +182,8 @@ class Clerk:
 def _is_news(before: Decision, after: Decision, group: Group) -> bool:
     """A pin that has been used, or a stale pod that has gone, is no news to the shard."""
     return before is not after and (
-        (before.reason, before.placed, before.message, before.domains)
-        != (after.reason, after.placed, after.message, after.domains)
+        (before.reason, before.placed, before.message, before.domains, before.drained)
+        != (after.reason, after.placed, after.message, after.domains, after.drained)
         or not set(after.stale) <= set(before.stale)
         or any(before.pins.get(name) != after.pins.get(name) for name in group.pending)
     )

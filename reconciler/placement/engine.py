@@ -16,10 +16,12 @@ from reconciler.api.cluster_views import Node, Tenant, View
 from reconciler.api.pins import PlacedReason
 from reconciler.placement.clerk import Clerk
 from reconciler.placement.culling import choose
+from reconciler.placement.drains import note_node
 from reconciler.placement.explaining import explanation
 from reconciler.placement.groups import Group
-from reconciler.placement.messages import Cull, Decision, Explanation, GroupRequest
+from reconciler.placement.messages import Cull, Decision, Explanation, GroupRequest, Relocation, Survey
 from reconciler.placement.nodes import EVERY
+from reconciler.placement.rebalancing import Scout
 from reconciler.placement.roster import observe_tenant
 from reconciler.placement.state import Service, State
 from reconciler.placement.timing import Timing
@@ -66,6 +68,7 @@ class Engine:
             if not (new and known and replace(view, version=known.version) == known):
                 state.ledger.set_node(view.name, view if new else None)
                 state.suspect_groups_on(view.name)
+                note_node(state, view.name, view if new else None)
         elif view is not None:
             state.catalog.put(view, present=new is not None)
             state.ledger.room_appeared = True
@@ -89,6 +92,23 @@ class Engine:
             return None
         self._begin_call(now)
         return choose(self._state, cull, now)
+
+    def survey(self, survey: Survey, now: float, most: int = 1) -> tuple[Relocation, ...] | None:
+        """The next moves that would repair a service. None, while some group has not asked, is "not yet".
+
+        It reserves nothing. For `most` above 1 the moves are those of a cluster that holds still.
+        """
+        self._clerk.recovery.begin(now)
+        groups = [self._state.groups.get((survey.namespace, name)) for name in survey.groups]
+        known = [group for group in groups if group and group.decision]
+        if self._clerk.recovery.holds_back(now) or len(known) < len(groups):
+            return None
+        self._begin_call(now)
+        scout = Scout(self._state, self._register, self.release, now)
+        if survey.move:
+            move = scout.gain(*(self._state.groups[survey.namespace, name] for name in survey.move))
+            return (move,) if move else ()
+        return scout.moves(known, most)
 
     def explain(self, uid: str, now: float) -> Explanation:
         """Why a group is where it is, or what it lacks. It changes nothing."""
@@ -129,8 +149,8 @@ class Engine:
 
     @property
     def promised(self) -> int:
-        """How many pods have a pin and no node yet."""
-        return self._state.ledger.promised
+        """How many pods are on their way to the node that they have a pin for."""
+        return self._state.ledger.promised - self._clerk.parked
 
     def stats(self) -> Stats:
         table = self._state.ledger.table

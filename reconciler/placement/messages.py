@@ -80,6 +80,10 @@ class GroupRequest(Struct, frozen=True):
     spread: tuple[Spread, ...] = ()
     # Groups of one service that differ in this are replacing each other in a rollout.
     cohort: str = ""
+    # Roles whose wanted pods will not be created yet. Their reservations last for as long as that takes.
+    waiting: tuple[str, ...] = ()
+    # The sibling that goes once this group is ready, and so does not count against it in a spread.
+    succeeds: str = ""
 
     def nesting(self, role: str) -> Nesting | None:
         return self.roles[role].nesting if role in self.roles else None
@@ -113,6 +117,30 @@ class Cull(Struct, frozen=True):
     doomed: tuple[str, ...] = ()
 
 
+class Survey(Struct, frozen=True):
+    """Which RoleSet of a service would be better off elsewhere? Or, with a `move`: is that one a gain?"""
+
+    # The service's.
+    uid: str
+    namespace: str
+    name: str
+    # All its RoleSets, in the order in which they should be considered.
+    groups: tuple[str, ...]
+    # A RoleSet and its successor.
+    move: tuple[str, str] | None = None
+    # Tells the question from an earlier one that reads the same.
+    serial: int = 0
+
+
+class Relocation(Struct, frozen=True):
+    roleset: str
+    # What it repairs.
+    reason: Literal["Skewed", "Split"]
+    # By topology key.
+    origin: dict[str, list[str]]
+    target: dict[str, list[str]]
+
+
 class StalePod(Struct, frozen=True):
     """A pod that is not Ready and must be deleted, to be asked for again."""
 
@@ -131,6 +159,8 @@ class Decision(Struct, frozen=True):
     # The domains in use, sorted, by topology key.
     domains: dict[str, list[str]] = {}
     stale: tuple[StalePod, ...] = ()
+    # For a group that is not placed: the nodes being drained in the domain that it is required to stay in.
+    drained: tuple[str, ...] = ()
 
 
 class Candidate(Struct, frozen=True):

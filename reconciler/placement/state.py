@@ -71,6 +71,8 @@ class State:
     newest_bound: int = 0
     stale_pins: int = 0
     victims: Victims = field(default_factory=Victims)
+    # The names of the nodes that are being drained.
+    drained: set[str] = field(default_factory=set)
     # A count that spread reads has changed, which can open a domain although no room was freed.
     counts_changed: bool = False
 

@@ -80,9 +80,10 @@ class Tilt:
         for cohort, counts in roll.counts.items():
             if cohort is not None and cohort != request.cohort:
                 remaining -= self._array(counts)
-        if (own := roll.entries.get(request.name)) and (number := self.number(own[1])) is not None:
-            remaining[number] -= 1
-            total[number] -= 1
+        for name in (request.name, request.succeeds) if request.succeeds else (request.name,):
+            if (entry := roll.entries.get(name)) and (number := self.number(entry[1])) is not None:
+                remaining[number] -= name == request.name or entry[0] in (None, request.cohort)
+                total[number] -= 1
         return remaining, total
 
     def _usable(self, roams: bool) -> Mask:

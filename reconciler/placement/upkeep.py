@@ -102,7 +102,10 @@ def expire(state: State, group: Group, now: float) -> None:
         group.failures = NO_FAILURES
     if group.unseen:
         group.cancel(ledger, [name for name, each in group.unseen.items() if now >= each.expires])
-    if group.reservations and any(now >= each.expires for each in group.reservations.values()):
+    waiting = group.request.waiting
+    if group.reservations and any(
+        now >= each.expires and each.pod.role not in waiting for each in group.reservations.values()
+    ):
         group.cancel(ledger, group.reservations)
         group.pending, group.outdated = {}, True
 

@@ -9,6 +9,7 @@ from reconciler.api.pins import PlacedReason
 from reconciler.placement.attempt import Attempt
 from reconciler.placement.batches import labelled
 from reconciler.placement.cohorts import cohort_of, is_service_wide, whereabouts
+from reconciler.placement.drains import drained_around
 from reconciler.placement.footing import homes_of
 from reconciler.placement.group_spread import Balance, kept_together
 from reconciler.placement.groups import Group
@@ -36,10 +37,11 @@ def verdict(state: State, group: Group, now: float) -> Decision:
         for name, each in group.residents.items()
         if each.stale and not (each.tenant.ready or each.tenant.terminating)
     ]
-    if not (stale or group.pending):
+    drained = drained_around(state, group) if state.drained and not placed else ()
+    if not (stale or group.pending or drained):
         return _at_rest(reason, placed, message, *[(key, *values) for key, values in domains.items()])
     stale.sort(key=lambda each: each.name)
-    return Decision(reason, placed, message, group.pins(), domains, tuple(stale))
+    return Decision(reason, placed, message, group.pins(), domains, tuple(stale), drained)
 
 
 @lru_cache(maxsize=4096)

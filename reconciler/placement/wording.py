@@ -1,6 +1,6 @@
 """Words that the engine's messages share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from reconciler.api import keys
@@ -30,3 +30,8 @@ def unknown_key(layout: Layout, key: str) -> str:
         return ""
     similar = layout.similar_keys(key)
     return f"no node has the label {key}" + (f" (similar: {', '.join(similar)})" if similar else "")
+
+
+def located(domains: Mapping[str, Sequence[str]]) -> str:
+    """Such as "rack r1 and zone a"."""
+    return " and ".join([f"{noun(key)} {listed(values)}" for key, values in domains.items()]) or "its nodes"

@@ -111,15 +111,22 @@ class GroupSteps:
 
 
 def plan_group(
-    blueprint: Blueprint, seen: Snapshot, may_roll: bool = True, chosen: Container[str] = ()
+    blueprint: Blueprint,
+    seen: Snapshot,
+    may_roll: bool = True,
+    chosen: Container[str] = (),
+    waiting: Container[str] = (),
 ) -> GroupSteps:
-    """Without `may_roll`, counts are corrected and nothing else that runs is touched."""
+    """Without `may_roll`, counts are corrected and nothing else that runs is touched.
+
+    The replicas of `waiting` roles are listed too, because they need room before they may start.
+    """
     steps = GroupSteps(delete=[pod for pod in seen.pods if pod.finished and not pod.terminating])
     replicas = {
         name: [replace(each, chosen=True) if each.name in chosen else each for _, each in seen.judged(role)]
         for name, role in blueprint.roles.items()
     }
-    turns = quotas(blueprint, replicas)
+    turns = quotas(blueprint, replicas, waiting)
     retired = [view for name, held in seen.by_role.items() if name not in blueprint.roles for view in held]
     for name, role in blueprint.roles.items():
         other_form = seen.other_form(role)

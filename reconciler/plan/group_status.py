@@ -1,5 +1,6 @@
 """A RoleSet's status."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from reconciler.plan import in_place
 from reconciler.plan.conditions import condition, stamped
 from reconciler.plan.group import Snapshot
 from reconciler.plan.members import is_whole
+from reconciler.plan.start_order import started_roles, waiting_condition, waiting_roles
 from reconciler.render.affinity import has_term, pod_affinity_of
 from reconciler.render.blueprint import Blueprint, Role, podset_outline, read_podset
 from reconciler.render.replicas import term_for
@@ -82,8 +84,10 @@ def group_status(
     before: RoleSetStatus,
     now: str,
     stranded: Condition | None = None,
+    others: Iterable[Condition | None] = (),
 ) -> RoleSetStatus:
     """Without a valid spec there is nothing to count against, so Ready can only be lost."""
+    begun = started_roles(blueprint, seen, before) if blueprint else before.started_roles
     roles, ready = before.roles, before.condition("Ready")
     if blueprint is not None:
         roles = [role_status(role, seen) for role in blueprint.roles.values()]
@@ -110,13 +114,16 @@ def group_status(
         ready,
         condition("ReplicaFailure", True, "reconcile roleset error", failure) if failure else None,
         placed.condition if placed else None,
+        waiting_condition(waiting_roles(blueprint, seen, before)) if blueprint else None,
         stranded,
+        *others,
         condition("Reconciled", True, stage if started else "Starting", f"generation {generation}"),
     )
     return RoleSetStatus(
         roles=roles,
         observed_generation=generation,
         placement=placed.domains if placed else {},
+        started_roles=begun,
         conditions=stamped(conditions, before, now),
     )
 

@@ -1,6 +1,6 @@
-"""What a lost node means for a group.
+"""What a lost or drained node means for a group.
 
-A pod on such a node stays Terminating until someone removes the node, and forcing it out would claim
+A pod on a lost node stays Terminating until someone removes the node, and forcing it out would claim
 that its containers have stopped. So it is left there and overlooked, and its replacement gets a new name.
 """
 
@@ -74,10 +74,12 @@ def stranding(
     hosts: Collection[str],
     stuck: str,
     before: Condition | None,
+    drained: Collection[str] = (),
 ) -> Condition | None:
     """For a group that is not Ready. `hosts` are the nodes it has had since it last was.
 
     `stuck` is placement's reason why its missing pods have no place, once nothing but more room could help.
+    `drained` are the nodes whose drain has cost it pods.
     """
     if outage.doubted:
         if before is None and outage.doubted.isdisjoint(hosts):
@@ -90,9 +92,10 @@ def stranding(
     if not stuck or not (required or any(each.mode == "Required" for each in blueprint.spec.spread_policy)):
         return None
     lost = sorted(outage.lost.intersection(hosts))
-    if not lost:
+    if not lost and not drained:
         return before if before and before.status == "True" else None
-    cause = f"lost node {', '.join(lost)}, and {stuck}"
+    cause = f"lost node {', '.join(lost)}" if lost else f"node {', '.join(drained)} is being drained"
+    cause += f", and {stuck}"
     if roleset.owner_kind != "StormService":
         return condition(STRANDED, True, IMMOVABLE, f"{cause}; it has no service to replace it")
     if policy and required and policy.scope != "RoleSet":

@@ -1,7 +1,7 @@
 """Whose turn it is: how far each role's rollout may go."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from reconciler.plan.rollout import Replica
 from reconciler.render.blueprint import Blueprint, Role
@@ -13,9 +13,14 @@ def _finished(role: Role, replicas: Sequence[Replica]) -> bool:
     )
 
 
-def quotas(blueprint: Blueprint, replicas: Mapping[str, Sequence[Replica]]) -> dict[str, int]:
+def quotas(
+    blueprint: Blueprint, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str] = ()
+) -> dict[str, int]:
+    """A role that is `waiting` to start takes no turn, or the one that it waits for could never be fixed."""
     roles = list(blueprint.roles.values())
-    unfinished = [role for role in roles if not _finished(role, replicas[role.name])]
+    unfinished = [
+        role for role in roles if role.name not in waiting and not _finished(role, replicas[role.name])
+    ]
     match blueprint.spec.update_strategy:
         case "Parallel":
             return {role.name: role.budget.desired for role in roles}

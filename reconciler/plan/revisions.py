@@ -43,8 +43,9 @@ def lineage_of(
     stored: Sequence[RevisionView],
     rolesets: Sequence[View],
     current: str,
+    partitioned: bool = False,
 ) -> Lineage:
-    """`current` is the status's `currentRevision`."""
+    """`current` is the status's `currentRevision`. Under a partition it outlives its last RoleSet."""
     known = {
         view.name: Revision(view.name, view.number, held)
         for view in stored
@@ -55,7 +56,7 @@ def lineage_of(
     if not current:
         # The status has not been written yet, or was lost.
         current = min(carried & known.keys(), key=lambda name: known[name].number, default="")
-    return Lineage(newest, known.get(current, newest) if current in carried else newest, known)
+    return Lineage(newest, known.get(current, newest) if partitioned or current in carried else newest, known)
 
 
 def held_back(lineage: Lineage, rolesets: Sequence[View], previous: str) -> Lineage:

@@ -9,6 +9,7 @@ from reconciler.api.budget import Budget
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document, index_in
+from reconciler.plan.canaries import partitioned
 from reconciler.plan.moves import next_move, present
 from reconciler.plan.revisions import Lineage
 from reconciler.plan.rollout import Replica, Tie, by_expendability, plan_interchangeable, ties
@@ -25,8 +26,9 @@ class ServiceSteps:
     delete: list[Document] = field(default_factory=list)
     # Each with its index.
     create: list[tuple[Revision, int]] = field(default_factory=list)
-    # The stranded RoleSet that the first of those replaces, if any.
+    # The RoleSet that the first of those replaces in a move, and what that repairs if it is to rebalance.
     succeeded: str = ""
+    repairs: str = ""
     # RoleSets to rewrite at the update revision.
     retarget: list[tuple[Document, int]] = field(default_factory=list)
     # Choices among RoleSets that bear on spread.
@@ -56,7 +58,8 @@ def notes_for(service: Service, roleset: Document, lineage: Lineage, may_roll: b
     if (own := lineage.known.get(revision_of(roleset))) is None:
         return {}
     replaced = service.spec.update_strategy.type == "RollingUpdate"
-    doomed = replaced and may_roll and not service.spec.paused and not keeps_pods(roleset, lineage)
+    held = service.spec.paused or (service.partition > 0 and own.name == lineage.current.name)
+    doomed = replaced and may_roll and not held and not keeps_pods(roleset, lineage)
     notes = placement_notes(own.template, service.budget.desired, replaced)
     notes[keys.OUTGOING] = (
         "true" if doomed and own.template.model.spec.pod_template_generation_label else None
@@ -75,7 +78,7 @@ def plan_service(
 ) -> ServiceSteps:
     """`found_ready` names RoleSets whose pods are ready although their status does not say so yet."""
     rolling = may_roll and not service.spec.paused
-    free = _free_indexes(rolesets)
+    free = free_indexes(rolesets)
     rolesets = present(rolesets)
     replacing = rolling and service.spec.update_strategy.type == "RollingUpdate"
     by_name = {roleset.name: roleset for roleset in rolesets}
@@ -86,11 +89,20 @@ def plan_service(
         for each in rolesets
     ]
     budget = service.budget
+    holding = rolling and service.partition > 0 and lineage.current is not lineage.update
+    stable = {name for name in outdated if holding and revision_of(by_name[name]) == lineage.current.name}
     # One that a rollout is replacing goes anyway.
-    move = next_move(rolesets, {*found_ready, *(doomed if replacing else ())})
+    move = next_move(rolesets, {*found_ready, *(doomed - stable if replacing else ())})
     replicas = [replica for replica in replicas if not move or replica.name != move.roleset.name]
 
-    if rolling or (lineage.current is lineage.update and not outdated):
+    if holding:
+        split = partitioned(service, replicas, stable, by_name)
+        plan = plan_interchangeable(split.replicas, budget, budget.desired if replacing else 0)
+        leaving, on_old = {each.name for each in plan.delete}, min(split.missing, len(plan.create))
+        going = [replica for replica in replicas if replica.name in leaving]
+        coming = [lineage.current] * on_old + [lineage.update] * (len(plan.create) - on_old)
+        outdated -= {*split.held, move.roleset.name} if move else split.held
+    elif rolling or (lineage.current is lineage.update and not outdated):
         plan = plan_interchangeable(replicas, budget, budget.desired if replacing else 0)
         going, coming = plan.delete, [lineage.update] * len(plan.create)
     else:
@@ -131,7 +143,7 @@ def _replica(roleset: Document, updated: bool, found_ready: bool, chosen: bool) 
     )
 
 
-def _free_indexes(rolesets: Sequence[Document]) -> Iterator[int]:
+def free_indexes(rolesets: Sequence[Document]) -> Iterator[int]:
     taken = {index_in(roleset.annotations, keys.ROLESET_INDEX) for roleset in rolesets}
     yield from (index for index in count() if index not in taken)
 

@@ -1,7 +1,7 @@
 """A StormService's status."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from reconciler.api import keys
@@ -10,6 +10,7 @@ from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
 from reconciler.api.views import Document, View
 from reconciler.plan.conditions import condition, stamped
+from reconciler.plan.deadline import EXCEEDED, advanced, waited
 from reconciler.plan.losses import STRANDED
 from reconciler.plan.standing import standing_of
 from reconciler.render.blueprint import Service, read_roleset
@@ -82,6 +83,7 @@ def concluded(
     before: StormServiceStatus,
     now: str,
     frozen: bool = False,
+    others: Iterable[Condition | None] = (),
 ) -> StormServiceStatus:
     """`counts` with conditions. `service` is None if its spec is not valid, and `failure` then says why."""
     live = [each for each in rolesets if not each.terminating]
@@ -89,24 +91,36 @@ def concluded(
     speakers = {standing_of(each.status): each for each in sorted(live, key=_name, reverse=True)}
     leaving, live = counts.replicas - len(live), sorted(speakers.values(), key=_name)
     failure = failure or _first(live, "ReplicaFailure", "True")
-    conditions: list[Condition]
+    kept = service.partition if service and counts.current_revision != counts.update_revision else 0
+    waiting = failure or (_waiting_for(counts, service, live, leaving, kept) if service else "")
+    conditions: list[Condition | None]
     if failure or service is None:
         conditions = [
             condition("ReplicaFailure", True, "Failure", failure),
             condition("Ready", False, "Failure", failure),
         ]
-    elif waiting := _waiting_for(counts, service, live, leaving):
+    elif waiting:
         conditions = [
             condition("Progressing", True, "Processing", waiting),
             condition("Ready", False, "Processing", waiting),
         ]
     else:
         conditions = [condition("Ready", True, "Ready")]
+    clock = None if service else before.progress
+    if service and waiting and (deadline := service.spec.progress_deadline_seconds):
+        clock = advanced(before, counts, kept, frozen or service.spec.paused, now)
+        if clock and waited(clock, now) > deadline:
+            late = condition("Progressing", False, EXCEEDED, f"no progress for {deadline} s: {waiting}")
+            conditions = [late, *(each for each in conditions if each and each.type != late.type)]
+    if kept:
+        held = f"{kept} RoleSets stay at revision {counts.current_revision} until `stormray rollout promote`"
+        conditions.append(condition("Partitioned", True, "Partitioned", held))
+    conditions += others
     if frozen:
         conditions.append(
             condition("Frozen", True, "Frozen", "nothing is deleted or rolled until `stormray unfreeze`")
         )
-    return counts.model_copy(update={"conditions": stamped(conditions, before, now)})
+    return counts.model_copy(update={"conditions": stamped(conditions, before, now), "progress": clock})
 
 
 def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
@@ -118,13 +132,18 @@ def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
     return ""
 
 
-def _waiting_for(counts: StormServiceStatus, service: Service, live: Sequence[Document], leaving: int) -> str:
-    """Empty when the service is settled."""
+def _waiting_for(
+    counts: StormServiceStatus, service: Service, live: Sequence[Document], leaving: int, kept: int
+) -> str:
+    """Empty when the service is settled. `kept` RoleSets may stay on the current revision."""
     desired = service.budget.desired
     caught_up = counts.current_revision == counts.update_revision
     if caught_up and counts.replicas == counts.updated_replicas == counts.updated_ready_replicas == desired:
         return ""
-    progress = f"{counts.updated_ready_replicas} of {desired} RoleSets are updated and ready"
+    held = min(counts.current_replicas, kept)
+    if kept and counts.replicas == counts.ready_replicas == counts.updated_ready_replicas + held == desired:
+        return ""
+    progress = f"{counts.updated_ready_replicas} of {desired - kept} RoleSets are updated and ready"
     causes = (
         "the rollout is paused" if service.spec.paused and not caught_up else "",
         _first(live, STRANDED, "False") or _first(live, STRANDED, "True"),

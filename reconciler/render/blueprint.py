@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from reconciler.api import limits
-from reconciler.api.budget import Budget, resolve_budget
+from reconciler.api.budget import Budget, resolve_budget, rounded_up
 from reconciler.api.encoded import remembered
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
@@ -27,7 +27,10 @@ from reconciler.api.views import as_json
 from reconciler.render import canonical
 from reconciler.render.conflicts import check_topology
 from reconciler.render.spread import generation_of
+from reconciler.render.start_order import check_start_order
 from reconciler.render.templates import check_label_value, check_labels, check_pod_template
+
+_TOLERANCE = "disruptionTolerance.maxUnavailable"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Role:
     nesting: ReplicaTopologyPolicy | None = None
     # The value of its pods' generation label, if they get one.
     generation: str | None = None
+    starts_after: tuple[str, ...] = ()
 
     @cached_property
     def name(self) -> str:
@@ -58,6 +62,11 @@ class Role:
     def indexed(self) -> bool:
         return self.grouped or self.spec.stateful
 
+    def tolerance(self, desired: int) -> int | None:
+        """How many of `desired` replicas evictions may take down. None if they are not limited."""
+        value, field = self.spec.disruption_tolerance.max_unavailable, f"{self.path}.{_TOLERANCE}"
+        return None if value is None else rounded_up(value, desired, field)
+
     @property
     def images(self) -> dict[str, str]:
         return {c["name"]: c.get("image", "") for c in self.spec.template["spec"]["containers"]}
@@ -69,6 +78,16 @@ class Blueprint:
 
     spec: RoleSetSpec
     roles: dict[str, Role]
+
+    @cached_property
+    def ordered(self) -> list[Role]:
+        """The roles that start after others."""
+        return [role for role in self.roles.values() if role.starts_after]
+
+    @cached_property
+    def guarded(self) -> list[Role]:
+        """The roles that limit their evictions."""
+        return [role for role in self.roles.values() if role.tolerance(0) is not None]
 
 
 def pod_count(spec: RoleSetSpec) -> int:
@@ -103,11 +122,14 @@ def blueprint_of(spec: RoleSetSpec, path: str = "spec") -> Blueprint:
             options.recovery_policy if options else None,
             options.topology_policy if options else None,
             generation_of(role.template) if spec.pod_template_generation_label else None,
+            tuple(dict.fromkeys(options.starts_after)) if options else (),
         )
+        roles[role.name].tolerance(0)
     for name in sorted(spec.role_options.keys() - roles.keys()):
         known = ", ".join(roles) or "none"
         raise InvalidSpec(f"{path}.roleOptions.{name}", "names no role", f"use a role's name ({known})")
     check_topology(spec, path)
+    check_start_order(spec, path)
     return Blueprint(spec, roles)
 
 
@@ -180,10 +202,28 @@ class Service:
         limits.check(self.spec.replicas, limits.ROLESETS, "spec.replicas", "RoleSets")
         pods = self.spec.replicas * pod_count(self.template.blueprint.spec)
         limits.check(pods, limits.PODS_IN_SERVICE, "spec.replicas", "pods in all")
+        self.partition, self.tolerance  # noqa: B018
         if self.spec.update_strategy.type == "InPlaceUpdate":
             desired = max(self.spec.replicas, 0)
             return Budget(desired, surge=0, unavailable=desired)
         return resolve_budget(self.spec.replicas, self.spec.update_strategy, "spec.updateStrategy")
+
+    @property
+    def partition(self) -> int:
+        """How many RoleSets a rollout leaves on the current revision."""
+        desired, value = max(self.spec.replicas, 0), self.spec.update_strategy.partition
+        return min(rounded_up(value, desired, "spec.updateStrategy.partition"), desired)
+
+    @property
+    def tolerance(self) -> int | None:
+        """How many RoleSets evictions may take down. None if they are not limited by the RoleSet."""
+        value = self.spec.disruption_tolerance.max_unavailable
+        return None if value is None else rounded_up(value, max(self.spec.replicas, 0), f"spec.{_TOLERANCE}")
+
+    @property
+    def guarded_roles(self) -> list[Role]:
+        """A pod under two budgets could not be evicted at all, so the service's overrides those of roles."""
+        return self.template.blueprint.guarded if self.tolerance is None else []
 
 
 # By content. A service, its revision and its RoleSets hold the same template, which is parsed once.

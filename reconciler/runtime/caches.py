@@ -15,7 +15,16 @@ from reconciler.api.outage import Outage
 from reconciler.api.views import Document, PodView, View, decode_document, decode_pod, decode_revision
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
-from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, STORMSERVICES, Resource
+from reconciler.kube.resources import (
+    DISRUPTION_BUDGETS,
+    PODS,
+    PODSETS,
+    REVISIONS,
+    ROLESETS,
+    SERVICES,
+    STORMSERVICES,
+    Resource,
+)
 from reconciler.kube.store import Store
 from reconciler.plan.group import Snapshot
 from reconciler.plan.losses import without_abandoned
@@ -94,6 +103,10 @@ class Caches:
         self.pods = self.add(PODS, decode_pod, self._may_linger)
         self.revisions = self.add(REVISIONS, decode_revision, self.has_owner)
         self.headless = self.add(SERVICES, decode_document, self.has_owner)
+        # All of them, because users' own may overlap ours.
+        self.budgets = self.add(DISRUPTION_BUDGETS, decode_document, self.has_owner, label="")
+        # The PodSets that this shard's disruption budgets count, whichever shard reconciles them.
+        self.guarded = self.add(PODSETS, decode_document, lambda _: False, keys.BUDGET_SLOT)
         self.owners = {"StormService": self.services, "RoleSet": self.rolesets, "PodSet": self.podsets}
 
     def __iter__(self) -> Iterator[Cache[Any]]:
@@ -106,8 +119,8 @@ class Caches:
         concerns: Callable[[View], bool],
         label: str = keys.SLOT,
     ) -> Cache[V]:
-        """The caller runs its informer."""
-        everything, ours = self._config.dry_run, frozenset(map(str, self.slots))
+        """The caller runs its informer. `label` holds the slot, and without one everything is watched."""
+        everything, ours = self._config.dry_run or not label, frozenset(map(str, self.slots))
 
         def changed(old: V | None, new: V | None) -> None:
             self._on_change(cache, old, new)
@@ -180,8 +193,8 @@ class Caches:
         """Returns once all are synced. Owners go first, so a child that an owner had is never missed."""
         levels: tuple[list[Cache[Any]], ...] = (
             [self.services],
-            [self.rolesets, self.owned, self.revisions, self.headless],
-            [self.podsets],
+            [self.rolesets, self.owned, self.revisions, self.headless, self.budgets],
+            [self.podsets, self.guarded],
             [self.pods],
         )
         for level in levels:

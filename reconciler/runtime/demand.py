@@ -1,6 +1,6 @@
 """What a RoleSet asks of placement."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from random import Random
 
@@ -34,7 +34,7 @@ def is_planned(blueprint: Blueprint, config: Config) -> bool:
         spec.topology_policy is not None
         or (spec.when_unplaceable or config.when_unplaceable) == "Hold"
         or uses_spread(spec)
-        or any(role.nesting for role in blueprint.roles.values())
+        or any(role.nesting or role.starts_after for role in blueprint.roles.values())
     )
 
 
@@ -98,8 +98,11 @@ class Demand:
                 Nesting(role.nesting.key, role.nesting.mode == "Required") if role.nesting else None,
             )
 
-    def request(self, roleset: Document, wanted: Sequence[NewReplica]) -> GroupRequest:
+    def request(
+        self, roleset: Document, wanted: Sequence[NewReplica], waiting: Iterable[str] = ()
+    ) -> GroupRequest:
         spec, policy = self._blueprint.spec, self._blueprint.spec.topology_policy
+        started = standing_of(roleset.status).has_been_ready
         return GroupRequest(
             uid=roleset.uid,
             namespace=roleset.namespace,
@@ -111,12 +114,14 @@ class Demand:
             roles=self._roles,
             wanted=tuple(pod for replica in wanted for pod in self._wanted(roleset, replica)),
             service_replicas=index_in(roleset.annotations, keys.SERVICE_REPLICAS) or 1,
-            has_been_ready=standing_of(roleset.status).has_been_ready,
+            has_been_ready=started,
             spread=tuple(
                 Spread(each.key, each.max_skew, each.mode == "Required", tuple(each.domains))
                 for each in spec.spread_policy
             ),
             cohort=_cohort(roleset),
+            waiting=tuple(waiting),
+            succeeds="" if started else roleset.annotations.get(keys.SUCCEEDS, ""),
         )
 
     def _pin(self) -> PinMode:

@@ -30,6 +30,7 @@ from reconciler.runtime.labeller import Labeller, slot_labels
 from reconciler.runtime.log_context import about
 from reconciler.runtime.members import PodSetReconciler
 from reconciler.runtime.metrics import Histogram
+from reconciler.runtime.operation_figures import MOVE_CAUSES
 from reconciler.runtime.ownership import Ownership
 from reconciler.runtime.placement_link import PlacementLink
 from reconciler.runtime.pod_groups import PodGroups
@@ -71,6 +72,7 @@ class Timings:
 
     passes: dict[str, Histogram] = field(default_factory=lambda: {kind: Histogram() for kind in _RECONCILERS})
     to_ready: Histogram = field(default_factory=lambda: Histogram(READY_BOUNDS))
+    moves: dict[str, int] = field(default_factory=lambda: dict.fromkeys(MOVE_CAUSES, 0))
 
 
 class Dispatcher:
@@ -85,7 +87,7 @@ class Dispatcher:
     ) -> None:
         self._config, self._index, self._outcomes = config, index, outcomes
         self._timings = timings or Timings()
-        self.fleet = FleetFigures(self._timings.to_ready)
+        self.fleet = FleetFigures(self._timings.to_ready, self._timings.moves)
         self.queue: WorkQueue[Key] = WorkQueue(lane=self._service_of, lane_width=WORKERS_PER_SERVICE)
         self.caches = caches = Caches(client, config, index, self._on_change)
         self._triggers = triggers = Triggers(caches, self.queue)

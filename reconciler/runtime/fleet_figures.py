@@ -22,6 +22,7 @@ from reconciler.runtime.glance import (
     seconds,
 )
 from reconciler.runtime.metrics import Histogram, by, gauge
+from reconciler.runtime.operation_figures import MOVE_CAUSES, Operations
 
 READY_BOUNDS = (1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0)
 POD_STATES = ("Pending", "Unschedulable", "Unready", "Ready", "Finished", "Terminating")
@@ -49,8 +50,9 @@ class _Rollout(Struct, gc=False):
 
 
 class FleetFigures:
-    def __init__(self, time_to_ready: Histogram) -> None:
+    def __init__(self, time_to_ready: Histogram, moves: dict[str, int] | None = None) -> None:
         self._time_to_ready = time_to_ready
+        self._operations = Operations(dict.fromkeys(MOVE_CAUSES, 0) if moves is None else moves)
         self._pod_states = dict.fromkeys(POD_STATES, 0)
         self._group_states = dict.fromkeys(GROUP_STATES, 0)
         self._placements = dict.fromkeys(PLACEMENTS, 0)
@@ -87,8 +89,9 @@ class FleetFigures:
         if before:
             self._count_group(before, -1)
         if roleset is None:
+            self._operations.note(uid, None)
             return
-        status = read(roleset.status, Conditions)
+        self._operations.note(uid, status := read(roleset.status, Conditions))
         holding, placed, reconciled = status.holding(), status.get("Placed"), status.get("Reconciled")
         started = "Ready" in holding if reconciled is ABSENT else reconciled.reason != "Starting"
         placement = "Unbound" if (placed.reason, placed.status) == ("Delegated", "False") else placed.reason
@@ -107,6 +110,7 @@ class FleetFigures:
             self._placed_at[placement][uid] = since
         # Only a change counts, so a listing after a restart observes nothing again.
         if before and started and not before.started and "Ready" in holding:
+            self._operations.started(roleset)
             # A later generation may have asked for its first pods long after it was created.
             began = roleset.created if roleset.generation == 1 else _unready_since(before.ready)
             if began:
@@ -122,8 +126,9 @@ class FleetFigures:
         if before:
             self._rollout_states[before.state] -= 1
         if service is None:
+            self._operations.note(uid, None)
             return
-        status = read(service.status, ServiceStatus)
+        self._operations.note(uid, status := read(service.status, ServiceStatus))
         holding, roles = status.holding(), status.role_statuses
         state = _service_state(service, holding)
         self._services[uid] = state, status.update_revision
@@ -174,6 +179,7 @@ class FleetFigures:
                 "The longest that a running rollout has gone without progress.",
                 [(who, stalled)],
             ),
+            *self._operations.families(**who),
         ]
 
     def _count_group(self, group: _Group, step: int) -> None:

@@ -27,10 +27,13 @@ class GroupReport:
         # The nodes that it has had since it was last ready, and since when it has found no room.
         self._hosts: set[str] = set()
         self._stuck_since: float | None = None
+        self._seen_ready = False
         self.gate = StatusGate(tools.writer, look_again)
         self.planned = True
         # Placement's latest word. Until there is one, the stored condition stands.
         self.decision: Decision | None = None
+        # What its own disruption budgets allow, if it keeps any.
+        self.budget: Condition | None = None
         self._policy: tuple[TopologyPolicy | None] | None = None
         # By role, the hash whose fallback has been announced.
         self._fallbacks: dict[str, str] = {}
@@ -59,13 +62,17 @@ class GroupReport:
         placed = self._placed(before)
         stranded = self._stranding(roleset, blueprint, seen, before) if blueprint else None
         status = group_status(
-            roleset.generation, blueprint, seen, placed, failure, before, timestamp(), stranded
+            roleset.generation, blueprint, seen, placed, failure, before, timestamp(), stranded, [self.budget]
         )
+        begun = [name for name in status.started_roles if name not in before.started_roles]
+        for name in begun:
+            self._tools.events.normal(KIND, roleset, "RoleStarted", f"role {name} has started")
         if stranded and stranded.reason != getattr(before.condition(STRANDED), "reason", ""):
             self._tools.events.warning(KIND, roleset, stranded.reason, stranded.message)
         if failure and status.condition("ReplicaFailure") != before.condition("ReplicaFailure"):
             self._tools.events.warning(KIND, roleset, reason, failure)
         urgent = verdict_changed(before, status) or 0 < before.handled_generation < roleset.generation
+        urgent = urgent or bool(begun)
         self.gate.keep_only({roleset.uid, *seen.members})
         await self.gate.write(ROLESETS, roleset, roleset_status, status, urgent)
 
@@ -74,7 +81,7 @@ class GroupReport:
     ) -> Condition | None:
         hosts = {pod.node for pod in seen.all_pods}
         if not unready_roles(blueprint, [role_status(role, seen) for role in blueprint.roles.values()]):
-            self._hosts, self._stuck_since = hosts, None
+            self._hosts, self._stuck_since, self._seen_ready = hosts, None, True
             return None
         caches, stored = self._tools.caches, before.condition(STRANDED)
         for view in seen.abandoned:
@@ -87,9 +94,16 @@ class GroupReport:
         )
         if stored and unsettled and self.planned and not caches.outage.doubted:
             return stored
-        affected = stored is not None or not self._hosts.isdisjoint(caches.outage.lost)
+        drained = self._drained(before)
+        affected = stored is not None or bool(drained) or not self._hosts.isdisjoint(caches.outage.lost)
         stuck = self._stuck(seen, settled=before.holds(STRANDED)) if affected else ""
-        return stranding(roleset, blueprint, caches.outage, self._hosts, stuck, stored)
+        return stranding(roleset, blueprint, caches.outage, self._hosts, stuck, stored, drained)
+
+    def _drained(self, before: RoleSetStatus) -> list[str]:
+        """An evicted pod leaves no trace, so after a restart any drain in its domain is blamed."""
+        forgotten = before.has_been_ready and not (self._seen_ready or before.resizing)
+        around = self.decision.drained if self.decision else ()
+        return [node for node in around if forgotten or node in self._hosts]
 
     def _stuck(self, seen: Snapshot, settled: bool) -> str:
         """Why placement finds no room, once that has lasted and no pod of its own is about to free any."""

@@ -28,9 +28,13 @@ def carrying_out(tools: Tools, roleset: Document, seen: Snapshot, steps: GroupSt
     ]
 
 
-async def tend(tools: Tools, blueprint: Blueprint, gate: StatusGate, members: Members) -> None:
+async def tend(
+    tools: Tools, roleset: Document, blueprint: Blueprint, gate: StatusGate, members: Members
+) -> None:
     await members.prune_and_report(gate)
     await _keep_in_step(tools, members.podset, blueprint)
+    if (slot := roleset.annotations.get(keys.BUDGET_SLOT)) != members.podset.labels.get(keys.BUDGET_SLOT):
+        await tools.writer.patch(PODSETS, members.podset, {"metadata": {"labels": {keys.BUDGET_SLOT: slot}}})
 
 
 async def _delete(tools: Tools, view: View) -> None:

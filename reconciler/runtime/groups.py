@@ -3,6 +3,7 @@
 A step that has to repair something first ends the pass, because its writes bring the next one.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +15,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.placement.messages import Decision, GroupRequest
 from reconciler.plan.group import GroupSteps, Snapshot, plan_group
 from reconciler.plan.losses import casualties, may_be_serving
+from reconciler.plan.start_order import waiting_roles
 from reconciler.render.blueprint import Blueprint, read_roleset
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.templates import check_label_value
@@ -22,6 +24,7 @@ from reconciler.runtime.batches import chore, together
 from reconciler.runtime.brake import Frozen
 from reconciler.runtime.creation import Creation
 from reconciler.runtime.demand import Demand, is_planned
+from reconciler.runtime.disruption import guard_roleset
 from reconciler.runtime.fallback import delegated
 from reconciler.runtime.group_report import KIND, GroupReport
 from reconciler.runtime.guard import VERDICT_SECONDS
@@ -87,7 +90,9 @@ class GroupReconciler:
 
         frozen = tools.brake.holds(roleset)
         may_roll = not (rejection or dropped or frozen or tools.caches.outage.doubted)
-        steps = self._plan(roleset, blueprint, seen, may_roll)
+        stored = roleset_status(roleset.status) if blueprint.ordered else None
+        waiting = waiting_roles(blueprint, seen, stored) if stored else {}
+        steps = self._plan(roleset, blueprint, seen, may_roll, waiting)
         going = {view.uid for view in steps.delete}
         sets = [
             Members(tools, each, seen.members[each.uid], gangs, keys.OUTGOING in roleset.annotations)
@@ -109,7 +114,7 @@ class GroupReconciler:
         if trouble:
             self._look_again(VERDICT_SECONDS)
         at_rest = not wanted and not steps.delete and all(pod.ready for pod in seen.all_pods)
-        decision = await self._create(roleset, blueprint, [] if dropped else wanted, at_rest)
+        decision = await self._create(roleset, blueprint, [] if dropped else wanted, at_rest, waiting)
         if self._demand and decision is None:
             steps.delete = [
                 view for view in steps.delete if not self._serves_until_replaced(view, blueprint, seen)
@@ -119,14 +124,22 @@ class GroupReconciler:
         with suppress(Frozen):
             await together(
                 *group_writes.carrying_out(tools, roleset, seen, steps),
-                *chore(sets, partial(group_writes.tend, tools, blueprint, self._report.gate)),
+                *chore(sets, partial(group_writes.tend, tools, roleset, blueprint, self._report.gate)),
                 *group_writes.dropping_stale(tools, roleset, seen, decision),
             )
         self._report.announce(roleset, blueprint, seen, steps)
+        self._report.budget = await guard_roleset(tools, self._look_again, roleset, blueprint)
         return dropped or rejection or self._creation.refusal(wanted) or trouble
 
-    def _plan(self, roleset: Document, blueprint: Blueprint, seen: Snapshot, may_roll: bool) -> GroupSteps:
-        plan = partial(plan_group, blueprint, seen, may_roll)
+    def _plan(
+        self,
+        roleset: Document,
+        blueprint: Blueprint,
+        seen: Snapshot,
+        may_roll: bool,
+        waiting: Collection[str],
+    ) -> GroupSteps:
+        plan = partial(plan_group, blueprint, seen, may_roll, waiting=waiting)
         steps = with_victims(self._tools.placement, "Pod", roleset, plan)
         outage = self._tools.caches.outage
         steps.delete = [view for view in steps.delete if not may_be_serving(view, seen, outage)]
@@ -148,7 +161,12 @@ class GroupReconciler:
             self._creation.backoffs[role].fail()
 
     async def _create(
-        self, roleset: Document, blueprint: Blueprint, wanted: list[NewReplica], at_rest: bool
+        self,
+        roleset: Document,
+        blueprint: Blueprint,
+        wanted: list[NewReplica],
+        at_rest: bool,
+        waiting: Collection[str],
     ) -> Decision | None:
         """Returns placement's decision, if the group is planned and that has arrived."""
         due = self._creation.due(wanted, whole=self._demand is not None)
@@ -156,7 +174,8 @@ class GroupReconciler:
             await self._creation.create(roleset, blueprint, due, None)
             return None
         placement = self._tools.placement
-        request = self._demand.request(roleset, due)
+        request = self._demand.request(roleset, due, waiting)
+        due = [replica for replica in due if replica.role not in waiting]
         expected = self._reported(roleset) if at_rest else None
         decision = placement.ask(request, expected) or self._without_placement(roleset, request)
         if decision:

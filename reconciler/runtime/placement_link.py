@@ -11,7 +11,7 @@ from itertools import islice
 from msgspec import msgpack
 
 from reconciler.api.outage import Outage
-from reconciler.placement.messages import Cull, Decision, GroupRequest
+from reconciler.placement.messages import Cull, Decision, GroupRequest, Relocation, Survey
 from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementPort, PlacementUnavailable, is_repair
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,8 @@ GATHER_SECONDS = 0.005
 RETRY_SECONDS = 0.25
 CALL_SECONDS = 60.0
 BATCH_LIMIT = 512
+# Each may rehearse several placements.
+SURVEY_LIMIT = 16
 
 
 @dataclass
@@ -35,6 +37,12 @@ class _Asked:
 class _Culling:
     cull: Cull
     victims: tuple[str, ...] | None = None
+
+
+@dataclass
+class _Surveying:
+    survey: Survey
+    moves: tuple[Relocation, ...] | None = None
 
 
 class PlacementLink:
@@ -53,6 +61,9 @@ class PlacementLink:
         self._cursor = ""
         self._asked: dict[str, _Asked] = {}
         self._cullings: dict[str, _Culling] = {}
+        self._surveys: dict[str, _Surveying] = {}
+        # Those without an answer, in the order of their turns.
+        self._open_surveys: dict[str, _Surveying] = {}
         self._unsent: dict[str, None] = {}
         self._has_unsent = asyncio.Event()
         self._pod_version = 0
@@ -94,6 +105,18 @@ class PlacementLink:
             culling = self._cullings[uid] = _Culling(cull)
             self._has_unsent.set()
         return culling.victims
+
+    def survey(self, survey: Survey) -> tuple[Relocation, ...] | None:
+        """The answer to exactly this survey, or None while it is on its way."""
+        surveying = self._surveys.get(survey.uid)
+        if surveying is None or surveying.survey != survey:
+            surveying = self._surveys[survey.uid] = self._open_surveys[survey.uid] = _Surveying(survey)
+            self._has_unsent.set()
+        return surveying.moves
+
+    def forget_survey(self, uid: str) -> None:
+        self._surveys.pop(uid, None)
+        self._open_surveys.pop(uid, None)
 
     def release(self, uid: str) -> None:
         self._cullings.pop(uid, None)
@@ -149,9 +172,10 @@ class PlacementLink:
         return uids
 
     async def _exchange(self, uids: list[str]) -> bool:
-        """False if a cull has to be sent again."""
+        """False if a cull or a survey has yet to be answered."""
         sent = {uid: self._asked[uid] for uid in uids if uid in self._asked}
         cullings = [each for each in self._cullings.values() if each.victims is None]
+        surveys = list(islice(self._open_surveys.values(), SURVEY_LIMIT))
         batch = Batch(
             self._shard,
             self._incarnation,
@@ -159,6 +183,7 @@ class PlacementLink:
             [uid for uid in uids if uid not in sent],
             self._pod_version,
             [each.cull for each in cullings],
+            [each.survey for each in surveys],
         )
         async with asyncio.timeout(CALL_SECONDS):
             answer = msgpack.decode(await self._port.place(msgpack.encode(batch)), type=Answer)
@@ -178,7 +203,19 @@ class PlacementLink:
             culling.victims = answer.victims[cull.uid]
             if culling.victims is not None:
                 self._wake(("RoleSet" if cull.kind == "Pod" else "StormService", cull.namespace, cull.name))
-        return None not in answer.victims.values()
+        for surveying in surveys:
+            self._surveyed(surveying, answer.moves[surveying.survey.uid])
+        return None not in answer.victims.values() and not self._open_surveys
+
+    def _surveyed(self, surveying: _Surveying, moves: tuple[Relocation, ...] | None) -> None:
+        survey = surveying.survey
+        if self._open_surveys.get(survey.uid) is surveying:
+            del self._open_surveys[survey.uid]
+            if moves is None:
+                self._open_surveys[survey.uid] = surveying
+            else:
+                surveying.moves = moves
+                self._wake(("StormService", survey.namespace, survey.name))
 
     async def _listen(self) -> None:
         while True:

@@ -28,7 +28,7 @@ from reconciler.kube.resources import Resource
 from reconciler.kube.store import Store
 from reconciler.placement.deferrals import Deferrals
 from reconciler.placement.engine import Engine
-from reconciler.placement.messages import Cull, Decision, GroupRequest
+from reconciler.placement.messages import Cull, Decision, GroupRequest, Relocation, Survey
 from reconciler.placement.outages import Outages
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
@@ -128,7 +128,8 @@ class Placer:
     async def place(self, batch: bytes) -> bytes:
         arrival, asked = time.monotonic(), msgpack.decode(batch, type=Batch)
         self._require_service()
-        await self._catch_up(asked.pod_version if asked.requests or asked.released or asked.culls else 0)
+        empty = not (asked.requests or asked.released or asked.culls or asked.surveys)
+        await self._catch_up(0 if empty else asked.pod_version)
         self._require_service()
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._arrivals.put_nowait((asked, answer))
@@ -219,7 +220,8 @@ class Placer:
                         for each in batch.requests
                     }
                     victims = {each.uid: self._cull(each, now) for each in batch.culls}
-                    answer.set_result(Answer(self._epoch, decided, victims))
+                    moves = {each.uid: self._survey(each, now) for each in batch.surveys}
+                    answer.set_result(Answer(self._epoch, decided, victims, moves=moves))
 
     def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
         """For a fault that the engine cannot lay at one group's door. It would break a successor too."""
@@ -244,6 +246,14 @@ class Placer:
                     "choosing among the replicas of %s/%s; the newest go", cull.namespace, cull.name
                 )
             return tuple(name for choice in cull.choices for name in choice.candidates[: choice.count])
+
+    def _survey(self, survey: Survey, now: float) -> tuple[Relocation, ...] | None:
+        try:
+            return self._engine.survey(survey, now)
+        except Exception:
+            with about("StormService", survey.namespace, survey.name):
+                log.exception("looking for a move in %s/%s; none is made", survey.namespace, survey.name)
+            return ()
 
     def _accept(self, batch: Batch, now: float) -> list[GroupRequest]:
         mailbox = self._mailboxes[batch.shard]

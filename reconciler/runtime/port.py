@@ -5,7 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from reconciler.api.outage import Outage
-from reconciler.placement.messages import Cull, Decision, GroupRequest
+from reconciler.placement.messages import Cull, Decision, GroupRequest, Relocation, Survey
 
 BATCH_PODS = 1000
 
@@ -29,6 +29,7 @@ class Batch(Struct):
     # The newest pod version that these requests take for granted.
     pod_version: int
     culls: list[Cull] = []
+    surveys: list[Survey] = []
 
 
 class Answer(Struct):
@@ -43,6 +44,8 @@ class Answer(Struct):
     outage: Outage | None = None
     # What the next poll passes, to be answered only when there is more news.
     cursor: str = ""
+    # By the service's UID. None while placement cannot tell yet.
+    moves: dict[str, tuple[Relocation, ...] | None] = {}
 
 
 class PlacementPort(Protocol):

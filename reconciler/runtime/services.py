@@ -7,11 +7,12 @@ from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.parse import service_status
-from reconciler.api.statuses import StormServiceStatus
+from reconciler.api.statuses import Condition, StormServiceStatus
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
+from reconciler.plan.deadline import EXCEEDED, waited
 from reconciler.plan.moves import present
 from reconciler.plan.revisions import Lineage, held_back, lineage_of
 from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, notes_for, plan_service
@@ -26,9 +27,11 @@ from reconciler.render.service import Revision
 from reconciler.runtime import history
 from reconciler.runtime.batches import chore, for_each, slow_start, together
 from reconciler.runtime.caches import Cache
+from reconciler.runtime.disruption import guard_service
 from reconciler.runtime.guard import VERDICT_SECONDS
 from reconciler.runtime.headless import Headless
 from reconciler.runtime.labeller import slot_patch
+from reconciler.runtime.rebalancer import Rebalancer
 from reconciler.runtime.snapshots import is_really_ready
 from reconciler.runtime.status import StatusGate, verdict_changed
 from reconciler.runtime.tools import LookAgain, Tools
@@ -47,9 +50,12 @@ class ServiceReconciler:
         self._uid, self._collisions = "", 0
         # By index. A name is kept until its RoleSet exists, so a repeated create cannot make a second.
         self._names: dict[int, str] = {}
+        self._rebalancer: Rebalancer | None = None
+        self._budget: Condition | None = None
 
     def close(self) -> None:
         self._tools.placement.victims(self._uid, None)
+        self._tools.placement.forget_survey(self._uid)
 
     async def reconcile(self, owner: Document) -> None:
         self._uid, before = owner.uid, service_status(owner.status)
@@ -81,13 +87,20 @@ class ServiceReconciler:
         )
         current = self._lineage.current.name if self._lineage else before.current_revision
         stored = caches.revisions.of(owner)
-        lineage = lineage_of(service.template, update, stored, present(caches.owned.of(owner)), current)
+        rolesets = present(caches.owned.of(owner))
+        lineage = lineage_of(service.template, update, stored, rolesets, current, service.partition > 0)
         if rejection := await self._rejection(owner, service, lineage, current):
             lineage = held_back(lineage, caches.owned.of(owner), current)
         self._lineage = lineage
         may_roll = not (rejection or tools.brake.holds_service(owner) or caches.outage.doubted)
         await self._repair_metadata(owner, service, lineage, may_roll)
-        steps = await self._plan(owner, service, lineage, before, may_roll)
+        if not self._rebalancer and (service.spec.rebalance or keys.REBALANCE_REQUESTED in owner.annotations):
+            self._rebalancer = Rebalancer(tools, self._look_again, before)
+        steps = await self._rebalancer.steps(owner, service, lineage, may_roll) if self._rebalancer else None
+        steps = steps or await self._plan(owner, service, lineage, before, may_roll)
+        if tools.brake.holds_service(owner):
+            steps.delete = []
+        self._budget = await guard_service(tools, self._look_again, owner, service, steps, before)
 
         await slow_start(
             steps.create,
@@ -164,6 +177,8 @@ class ServiceReconciler:
         body = _body(owner, service, lineage, revision, self._names[index], index)
         if steps.succeeded and opening is steps.create[0]:
             body["metadata"]["annotations"][keys.SUCCEEDS] = steps.succeeded
+            if steps.repairs:
+                body["metadata"]["annotations"][keys.REBALANCES] = steps.repairs
         try:
             await self._tools.writer.create(ROLESETS, body)
         except NameTaken:
@@ -185,9 +200,10 @@ class ServiceReconciler:
         caches, writer, slot = self._tools.caches, self._tools.writer, str(home_slot(owner))
         repairs = []
         by_revision: dict[str, dict[str, str | None]] = {}
+        guard = {keys.BUDGET_SLOT: _budget_slot(owner, service)}
         for roleset in caches.owned.of(owner):
             if (revision := revision_of(roleset)) not in by_revision:
-                by_revision[revision] = notes_for(service, roleset, lineage, may_roll)
+                by_revision[revision] = notes_for(service, roleset, lineage, may_roll) | guard
             labels = render.roleset_labels(owner, roleset.name, revision)
             notes = {
                 key: note
@@ -215,15 +231,48 @@ class ServiceReconciler:
         if self._lineage:
             current, update = self._lineage.current.name, self._lineage.update.name
         counts = counted(owner, rolesets, current, update, max(self._collisions, before.collision_count or 0))
-        status = concluded(
-            counts, service, rolesets, failure, before, timestamp(), self._tools.brake.holds_service(owner)
+        now, mover = timestamp(), self._rebalancer
+        if mover or before.last_move_time:
+            counts = counts.model_copy(
+                update={"last_move_time": mover.last_move if mover else before.last_move_time}
+            )
+        frozen, others = (
+            self._tools.brake.holds_service(owner),
+            (self._budget, mover.condition if mover else None),
         )
+        status = concluded(counts, service, rolesets, failure, before, now, frozen, others)
+        self._watch_deadline(owner, service, before, status, now)
         urgent = verdict_changed(before, status) or 0 < before.observed_generation < owner.generation
         await self._status.write(STORMSERVICES, owner, service_status, status, urgent)
+
+    def _watch_deadline(
+        self,
+        owner: Document,
+        service: Service | None,
+        before: StormServiceStatus,
+        status: StormServiceStatus,
+        now: str,
+    ) -> None:
+        if not (status.progress and service and (deadline := service.spec.progress_deadline_seconds)):
+            return
+        said, stored = status.condition("Progressing"), before.condition("Progressing")
+        if said and said.reason == EXCEEDED:
+            if stored is None or stored.reason != EXCEEDED:
+                self._tools.events.warning(KIND, owner, EXCEEDED, said.message)
+        elif status.progress.waiting_since:
+            self._look_again(deadline + 1 - waited(status.progress, now))
+
+
+def _budget_slot(owner: Document, service: Service) -> str | None:
+    """Where a budget counts PodSets, their own shards label them for this one to see."""
+    return str(home_slot(owner)) if any(role.grouped for role in service.guarded_roles) else None
 
 
 def _body(
     owner: Document, service: Service, lineage: Lineage, revision: Revision, name: str, index: int
 ) -> Json:
     replaced = service.spec.update_strategy.type == "RollingUpdate"
-    return render.roleset(owner, name, index, service.budget.desired, revision, lineage.current, replaced)
+    body = render.roleset(owner, name, index, service.budget.desired, revision, lineage.current, replaced)
+    if slot := _budget_slot(owner, service):
+        body["metadata"]["annotations"][keys.BUDGET_SLOT] = slot
+    return body

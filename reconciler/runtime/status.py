@@ -12,6 +12,7 @@ from reconciler.runtime.writer import Writer
 COALESCE_SECONDS = 0.5
 # In a burst, pods come before the news of how far new objects have got. This is how long that can wait.
 BURST_SECONDS = 30.0
+_VERDICTS = ("Ready", "ReplicaFailure", "Stranded", "Frozen", "Rebalancing")
 
 
 class StatusGate:
@@ -73,6 +74,4 @@ def _is_starting(view: Document, status: Status) -> bool:
 
 def verdict_changed(before: Status, after: Status) -> bool:
     """Budgets and users act on these conditions, so a change in one is written at once."""
-    return any(
-        before.holds(kind) != after.holds(kind) for kind in ("Ready", "ReplicaFailure", "Stranded", "Frozen")
-    )
+    return any(before.holds(kind) != after.holds(kind) for kind in _VERDICTS)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from reconciler.api import keys
 from reconciler.api.outage import Outage
 from reconciler.api.views import Document, PodView, View
 from reconciler.kube.queue import WorkQueue
@@ -24,7 +25,11 @@ class Triggers:
 
     def changed(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
         if isinstance(old, PodView) and new and replace(old, version=new.version) == new:
-            return
+            return None
+        if cache is self._caches.budgets:
+            return self._budget(old, new)
+        if cache is self._caches.guarded:
+            return self._guarded(old or new)
         kind = cache.resource.kind
         own = cache is self._caches.owners.get(kind)
         edited = own and old is not None and new is not None and old.generation != new.generation
@@ -35,6 +40,7 @@ class Triggers:
                 self._owner(kind, view, pressing)
             else:
                 self._owner_of(view, pressing)
+        return None
 
     def everything(self) -> None:
         for kind, cache in self._caches.owners.items():
@@ -75,6 +81,22 @@ class Triggers:
                 caches.pods.store.count("owner", each.uid) for each in (owner, *caches.podsets.of(owner))
             )
         return self._pacing.charge(key, children, time.monotonic())
+
+    def _budget(self, old: View | None, new: View | None) -> None:
+        """A foreign one matters, by its spec alone, to all that might overlap it."""
+        caches = self._caches
+        for view in filter(None, (old, new)):
+            if caches.has_owner(view):
+                self._owner_of(view, pressing=False)
+            elif not view.owner_kind and not (old and new and old.generation == new.generation):
+                # Until the first listing has ended, every owner's first pass is still to come.
+                for ours in caches.budgets.store if caches.budgets.informer.synced.is_set() else ():
+                    if ours.namespace == view.namespace and caches.has_owner(ours):
+                        self._owner_of(ours, pressing=False)
+
+    def _guarded(self, podset: View | None) -> None:
+        if podset and (service := podset.labels.get(keys.SERVICE_NAME)):
+            self._add(("StormService", podset.namespace, service), pressing=False)
 
     def _ends_readiness(self, old: View | None, new: View | None) -> bool:
         """A service spends its budget on its RoleSets' word that they are Ready, so that must not lag."""

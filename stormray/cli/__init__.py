@@ -18,6 +18,7 @@ COMMANDS = (
     "freeze",
     "install",
     "plan",
+    "rebalance",
     "rollout",
     "run",
     "sandbox",

@@ -33,7 +33,9 @@ _SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h|$)")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", callback=service_name, help="The StormService.")]
 
-rollout = typer.Typer(name="rollout", help="Follow, pause or undo a StormService's rollout.", **PLAIN)
+rollout = typer.Typer(
+    name="rollout", help="Follow, pause, promote or undo a StormService's rollout.", **PLAIN
+)
 
 
 def seconds(duration: str) -> float:
@@ -50,7 +52,7 @@ def status(
         typer.Option(metavar="DURATION", parser=seconds, help="Fail after this long, as in 5m. 0 is never."),
     ] = "0",  # type: ignore[assignment]  # Defaults go through the parser too.
     watch: Annotated[
-        bool, typer.Option(help="Wait until the rollout has finished, or print one line and exit 0.")
+        bool, typer.Option(help="Wait until the rollout has finished, or print one line.")
     ] = True,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
@@ -58,7 +60,11 @@ def status(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Print a line for each step of a rollout, until it has finished."""
+    """Print a line for each step of a rollout, until it has finished.
+
+    It has also finished once only the groups that a partition holds are left. It fails if the service's
+    progressDeadlineSeconds is exceeded.
+    """
     from stormray.operate.output import as_json
     from stormray.operate.progress import Progress, follow
 
@@ -75,6 +81,8 @@ def status(
     last = _on_service(wait, name, namespace, kubeconfig, context, all_namespaces)
     if output == "json":
         typer.echo(as_json(last))
+    if last.state == "DeadlineExceeded":
+        raise StormrayError(f"{name} exceeded its progress deadline: {last.message}")
     if watch and last.state != "Ready":
         cause = last.message or f"{last.ready} of {last.desired} groups are ready"
         raise StormrayError(f"{name} has not rolled out after {timeout:g} s: {cause}")
@@ -115,7 +123,8 @@ def undo(
         typer.Option(
             metavar="N",
             min=0,
-            help="The revision to restore. 0 is the newest that differs from the template.",
+            help="The revision to restore. 0 is the newest that differs from the template, or during a "
+            "partitioned rollout the current one.",
         ),
     ] = 0,
     namespace: Namespace = None,
@@ -134,6 +143,17 @@ def undo(
         _done(name, f"rolled back to revision {undone.revision}{changes}")
     else:
         _done(name, f"skipped rollback (current template already matches revision {undone.revision})")
+
+
+@rollout.command()
+def promote(
+    name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Finish a partitioned rollout, by removing updateStrategy.partition."""
+    from stormray.operate import promoting
+
+    _on_service(promoting.promote, name, namespace, kubeconfig, context)
+    _done(name, "promoted")
 
 
 @rollout.command()

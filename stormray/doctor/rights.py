@@ -69,6 +69,7 @@ NEEDS = (
     Need("services", resources.PODS, ("patch",), "status"),
     Need("services", resources.SERVICES, _KEEP),
     Need("services", resources.REVISIONS, _KEEP),
+    Need("services", resources.DISRUPTION_BUDGETS, _KEEP),
     *(
         Need("services", Resource(each.api_version, "podgroups", "PodGroup"), _KEEP, "", "it makes no gangs")
         for each in SCHEDULERS

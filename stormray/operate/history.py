@@ -15,7 +15,7 @@ from reconciler.kube.resources import REVISIONS, ROLESETS, STORMSERVICES
 from reconciler.render.blueprint import Template, read_revision
 from stormray.operate.changes import changes
 from stormray.operate.listing import labelled, views
-from stormray.operate.progress import is_paused
+from stormray.operate.progress import is_paused, partition_of
 from stormray.operate.target import name_of, namespace_of
 
 
@@ -77,14 +77,19 @@ def no_such_revision(name: str, number: int, known: list[int]) -> StormrayError:
 
 
 async def undo(client: Client, service: Json, number: int | None) -> Undone:
-    """Restores revision `number`, or else the newest one that differs from the template in the spec."""
+    """Restores revision `number`, or else the newest one that differs from the template in the spec.
+
+    Under a partition that could be an earlier canary's, so there it is the revision that the rest run.
+    """
     name = name_of(service)
     if is_paused(service):
         raise StormrayError(f"StormService {name} is paused; run `stormray rollout resume {name}` first")
     revisions, present = await _revisions(client, service), _template(service)
     if number is None:
         # Not simply the last but one: the controller may not have recorded the present template.
-        target = next((each for each in reversed(revisions) if not _same(each.template, present)), None)
+        earlier = [each for each in reversed(revisions) if not _same(each.template, present)]
+        stable = service.get("status", {}).get("currentRevision") if partition_of(service) else None
+        target = min(earlier, key=lambda each: each.name != stable, default=None)
         if target is None:
             raise StormrayError(f"StormService {name} has no earlier revision")
     elif (target := next((each for each in revisions if each.number == number), None)) is None:

@@ -14,11 +14,12 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import STORMSERVICES
 from reconciler.kube.transport import is_transient
+from reconciler.plan.deadline import EXCEEDED
 from stormray.operate.target import name_of, namespace_of
 
 POLL_SECONDS = 0.5
 
-State = Literal["Ready", "Progressing", "Paused", "Failing", "Unobserved", "Terminating"]
+State = Literal["Ready", "Progressing", "Paused", "Failing", "DeadlineExceeded", "Unobserved", "Terminating"]
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -35,6 +36,10 @@ class Progress(msgspec.Struct, frozen=True):
     ready: int
 
     def __str__(self) -> str:
+        if self.state == "Ready" and self.message:
+            return f'stormservice "{self.name}" rolled out to its partition: {self.message}'
+        if self.state == "DeadlineExceeded":
+            return f'stormservice "{self.name}" exceeded its progress deadline'
         if self.state == "Ready":
             return f'stormservice "{self.name}" successfully rolled out'
         counts = f"{self.updated} of {self.desired} groups updated, {self.ready} ready"
@@ -64,11 +69,13 @@ def _state(service: Json, status: StormServiceStatus) -> tuple[State, str]:
         return "Terminating", "it is being deleted"
     if status.observed_generation < metadata["generation"]:
         return "Unobserved", f"the controller has not yet seen generation {metadata['generation']}"
+    if (progressing := status.condition("Progressing")) and progressing.reason == EXCEEDED:
+        return "DeadlineExceeded", progressing.message
     said = {each.type: each.message for each in status.conditions if each.status == "True"}
     if "ReplicaFailure" in said:
         return "Failing", said["ReplicaFailure"]
     if "Ready" in said:
-        return "Ready", ""
+        return "Ready", said.get("Partitioned", "")
     if is_paused(service) and status.current_revision != status.update_revision:
         return "Paused", f"paused until `stormray rollout resume {metadata['name']}`"
     return "Progressing", said.get("Progressing", "")
@@ -78,14 +85,19 @@ def is_paused(service: Json) -> bool:
     return bool((service.get("spec") or {}).get("paused"))
 
 
+def partition_of(service: Json) -> int | str | None:
+    partition: int | str | None = ((service.get("spec") or {}).get("updateStrategy") or {}).get("partition")
+    return partition
+
+
 async def follow(
     client: Client, service: Json, timeout: float | None, on_change: Callable[[Progress], None]
 ) -> Progress:
-    """Returns once the service is Ready or the time is up. An outage of the API server only delays it."""
+    """Returns once the service is Ready or any time is up. An outage of the API server only delays it."""
     on_change(last := progress_of(service))
     try:
         async with asyncio.timeout(timeout):
-            while last.state != "Ready":
+            while last.state not in ("Ready", "DeadlineExceeded"):
                 await asyncio.sleep(POLL_SECONDS)
                 if (latest := await _look(client, service, last)) != last:
                     on_change(last := latest)

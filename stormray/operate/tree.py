@@ -83,6 +83,7 @@ def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
     roles = [_role(fleet, roleset, role, topology, role.name in outdated) for role in spec.roles]
     pods = [*fleet.pods.get(roleset.uid, ())]
     pods += [pod for each in fleet.documents.get(roleset.uid, ()) for pod in fleet.pods.get(each.uid, ())]
+    waiting = "".join(each.message for each in status.conditions if each.type == "Waiting")
     ready = all(role.state == "Ready" for role in roles) and bool(roles or not problem)
     return Row(
         kind="RoleSet",
@@ -95,7 +96,7 @@ def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
         notes=["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else [],
         placed=placed.reason if placed else "",
         domains=status.placement if fleet.node_labels is None else _domains(fleet, pods, topology),
-        message=problem or (placed.message if placed and placed.reason != "Planned" else ""),
+        message=problem or (placed.message if placed and placed.reason != "Planned" else "") or waiting,
         children=roles,
     )
 

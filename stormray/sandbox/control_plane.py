@@ -20,7 +20,12 @@ from stormray.sandbox.processes import Processes
 Flags = Mapping[str, Mapping[str, object]]
 
 SERVERS = ("etcd", "kube-apiserver", SCHEDULER, CONTROLLER_MANAGER)
-CONTROLLERS = ("garbage-collector-controller", "namespace-controller", "serviceaccount-controller")
+CONTROLLERS = (
+    "garbage-collector-controller",
+    "namespace-controller",
+    "serviceaccount-controller",
+    "disruption-controller",
+)
 BOOT_SECONDS = 120
 
 # etcd has no authentication, so it listens on sockets in the private folder. It wants them named host:port.

@@ -36,13 +36,13 @@ def inquire(cluster: Cluster, fleet: Fleet, config: Config) -> list[Answer]:
         for each in fleet.services
     ] + [("RoleSet", each.namespace, each.name, [each]) for each in fleet.rolesets]
     troubles = {(namespace_of(each), name_of(each)): progress_of(each) for each in fleet.services}
-    asked = {each.uid: _request(fleet, each, config) for *_, rolesets in subjects for each in rolesets}
+    asked = {each.uid: request_of(fleet, each, config) for *_, rolesets in subjects for each in rolesets}
     rehearsal = Rehearsal(cluster, [each for each in asked.values() if isinstance(each, GroupRequest)])
     answers = []
     for kind, namespace, name, rolesets in subjects:
         groups = [_outcome(each, asked[each.uid], rehearsal, config) for each in _in_order(rolesets)]
         progress = troubles.get((namespace, name))
-        amiss = progress is not None and progress.state in ("Failing", "Unobserved")
+        amiss = progress is not None and progress.state in ("Failing", "DeadlineExceeded", "Unobserved")
         answers.append(
             Answer(
                 kind=kind,
@@ -60,7 +60,7 @@ def _in_order(rolesets: Sequence[Document]) -> list[Document]:
     return sorted(rolesets, key=lambda each: (index_in(each.annotations, keys.ROLESET_INDEX) or 0, each.name))
 
 
-def _request(fleet: Fleet, roleset: Document, config: Config) -> GroupRequest | tuple[str, str]:
+def request_of(fleet: Fleet, roleset: Document, config: Config) -> GroupRequest | tuple[str, str]:
     """What its shard would ask, or else its state and why it asks nothing."""
     if roleset.terminating:
         return "Terminating", "it has been deleted"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.cluster_views import Tenant
 from reconciler.placement.engine import Engine, Timing
-from reconciler.placement.messages import Candidate, Decision, GroupRequest
+from reconciler.placement.messages import Candidate, Decision, GroupRequest, Relocation, Survey
 from stormray.survey.cluster import Cluster
 from stormray.survey.layout import gpus_in, natural
 
@@ -86,6 +86,9 @@ class Rehearsal:
     def explained(self, request: GroupRequest, outcome: Outcome) -> Outcome:
         explanation = self._engine.explain(request.uid, _NOW)
         return replace(outcome, reasons=list(explanation.reasons), nearest=list(explanation.nearest))
+
+    def moves(self, survey: Survey) -> tuple[Relocation, ...]:
+        return self._engine.survey(survey, _NOW, most=len(survey.groups)) or ()
 
     def _domains(self, decision: Decision, seats: Sequence[Seat]) -> dict[str, list[str]]:
         """Those of the group's policies, and its zones."""

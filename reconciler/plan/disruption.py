@@ -1,0 +1,153 @@
+"""Disruption budgets that count whole groups, although Kubernetes counts pods.
+
+A budget selects, by name, only the groups that are whole, and asks for all their pods but one for each
+group that may still go. One eviction so spends one unit, and the group then drops out of the selector and
+evicts freely. Statuses lag, but Kubernetes counts the pods itself, so a stale budget only refuses more.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
+from reconciler.api.parse import podset_status
+from reconciler.api.statuses import Condition
+from reconciler.api.views import Document
+from reconciler.plan.conditions import condition
+from reconciler.plan.standing import Standing, standing_of
+from reconciler.render.blueprint import Blueprint, Role, Service, pod_count, podset_outline, read_roleset
+
+DISRUPTION_ALLOWED = "DisruptionAllowed"
+OVERLAP = "Overlap"
+
+
+@dataclass(frozen=True)
+class Shield:
+    """What one PodDisruptionBudget should say."""
+
+    # Empty for the budget of a whole service.
+    role: str
+    # None selects no pod.
+    selector: Json | None
+    min_available: int
+    # In RoleSets, or in the role's replicas: how many may go now, and how many there should be.
+    allowed: int
+    desired: int
+    # The selected pods that are ready, if the statuses are up to date.
+    healthy: int = 0
+
+    def __str__(self) -> str:
+        units = f"replicas of {self.role}" if self.role else "RoleSets"
+        return f"{self.allowed} of {self.desired} {units} may be evicted"
+
+
+def service_shield(
+    name: str, service: Service, rolesets: Iterable[Document], going: Container[str], changing: Container[str]
+) -> Shield:
+    """`going` and `changing` name those about to be deleted and rewritten. Both count as down already."""
+    whole: dict[str, int] = {}
+    # Those that serve while they roll or resize, each with the most pods that it could come to have.
+    restless: dict[str, int] = {}
+    healthy: dict[str, int] = {}
+    for roleset, blueprint in _with_blueprints(rolesets):
+        standing = standing_of(roleset.status)
+        healthy[roleset.name] = _pods(blueprint, {role.name: role.ready for role in standing.roles})
+        if roleset.name in changing or _is_changing(roleset, blueprint, standing):
+            if standing.has_been_ready:
+                counted = _pods(blueprint, {role.name: role.replicas for role in standing.roles})
+                restless[roleset.name] = counted + _ceiling(blueprint) + _ceiling(service.template.blueprint)
+        elif standing.ready:
+            whole[roleset.name] = pod_count(blueprint.spec)
+    desired = service.budget.desired
+    spare = sum(each not in going for each in whole) - max(desired - (service.tolerance or 0), 0)
+    # An update in place unsettles every group at once, which must not leave them all unprotected.
+    selected = whole | restless if spare < 0 else whole
+    return Shield(
+        "",
+        _selector({keys.SERVICE_NAME: name}, keys.ROLESET_NAME, selected),
+        max(sum(selected.values()) - max(spare, 0), 0),
+        max(spare, 0),
+        desired,
+        sum(healthy[each] for each in selected),
+    )
+
+
+def role_shield(
+    role: Role,
+    labels: Mapping[str, str],
+    groups: int,
+    rolesets: Iterable[Document],
+    podsets: Iterable[Document],
+) -> Shield:
+    """Over `groups` RoleSets, whose pods have `labels`. A missing one counts at the size of `role`."""
+    present = list(_with_blueprints(rolesets))
+    sizes = [each.roles[role.name].budget.desired if role.name in each.roles else 0 for _, each in present]
+    desired = sum(sorted(sizes, reverse=True)[:groups]) + role.budget.desired * max(groups - len(sizes), 0)
+    floor, labels = max(desired - (role.tolerance(desired) or 0), 0), {**labels, keys.ROLE_NAME: role.name}
+    if not role.grouped:
+        counts = (each for roleset, _ in present for each in standing_of(roleset.status).roles)
+        ready = sum(each.ready for each in counts if each.name == role.name)
+        return Shield(role.name, {"matchLabels": labels}, floor, max(ready - floor, 0), desired)
+    owners = {roleset.uid for roleset, _ in present}
+    whole = {
+        each.name: podset_outline(each.spec).pod_group_size
+        for each in podsets
+        if each.owner_uid in owners
+        and each.labels.get(keys.ROLE_NAME) == role.name
+        and not each.terminating
+        and podset_status(each.status).phase == "Ready"
+    }
+    spare = max(len(whole) - floor, 0)
+    selector = _selector(labels, keys.PODSET_NAME, whole)
+    return Shield(role.name, selector, sum(whole.values()) - spare, spare, desired)
+
+
+def shield_condition(shields: Sequence[Shield], rivals: Sequence[str], failure: str) -> Condition | None:
+    """`rivals` names other budgets that select the same pods."""
+    if failure:
+        return condition(DISRUPTION_ALLOWED, False, "Failure", failure)
+    if rivals:
+        problem = f"PodDisruptionBudget {', '.join(rivals)} selects the same pods, so none can be evicted"
+        return condition(DISRUPTION_ALLOWED, False, OVERLAP, f"{problem}; delete it, or disruptionTolerance")
+    if not shields:
+        return None
+    allowed = all(each.allowed or not each.desired for each in shields)
+    reason = "WithinBudget" if allowed else "BudgetSpent"
+    return condition(DISRUPTION_ALLOWED, allowed, reason, "; ".join(map(str, shields)))
+
+
+def _with_blueprints(rolesets: Iterable[Document]) -> Iterable[tuple[Document, Blueprint]]:
+    """One that is terminating, or whose size cannot be told, counts as down."""
+    for roleset in rolesets:
+        try:
+            if not roleset.terminating:
+                yield roleset, read_roleset(roleset.spec)
+        except InvalidSpec:
+            continue
+
+
+def _is_changing(roleset: Document, blueprint: Blueprint, standing: Standing) -> bool:
+    """Whether it may have more ready pods than its spec says, or fewer through no fault."""
+    return (
+        standing.handled_generation != roleset.generation
+        or standing.resizing
+        or any(
+            role.name not in blueprint.roles
+            or role.replicas > min(role.updated, blueprint.roles[role.name].budget.desired)
+            for role in standing.roles
+        )
+    )
+
+
+def _pods(blueprint: Blueprint, replicas: Mapping[str, int]) -> int:
+    return sum(replicas.get(name, 0) * role.size for name, role in blueprint.roles.items())
+
+
+def _ceiling(blueprint: Blueprint) -> int:
+    return sum(role.budget.ceiling * role.size for role in blueprint.roles.values())
+
+
+def _selector(labels: Mapping[str, str], key: str, names: Iterable[str]) -> Json | None:
+    expression = {"key": key, "operator": "In", "values": sorted(names)}
+    return {"matchLabels": dict(labels), "matchExpressions": [expression]} if expression["values"] else None

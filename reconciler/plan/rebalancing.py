@@ -1,0 +1,67 @@
+"""When a service may be rebalanced, and which move it is in the middle of.
+
+A move is on record only as its successor, so creating that begins it and deleting either RoleSet ends it.
+While the service is not at rest there is no move, and a successor is a surplus RoleSet like any other.
+"""
+
+from collections.abc import Sequence
+
+from reconciler.api import keys
+from reconciler.api.views import Document
+from reconciler.plan.moves import Move
+from reconciler.plan.service import is_ready
+from reconciler.plan.standing import standing_of
+from reconciler.render.blueprint import Service
+from reconciler.render.metadata import revision_of
+
+REBALANCING = "Rebalancing"
+
+
+def halt(service: Service, rolesets: Sequence[Document], revision: str, frozen: bool) -> str:
+    """What forbids any move, even one that has begun. `revision` is that of the service's template."""
+    live = [each for each in rolesets if not each.terminating]
+    if frozen:
+        return "the service is frozen"
+    if service.spec.paused:
+        return "the service is paused"
+    if any(revision_of(each) != revision or _is_rolling(each) for each in live):
+        return "a rollout is under way"
+    if any(standing_of(each.status).stranding for each in live):
+        return "a RoleSet is stranded"
+    return ""
+
+
+def unrest(service: Service, rolesets: Sequence[Document]) -> str:
+    """What keeps a move from beginning."""
+    if len(rolesets) != service.budget.desired or not all(map(is_ready, rolesets)):
+        return "not every RoleSet is ready"
+    return ""
+
+
+def in_order(rolesets: Sequence[Document]) -> tuple[str, ...]:
+    """Their names. Of those that are alike, the newest moves."""
+    return tuple(
+        each.name for each in sorted(rolesets, key=lambda each: (each.created, each.name), reverse=True)
+    )
+
+
+def under_way(service: Service, rolesets: Sequence[Document]) -> Move | None:
+    live = {each.name: each for each in rolesets if not each.terminating}
+    if len(live) == service.budget.desired + 1:
+        for successor in sorted(live.values(), key=lambda each: each.created, reverse=True):
+            roleset = live.get(successor.annotations.get(keys.SUCCEEDS, ""))
+            if roleset and keys.REBALANCES in successor.annotations:
+                return Move(roleset, successor)
+    return None
+
+
+def can_spare(service: Service, rolesets: Sequence[Document], victim: Document) -> bool:
+    """Others may have gone down while the successor started. Without a tolerance, none is spared."""
+    floor = service.budget.desired - (service.tolerance or 0)
+    return not is_ready(victim) or sum(map(is_ready, rolesets)) > floor
+
+
+def _is_rolling(roleset: Document) -> bool:
+    standing = standing_of(roleset.status)
+    unhandled = roleset.generation > 1 and standing.handled_generation != roleset.generation
+    return unhandled or any(role.updated < role.replicas for role in standing.roles)
