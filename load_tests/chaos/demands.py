@@ -15,6 +15,8 @@ class Demand:
     ceiling: int
     # None where a replica is brought up to date without being replaced.
     images: list[str] | None
+    # How many stay outdated.
+    kept: int = 0
 
     def is_met_by(self, replica: Thing) -> bool:
         return self.images in (None, replica.images)
@@ -48,4 +50,4 @@ def demand(kind: str, since: int, spec: Json, role: str) -> Demand:
         return Demand(since, count, 0, count, None)
     surge, unavailable = strategy.get("maxSurge", 0), strategy.get("maxUnavailable", 0)
     floor = count - (unavailable if surge or unavailable else 1)
-    return Demand(since, count, max(floor, 0), count + surge, images_of(spec))
+    return Demand(since, count, max(floor, 0), count + surge, images_of(spec), strategy.get("partition", 0))

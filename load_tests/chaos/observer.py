@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from load_tests.chaos.demands import Demand, demands, siblings, slot
+from load_tests.chaos.operations import early_start, eviction
 from load_tests.chaos.world import AIBRIX, KINDS, Thing, World
 from stormray.sandbox import Change
 
@@ -36,6 +37,7 @@ class Observer:
         self.changes += 1
         if known and not known.terminating and (body is None or "deletionTimestamp" in body["metadata"]):
             self._report("budget", self._deletion(known))
+            self._report("eviction", eviction(world, known))
         if body is None:
             world.remove(change.key)
             return
@@ -44,6 +46,7 @@ class Observer:
         if thing.kind in _REPLICAS and not thing.terminating and (owner := world.owner(thing)):
             if known is None:
                 self._report("ceiling", self._creation(owner, thing))
+                self._report("order", early_start(owner, thing))
             self._report("index", self._duplicates(owner, thing))
             if unbound and thing.node:
                 self._report("split", self._binding(thing))
@@ -78,7 +81,8 @@ class Observer:
     def _creation(self, owner: Thing, new: Thing) -> Iterator[str]:
         everyone = siblings(self.world, owner, new)
         counted = [each for each in everyone if not self._waits_on_lost_nodes(each)]
-        moving = new.kind == "RoleSet" and any(each.hit for each in everyone)
+        rebalancing = "rebalance" in owner.spec and bool(new.annotation("stormray.dev/rebalances"))
+        moving = new.kind == "RoleSet" and (rebalancing or any(each.hit for each in everyone))
         ceiling = max(each.ceiling for each in demands(owner, new.role)) + moving
         if len(counted) > ceiling:
             yield f"{new} makes {len(counted)} under {owner}, and the ceiling is {ceiling}"
@@ -117,10 +121,12 @@ def _objection(owner: Thing, victim: Thing, others: list[Thing], demand: Demand)
         return ""
     if demand.is_met_by(victim):
         equals = [each for each in others if demand.is_met_by(each) and slot(owner, each) == index]
-        surplus = len(equals) >= (1 if index else demand.count)
+        surplus = len(equals) >= (1 if index else demand.count - demand.kept)
         crowded = not index and len(others) >= demand.ceiling
         if not surplus and not crowded:
             return f"although {owner} wants it as it is"
+    elif sum(not demand.is_met_by(each) for each in others) < demand.kept:
+        return f"although the partition of {owner} holds it"
     # Readiness that came after the spec may have come after the decision too.
     if not victim.ready or victim.ready_at > demand.since:
         return ""

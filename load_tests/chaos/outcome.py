@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 
 from load_tests.chaos.demands import demand, slot
 from load_tests.chaos.observer import Violation
+from load_tests.chaos.operations import skew
 from load_tests.chaos.world import Thing, World, images_of
 from reconciler.api.jsontypes import Json
 
@@ -44,8 +45,16 @@ def _service_flaws(world: World, service: Thing, spec: Json) -> Iterator[str]:
     groups = _live(world, service)
     if len(groups) != spec["replicas"]:
         yield f"{service} has {len(groups)} RoleSets and wants {spec['replicas']}"
+    kept = spec["updateStrategy"].get("partition", 0)
+    held = [each for each in groups if kept and each.images != images_of(spec)]
+    if len(held) != kept:
+        yield f"{service} has {len(held)} RoleSets on the earlier revision, and its partition is {kept}"
+    yield from skew(world, service, groups)
     for group in groups:
-        replicas, roles = _live(world, group), spec["template"]["spec"]["roles"]
+        replicas, roles = (
+            _live(world, group),
+            (group.spec if group in held else spec["template"]["spec"])["roles"],
+        )
         if strays := {each.role for each in replicas} - {role["name"] for role in roles}:
             yield f"{group} has replicas of the unknown role {min(strays)}"
         for role in roles:

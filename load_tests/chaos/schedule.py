@@ -39,5 +39,5 @@ def schedule(seed: int, kinds: Collection[str], alone: bool = False) -> list[Rou
             Strike(kind, random.uniform(0, ONSET_SECONDS), random.random(), random.randrange(2**32))
             for kind in filter(None, row)
         ]
-        rounds.append(Round(workload.next(2), strikes, workload.next(1)))
+        rounds.append(Round(workload.next(2, settled=True), strikes, workload.next(1, settled=False)))
     return rounds

@@ -22,6 +22,13 @@ _PLACEMENTS: dict[str, Json] = {
         ]
     },
 }
+_TOLERANCE = {"disruptionTolerance": {"maxUnavailable": 1}}
+_OPERATIONS: dict[str, Json] = {
+    "rack": _TOLERANCE,
+    "zones": _TOLERANCE | {"rebalance": {"cooldownSeconds": 1}},
+    # Faults exceed it, and the rollout must go on regardless.
+    "spread": {"progressDeadlineSeconds": 3},
+}
 _FORMS: dict[str, Json] = {"router": {}, "prefill": {"stateful": True}, "decode": {"podGroupSize": 2}}
 # maxSurge and maxUnavailable.
 _BUDGETS = ((0, 1), (1, 0), (1, 1))
@@ -38,6 +45,9 @@ class Service:
     image: int = 1
     budget: tuple[int, int] = (0, 1)
     order: str = "Parallel"
+    partition: int = 0
+    # With the fields for drains, deadlines, start order and rebalancing that go with its placement.
+    operated: bool = False
 
     def spec(self) -> Json:
         budget = {"maxSurge": self.budget[0], "maxUnavailable": self.budget[1]}
@@ -47,14 +57,18 @@ class Service:
             {"name": name, "replicas": count, "updateStrategy": budget, "template": template, **form}
             for (name, form), count in zip(_FORMS.items(), self.roles, strict=False)
         ]
+        strategy = {"type": self.strategy, **(budget if self.strategy == "RollingUpdate" else {})}
+        group: Json = {"roles": roles, "updateStrategy": self.order, **_PLACEMENTS[self.placement]}
+        if self.operated and self.placement == "rack":
+            group["roleOptions"] = {"decode": {"startsAfter": ["prefill"]}}
+        if self.operated and self.placement == "spread":
+            group["roles"] = [role | _TOLERANCE for role in roles]
         return {
             "replicas": self.replicas,
-            "updateStrategy": {"type": self.strategy, **(budget if self.strategy == "RollingUpdate" else {})},
+            "updateStrategy": strategy | ({"partition": self.partition} if self.partition else {}),
             "selector": {"matchLabels": {"app": self.name}},
-            "template": {
-                "metadata": {"labels": {"app": self.name}},
-                "spec": {"roles": roles, "updateStrategy": self.order, **_PLACEMENTS[self.placement]},
-            },
+            "template": {"metadata": {"labels": {"app": self.name}}, "spec": group},
+            **(_OPERATIONS.get(self.placement, {}) if self.operated else {}),
         }
 
     def manifest(self) -> Json:
@@ -85,21 +99,28 @@ class Workload:
     def first(self) -> list[Edit]:
         return [Edit("create", service) for service in self._services]
 
-    def next(self, count: int) -> list[Edit]:
+    def next(self, count: int, settled: bool) -> list[Edit]:
+        """A canary begins only in a `settled` service, so that it is plain which revision stays."""
         return [
             edit
             for place in self._random.sample(range(len(self._services)), count)
-            for edit in self._edit(place)
+            for edit in self._edit(place, settled)
         ]
 
-    def _edit(self, place: int) -> list[Edit]:
+    def _edit(self, place: int, settled: bool) -> list[Edit]:
         random, old = self._random, self._services[place]
-        (verb,) = random.choices(("roll", "scale", "resize", "replace"), (4, 2, 2, 1))
+        step = "promote" if old.partition else "canary"
+        weights = (4, 2, 2, 1, 3 if settled or old.partition else 0)
+        (verb,) = random.choices(("roll", "scale", "resize", "replace", step), weights)
         if verb == "replace":
             new = self._services[place] = self._new(old.placement, old.strategy)
             return [Edit("delete", old), Edit("create", new)]
         if verb == "roll":
-            new = replace(old, image=old.image + 1)
+            new = replace(old, image=old.image + 1, partition=0)
+        elif verb == step:
+            new = (
+                replace(old, partition=0) if old.partition else replace(old, image=old.image + 1, partition=1)
+            )
         elif verb == "scale":
             new = replace(old, replicas=random.choice([n for n in (1, 2, 3) if n != old.replicas]))
         else:
@@ -116,4 +137,5 @@ class Workload:
             strategy,
             budget=self._random.choice(_BUDGETS),
             order=self._random.choice(("Parallel", "Sequential", "Interleave")),
+            operated=True,
         )

@@ -4,7 +4,7 @@ The observer must not inherit the controller's mistakes, so it reads the API's f
 compares images where the controller compares hashes.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -22,8 +22,12 @@ class Thing:
     # The revision at which it last became ready, or 0 if it never has.
     ready_at: int = 0
     ready: bool = False
-    # It has had a pod on, or meant for, a node that went down.
+    # It has had a pod on, or meant for, a node that went down or was cordoned.
     hit: bool = False
+    # It has lost a pod to an eviction since it last became ready.
+    evicted: bool = False
+    # By role, the most replicas that have been ready at once.
+    most_ready: Counter[str] = field(default_factory=Counter)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -95,10 +99,13 @@ def images_of(spec: Json) -> list[str]:
 class World:
     def __init__(self) -> None:
         self.revision = 0
+        # The revision at which everything had last converged.
+        self.calm_at = 0
         self.by_key: dict[str, Thing] = {}
         self.nodes: dict[str, Thing] = {}
         # Nodes that have been down since the last `calm`. The controller may not have seen them return.
         self.lost: set[str] = set()
+        self._drained: set[str] = set()
         self._by_uid: dict[str, Thing] = {}
         self._children: dict[str, list[Thing]] = defaultdict(list)
 
@@ -128,9 +135,13 @@ class World:
     def down(self) -> set[str]:
         return {name for name, node in self.nodes.items() if not node.holds("Ready")}
 
+    @property
+    def cordoned(self) -> set[str]:
+        return {name for name, node in self.nodes.items() if node.spec.get("unschedulable")}
+
     def calm(self) -> None:
         """Everything has converged, so past outages explain nothing from here on."""
-        self.lost = self.down
+        self.lost, self._drained, self.calm_at = self.down, self.cordoned, self.revision
         for thing in self.by_key.values():
             thing.hit = False
 
@@ -148,8 +159,9 @@ class World:
         if thing.kind == "Node":
             self.nodes[thing.name] = thing
             self.lost |= self.down
+            self._drained |= self.cordoned
         for pod in self.all("Pod") if thing.kind == "Node" else [thing] if thing.kind == "Pod" else []:
-            if self.lost.intersection((pod.node, pod.planned_node)):
+            if (self.lost | self._drained).intersection((pod.node, pod.planned_node)):
                 for each in self.lineage(pod):
                     each.hit = True
         self._note_readiness(thing)
@@ -172,7 +184,9 @@ class World:
         for each in self.lineage(thing):
             was, each.ready = each.ready, self._is_ready(each)
             if each.ready and not was:
-                each.ready_at = self.revision
+                each.ready_at, each.evicted = self.revision, False
+            if each.kind == "RoleSet":
+                each.most_ready |= Counter(child.role for child in self.children(each) if child.ready)
 
     def _is_ready(self, thing: Thing) -> bool:
         """By its pods, never by a status that the controller wrote."""

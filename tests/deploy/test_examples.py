@@ -45,6 +45,12 @@ OUTCOMES = {
     "autoscaled": lambda groups: (
         spans(ZONE, groups) == [1, 1] and pods_by(ZONE, groups) == {"z1": 2, "z2": 2}
     ),
+    "canary": lambda groups: pods_by(ZONE, groups) == {"z1": 4, "z2": 4},
+    "drain-safe": lambda groups: spans(RACK, groups) == [1] * 4,
+    "rebalanced": lambda groups: pods_by(ZONE, groups) == {"z1": 4, "z2": 4},
+    "start-order": lambda groups: (
+        spans(RACK, groups) == [1] * 4 and pods_by(RACK, groups, "decode").total() == 4
+    ),
     "fewest-hosts": lambda groups: spans(HOSTNAME, groups) == [2, 2],
     "group-in-rack": lambda groups: spans(RACK, groups) == [1, 1, 1],
     "nested-domains": lambda groups: (

@@ -54,10 +54,13 @@ TREATMENTS: dict[str, Treatment] = {
     r"(docker|podman|kind) ": NotRun("it needs a container engine"),
     r".*https?://": NotRun("it needs a server that the tests do not run"),
     r"kubectl .*\b(logs|exec|port-forward|top)\b": NotRun("the sandbox runs no containers"),
+    r"kubectl drain": RunBy("tests/e2e/test_drains.py::test_kubectl_drains_a_whole_rack_within_the_budget"),
+    r"stormray rollout promote": RunBy("tests/e2e/test_canaries.py"),
     r"kubectl .*manifests/(monitoring|rayjob)": NotRun("it needs an operator's CRDs; tests/deploy has them"),
     r"kubectl .*(-k |stormray-system)": Run(spare=True),
     r"kubectl ": Run(),
-    r"stormray (doctor|explain|freeze|install|plan|rollout|status|topology|unfreeze|--version)": Run(),
+    r"stormray (doctor|explain|freeze|install|plan|rebalance|rollout|status|topology|unfreeze)": Run(),
+    r"stormray --version": Run(),
     r"(cat|export|grep|head|mkdir)\b": Run(),
 }
 

@@ -242,3 +242,45 @@ def test_writing_without_a_lease(later, writer, at, objection):
         for name, holder in leases:
             ledger.stored("job-1", renewal(name, holder), sent=moment, now=moment)
     assert ledger.objection("job-1", writer, at) == objection
+
+
+def evicted(history, name):
+    body = history.bodies[name]
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+    history.put(name, body | {"status": {"conditions": [*READY["conditions"], mark]}})
+    history.put(name, None)
+
+
+@pytest.mark.parametrize(("second", "found"), [("g0-router-1", []), ("g1-router-0", ["eviction"])])
+def test_evictions_may_break_one_group_only(second, found):
+    history = History(replace(CHAT, operated=True))
+    history.world.calm()
+    history.put("a1", history.bodies["a1"] | {"spec": {"unschedulable": True}})
+
+    evicted(history, "g0-router-0")
+    evicted(history, second)
+
+    assert history.found == found
+
+
+@pytest.mark.parametrize(("ready", "found"), [(True, []), (False, ["order"])])
+def test_a_role_starts_only_after_those_that_it_follows(ready, found):
+    history = History(replace(CHAT, replicas=1, operated=True))
+    history.respec("chat", replicas=2)
+    history.create("RoleSet", "g1", "chat", spec := history.bodies["g0"]["spec"])
+    for index in range(2):
+        history.pod(f"g1-prefill-{index}", "g1", "prefill", index, ready=ready)
+
+    history.create("PodSet", "g1-decode-0", "g1", spec["roles"][2], {"role-name": "decode"})
+
+    assert history.found == found
+
+
+def test_a_partition_keeps_its_rolesets():
+    history = History(replace(CHAT, budget=(0, 2)))
+    history.respec("chat", image=2, partition=1)
+
+    history.put("g1", None)
+    assert history.found == []
+    history.put("g0", None)
+    assert history.found == ["budget"]

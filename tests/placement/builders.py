@@ -97,6 +97,8 @@ class RoleSet:
     has_been_ready: bool = False
     spread: tuple[Spread, ...] = ()
     cohort: str = ""
+    waiting: tuple[str, ...] = ()
+    succeeds: str = ""
 
 
 def group(name: str, replicas: int, gpus: int, **options) -> RoleSet:

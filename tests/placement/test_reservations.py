@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from reconciler.placement import clerk
-from tests.placement.builders import RACK, group, racks
+from tests.placement.builders import RACK, RoleSet, group, racks, role
 from tests.placement.world import TIMING, World, nodes_of
 
 
@@ -126,3 +126,18 @@ def test_an_idle_tick_looks_at_no_group(monkeypatch):
     world.remove("g0-w-0")
     world.engine.tick(1)
     assert served
+
+
+def test_room_for_a_waiting_role_outlasts_every_deadline_and_delays_no_other_pod():
+    world = World(racks([8]))
+    ordered = RoleSet("ordered", {"router": role(1, 0), "w": role(1, 8)}, waiting=("w",))
+    world.run(ordered, ready=False)
+    world.run(group("rival", 1, 8, service="other"))
+
+    world.wait(2 * TIMING.spare, ready=False)
+
+    assert (world.decisions["rival"].reason, world.engine.promised) == ("Held", 0)
+    assert [name for _, name, _ in world.created] == ["ordered-router-0"]
+    ordered.waiting = ()
+    world.run(ordered)
+    assert world.hosts("ordered") == ["r0n0", "r0n0"]

@@ -103,7 +103,8 @@ class World:
                         wanted.append(Wanted(pod, name, shape, own, replica, place >= role.replicas, index))
         terms = (group.service, group.colocation, group.pin, group.hold, roles, tuple(wanted))
         fleet = (group.service_replicas, group.has_been_ready, group.spread, group.cohort)
-        return GroupRequest(group.name, "ns", group.name, *terms, *fleet)
+        succeeds = "" if group.has_been_ready else group.succeeds
+        return GroupRequest(group.name, "ns", group.name, *terms, *fleet, group.waiting, succeeds)
 
     def cull(
         self, owner: str, count: int, candidates: Iterable[str], doomed: Iterable[str] = ()
@@ -151,7 +152,7 @@ class World:
         for group in groups:
             decision = self.decisions[group.name]
             for pod in self.request(group).wanted:
-                if pin := decision.pins.get(pod.name):
+                if (pin := decision.pins.get(pod.name)) and pod.role not in group.waiting:
                     self.create(group, pod, pin)
             for stale in decision.stale:
                 assert not self.pods[stale.name].ready
@@ -173,7 +174,7 @@ class World:
                 pod for name, pod in (before | self.pods).items() if before.get(name) != self.pods.get(name)
             )
             due = {pod.labels.get(keys.ROLESET_NAME, "") for pod in changed} | {
-                name for name in due if self.decisions[name].pins
+                name for name in due if self.decisions[name].pins and not self.groups[name].waiting
             }
         raise AssertionError("never settled")
 

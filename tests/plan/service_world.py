@@ -74,9 +74,8 @@ class ServiceWorld:
         update = decode_revision(stored(controller_revision(SERVICE, template, number, 0)))
         self.history[update.name] = update
         seen = list(self.rolesets.seen.values())
-        return revisions.lineage_of(
-            template, update, list(self.history.values()), seen, self.status.current_revision
-        )
+        current, partitioned = self.status.current_revision, self.service.partition > 0
+        return revisions.lineage_of(template, update, list(self.history.values()), seen, current, partitioned)
 
     def _writes(self, lineage: revisions.Lineage) -> Iterator[Write]:
         steps = plan_service(self.service, list(self.rolesets.seen.values()), lineage, self.status)

@@ -11,9 +11,13 @@ from load_tests.chaos.faults.strike import Fault, Strike
 from load_tests.chaos.observer import Violation
 from load_tests.chaos.stage import Stage
 from load_tests.chaos.workload import NAMESPACE
+from reconciler.api.keys import ZONE
 from reconciler.kube.errors import Conflict
 from reconciler.kube.resources import PODS
 from stormray.sandbox import RACK
+from stormray.sandbox.drains import cordon, evict
+
+EVICTION_RETRY_SECONDS = 0.25
 
 
 async def kill_api_server(stage: Stage, strike: Strike) -> None:
@@ -32,9 +36,30 @@ async def lose_node(stage: Stage, strike: Strike) -> float:
 
 
 async def lose_rack(stage: Stage, strike: Strike) -> float:
-    racks = {node.name: node.labels[RACK] for node in stage.sandbox.nodes}
-    chosen = racks[_busy_node(stage, strike)]
-    return await _outlive(stage, {name for name, rack in racks.items() if rack == chosen})
+    return await _outlive(stage, _busy_domain(stage, strike, RACK))
+
+
+async def lose_zone(stage: Stage, strike: Strike) -> float:
+    return await _outlive(stage, _busy_domain(stage, strike, ZONE))
+
+
+async def drain_rack(stage: Stage, strike: Strike) -> float:
+    """The nodes stay cordoned until every service is whole without them."""
+    nodes, client, started = _busy_domain(stage, strike, RACK), stage.sandbox.client, time.monotonic()
+
+    async def flaws() -> list[Violation]:
+        there = [pod for pod in stage.world.all("Pod") if pod.node in nodes and not pod.terminating]
+        if not all(await asyncio.gather(*(evict(client, NAMESPACE, pod.name, pod.uid) for pod in there))):
+            await asyncio.sleep(EVICTION_RETRY_SECONDS)
+        stayers = [
+            Violation("convergence", f"{pod} is still on the drained node {pod.node}") for pod in there
+        ]
+        return [*stayers, *outcome.unconverged(stage.world, stage.wanted)]
+
+    await asyncio.gather(*(cordon(client, name) for name in nodes))
+    await stage.until(flaws)
+    await asyncio.gather(*(cordon(client, name, cordoned=False) for name in nodes))
+    return time.monotonic() - started
 
 
 async def lose_most_nodes(stage: Stage, strike: Strike) -> None:
@@ -46,6 +71,12 @@ async def lose_most_nodes(stage: Stage, strike: Strike) -> None:
 def _busy_node(stage: Stage, strike: Strike) -> str:
     busy = {pod.node for pod in stage.world.all("Pod") if pod.planned_node and pod.node}
     return Random(strike.dice).choice(sorted(busy or stage.world.nodes))
+
+
+def _busy_domain(stage: Stage, strike: Strike, key: str) -> set[str]:
+    domains = {node.name: node.labels[key] for node in stage.sandbox.nodes}
+    chosen = domains[_busy_node(stage, strike)]
+    return {name for name, domain in domains.items() if domain == chosen}
 
 
 @contextlib.asynccontextmanager
@@ -80,5 +111,7 @@ FAULTS: dict[str, Fault] = {
     "freeze-api-server": freeze_api_server,
     "lose-node": lose_node,
     "lose-rack": lose_rack,
+    "lose-zone": lose_zone,
+    "drain-rack": drain_rack,
     "lose-most-nodes": lose_most_nodes,
 }

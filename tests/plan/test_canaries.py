@@ -1,0 +1,115 @@
+"""Partitioned rollouts."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.statuses import Condition, StormServiceStatus
+from reconciler.api.views import as_json
+from reconciler.plan.revisions import Lineage
+from reconciler.plan.service import plan_service
+from reconciler.render.service import Revision
+from tests.api.builders import RACK, encode, role, roleset_spec, service, service_spec
+from tests.plan.builders import reported
+from tests.plan.service_world import ServiceWorld
+from tests.plan.test_group_machine import SEEDED
+from tests.plan.test_service import OLD, SCALED, V2, plan, rolesets
+
+IN_PLACE = {"type": "InPlaceUpdate"}
+CASES = {
+    "stops-at-the-partition": ("oa ob nc", V2, {"partition": 2}, ""),
+    "rolls-up-to-it": ("oa ob oc", V2, {"partition": 2, "maxUnavailable": 3}, "-oc"),
+    "surges-up-to-it": ("oa ob oc", V2, {"partition": 2, "maxSurge": 3}, "+new@3"),
+    "a-percentage-rounds-up": ("oa ob oc", V2, {"partition": "34%", "maxUnavailable": 3}, "-oc"),
+    "beyond-the-replicas": ("oa ob oc", V2, {"partition": 9}, ""),
+    "an-unready-one-goes-first": ("oa? ob oc", V2, {"partition": 2}, "-oa?"),
+    "but-not-beyond-the-partition": ("oa? ob nc", V2, {"partition": 2}, ""),
+    "a-lost-one-returns-as-it-was": ("oa nc", V2, {"partition": 2}, "+old@2"),
+    "a-lost-canary-too": ("oa ob", V2, {"partition": 2}, "+new@2"),
+    "a-larger-one-takes-none-back": ("oa nb nc", V2, {"partition": 2}, ""),
+    "scale-in-keeps-the-split": ("na nb oc od", V2, {"partition": 2}, "-nb"),
+    "in-place": ("oa ob oc", V2, IN_PLACE | {"partition": 2}, "~oc@2"),
+    "in-place-scale-in": ("na nb oc od", V2, IN_PLACE | {"partition": 2}, "-nb"),
+    "an-edit-that-keeps-pods-is-held-too": ("oa ob oc", SCALED, {"partition": 2}, "~oc@2"),
+}
+
+
+@pytest.mark.parametrize(("text", "group", "strategy", "steps"), CASES.values(), ids=CASES)
+def test_next_steps(text, group, strategy, steps):
+    assert plan(text, group, updateStrategy=strategy) == steps
+
+
+def steps_for(groups, group=V2, **fields):
+    given = service(group, **fields)
+    new = Revision("new", 2, given.template)
+    return plan_service(given, groups, Lineage(new, OLD, {"old": OLD, "new": new}), StormServiceStatus())
+
+
+def test_canaries_in_place_take_one_domain_after_another():
+    def within(roleset, rack):
+        return replace(roleset, status=encode(as_json(roleset.status) | {"placement": {RACK: [rack]}}))
+
+    racks = dict(zip(["oa", "ob", "oc", "od", "oe", "nf"], "xxyyzz", strict=True))
+    groups = [within(each, racks[each.name]) for each in rolesets(" ".join(racks))]
+    group = V2 | {"topologyPolicy": {"scope": "RoleSet", "key": RACK}}
+
+    steps = steps_for(groups, group, replicas=6, updateStrategy=IN_PLACE | {"partition": 3})
+
+    assert sorted(racks[each.name] for each, _ in steps.retarget) == ["x", "y"]
+
+
+def test_a_held_group_that_is_stranded_moves_at_its_own_revision():
+    first, *others = rolesets("oa ob nc")
+    stranded = reported(first, False, Condition(type="Stranded", status="True", reason="Moving"))
+
+    steps = steps_for([stranded, *others], replicas=3, updateStrategy={"partition": 2})
+
+    assert ([revision.name for revision, _ in steps.create], steps.succeeded, steps.delete) == (
+        ["old"],
+        "oa",
+        [],
+    )
+
+
+@pytest.mark.parametrize("value", [-1, "half", "1.5%"])
+def test_a_malformed_partition_is_refused_by_name(value):
+    with pytest.raises(InvalidSpec, match=r"spec\.updateStrategy\.partition"):
+        service(updateStrategy={"partition": value}).budget  # noqa: B018
+
+
+@settings(SEEDED, max_examples=60)
+@given(
+    strategy=st.sampled_from([IN_PLACE, {"type": "RollingUpdate"}]),
+    surge=st.integers(0, 2),
+    percent=st.sampled_from([10, 50, 80]),
+    sizes=st.lists(st.integers(1, 6), min_size=3, max_size=6),
+    chance=st.randoms(use_true_random=False),
+)
+def test_the_split_survives_scaling_losses_and_a_second_canary(strategy, surge, percent, sizes, chance):
+    def spec(image, replicas, **more):
+        fields = strategy | {"maxSurge": surge, "maxUnavailable": 0} | more
+        return service_spec(roleset_spec(role(image=image)), replicas=replicas, updateStrategy=fields)
+
+    world = ServiceWorld(spec("engine:v1", sizes[0]))
+    world.settle()
+    for replicas in sizes:
+        image = chance.choice(["engine:v2", "engine:v3"])
+        world.apply(spec(image, replicas, partition=f"{percent}%"))
+        world.settle()
+        lost = chance.choice(list(world.rolesets.true.values()))
+        world.rolesets.happen(lost.name, replace(lost, terminating=True))
+        world.settle()
+
+        specs = (as_json(each.spec) for each in world.rolesets.true.values())
+        images = Counter(each["roles"][0]["template"]["spec"]["containers"][0]["image"] for each in specs)
+        kept = -(-replicas * percent // 100)
+        assert images == +Counter({"engine:v1": kept, image: replicas - kept})
+        assert world.status.holds("Ready")
+        assert world.status.holds("Partitioned")
+    world.apply(spec("engine:v2", sizes[0]))
+    world.settle()
+    world.assert_converged()

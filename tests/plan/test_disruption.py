@@ -1,0 +1,74 @@
+"""What a service's PodDisruptionBudget says. Each RoleSet has four pods."""
+
+import pytest
+from msgspec.structs import replace
+
+from reconciler.api.errors import InvalidSpec
+from reconciler.plan.disruption import service_shield
+from reconciler.render.disruption import budget_name
+from reconciler.render.service import Revision
+from tests.api.builders import SERVICE, role, roleset_spec, service
+from tests.plan.test_service import rolesets
+
+GROUP = roleset_spec(role("prefill", 2), role("decode", podGroupSize=2))
+
+
+def shield(text, most=1, going="", changing=""):
+    given = service(GROUP, replicas=4, disruptionTolerance={"maxUnavailable": most})
+    groups = rolesets(text, Revision("new", 2, given.template))
+    found = service_shield("chat", given, groups, going.split(), changing.split())
+    names = found.selector["matchExpressions"][0]["values"] if found.selector else []
+    return " ".join(names), 4 * len(names) - found.min_available
+
+
+# The groups that are selected, and how many of their pods may be evicted.
+CASES = {
+    "all-ready": ({"text": "na nb nc nd"}, ("na nb nc nd", 1)),
+    "one-down": ({"text": "na nb nc nd?"}, ("na nb nc", 0)),
+    "one-terminating": ({"text": "na nb nc ndx"}, ("na nb nc", 0)),
+    "one-missing": ({"text": "na nb nc"}, ("na nb nc", 0)),
+    "beyond-the-budget": ({"text": "na nb nc? nd?"}, ("na nb", 0)),
+    "all-down": ({"text": "na? nb? nc? nd?"}, ("", 0)),
+    "a-surge-adds-one": ({"text": "na nb nc nd ne"}, ("na nb nc nd ne", 2)),
+    "a-percentage-rounds-up": ({"text": "na nb nc nd", "most": "26%"}, ("na nb nc nd", 2)),
+    "zero": ({"text": "na nb nc nd", "most": 0}, ("na nb nc nd", 0)),
+    "more-than-there-are": ({"text": "na nb nc nd", "most": 9}, ("na nb nc nd", 4)),
+    "one-about-to-go-is-spent-and-still-protected": (
+        {"text": "na nb nc nd", "going": "nd"},
+        ("na nb nc nd", 0),
+    ),
+    "one-about-to-roll-is-down": ({"text": "na nb nc nd", "most": 2, "changing": "nd"}, ("na nb nc", 1)),
+}
+
+
+@pytest.mark.parametrize(("given", "expected"), CASES.values(), ids=CASES)
+def test_the_budget(given, expected):
+    assert shield(**given) == expected
+
+
+def test_groups_that_roll_beyond_the_budget_stay_protected_whatever_they_add():
+    names, evictable = shield("na nb nc nd", changing="nc nd")
+
+    assert names == "na nb nc nd"
+    assert evictable <= -2 * 4
+
+
+def test_names_of_budgets_do_not_collide():
+    names = [budget_name("StormService", replace(SERVICE, name=a), b) for a, b in (("a-b", ""), ("a", "b"))]
+
+    assert len({*names, budget_name("RoleSet", replace(SERVICE, name="a"), "b")}) == 3
+
+
+@pytest.mark.parametrize(
+    ("made", "field"),
+    [
+        (service(disruptionTolerance={"maxUnavailable": "one"}), "spec.disruptionTolerance"),
+        (
+            service(roleset_spec(role(disruptionTolerance={"maxUnavailable": -1}))),
+            r"roles\[0\].disruptionTol",
+        ),
+    ],
+)
+def test_a_malformed_tolerance_is_refused_by_name(made, field):
+    with pytest.raises(InvalidSpec, match=field):
+        made.budget  # noqa: B018
