@@ -12,15 +12,13 @@ NAMESPACE = "default"
 TOPOLOGY = Topology(zones=2, racks=2, nodes=2, gpus=256, resources={"pods": 500})
 
 _RACK = {"topologyPolicy": {"scope": "RoleSet", "key": RACK, "mode": "Required"}}
+# By default Kubernetes counts a zone that is down as the emptiest, and so lets no pod be replaced.
+_EVEN = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "nodeTaintsPolicy": "Honor"}
 _PLACEMENTS: dict[str, Json] = {
     "plain": {},
     "rack": _RACK,
     "zones": _RACK | {"spreadPolicy": [{"key": ZONE, "mode": "Required"}]},
-    "spread": {
-        "topologySpreadConstraints": [
-            {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
-        ]
-    },
+    "spread": {"topologySpreadConstraints": [_EVEN]},
 }
 _TOLERANCE = {"disruptionTolerance": {"maxUnavailable": 1}}
 _OPERATIONS: dict[str, Json] = {
