@@ -22,16 +22,14 @@ def waited(clock: RolloutProgress, now: str) -> int:
 
 
 def advanced(
-    before: StormServiceStatus, counts: StormServiceStatus, kept: int, halted: bool, now: str
+    before: StormServiceStatus, counts: StormServiceStatus, desired: int, kept: int, halted: bool, now: str
 ) -> RolloutProgress | None:
     """For a service that is not settled. None if what unsettles it is no rollout.
 
-    `kept` is how many RoleSets may stay on the current revision.
+    `kept` is how many of the `desired` RoleSets may stay on the current revision.
     """
     clock = before.progress
-    revisions = counts.current_revision, counts.update_revision
-    outdated = counts.current_replicas if revisions[0] != revisions[1] else 0
-    if clock is None and revisions == (before.current_revision, before.update_revision) and outdated <= kept:
+    if clock is None and not _begins(before, counts, desired, kept):
         return None
     updated = sum(role.updated_replicas for role in counts.role_statuses)
     ready = sum(role.updated_ready_replicas for role in counts.role_statuses)
@@ -52,4 +50,16 @@ def advanced(
         updated_ready_replicas=ready,
         waited_seconds=spent,
         waiting_since=None if halted else since,
+    )
+
+
+def _begins(before: StormServiceStatus, counts: StormServiceStatus, desired: int, kept: int) -> bool:
+    """With a new revision, or with an edit that leaves RoleSets to update and is not just a scaling."""
+    if before.update_revision != counts.update_revision:
+        return True
+    return (
+        before.observed_generation != counts.observed_generation
+        and before.current_revision != before.update_revision
+        and before.current_replicas > kept
+        and (before.replicas == desired or not before.holds("Ready"))
     )

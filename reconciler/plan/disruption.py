@@ -73,34 +73,57 @@ def service_shield(
     )
 
 
+def guarded_roles(service: Service, rolesets: Iterable[Document]) -> list[Role]:
+    """Those of the template, and those that it has dropped and an earlier revision still runs."""
+    if not service.guarded_roles:
+        return []
+    known = service.template.blueprint.roles
+    dropped = {
+        r.name: r for _, each in _with_blueprints(rolesets) for r in each.guarded if r.name not in known
+    }
+    return [*service.guarded_roles, *(dropped[name] for name in sorted(dropped))]
+
+
 def role_shield(
     role: Role,
     labels: Mapping[str, str],
     groups: int,
     rolesets: Iterable[Document],
     podsets: Iterable[Document],
+    going: Container[str] = (),
 ) -> Shield:
     """Over `groups` RoleSets, whose pods have `labels`. A missing one counts at the size of `role`."""
     present = list(_with_blueprints(rolesets))
-    sizes = [each.roles[role.name].budget.desired if role.name in each.roles else 0 for _, each in present]
-    desired = sum(sorted(sizes, reverse=True)[:groups]) + role.budget.desired * max(groups - len(sizes), 0)
+    forms = [each.roles[role.name] for _, each in present if role.name in each.roles]
+    sizes = sorted((each.budget.desired for each in forms), reverse=True)[:groups]
+    desired = sum(sizes) + role.budget.desired * max(groups - len(present), 0)
     floor, labels = max(desired - (role.tolerance(desired) or 0), 0), {**labels, keys.ROLE_NAME: role.name}
+    if any(each.grouped != role.grouped for each in forms):
+        # No one count of pods stands for replicas of both forms, so none may go until one form is left.
+        most = (
+            sum(each.budget.ceiling * each.size for each in forms) + groups * role.budget.ceiling * role.size
+        )
+        return Shield(role.name, {"matchLabels": labels}, most, 0, desired)
     if not role.grouped:
-        counts = (each for roleset, _ in present for each in standing_of(roleset.status).roles)
-        ready = sum(each.ready for each in counts if each.name == role.name)
-        return Shield(role.name, {"matchLabels": labels}, floor, max(ready - floor, 0), desired)
-    owners = {roleset.uid for roleset, _ in present}
-    whole = {
-        each.name: podset_outline(each.spec).pod_group_size
+        counts = [
+            (each, r) for each, _ in present for r in standing_of(each.status).roles if r.name == role.name
+        ]
+        ready = sum(count.ready for _, count in counts)
+        floor += sum(count.ready for each, count in counts if each.name in going)
+        return Shield(role.name, {"matchLabels": labels}, floor, max(ready - floor, 0), desired, ready)
+    stays = {roleset.uid: roleset.name not in going for roleset, _ in present}
+    whole = [
+        each
         for each in podsets
-        if each.owner_uid in owners
+        if each.owner_uid in stays
         and each.labels.get(keys.ROLE_NAME) == role.name
         and not each.terminating
         and podset_status(each.status).phase == "Ready"
-    }
-    spare = max(len(whole) - floor, 0)
-    selector = _selector(labels, keys.PODSET_NAME, whole)
-    return Shield(role.name, selector, sum(whole.values()) - spare, spare, desired)
+    ]
+    spare = max(sum(stays[each.owner_uid] for each in whole) - floor, 0)
+    pods = sum(podset_outline(each.spec).pod_group_size for each in whole)
+    selector = _selector(labels, keys.PODSET_NAME, (each.name for each in whole))
+    return Shield(role.name, selector, pods - spare, spare, desired, pods)
 
 
 def shield_condition(shields: Sequence[Shield], rivals: Sequence[str], failure: str) -> Condition | None:

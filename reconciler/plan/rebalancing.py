@@ -46,13 +46,23 @@ def in_order(rolesets: Sequence[Document]) -> tuple[str, ...]:
 
 
 def under_way(service: Service, rolesets: Sequence[Document]) -> Move | None:
+    """If the group breaks meanwhile there is none, and whichever of the two is in the worse state goes."""
     live = {each.name: each for each in rolesets if not each.terminating}
     if len(live) == service.budget.desired + 1:
         for successor in sorted(live.values(), key=lambda each: each.created, reverse=True):
             roleset = live.get(successor.annotations.get(keys.SUCCEEDS, ""))
-            if roleset and keys.REBALANCES in successor.annotations:
+            if roleset and is_ready(roleset) and keys.REBALANCES in successor.annotations:
                 return Move(roleset, successor)
     return None
+
+
+def absorbed(service: Service, rolesets: Sequence[Document]) -> set[str]:
+    """The successors that a scale-out or a loss has kept beside their groups. They now succeed nothing."""
+    successors = [each for each in rolesets if keys.REBALANCES in each.annotations]
+    live = {each.name for each in rolesets if not each.terminating} if successors else set()
+    if len(live) > service.budget.desired:
+        return set()
+    return {each.name for each in successors if each.annotations.get(keys.SUCCEEDS) in live}
 
 
 def can_spare(service: Service, rolesets: Sequence[Document], victim: Document) -> bool:

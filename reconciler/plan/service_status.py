@@ -91,7 +91,10 @@ def concluded(
     speakers = {standing_of(each.status): each for each in sorted(live, key=_name, reverse=True)}
     leaving, live = counts.replicas - len(live), sorted(speakers.values(), key=_name)
     failure = failure or _first(live, "ReplicaFailure", "True")
-    kept = service.partition if service and counts.current_revision != counts.update_revision else 0
+    holding = (
+        service is not None and service.partitioned and counts.current_revision != counts.update_revision
+    )
+    kept = service.partition if service and holding else 0
     waiting = failure or (_waiting_for(counts, service, live, leaving, kept) if service else "")
     conditions: list[Condition | None]
     if failure or service is None:
@@ -108,11 +111,11 @@ def concluded(
         conditions = [condition("Ready", True, "Ready")]
     clock = None if service else before.progress
     if service and waiting and (deadline := service.spec.progress_deadline_seconds):
-        clock = advanced(before, counts, kept, frozen or service.spec.paused, now)
+        clock = advanced(before, counts, service.budget.desired, kept, frozen or service.spec.paused, now)
         if clock and waited(clock, now) > deadline:
             late = condition("Progressing", False, EXCEEDED, f"no progress for {deadline} s: {waiting}")
             conditions = [late, *(each for each in conditions if each and each.type != late.type)]
-    if kept:
+    if holding:
         held = f"{kept} RoleSets stay at revision {counts.current_revision} until `stormray rollout promote`"
         conditions.append(condition("Partitioned", True, "Partitioned", held))
     conditions += others
@@ -141,7 +144,10 @@ def _waiting_for(
     if caught_up and counts.replicas == counts.updated_replicas == counts.updated_ready_replicas == desired:
         return ""
     held = min(counts.current_replicas, kept)
-    if kept and counts.replicas == counts.ready_replicas == counts.updated_ready_replicas + held == desired:
+    if (
+        service.partitioned
+        and counts.replicas == counts.ready_replicas == counts.updated_ready_replicas + held == desired
+    ):
         return ""
     progress = f"{counts.updated_ready_replicas} of {desired - kept} RoleSets are updated and ready"
     causes = (

@@ -30,6 +30,7 @@ from reconciler.render.spread import generation_of
 from reconciler.render.start_order import check_start_order
 from reconciler.render.templates import check_label_value, check_labels, check_pod_template
 
+_PARTITION = "spec.updateStrategy.partition"
 _TOLERANCE = "disruptionTolerance.maxUnavailable"
 
 
@@ -209,10 +210,15 @@ class Service:
         return resolve_budget(self.spec.replicas, self.spec.update_strategy, "spec.updateStrategy")
 
     @property
+    def partitioned(self) -> bool:
+        """Also at 0 replicas, from which the split must return."""
+        return rounded_up(self.spec.update_strategy.partition, 1, _PARTITION) > 0
+
+    @property
     def partition(self) -> int:
         """How many RoleSets a rollout leaves on the current revision."""
         desired, value = max(self.spec.replicas, 0), self.spec.update_strategy.partition
-        return min(rounded_up(value, desired, "spec.updateStrategy.partition"), desired)
+        return min(rounded_up(value, desired, _PARTITION), desired)
 
     @property
     def tolerance(self) -> int | None:

@@ -12,9 +12,9 @@ from reconciler.render.metadata import child_metadata, service_of
 from reconciler.render.replicas import version_labels
 
 
-def budget_name(kind: str, owner: View, role: str) -> str:
-    """The hash keeps it apart from users' own, and service a-b's from that of service a's role b."""
-    return names.fit(f"{owner.name}-{role}" if role else owner.name, digest([kind, owner.name, role]))
+def budget_name(owner: View, role: str) -> str:
+    """The hash keeps it apart from users' own, and from one that a deleted namesake left behind."""
+    return names.fit(f"{owner.name}-{role}" if role else owner.name, digest([owner.uid, role]))
 
 
 def disruption_budget(kind: str, owner: View, role: str, selector: Json | None, min_available: int) -> Json:
@@ -25,7 +25,7 @@ def disruption_budget(kind: str, owner: View, role: str, selector: Json | None, 
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
-        "metadata": child_metadata(kind, owner, budget_name(kind, owner, role), labels),
+        "metadata": child_metadata(kind, owner, budget_name(owner, role), labels),
         "spec": spec | ({"selector": selector} if selector else {}),
     }
 

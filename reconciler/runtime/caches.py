@@ -103,8 +103,10 @@ class Caches:
         self.pods = self.add(PODS, decode_pod, self._may_linger)
         self.revisions = self.add(REVISIONS, decode_revision, self.has_owner)
         self.headless = self.add(SERVICES, decode_document, self.has_owner)
-        # All of them, because users' own may overlap ours.
-        self.budgets = self.add(DISRUPTION_BUDGETS, decode_document, self.has_owner, label="")
+        self.budgets = self.add(DISRUPTION_BUDGETS, decode_document, self.has_owner)
+        # Everyone's, which are watched only once this shard keeps a budget that they might overlap.
+        self.all_budgets: Cache[Document] | None = None
+        self._keeps_budgets = asyncio.Event()
         # The PodSets that this shard's disruption budgets count, whichever shard reconciles them.
         self.guarded = self.add(PODSETS, decode_document, lambda _: False, keys.BUDGET_SLOT)
         self.owners = {"StormService": self.services, "RoleSet": self.rolesets, "PodSet": self.podsets}
@@ -168,6 +170,19 @@ class Caches:
             )
             self._last_group = moment, without_abandoned(seen, self.outage.lost)
         return self._last_group[1]
+
+    def foreign_budgets(self) -> list[Document]:
+        """None at first. Every owner of a budget gets another pass once they have been listed."""
+        self._keeps_budgets.set()
+        return self.all_budgets.store.by("owner", "") if self.all_budgets else []
+
+    async def watch_all_budgets(self, on_listed: Callable[[], None]) -> None:
+        await self._keeps_budgets.wait()
+        cache = self.all_budgets = self.add(DISRUPTION_BUDGETS, decode_document, lambda _: False, label="")
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(cache.informer.run(), name="watch all poddisruptionbudgets")
+            await cache.informer.synced.wait()
+            on_listed()
 
     def _may_linger(self, pod: View) -> bool:
         return isinstance(pod, PodView) and pod.grace != 0 and self.has_owner(pod)

@@ -123,6 +123,7 @@ class Dispatcher:
             await self.caches.start(tasks)
             await tools.brake.start(tasks)
             await tools.pod_groups.start(tasks)
+            tasks.create_task(self.caches.watch_all_budgets(self._triggers.budget_owners), name="budgets")
             tasks.create_task(tools.placement.run(), name="placement link")
             for _ in range(WORKERS):
                 tasks.create_task(self._work(), name="worker")

@@ -14,6 +14,7 @@ from reconciler.plan.disruption import (
     DISRUPTION_ALLOWED,
     OVERLAP,
     Shield,
+    guarded_roles,
     role_shield,
     service_shield,
     shield_condition,
@@ -43,21 +44,24 @@ async def guard_service(
     caches = tools.caches
     if service.tolerance is None and not service.guarded_roles and not caches.budgets.of(owner):
         return None
-    rolesets, labels = caches.owned.of(owner), {keys.SERVICE_NAME: owner.name}
-    podsets = [each for roleset in rolesets for each in caches.guarded.of(roleset)]
-    shields = [
-        role_shield(role, labels, service.budget.desired, rolesets, podsets) for role in service.guarded_roles
-    ]
+    rolesets, going = caches.owned.of(owner), {each.name for each in steps.delete}
     if service.tolerance is not None:
-        going, changing = {each.name for each in steps.delete}, {each.name for each, _ in steps.retarget}
+        changing = {each.name for each, _ in steps.retarget}
         shields = [service_shield(owner.name, service, rolesets, going, changing)]
+    else:
+        podsets = [each for roleset in rolesets for each in caches.guarded.of(roleset)]
+        shields = [
+            role_shield(
+                role, {keys.SERVICE_NAME: owner.name}, service.budget.desired, rolesets, podsets, going
+            )
+            for role in guarded_roles(service, rolesets)
+        ]
     keeper = _Keeper(tools, look_again, "StormService", owner)
     said = await keeper.keep(shields, service.template.blueprint, rolesets, before)
-    if service.tolerance is not None:
-        if not keeper.enforces(shields[0]):
-            steps.delete = [each for each in steps.delete if not is_ready(each)]
-        if keeper.failure:
-            steps.retarget = []
+    if not all(map(keeper.enforces, shields)):
+        steps.delete = [each for each in steps.delete if not is_ready(each)]
+    if keeper.failure and shields:
+        steps.retarget = []
     return said
 
 
@@ -115,7 +119,7 @@ class _Keeper:
         )
 
     def _present(self, shield: Shield) -> Document | None:
-        name = budget_name(self._kind, self._owner, shield.role)
+        name = budget_name(self._owner, shield.role)
         found = self._tools.caches.budgets.get(self._owner.namespace, name)
         return found if found and found.owner_uid == self._owner.uid else None
 
@@ -131,7 +135,7 @@ class _Keeper:
             await tools.writer.edit(DISRUPTION_BUDGETS, present, [replacement])
 
     async def _drop_others(self, shields: Sequence[Shield]) -> None:
-        wanted = {budget_name(self._kind, self._owner, each.role) for each in shields}
+        wanted = {budget_name(self._owner, each.role) for each in shields}
         for budget in self._tools.caches.budgets.of(self._owner):
             if budget.name not in wanted and not budget.terminating:
                 with suppress(Frozen):
@@ -140,7 +144,7 @@ class _Keeper:
     def _rivals(
         self, shields: Sequence[Shield], blueprint: Blueprint, rolesets: Sequence[Document]
     ) -> list[str]:
-        foreign = self._tools.caches.budgets.store.by("owner", "")
+        foreign = self._tools.caches.foreign_budgets() if shields else []
         nearby = {each.name: each for each in foreign if each.namespace == self._owner.namespace}
         covered = {each.role for each in shields}
         roles = [role for role in blueprint.roles.values() if covered & {"", role.name}]

@@ -94,16 +94,17 @@ class GroupReport:
         )
         if stored and unsettled and self.planned and not caches.outage.doubted:
             return stored
-        drained = self._drained(before)
+        drained = self._drained(seen, before)
         affected = stored is not None or bool(drained) or not self._hosts.isdisjoint(caches.outage.lost)
         stuck = self._stuck(seen, settled=before.holds(STRANDED)) if affected else ""
         return stranding(roleset, blueprint, caches.outage, self._hosts, stuck, stored, drained)
 
-    def _drained(self, before: RoleSetStatus) -> list[str]:
+    def _drained(self, seen: Snapshot, before: RoleSetStatus) -> list[str]:
         """An evicted pod leaves no trace, so after a restart any drain in its domain is blamed."""
         forgotten = before.has_been_ready and not (self._seen_ready or before.resizing)
         around = self.decision.drained if self.decision else ()
-        return [node for node in around if forgotten or node in self._hosts]
+        left = set(around) - {pod.node for pod in seen.all_pods if pod.active} if around else ()
+        return sorted(node for node in left if forgotten or node in self._hosts)
 
     def _stuck(self, seen: Snapshot, settled: bool) -> str:
         """Why placement finds no room, once that has lasted and no pod of its own is about to free any."""

@@ -139,6 +139,7 @@ class PlacementLink:
     async def _talk(self) -> None:
         """One call at a time, because Ray does not keep concurrent calls in order."""
         self._has_unsent.set()  # Even an empty batch tells placement that the shard has restarted.
+        retry: asyncio.TimerHandle | None = None
         while True:
             await self._has_unsent.wait()
             if not any(
@@ -158,8 +159,10 @@ class PlacementLink:
                 self._has_unsent.set()
                 await asyncio.sleep(RETRY_SECONDS)
             else:
+                if retry:
+                    retry.cancel()
                 if not complete:
-                    asyncio.get_running_loop().call_later(RETRY_SECONDS, self._has_unsent.set)
+                    retry = asyncio.get_running_loop().call_later(RETRY_SECONDS, self._has_unsent.set)
 
     def _next_batch(self) -> list[str]:
         """Placement solves a batch without yielding, and must still renew its Lease."""

@@ -57,6 +57,7 @@ class Rebalancer:
             return await self._follow(owner, service, rolesets, move.roleset, move.successor)
         if why := why or unrest(service, rolesets):
             self._say(condition(REBALANCING, False, "Halted", why))
+            self._tools.placement.forget_survey(owner.uid)
             return None
         if self.condition and self.condition.reason == MOVING:
             self._say(None)
@@ -96,19 +97,18 @@ class Rebalancer:
         patience = service.spec.progress_deadline_seconds or PATIENCE_SECONDS
         left = patience + 1 - seconds_between(successor.created, timestamp())
         moves = self._ask(owner, service, rolesets, successor) if standing.placement else None
-        if moves == () or not (ready or left > 0):
+        if (moves == () or not (ready or left > 0)) and can_spare(service, rolesets, successor):
             why = "would be no gain where it landed" if moves == () else f"is not ready after {patience} s"
             message = f"{roleset.name} stays, because its successor {why}"
             self._tools.events.warning(KIND, owner, "RebalanceAbandoned", message)
             self._failed_at = time.monotonic()
             await self._end_round(owner)
-            victim = successor
-        elif moves and ready:
-            victim = roleset
-        else:
+            return ServiceSteps(delete=[successor])
+        if not ready:
             self._look_again(max(left, 1))
-            return ServiceSteps()
-        return ServiceSteps(delete=[victim] if can_spare(service, rolesets, victim) else [])
+        return ServiceSteps(
+            delete=[roleset] if moves and ready and can_spare(service, rolesets, roleset) else []
+        )
 
     def _ask(
         self,

@@ -14,6 +14,7 @@ from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
 from reconciler.plan.deadline import EXCEEDED, waited
 from reconciler.plan.moves import present
+from reconciler.plan.rebalancing import absorbed
 from reconciler.plan.revisions import Lineage, held_back, lineage_of
 from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, notes_for, plan_service
 from reconciler.plan.service_status import concluded, counted
@@ -88,7 +89,7 @@ class ServiceReconciler:
         current = self._lineage.current.name if self._lineage else before.current_revision
         stored = caches.revisions.of(owner)
         rolesets = present(caches.owned.of(owner))
-        lineage = lineage_of(service.template, update, stored, rolesets, current, service.partition > 0)
+        lineage = lineage_of(service.template, update, stored, rolesets, current, service.partitioned)
         if rejection := await self._rejection(owner, service, lineage, current):
             lineage = held_back(lineage, caches.owned.of(owner), current)
         self._lineage = lineage
@@ -201,7 +202,9 @@ class ServiceReconciler:
         repairs = []
         by_revision: dict[str, dict[str, str | None]] = {}
         guard = {keys.BUDGET_SLOT: _budget_slot(owner, service)}
-        for roleset in caches.owned.of(owner):
+        rolesets = caches.owned.of(owner)
+        kept = absorbed(service, rolesets)
+        for roleset in rolesets:
             if (revision := revision_of(roleset)) not in by_revision:
                 by_revision[revision] = notes_for(service, roleset, lineage, may_roll) | guard
             labels = render.roleset_labels(owner, roleset.name, revision)
@@ -210,6 +213,8 @@ class ServiceReconciler:
                 for key, note in by_revision[revision].items()
                 if roleset.annotations.get(key) != note
             }
+            if roleset.name in kept:
+                notes |= {keys.SUCCEEDS: None, keys.REBALANCES: None}
             if not roleset.terminating and (notes or not labels.items() <= roleset.labels.items()):
                 metadata = slot_patch(ROLESETS, roleset, labels)["metadata"]
                 patch = {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | notes}}

@@ -26,8 +26,8 @@ class Triggers:
     def changed(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
         if isinstance(old, PodView) and new and replace(old, version=new.version) == new:
             return None
-        if cache is self._caches.budgets:
-            return self._budget(old, new)
+        if cache is self._caches.all_budgets:
+            return self._foreign_budget(old, new) if cache.informer.synced.is_set() else None
         if cache is self._caches.guarded:
             return self._guarded(old or new)
         kind = cache.resource.kind
@@ -82,17 +82,16 @@ class Triggers:
             )
         return self._pacing.charge(key, children, time.monotonic())
 
-    def _budget(self, old: View | None, new: View | None) -> None:
-        """A foreign one matters, by its spec alone, to all that might overlap it."""
-        caches = self._caches
-        for view in filter(None, (old, new)):
-            if caches.has_owner(view):
-                self._owner_of(view, pressing=False)
-            elif not view.owner_kind and not (old and new and old.generation == new.generation):
-                # Until the first listing has ended, every owner's first pass is still to come.
-                for ours in caches.budgets.store if caches.budgets.informer.synced.is_set() else ():
-                    if ours.namespace == view.namespace and caches.has_owner(ours):
-                        self._owner_of(ours, pressing=False)
+    def budget_owners(self, namespace: str | None = None) -> None:
+        for budget in self._caches.budgets.store:
+            if namespace in (None, budget.namespace):
+                self._owner_of(budget, pressing=False)
+
+    def _foreign_budget(self, old: View | None, new: View | None) -> None:
+        """Only its spec can make it overlap ours."""
+        view = new or old
+        if view and not view.owner_kind and not (old and new and old.generation == new.generation):
+            self.budget_owners(view.namespace)
 
     def _guarded(self, podset: View | None) -> None:
         if podset and (service := podset.labels.get(keys.SERVICE_NAME)):

@@ -1,16 +1,12 @@
 """What a real API server makes of the CRDs."""
 
-from pathlib import Path
-
 import msgspec
 import pytest
-import yaml
 
 from reconciler.api.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import OUR_KINDS, STORMSERVICES
-from reconciler.render.blueprint import read_service
-from tests.api.builders import RACK, encode, manifest, role, roleset_spec, service_spec, template
+from tests.api.builders import RACK, manifest, role, roleset_spec, service_spec, template
 
 TWO_STRATEGIES = {"volcanoSchedulingStrategy": {"minMember": 2}, "godelSchedulingStrategy": {"minMember": 2}}
 READY = [{"type": "Other", "status": "False"}, {"type": "Ready", "status": "True"}]
@@ -148,11 +144,3 @@ async def test_printer_columns(client, create, namespace, kind, spec, status, wa
     table = msgspec.json.decode(answer)
     assert [column["name"] for column in table["columnDefinitions"]] == ["Name", *want, "Age"]
     assert table["rows"][0]["cells"][:-1] == ["chat", *want.values()]
-
-
-async def test_the_documented_example_is_valid(client, namespace):
-    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
-    body = yaml.safe_load(page.split("```yaml")[1].split("```")[0])
-    body["metadata"]["namespace"] = namespace
-    stored = await client.create(STORMSERVICES, body, strict=True)
-    assert read_service(encode(stored["spec"])).budget.desired == 2

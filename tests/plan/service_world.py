@@ -74,7 +74,7 @@ class ServiceWorld:
         update = decode_revision(stored(controller_revision(SERVICE, template, number, 0)))
         self.history[update.name] = update
         seen = list(self.rolesets.seen.values())
-        current, partitioned = self.status.current_revision, self.service.partition > 0
+        current, partitioned = self.status.current_revision, self.service.partitioned
         return revisions.lineage_of(template, update, list(self.history.values()), seen, current, partitioned)
 
     def _writes(self, lineage: revisions.Lineage) -> Iterator[Write]:

@@ -86,7 +86,7 @@ def test_a_malformed_partition_is_refused_by_name(value):
     strategy=st.sampled_from([IN_PLACE, {"type": "RollingUpdate"}]),
     surge=st.integers(0, 2),
     percent=st.sampled_from([10, 50, 80]),
-    sizes=st.lists(st.integers(1, 6), min_size=3, max_size=6),
+    sizes=st.lists(st.integers(0, 6), min_size=3, max_size=6),
     chance=st.randoms(use_true_random=False),
 )
 def test_the_split_survives_scaling_losses_and_a_second_canary(strategy, surge, percent, sizes, chance):
@@ -100,8 +100,8 @@ def test_the_split_survives_scaling_losses_and_a_second_canary(strategy, surge, 
         image = chance.choice(["engine:v2", "engine:v3"])
         world.apply(spec(image, replicas, partition=f"{percent}%"))
         world.settle()
-        lost = chance.choice(list(world.rolesets.true.values()))
-        world.rolesets.happen(lost.name, replace(lost, terminating=True))
+        for lost in chance.sample(list(world.rolesets.true.values()), min(replicas, 1)):
+            world.rolesets.happen(lost.name, replace(lost, terminating=True))
         world.settle()
 
         specs = (as_json(each.spec) for each in world.rolesets.true.values())

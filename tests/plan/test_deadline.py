@@ -1,6 +1,7 @@
 """The progress deadline, on a virtual clock. Each status is made from the stored one alone."""
 
 import pytest
+from msgspec.structs import replace
 
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.plan.service_status import concluded, counted
@@ -52,3 +53,25 @@ CASES = {
 @pytest.mark.parametrize(("moments", "expected"), CASES.values(), ids=CASES)
 def test_when_the_deadline_is_exceeded(moments, expected):
     assert verdicts(*moments) == expected
+
+
+@pytest.mark.parametrize(
+    ("edit", "text", "runs"),
+    [
+        ({"updateStrategy": {"partition": 1}}, "oa nb? nc nd", True),
+        ({"updateStrategy": {}}, "na? nb? nc nd", True),
+        ({"replicas": 2}, "oa obx nc ndx", False),
+        ({"replicas": 6}, "oa ob nc nd oe? nf?", False),
+    ],
+)
+def test_lowering_a_partition_starts_the_clock_and_scaling_does_not(edit, text, runs):
+    status, fields = StormServiceStatus(), {"replicas": 4, "updateStrategy": {"partition": "50%"}}
+    for generation, (spec, groups) in enumerate([(fields, "oa ob nc nd"), (fields | edit, text)], 1):
+        given, owner = (
+            service(V2, progressDeadlineSeconds=60, **spec),
+            replace(SERVICE, generation=generation),
+        )
+        counts = counted(owner, rolesets(groups), "old" if "o" in groups else "new", "new", 0)
+        status = concluded(counts, given, rolesets(groups), "", status, stamp(0))
+
+    assert (status.progress is not None) is runs

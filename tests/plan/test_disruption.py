@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from reconciler.api.errors import InvalidSpec
-from reconciler.plan.disruption import service_shield
+from reconciler.plan.disruption import guarded_roles, role_shield, service_shield
 from reconciler.render.disruption import budget_name
 from reconciler.render.service import Revision
 from tests.api.builders import SERVICE, role, roleset_spec, service
@@ -53,10 +53,10 @@ def test_groups_that_roll_beyond_the_budget_stay_protected_whatever_they_add():
     assert evictable <= -2 * 4
 
 
-def test_names_of_budgets_do_not_collide():
-    names = [budget_name("StormService", replace(SERVICE, name=a), b) for a, b in (("a-b", ""), ("a", "b"))]
+def test_a_budget_takes_neither_the_name_of_another_roles_nor_that_of_an_orphan():
+    owners = (SERVICE, ""), (SERVICE, "A"), (SERVICE, "a"), (replace(SERVICE, uid="namesake"), "")
 
-    assert len({*names, budget_name("RoleSet", replace(SERVICE, name="a"), "b")}) == 3
+    assert len({budget_name(*each) for each in owners}) == 4
 
 
 @pytest.mark.parametrize(
@@ -72,3 +72,32 @@ def test_names_of_budgets_do_not_collide():
 def test_a_malformed_tolerance_is_refused_by_name(made, field):
     with pytest.raises(InvalidSpec, match=field):
         made.budget  # noqa: B018
+
+
+def of_role(template, running, going=""):
+    """The least that the budget of a role with a tolerance of 1 asks for, over four RoleSets."""
+
+    def spec(fields):
+        return service(roleset_spec(role(disruptionTolerance={"maxUnavailable": 1}, **fields)), replicas=4)
+
+    groups = rolesets("na nb nc nd", Revision("new", 2, spec(running).template))
+    roles = guarded_roles(spec(template), groups)
+    return {each.name: role_shield(each, {}, 4, groups, [], going.split()) for each in roles}
+
+
+def test_a_roles_budget_is_charged_for_a_roleset_that_is_about_to_go():
+    assert [of_role({}, {}, going)["decode"].min_available for going in ("", "nd")] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("template", "running", "pods"), [({}, {"podGroupSize": 4}, 16), ({"podGroupSize": 4}, {}, 4)]
+)
+def test_a_role_that_changes_form_allows_no_eviction(template, running, pods):
+    found = of_role(template, running)["decode"]
+
+    assert found.selector == {"matchLabels": {"role-name": "decode"}}
+    assert found.min_available >= pods
+
+
+def test_a_renamed_role_stays_protected_while_it_runs():
+    assert of_role({"name": "engine"}, {})["decode"].min_available == 3

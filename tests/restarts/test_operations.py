@@ -7,13 +7,14 @@ from reconciler.api.keys import ZONE
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, ROLESETS
 from reconciler.plan.deadline import seconds_between
+from reconciler.runtime.group_report import STUCK_SECONDS
 from stormray.sandbox import RACK, Topology
 from stormray.sandbox.drains import cordon
 from tests.restarts.conftest import gauge
 from tests.support.evictions import enforced, evict, evict_all, grouped, tolerating, with_spec
 from tests.support.manifests import BY_RACK, role, service
 from tests.support.places import census, domains, node, node_of
-from tests.support.space import by_group, condition, is_ready, label, name_of, uids
+from tests.support.space import annotation, by_group, condition, is_ready, label, name_of, uids
 from tests.support.waiting import eventually
 
 HALF_NODES = role("prefill", 2, gpus=4), role("decode", size=2, gpus=4)
@@ -192,3 +193,39 @@ async def test_a_move_outlasts_a_restart_and_a_pause_calls_it_off(space, nodes, 
         )
         assert condition(await space.says("Rebalancing", "Idle"), "Ready")["status"] == "True"
     assert len(space.created) == 7
+
+
+async def test_a_cordon_does_not_move_a_group_that_only_wants_to_grow(space, nodes, controller):
+    await nodes([node("full"), node("large", 16, "r2")])
+    async with controller():
+        (old,) = await space.run(service(role(gpus=8), topologyPolicy=BY_RACK))
+        await cordon(space.client, node_of(old))
+
+        await space.apply(service(role(replicas=2, gpus=8), topologyPolicy=BY_RACK))
+
+        found = await space.until(ROLESETS, lambda found: condition(found[0], "Placed")["status"] == "False")
+        since = condition(found[0], "Placed")["lastTransitionTime"]
+        await eventually(lambda: seconds_between(since, timestamp()) > STUCK_SECONDS + 1)
+        assert [condition(each, "Stranded") for each in await space.list(ROLESETS)] == [{}]
+
+
+async def test_a_successor_that_a_scale_out_keeps_is_an_ordinary_group(space, nodes, controller):
+    def skewed(replicas):
+        made = service(role(gpus=1), replicas=replicas, spreadPolicy=[{"key": ZONE}])
+        return with_spec(made, rebalance={"cooldownSeconds": 1})
+
+    first, second = Topology(2, 1, 1).build()
+    await nodes([first])
+    async with controller():
+        old = await space.run(skewed(2))
+        loading = space.sandbox.kubelet.keep_unready(lambda pod: node_of(pod) == second.name)
+        await nodes([second])
+        await space.says("Rebalancing", "Moving")
+
+        await space.apply(skewed(3))
+
+        await space.until(ROLESETS, lambda found: not any(annotation(each, keys.SUCCEEDS) for each in found))
+        loading.undo()
+        await space.says("Rebalancing", "Idle")
+    assert uids(old) < uids(await space.pods())
+    assert len(space.created) == 3
