@@ -75,6 +75,13 @@ def run(
     topology: Annotated[
         Policy | None, typer.Option(help="Whether each group wants one rack. Default: the scenario's.")
     ] = None,
+    operations: Annotated[
+        bool,
+        typer.Option(
+            "--operations",
+            help="Give each StormService a disruption budget, a deadline, a start order and rebalance.",
+        ),
+    ] = False,
     baselines: Annotated[
         str | None,
         typer.Option(
@@ -131,6 +138,7 @@ def run(
         shards=_counts("--shards", shards, SLOTS),
         policy=topology,
         baselines=_names(baselines),
+        operations=operations,
         external=external,
         real_nodes=real_nodes,
         repeats=repeats,

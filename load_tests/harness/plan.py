@@ -70,6 +70,7 @@ class Settings:
     shards: tuple[int, ...] = ()
     policy: Policy | None = None
     baselines: tuple[str, ...] | None = None
+    operations: bool = False
     external: bool = False
     real_nodes: bool = False
     repeats: int = 3
@@ -108,6 +109,7 @@ class Trial:
     # 0 if it starts no controller.
     shards: int
     steps: tuple[tuple[str, int], ...]
+    operations: bool = False
 
 
 def plan(names: Sequence[str], settings: Settings) -> list[Trial]:
@@ -152,7 +154,9 @@ def _turns(scenario: Scenario, settings: Settings, steps: tuple[tuple[str, int],
     offered = scenario.baselines + scenario.other_baselines
     baselines = scenario.baselines if settings.baselines is None else settings.baselines
     for size in _sizes(scenario, settings):
-        ours = Trial(EXTERNAL if settings.external else OURS, size, policy, shards[0], steps)
+        ours = Trial(
+            EXTERNAL if settings.external else OURS, size, policy, shards[0], steps, settings.operations
+        )
         yield from (replace(ours, shards=count) for count in shards)
         for name in (name for name in baselines if name in offered):
             if name == "affinity" and policy == "none":

@@ -50,7 +50,9 @@ class Stage:
     def __init__(self, target: Target, trial: Trial, settings: Settings) -> None:
         self.target, self.trial, self.settings = target, trial, settings
         self.namespace = f"stormray-load-{target.run_id}-{secrets.token_hex(2)}"
-        self.contender = contender(trial.contender, Manifests(target, self.namespace, trial.policy))
+        self.contender = contender(
+            trial.contender, Manifests(target, self.namespace, trial.policy, trial.operations)
+        )
         racks, prefix = trial.size.nodes // NODES_IN_RACK, f"{self.namespace.removeprefix('stormray-')}-"
         self.nodes = Topology(1, racks, NODES_IN_RACK, GPUS_ON_NODE, prefix=prefix).build()
         self.pods = Pods()

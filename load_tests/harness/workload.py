@@ -12,6 +12,7 @@ from stormray.sandbox import GPU, RACK
 
 # The roles' pods are alike, so that one Deployment can stand for a whole service.
 SIX_PODS: Shape = (Role("prefill", 4, 1), Role("decode", 2, 1))
+_OPERATIONS = {"disruptionTolerance": {"maxUnavailable": 1}, "progressDeadlineSeconds": 600, "rebalance": {}}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Manifests:
     target: Target
     namespace: str
     policy: Policy
+    operations: bool = False
 
     def storm_service(self, service: Service, pinned: bool = True) -> Json:
         roles = [
@@ -63,8 +65,12 @@ class Manifests:
             group |= {"pin": "None", "whenUnplaceable": "Delegate"}
         elif service.hold:
             group["whenUnplaceable"] = "Hold"
+        if self.operations:
+            group["roleOptions"] = {
+                each.name: {"startsAfter": [roles[0]["name"]]} for each in service.shape[1:]
+            }
         template = {"metadata": {"labels": self._labels(service)}, "spec": group}
-        spec = {"replicas": service.groups, "template": template}
+        spec = {"replicas": service.groups, "template": template, **(_OPERATIONS if self.operations else {})}
         return self._workload(API_VERSION, "StormService", service, spec)
 
     def deployment(self, service: Service) -> Json:
