@@ -2,19 +2,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+LANES := --numprocesses 3 --dist loadgroup
 # Tests start hundreds of processes, and each would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench chaos docs manifests constraints
+.PHONY: demo test test-long programs lint format bench chaos docs manifests constraints
 
 demo: $(READY)
 	$(BIN)/stormray demo $(ARGS)
 
-test: $(READY)
+test: programs
+	$(BIN)/python -m pytest $(or $(ARGS),$(LANES) -m 'not long')
+
+test-long: programs
+	$(BIN)/python -m pytest $(or $(ARGS),$(LANES)) -m long
+
+programs: $(READY)
 	$(BIN)/python -m stormray.sandbox.binaries
 	@# Where there is no Prometheus to be had, its tests skip.
 	-$(BIN)/python -m stormray.sandbox.binaries --prometheus
-	$(BIN)/python -m pytest $(or $(ARGS),--numprocesses 3 --dist loadgroup)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -39,6 +39,14 @@ def _no_ambient_cluster(tmp_path_factory: pytest.TempPathFactory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _lazier_collectors():
+    """The sandbox's programs trade memory for the processor, which the lanes are short of."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GOGC", "300")
+        yield
+
+
 @pytest.fixture(scope="session")
 async def sandbox() -> AsyncIterator[Sandbox]:
     flags = {"kube-apiserver": {"enable-admission-plugins": "OwnerReferencesPermissionEnforcement"}}

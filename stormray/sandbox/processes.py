@@ -86,7 +86,8 @@ async def guarded_processes() -> AsyncIterator[Processes]:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             # ETCD_*, KUBERNETES_* and proxy variables would each redirect a program.
-            env={"HOME": str(folder)} | {k: v for k, v in os.environ.items() if k.endswith("LIBRARY_PATH")},
+            env={"HOME": str(folder)}
+            | {k: v for k, v in os.environ.items() if k.endswith(("LIBRARY_PATH", "GOGC"))},
             # Ctrl-C reaches only the parent, which may still need the API server while it stops.
             start_new_session=True,
         )

@@ -3,9 +3,13 @@
 import os
 import signal
 
+import pytest
+
 from tests.actors.conftest import ProbeJob
 from tests.support.command import alive
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 
 async def test_ctrl_c_lets_services_clean_up_and_leaves_nothing(tmp_path):

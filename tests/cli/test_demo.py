@@ -67,6 +67,7 @@ async def all_else_is_ready(client: Client) -> bool:
     return (rest.ready, len(rest.groups), len(rest.pods)) == (True, 3, 8)
 
 
+@pytest.mark.long
 async def test_a_file_gets_the_cluster_that_it_asks_for_and_ctrl_c_leaves_nothing(tmp_path):
     file = written(tmp_path, *demanding(), NEVER_READY)
     demo = await asyncio.create_subprocess_exec(
@@ -89,6 +90,7 @@ async def test_a_file_gets_the_cluster_that_it_asks_for_and_ctrl_c_leaves_nothin
     assert [folder.exists() for folder in folders.values()] == [False, False]
 
 
+@pytest.mark.long
 async def test_giving_up_draws_what_there_is_and_says_why(tmp_path):
     outcome = await stormray("demo", "-f", written(tmp_path, NEVER_READY), "--timeout", 1)
     assert re.fullmatch(r"stormray: not Ready after 1 s: (Pod|RoleSet) never.+", outcome.complaint)

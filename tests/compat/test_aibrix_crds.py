@@ -13,6 +13,8 @@ from tests.support.space import condition, image_of, uids
 from tests.support.third_party import documents, run_sample, sample_names
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("name", sample_names())
 async def test_aibrix_samples_run_on_their_own_crds(space, nodes, name):

@@ -10,6 +10,8 @@ from tests.support.space import annotation, label, name_of, uids
 from tests.support.third_party import documents
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 VOLCANO = Resource("scheduling.volcano.sh/v1beta1", "podgroups", "PodGroup")
 COSCHEDULING = Resource("scheduling.x-k8s.io/v1alpha1", "podgroups", "PodGroup")
 GODEL = Resource("scheduling.godel.kubewharf.io/v1alpha1", "podgroups", "PodGroup")

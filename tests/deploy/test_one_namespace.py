@@ -16,6 +16,8 @@ from tests.support.shipped import NAMESPACE
 from tests.support.space import Space, name_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 async def test_it_serves_its_namespace_with_gangs_and_leaves_the_others(sandbox, namespace, account, built):
     objects = await built("one-namespace")

@@ -30,6 +30,7 @@ async def marks_on_crds(client) -> list:
     return [(each["metadata"].get("labels"), each["spec"]) for each in await client.list(CRDS)]
 
 
+@pytest.mark.long
 async def test_commands_beside_a_running_controller(sandbox, client, space, nodes, tmp_path, subtests):
     """Each page starts with `chat` Ready at its second revision. The test's namespace stands for `prod`."""
     own = {node.name for node in await nodes(Topology(racks=3, nodes=3).build())}
@@ -63,6 +64,7 @@ async def test_commands_beside_a_running_controller(sandbox, client, space, node
             await space.patch(thaw, name_of(each))
 
 
+@pytest.mark.long
 async def test_commands_that_install_and_remove(tmp_path, subtests):
     async with Sandbox(Topology().build(), controllers=WORKLOADS) as spare:
         reader = Reader(spare, tmp_path, "default")

@@ -58,6 +58,7 @@ EVERY_WAY = pytest.mark.parametrize(
 
 
 @pytest.mark.parametrize("spread", [BY_GROUP, BY_POD], ids=["spreadPolicy", "constraint"])
+@pytest.mark.long
 async def test_twenty_services_stay_even_through_scaling_and_a_surge_rollout(space, nodes, spread):
     await nodes(Topology(3, 1, 2).build())
     names, sized = [f"s{number}" for number in range(20)], shapes(spread)["groups"]

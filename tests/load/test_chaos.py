@@ -20,7 +20,9 @@ def test_a_seed_fixes_a_schedule_in_which_each_fault_strikes_once(alone):
 
 
 async def test_the_controller_survives_a_short_run():
-    result = await run_trial(1, schedule(1, SHORT), Pace(), print)
+    # Beside the other lanes, the suite's own short Leases would lapse by themselves.
+    pace = Pace(lease=8, watch_timeout=8, patience=240)
+    result = await run_trial(1, schedule(1, SHORT), pace, print)
     assert result.violations == [], "".join(text for name, text in result.evidence.items() if ".log" in name)
     assert sorted(kind for kind, _ in result.recoveries) == sorted(SHORT)
     assert result.changes > 0

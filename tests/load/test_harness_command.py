@@ -89,6 +89,7 @@ async def assert_nothing_is_left(client):
             assert await client.list(resource, each["metadata"]["name"]) == []
 
 
+@pytest.mark.long
 async def test_a_new_sandbox_gives_each_shards_costs(tmp_path):
     status, table, progress = await load(
         "shards", *TINY, "--shards", 2, "--repeats", 1, "--json", tmp_path / "report.json"
@@ -103,6 +104,7 @@ async def test_a_new_sandbox_gives_each_shards_costs(tmp_path):
     assert values(run)["busiest_shard_cpu"] <= max(shard.cpu_seconds for shard in shards)
 
 
+@pytest.mark.long
 async def test_a_settled_fleet_is_measured_until_a_signal_and_then_removed(
     sandbox, client, bystander, tmp_path
 ):
@@ -133,6 +135,7 @@ async def test_a_settled_fleet_is_measured_until_a_signal_and_then_removed(
     assert values(idle)["cpu"] > 0
 
 
+@pytest.mark.long
 async def test_a_run_that_times_out_says_so_and_cleans_up(sandbox, client, bystander, tmp_path):
     """No controller serves this cluster."""
     status, _, progress = await load(

@@ -16,6 +16,8 @@ from reconciler.kube.resources import CLAIMS
 from stormray.sandbox import CONTROLLER, Sandbox
 from tests.support.command import Controller
 
+pytestmark = pytest.mark.long
+
 VERBS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELETE"}
 
 

@@ -18,6 +18,8 @@ from stormray.sandbox.concurrently import WIDTH, for_each
 from tests.sandbox.pods import Pods, conditions, is_ready
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 SIMULATED_NAMES = ("sim-a", "sim-b", *(f"many-{index}" for index in range(200)))
 CONTAINERS = [{"name": "main", "image": "agent:1"}]
 EVERY_TAINT = [{"operator": "Exists"}]

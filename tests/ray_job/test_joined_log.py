@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import psutil
+import pytest
 
 from reconciler.kube.resources import EVENTS
 from tests.kube.configs import Configs
@@ -33,6 +34,7 @@ def quoting_policy(space):
     return in_force(space, (POLICIES, {"spec": spec}), (POLICY_BINDINGS, {"spec": binding}))
 
 
+@pytest.mark.long
 async def test_no_line_holds_a_secret_and_the_actors_die_with_their_driver(cluster, sandbox, space, flags):
     def lines(controller):
         return [json.loads(line) for line in controller.log.rpartition("\n")[0].splitlines()]

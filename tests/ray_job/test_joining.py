@@ -5,12 +5,15 @@ import re
 import sys
 from importlib import metadata
 
+import pytest
+
 from reconciler.kube.resources import LEASES
 from tests.ray_job.conftest import ON_HEAD
 from tests.support.command import Controller
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 async def test_a_plain_ray_job_joins_its_cluster_and_stops_within_rays_three_seconds(cluster, space, flags):
     await cluster.job(
         "submit", "--submission-id=plain", "--no-wait", "--", "stormray", "run", *flags, *ON_HEAD
@@ -27,6 +30,7 @@ async def test_a_plain_ray_job_joins_its_cluster_and_stops_within_rays_three_sec
     assert [lease["spec"].get("holderIdentity") or None for lease in await space.list(LEASES)] == [None] * 2
 
 
+@pytest.mark.long
 async def test_a_driver_that_cannot_use_the_cluster_says_why(cluster, sandbox, flags, tmp_path):
     async def refusal(*more, prelude="pass", env=None):
         driver = Controller(

@@ -31,6 +31,7 @@ def needing(folder, ray, python):
     return {"PYTHONPATH": str(folder)}
 
 
+@pytest.mark.long
 async def test_a_job_that_cannot_run_gets_one_line(cluster, tmp_path):
     (tmp_path / "token").write_text("wrong")
     cases = {
@@ -56,7 +57,7 @@ async def test_a_job_that_cannot_run_gets_one_line(cluster, tmp_path):
         assert words in outcome.complaint
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.long
 async def test_a_job_runs_on_bare_workers_outlives_one_and_stops_cleanly(cluster, space, fleet, flags):
     for package in ("stormray", LACKING):
         assert subprocess.run(

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from collections import Counter
 
+import pytest
 from msgspec import msgpack
 
 from reconciler.api import keys
@@ -142,6 +143,7 @@ async def life(sandbox, placer, prefix, allowance):
     return states, stopped
 
 
+@pytest.mark.long
 async def test_the_end_is_the_same_wherever_the_shard_stops(sandbox, namespace, fleet):
     placer = Placer(Config(sandbox.controller_access), sandbox.client)
     placing = asyncio.create_task(placer.run())

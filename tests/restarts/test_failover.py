@@ -4,6 +4,7 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from reconciler.kube.resources import LEASES
 from tests.support.command import Controller, alive
@@ -12,6 +13,7 @@ from tests.support.space import uids
 from tests.support.waiting import eventually
 
 
+@pytest.mark.long
 async def test_a_wedged_shard_is_replaced_and_a_standby_follows_a_killed_job(space, fleet):
     def job(shards):
         flags = "--namespace", space.name, "--lease-namespace", space.name, "--lease-duration", "6"

@@ -22,6 +22,7 @@ def mirrored(spec):
     return spec | {"containers": [*containers, {"name": "proxy", "image": "proxy:1"}]}
 
 
+@pytest.mark.long
 async def test_a_preview_writes_nothing_and_the_takeover_restarts_nothing(space, fleet):
     def version(image):
         return service(*three_forms(image=image), replicas=3, topologyPolicy=BY_RACK)

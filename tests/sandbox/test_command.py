@@ -15,6 +15,8 @@ from stormray.sandbox import GPU
 from tests.sandbox.processes import processes_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 STORMRAY = Path(sys.executable).with_name("stormray")
 
 
