@@ -107,7 +107,7 @@ def _passed_over(state: State, resident: Resident, now: float) -> bool:
     patient = now < resident.since + state.timing.terminating
     if patient and (tenant.nominated_node or (occupant and _awaits_leaver(state.ledger, occupant))):
         return False
-    return tenant.unschedulable or state.newest_bound > resident.arrival
+    return tenant.unschedulable or state.overtaking.has_passed(resident.arrival, now)
 
 
 def _awaits_leaver(ledger: Ledger, occupant: Occupant) -> bool:

@@ -59,7 +59,7 @@ def _change(state: State, resident: Resident, tenant: Tenant, now: float) -> Non
     resident.tenant = tenant
     group = _join(state, resident)
     if tenant.node and not before.node:
-        state.newest_bound = max(state.newest_bound, resident.arrival)
+        state.overtaking.bound(resident.arrival, now)
         # The binding overtook our verdict, so the pin was good after all.
         resident.stale = ""
         if not before.extras.terminating:

@@ -13,6 +13,7 @@ from reconciler.placement.messages import GroupRequest
 from reconciler.placement.needs import Catalog
 from reconciler.placement.nodes import Layout
 from reconciler.placement.occupants import Standing
+from reconciler.placement.overtaking import Overtaking
 from reconciler.placement.timing import Timing
 from reconciler.placement.victims import Sentence, Victims
 
@@ -66,15 +67,18 @@ class State:
     members: dict[Key, dict[str, Resident]] = field(default_factory=dict)
     # The groups to look at on the next tick.
     touched: dict[Group, None] = field(default_factory=dict)
-    # How many pods have been seen, and the latest arrival that the scheduler has since bound.
+    # How many pods have been seen.
     arrivals: int = 0
-    newest_bound: int = 0
+    overtaking: Overtaking = field(init=False)
     stale_pins: int = 0
     victims: Victims = field(default_factory=Victims)
     # The names of the nodes that are being drained.
     drained: set[str] = field(default_factory=set)
     # A count that spread reads has changed, which can open a domain although no room was freed.
     counts_changed: bool = False
+
+    def __post_init__(self) -> None:
+        self.overtaking = Overtaking(self.timing.overtaken)
 
     def resident(self, namespace: str, name: str) -> Resident | None:
         return self.residents[namespace].get(name) if namespace in self.residents else None

@@ -15,6 +15,8 @@ class Timing:
     misfit: float = 2.0
     # A pinned pod may stay unbound this long while the scheduler works.
     unbound: float = 60.0
+    # The scheduler has passed a pod over once it bound a later one this long ago.
+    overtaken: float = 15.0
     # A terminating pod is expected to free its room for this long.
     terminating: float = 300.0
     # A group keeps off a node that failed it.

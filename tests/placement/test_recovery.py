@@ -63,6 +63,17 @@ def test_an_unbound_pod_is_stale_after_the_deadline_only_if_the_scheduler_works(
     assert bool(world.ask(asked).stale) == scheduler_works
 
 
+def test_a_pod_behind_a_long_queue_is_not_stale_for_being_overtaken_just_before_its_turn():
+    world = World(racks([8, 8]))
+    world.act(asked := group("g", 1, 4))
+    world.act(group("later", 1, 4))
+    world.now = 2 * TIMING.unbound
+    world.change("later-w-0", spec={"nodeName": "r0n0"})
+    assert not world.ask(asked).stale
+    world.now += TIMING.overtaken
+    assert world.ask(asked).stale
+
+
 def begun_in_a_rack_that_then_fills(*layout: list[int], hold: bool = True) -> World:
     world = World(racks([8, 8], *layout))
     world.act(group("g", 2, 8, hold=hold))
