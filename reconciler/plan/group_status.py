@@ -1,6 +1,5 @@
 """A RoleSet's status."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -84,7 +83,7 @@ def group_status(
     before: RoleSetStatus,
     now: str,
     stranded: Condition | None = None,
-    others: Iterable[Condition | None] = (),
+    budget: Condition | None = None,
 ) -> RoleSetStatus:
     """Without a valid spec there is nothing to count against, so Ready can only be lost."""
     begun = started_roles(blueprint, seen, before) if blueprint else before.started_roles
@@ -116,7 +115,7 @@ def group_status(
         placed.condition if placed else None,
         waiting_condition(waiting_roles(blueprint, seen, before)) if blueprint else None,
         stranded,
-        *others,
+        budget,
         condition("Reconciled", True, stage if started else "Starting", f"generation {generation}"),
     )
     return RoleSetStatus(

@@ -112,14 +112,14 @@ def retarget_patch(present: View, body: Json, overwrite: bool) -> list[Json]:
             patch.append({"op": "add", "path": f"/metadata/{field}", "value": wanted})
             continue
         patch += [
-            {"op": "add", "path": _pointer(field, key), "value": value}
+            {"op": "add", "path": metadata_pointer(field, key), "value": value}
             for key, value in wanted.items()
             if held.get(key) != value
         ]
         dropped = (key for key in held if overwrite and key not in wanted and not key.startswith(keys.PREFIX))
-        patch += [{"op": "remove", "path": _pointer(field, key)} for key in dropped]
+        patch += [{"op": "remove", "path": metadata_pointer(field, key)} for key in dropped]
     return patch
 
 
-def _pointer(field: str, key: str) -> str:
+def metadata_pointer(field: str, key: str) -> str:
     return f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}"

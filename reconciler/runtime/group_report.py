@@ -62,7 +62,7 @@ class GroupReport:
         placed = self._placed(before)
         stranded = self._stranding(roleset, blueprint, seen, before) if blueprint else None
         status = group_status(
-            roleset.generation, blueprint, seen, placed, failure, before, timestamp(), stranded, [self.budget]
+            roleset.generation, blueprint, seen, placed, failure, before, timestamp(), stranded, self.budget
         )
         begun = [name for name in status.started_roles if name not in before.started_roles]
         for name in begun:

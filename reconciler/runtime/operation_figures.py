@@ -6,6 +6,10 @@ from prometheus_client import Metric
 
 from reconciler.api import keys
 from reconciler.api.views import View
+from reconciler.plan.deadline import EXCEEDED
+from reconciler.plan.disruption import DISRUPTION_ALLOWED, OVERLAP
+from reconciler.plan.rebalancing import REBALANCING
+from reconciler.plan.start_order import WAITING
 from reconciler.runtime.glance import Conditions
 from reconciler.runtime.metrics import by, counter, gauge
 
@@ -14,12 +18,12 @@ MOVE_CAUSES = ("Stranded", "Skewed", "Split")
 _GAUGES = {
     "disruption_budgets": (
         "Owners with a disruptionTolerance.",
-        "DisruptionAllowed",
-        ("WithinBudget", "BudgetSpent", "Overlap", "Failure"),
+        DISRUPTION_ALLOWED,
+        ("WithinBudget", "BudgetSpent", OVERLAP, "Failure"),
     ),
     "rebalancing_services": (
         "StormServices that rebalance.",
-        "Rebalancing",
+        REBALANCING,
         ("Moving", "CoolingDown", "Halted", "Idle"),
     ),
     "partitioned_services": (
@@ -30,9 +34,9 @@ _GAUGES = {
     "deadline_exceeded_services": (
         "StormServices past their progress deadline.",
         "Progressing",
-        ("ProgressDeadlineExceeded",),
+        (EXCEEDED,),
     ),
-    "waiting_groups": ("RoleSets with a role that waits to start.", "Waiting", ("StartsAfter",)),
+    "waiting_groups": ("RoleSets with a role that waits to start.", WAITING, ("StartsAfter",)),
 }
 _COUNTED = frozenset((kind, reason) for _, kind, reasons in _GAUGES.values() for reason in reasons)
 

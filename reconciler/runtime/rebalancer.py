@@ -19,6 +19,7 @@ from reconciler.plan.revisions import Lineage
 from reconciler.plan.service import ServiceSteps, free_indexes, is_ready
 from reconciler.plan.standing import standing_of
 from reconciler.render.blueprint import Service
+from reconciler.render.service import metadata_pointer
 from reconciler.runtime.demand import is_planned
 from reconciler.runtime.tools import LookAgain, Tools
 
@@ -144,7 +145,7 @@ class Rebalancer:
 
     async def _end_round(self, owner: Document) -> None:
         if (asked := owner.annotations.get(keys.REBALANCE_REQUESTED)) is not None:
-            path = f"/metadata/annotations/{keys.REBALANCE_REQUESTED.replace('/', '~1')}"
+            path = metadata_pointer("annotations", keys.REBALANCE_REQUESTED)
             removal = [{"op": "test", "path": path, "value": asked}, {"op": "remove", "path": path}]
             await self._tools.writer.edit(STORMSERVICES, owner, removal)
             self._tools.events.normal(

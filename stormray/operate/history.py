@@ -15,7 +15,8 @@ from reconciler.kube.resources import REVISIONS, ROLESETS, STORMSERVICES
 from reconciler.render.blueprint import Template, read_revision
 from stormray.operate.changes import changes
 from stormray.operate.listing import labelled, views
-from stormray.operate.progress import is_paused, partition_of
+from stormray.operate.pausing import require_unpaused
+from stormray.operate.progress import partition_of
 from stormray.operate.target import name_of, namespace_of
 
 
@@ -82,8 +83,7 @@ async def undo(client: Client, service: Json, number: int | None) -> Undone:
     Under a partition that could be an earlier canary's, so there it is the revision that the rest run.
     """
     name = name_of(service)
-    if is_paused(service):
-        raise StormrayError(f"StormService {name} is paused; run `stormray rollout resume {name}` first")
+    require_unpaused(service)
     revisions, present = await _revisions(client, service), _template(service)
     if number is None:
         # Not simply the last but one: the controller may not have recorded the present template.

@@ -8,6 +8,12 @@ from stormray.operate.progress import is_paused
 from stormray.operate.target import name_of, namespace_of
 
 
+def require_unpaused(service: Json) -> None:
+    name = name_of(service)
+    if is_paused(service):
+        raise StormrayError(f"StormService {name} is paused; run `stormray rollout resume {name}` first")
+
+
 async def set_paused(client: Client, service: Json, paused: bool) -> None:
     name = name_of(service)
     if is_paused(service) == paused:
