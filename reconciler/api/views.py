@@ -62,6 +62,14 @@ class PodView(View, frozen=True, gc=False):
     # The in-place readiness gate's status: "" before it is set, None if the pod does not declare it.
     gate: str | None
     pod_affinity: bytes
+    # Whether it was Ready once and is not now.
+    lost_readiness: bool = False
+    # The ROLE_TEMPLATE_HASH from which a pod with an index spells its peers' DNS names. Otherwise empty.
+    address_hash: str = ""
+
+    @property
+    def has_been_ready(self) -> bool:
+        return self.ready or self.lost_readiness
 
     @property
     def finished(self) -> bool:
@@ -110,6 +118,12 @@ class _Object(_Wire):
 class _Image(_Wire):
     name: str
     image: str = ""
+    env: Raw = Raw(b"[]")
+
+
+class _Variable(_Wire):
+    name: str = ""
+    value: str = ""
 
 
 class _Gate(_Wire):
@@ -130,6 +144,7 @@ class _PodSpec(_Wire):
 class _Condition(_Wire):
     type: str
     status: str = ""
+    last_transition_time: str | None = None
 
 
 class _ContainerStatus(_Wire):
@@ -141,6 +156,7 @@ class _ContainerStatus(_Wire):
 
 class _PodStatus(_Wire):
     phase: str = "Pending"
+    start_time: str | None = None
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -153,6 +169,7 @@ class _Pod(_Wire):
 
 _objects = msgspec.json.Decoder(_Object)
 _pods = msgspec.json.Decoder(_Pod)
+_variables = msgspec.json.Decoder(tuple[_Variable, ...])
 _KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX)
 _IN_PLACE_GATE = _Gate(keys.IN_PLACE_GATE)
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -221,18 +238,37 @@ def decode_pod(raw: bytes | Raw) -> PodView:
     reports = {report.name: report for report in status.container_statuses}
     gated = _IN_PLACE_GATE in spec.readiness_gates
     running = meta.deletion_timestamp is None and status.phase not in ("Succeeded", "Failed")
+    ready = running and conditions.get("Ready") == "True"
     fields: tuple[Any, ...] = (
         *_common(meta, _our_annotations(meta)),
         intern(status.phase),
-        running and conditions.get("Ready") == "True",
+        ready,
         intern(spec.node_name),
         not spec.node_name and conditions.get("PodScheduled") == "False",
         meta.deletion_grace_period_seconds,
         _alike(tuple([_container(image, reports.get(image.name)) for image in spec.containers])),
         conditions.get(keys.IN_PLACE_GATE, "") if gated else None,
         shared(Encoded(spec.affinity.pod_affinity)) if spec.affinity else b"{}",
+        running and not ready and _readiness_has_changed(status),
+        _address_hash(spec) if keys.REPLICA_INDEX in (meta.labels or ()) else "",
     )
     return PodView(*fields)
+
+
+def _readiness_has_changed(status: _PodStatus) -> bool:
+    """The kubelet first writes Ready together with `startTime`, and moves its time only when it changes."""
+    started = status.start_time
+    return started is not None and any(
+        each.type == "Ready" and (each.last_transition_time or "") > started for each in status.conditions
+    )
+
+
+def _address_hash(spec: _PodSpec) -> str:
+    for container in spec.containers:
+        for variable in _variables.decode(container.env):
+            if variable.name == "ROLE_TEMPLATE_HASH":
+                return intern(variable.value)
+    return ""
 
 
 @lru_cache(maxsize=256)

@@ -75,12 +75,17 @@ class Cache(Generic[V]):
             self.informer.vouch(view)
 
 
-def _keeping_spec(store: Store[V], decode: Callable[[bytes | Raw], V], raw: bytes | Raw) -> V:
-    """An unchanged spec stays the same object, and so keeps what has been parsed from it."""
+def _carrying_over(store: Store[V], decode: Callable[[bytes | Raw], V], raw: bytes | Raw) -> V:
+    """Decodes an object, and adds what its cached version knows."""
     view = decode(raw)
     known = store.get(view.namespace, view.name)
+    # An unchanged spec stays the same object, and so keeps what has been parsed from it.
     if isinstance(view, Document) and isinstance(known, Document) and known.spec == view.spec:
         return replace(view, spec=known.spec)
+    # A status has whole seconds, so it cannot show readiness that came and went within the first.
+    if isinstance(view, PodView) and isinstance(known, PodView) and known.uid == view.uid:
+        lost = known.has_been_ready and view.active and not view.has_been_ready
+        return replace(view, lost_readiness=True) if lost else view
     return view
 
 
@@ -133,7 +138,7 @@ class Caches:
         informer = Informer(
             self._client,
             resource,
-            partial(_keeping_spec, store, decode) if decode is decode_document else decode,
+            partial(_carrying_over, store, decode),
             store,
             self._config.namespace,
             "" if everything else within(label, self.slots),

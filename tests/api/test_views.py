@@ -93,3 +93,27 @@ def test_the_handled_generation_survives_crds_that_prune_our_status_fields():
     reconciled = {"type": "Reconciled", "status": "True", "message": "generation 7"}
     assert roleset_status(encode({"conditions": [reconciled]})).handled_generation == 7
     assert roleset_status(b"{}").handled_generation == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "changed", "started", "want"),
+    [
+        pytest.param("True", "00:00:00", "00:00:00", True, id="ready"),
+        pytest.param("False", "00:09:00", "00:00:00", True, id="failed-a-probe"),
+        pytest.param("False", "00:00:00", "00:00:00", False, id="still-starting"),
+        pytest.param("False", "00:00:00", "00:00:01", False, id="started-across-a-second"),
+        pytest.param("False", "00:09:00", None, False, id="no-kubelet-yet"),
+    ],
+)
+def test_the_status_shows_whether_a_pod_has_been_ready(status, changed, started, want):
+    ready = {"type": "Ready", "status": status, "lastTransitionTime": f"2025-01-01T{changed}Z"}
+    reported = {"phase": "Running", "conditions": [ready], "startTime": started and f"2025-01-01T{started}Z"}
+    assert pod_view({"metadata": {"name": "p"}, **template(), "status": reported}).has_been_ready == want
+
+
+def test_a_pod_with_an_index_shows_the_hash_in_its_variables():
+    body = template(container={"env": [{"name": "A"}, {"name": "ROLE_TEMPLATE_HASH", "value": "bcdfgh"}]})
+    body["spec"]["containers"].insert(0, {"name": "injected"})
+    body["metadata"] = {"name": "p"}
+    assert pod_view(body, labels={keys.REPLICA_INDEX: "0"}).address_hash == "bcdfgh"
+    assert pod_view(body).address_hash == ""
