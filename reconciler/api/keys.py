@@ -47,6 +47,8 @@ ADOPTED_HASH: Final = "stormray.dev/template-hash"
 IMAGELESS_HASH: Final = "stormray.dev/imageless-hash"
 # Annotation during an in-place update: each changed container's image and restart count before it.
 IN_PLACE_RESTARTS: Final = "stormray.dev/in-place-restarts"
+# Annotation on a PodSet that has lost its readiness. Its members may be replaced, and their record with them.
+HAS_BEEN_READY: Final = "stormray.dev/has-been-ready"
 # Annotation on a PodSet: the recovery policy that `roleOptions` handed it.
 RECOVERY_POLICY: Final = "stormray.dev/recovery-policy"
 # Annotation on a PodGroup: a hash of the strategy that it was last given.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from reconciler.api.parse import roleset_status
 from reconciler.api.views import Document
-from reconciler.plan.rollout import Replica, by_expendability
+from reconciler.plan.rollout import Replica, by_expendability, unhealthiness
 from reconciler.render.blueprint import Service
 
 
@@ -55,4 +55,4 @@ def _in_turn(
     for replica in old:
         taken[home := domain(replica)] += 1
         turns[replica.name] = taken[home]
-    return sorted(old, key=lambda each: (each.ready, not each.stuck, not each.chosen, turns[each.name]))
+    return sorted(old, key=lambda each: (unhealthiness(each), each.chosen, -turns[each.name]), reverse=True)

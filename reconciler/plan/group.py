@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.views import Document, PodView, View, index_in
 from reconciler.plan import in_place
-from reconciler.plan.members import is_whole
+from reconciler.plan.members import has_been_whole, is_whole
 from reconciler.plan.order import quotas
 from reconciler.plan.rollout import (
     Allowance,
@@ -79,14 +79,17 @@ class Snapshot:
         updated = template_hash(view) == role.hash and (index is not None or not role.indexed)
         if isinstance(view, PodView):
             ready, leaving, stuck = view.ready, not view.active, view.unschedulable
+            served = view.has_been_ready
             if in_place.in_progress(view):
-                updated, ready = in_place.can_patch(view, role), False
+                updated, ready, served = in_place.can_patch(view, role), False, False
         else:
             assert isinstance(view, Document)
             members = self.members.get(view.uid, [])
             ready = not view.terminating and is_whole(podset_outline(view.spec).pod_group_size, members)
             leaving, stuck = view.terminating, any(pod.unschedulable for pod in members)
-        return Replica(view.name, updated, ready, leaving, index, view.created, stuck)
+            served = ready or has_been_whole(view, members)
+        lost = served and not ready and not leaving
+        return Replica(view.name, updated, ready, leaving, index, view.created, stuck, lost_readiness=lost)
 
     def needs_rollout(self, role: Role) -> bool:
         """Whether anything that runs would give way to the role's present template."""
@@ -188,10 +191,7 @@ def _hindrance(role: Role, outdated: list[PodView | None]) -> str:
 
 
 def _next_to_patch(role: Role, replicas: list[Replica], quota: int) -> list[Replica]:
-    serving = {
-        replica.name if replica.index is None else replica.index for replica in replicas if replica.ready
-    }
-    allowance = Allowance(len(serving), role.budget)
+    allowance = Allowance(replicas, role.budget, role.indexed)
     succeeded = {replica.index for replica in replicas if replica.updated} - {None}
     outdated = by_expendability(r for r in replicas if not r.updated and r.index not in succeeded)
     turn = max(quota - sum(replica.updated for replica in replicas), 0)

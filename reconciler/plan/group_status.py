@@ -74,6 +74,15 @@ def unready_roles(blueprint: Blueprint, roles: list[RoleStatus]) -> list[str]:
     ]
 
 
+def has_served(blueprint: Blueprint, seen: Snapshot) -> bool:
+    """Whether every role has a replica that has been ready. Gateways route to pods, not to Ready groups."""
+    return all(
+        any(replica.has_been_ready for _, replica in seen.judged(role))
+        for role in blueprint.roles.values()
+        if role.budget.desired
+    )
+
+
 def group_status(
     generation: int,
     blueprint: Blueprint | None,

@@ -6,8 +6,10 @@ from functools import lru_cache
 
 from reconciler.api import keys
 from reconciler.api.models import PodSetSpec
+from reconciler.api.parse import podset_status as stored_status
 from reconciler.api.statuses import PodSetStatus
-from reconciler.api.views import PodView, index_in
+from reconciler.api.views import Document, PodView, index_in
+from reconciler.render.blueprint import podset_outline
 
 
 @dataclass
@@ -29,6 +31,15 @@ def members_by_index(size: int, pods: Sequence[PodView]) -> dict[int, PodView]:
 
 def is_whole(size: int, pods: Sequence[PodView]) -> bool:
     return _ready_members(size, pods) == size
+
+
+def has_been_whole(podset: Document, pods: Sequence[PodView]) -> bool:
+    """Whether all its members have been ready, be it those that it has now or earlier ones."""
+    return (
+        keys.HAS_BEEN_READY in podset.annotations
+        or stored_status(podset.status).phase == "Ready"
+        or sum(pod.has_been_ready for pod in pods) >= podset_outline(podset.spec).pod_group_size
+    )
 
 
 def _ready_members(size: int, pods: Sequence[PodView]) -> int:

@@ -25,6 +25,12 @@ class Replica(Struct, frozen=True, gc=False):
     stuck: bool = False
     # Placement would rather lose it than its equals, for the sake of spread.
     chosen: bool = False
+    # It has been ready and is not now, so it may serve again at any moment.
+    lost_readiness: bool = False
+
+    @property
+    def has_been_ready(self) -> bool:
+        return self.ready or self.lost_readiness
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +48,15 @@ class Steps:
 
 
 def by_expendability(replicas: Iterable[Replica]) -> list[Replica]:
-    """Unready first, unschedulable ones ahead of those, then the chosen, then the newest."""
+    """By health, then the chosen, then the newest."""
     return sorted(
-        replicas,
-        key=lambda r: (not r.ready, r.stuck, r.chosen, r.created, r.index or 0, r.name),
-        reverse=True,
+        replicas, key=lambda r: (unhealthiness(r), r.chosen, r.created, r.index or 0, r.name), reverse=True
     )
+
+
+def unhealthiness(replica: Replica) -> tuple[bool, bool, bool]:
+    """Highest for one that has never been ready, then for an unready one. Unschedulable ones lead each."""
+    return not replica.has_been_ready, not replica.ready, replica.stuck
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,24 +68,37 @@ class Tie:
 
 
 def ties(replicas: Sequence[Replica], going: Sequence[Replica]) -> list[Tie]:
-    alike: dict[tuple[bool, bool, bool], list[str]] = defaultdict(list)
+    alike: dict[tuple[bool, ...], list[str]] = defaultdict(list)
     for replica in by_expendability(replica for replica in replicas if not replica.leaving):
-        alike[replica.updated, replica.ready, replica.stuck].append(replica.name)
-    counts = Counter((replica.updated, replica.ready, replica.stuck) for replica in going)
+        alike[replica.updated, *unhealthiness(replica)].append(replica.name)
+    counts = Counter[tuple[bool, ...]]((replica.updated, *unhealthiness(replica)) for replica in going)
     return [Tie(counts[kind], tuple(names)) for kind, names in alike.items() if 0 < counts[kind] < len(names)]
 
 
 class Allowance:
-    """How many more ready replicas may be taken down."""
+    """How many more outdated replicas may be taken down.
 
-    def __init__(self, ready: int, budget: Budget) -> None:
-        self._spare = ready - budget.floor
+    The floor holds twice: for the ready replicas, and for those together with the outdated ones that have
+    lost their readiness. Otherwise a stalled rollout would trade each that flaps for a broken one.
+    """
+
+    def __init__(self, replicas: Iterable[Replica], budget: Budget, indexed: bool = False) -> None:
+        """With `indexed`, replicas that share an index count once."""
+        ready, recoverable = set(), set()
+        for replica in replicas:
+            identity = replica.index if indexed and replica.index is not None else replica.name
+            if replica.ready:
+                ready.add(identity)
+            elif replica.lost_readiness and not replica.updated:
+                recoverable.add(identity)
+        self._spare_ready = len(ready) - budget.floor
+        self._spare = len(ready | recoverable) - budget.floor
 
     def take(self, replica: Replica) -> bool:
-        if replica.ready:
-            if self._spare <= 0:
-                return False
-            self._spare -= 1
+        if replica.has_been_ready and (self._spare <= 0 or (replica.ready and self._spare_ready <= 0)):
+            return False
+        self._spare -= replica.has_been_ready
+        self._spare_ready -= replica.ready
         return True
 
 
@@ -92,7 +114,7 @@ def plan_interchangeable(replicas: Sequence[Replica], budget: Budget, quota: int
     live = [replica for replica in replicas if not replica.leaving]
     old = by_expendability(replica for replica in live if not replica.updated)
     new = by_expendability(replica for replica in live if replica.updated)
-    allowance = Allowance(sum(replica.ready for replica in live), budget)
+    allowance = Allowance(live, budget)
     steps = Steps()
 
     old_may_stay = max(budget.desired - max(quota, len(new)), 0)
@@ -128,13 +150,16 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
     for index, sharing in at.items():
         for replica in sharing:
             (new if replica.updated else old)[index] = replica
-        if index in new and index in old and (new[index].ready or not old[index].ready):
+        if index in new and index in old and (new[index].ready or not old[index].has_been_ready):
             del old[index]
         steps.delete += [replica for replica in sharing if replica not in (new.get(index), old.get(index))]
 
-    serving = {index for index, replica in (*new.items(), *old.items()) if replica.ready}
-    allowance = Allowance(len(serving) + sum(replica.ready for replica in strays), budget)
+    allowance = Allowance((*new.values(), *old.values(), *strays), budget, indexed=True)
     room = budget.ceiling - len(replicas)
+
+    for index in sorted(old.keys() & new.keys()):
+        if quota and not old[index].ready and allowance.take(old[index]):
+            steps.delete.append(old.pop(index))
 
     strays_may_stay = max(budget.desired - max(len(at), quota + len(old.keys() - new.keys())), 0)
     while len(strays) > strays_may_stay and allowance.take(strays[0]):
@@ -147,7 +172,7 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
     steps.create = [Opening(index, surge=n >= plain) for n, index in enumerate(filling[: max(room, 0)])]
     room -= len(filling)
 
-    untouched = sorted(old.keys() - new.keys(), key=lambda index: (old[index].ready, index))
+    untouched = sorted(old.keys() - new.keys(), key=lambda i: (old[i].ready, old[i].has_been_ready, i))
     for index in untouched[: max(quota - len(new) - len(filling), 0)]:
         if allowance.take(old[index]):
             steps.delete.append(old[index])

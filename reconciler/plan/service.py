@@ -75,8 +75,9 @@ def plan_service(
     may_roll: bool = True,
     found_ready: Collection[str] = (),
     chosen: Container[str] = (),
+    found_serving: Container[str] = (),
 ) -> ServiceSteps:
-    """`found_ready` names RoleSets whose pods are ready although their status does not say so yet."""
+    """Statuses lag, so RoleSets are named whose pods are ready, or have served in every role."""
     rolling = may_roll and not service.spec.paused
     free = free_indexes(rolesets)
     rolesets = present(rolesets)
@@ -85,8 +86,8 @@ def plan_service(
     outdated = {name for name, roleset in by_name.items() if revision_of(roleset) != lineage.update.name}
     doomed = {name for name in outdated if not (replacing and keeps_pods(by_name[name], lineage))}
     replicas = [
-        _replica(each, each.name not in doomed, each.name in found_ready, each.name in chosen)
-        for each in rolesets
+        _replica(each, name not in doomed, name in found_ready, name in found_serving, name in chosen)
+        for name, each in by_name.items()
     ]
     budget = service.budget
     holding = rolling and service.partition > 0 and lineage.current is not lineage.update
@@ -127,19 +128,23 @@ def plan_service(
     return steps
 
 
-def _replica(roleset: Document, updated: bool, found_ready: bool, chosen: bool) -> Replica:
+def _replica(
+    roleset: Document, updated: bool, found_ready: bool, found_serving: bool, chosen: bool
+) -> Replica:
     """Scaling a role up makes every RoleSet unready at once. A rollout must not take them all for free."""
     standing = standing_of(roleset.status)
     shielded = standing.resizing and not updated
+    ready = not roleset.terminating and (standing.ready or found_ready or shielded)
     return Replica(
         roleset.name,
         updated,
-        ready=not roleset.terminating and (standing.ready or found_ready or shielded),
+        ready=ready,
         leaving=roleset.terminating,
         index=index_in(roleset.annotations, keys.ROLESET_INDEX),
         created=roleset.created,
         stuck=shielded or ("Placed", "False") in standing.conditions,
         chosen=chosen,
+        lost_readiness=not (ready or roleset.terminating) and (standing.has_been_ready or found_serving),
     )
 
 

@@ -33,7 +33,7 @@ from reconciler.runtime.guard import VERDICT_SECONDS
 from reconciler.runtime.headless import Headless
 from reconciler.runtime.labeller import slot_patch
 from reconciler.runtime.rebalancer import Rebalancer
-from reconciler.runtime.snapshots import is_really_ready
+from reconciler.runtime.snapshots import Health, health_of
 from reconciler.runtime.status import StatusGate, verdict_changed
 from reconciler.runtime.tools import LookAgain, Tools
 from reconciler.runtime.victims import with_victims
@@ -140,15 +140,18 @@ class ServiceReconciler:
         self, owner: Document, service: Service, lineage: Lineage, before: StormServiceStatus, may_roll: bool
     ) -> ServiceSteps:
         """A status lags, so a RoleSet that would go for being unready is first checked against its pods."""
-        checked: dict[str, bool] = {}
+        checked: dict[str, Health] = {}
 
         async def check(roleset: Document) -> None:
-            checked[roleset.name] = await is_really_ready(self._tools, roleset)
+            checked[roleset.name] = await health_of(self._tools, roleset)
 
         while True:
-            found_ready = {name for name, ready in checked.items() if ready}
+            ready = {name for name, health in checked.items() if health.ready}
+            served = {name for name, health in checked.items() if health.has_served}
             rolesets = self._tools.caches.owned.of(owner)
-            plan = partial(plan_service, service, rolesets, lineage, before, may_roll, found_ready)
+            plan = partial(
+                plan_service, service, rolesets, lineage, before, may_roll, ready, found_serving=served
+            )
             steps = with_victims(self._tools.placement, "RoleSet", owner, plan)
             if self._tools.caches.outage.doubted:
                 # A halted rollout would otherwise give up its surge, which may be all that serves.

@@ -1,13 +1,14 @@
 """A RoleSet's children at one moment."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.views import Document, PodView, View, decode_document, decode_pod
 from reconciler.kube.resources import PODS, PODSETS, Resource
 from reconciler.plan.group import Snapshot
-from reconciler.plan.group_status import role_status, unready_roles
+from reconciler.plan.group_status import has_served, role_status, unready_roles
 from reconciler.render.blueprint import read_roleset
 from reconciler.runtime.tools import Tools
 
@@ -24,16 +25,25 @@ async def live(tools: Tools, roleset: View) -> Snapshot:
     return Snapshot(pods[roleset.uid], podsets, {each.uid: pods[each.uid] for each in podsets})
 
 
-async def is_really_ready(tools: Tools, roleset: Document) -> bool:
-    """By its pods and not its status. One that cannot be judged counts as ready, which protects it."""
+class Health(NamedTuple):
+    """A RoleSet's readiness by its pods, which its status follows with a delay."""
+
+    ready: bool
+    has_served: bool
+
+
+async def health_of(tools: Tools, roleset: Document) -> Health:
+    """One whose spec cannot be read is judged by any of its pods, which protects it."""
     caches = tools.caches
     here = caches.is_home(roleset) and keys.ADOPTED not in roleset.annotations
     seen = caches.group(roleset) if here else await live(tools, roleset)
     try:
         blueprint = read_roleset(roleset.spec)
-        return not unready_roles(blueprint, [role_status(role, seen) for role in blueprint.roles.values()])
     except InvalidSpec:
-        return any(pod.ready for pod in seen.all_pods)
+        pods = seen.all_pods
+        return Health(any(pod.ready for pod in pods), any(pod.has_been_ready for pod in pods))
+    short = unready_roles(blueprint, [role_status(role, seen) for role in blueprint.roles.values()])
+    return Health(not short, has_served(blueprint, seen))
 
 
 def resource_of(child: View) -> Resource:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
+from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import Condition, RoleSetStatus, RoleStatus
 from reconciler.api.views import Document, PodView
 from reconciler.plan.group import Snapshot
@@ -22,17 +23,18 @@ _clock = itertools.count()
 def sketch(text: str) -> list[Replica]:
     """Replicas from oldest to newest: `o` outdated, `n` updated, then an optional index or tag.
 
-    A last `?` means unready, `!` unschedulable and `x` terminating.
+    A last `?` means not ready yet, `~` no longer ready, `!` unschedulable and `x` terminating.
     """
     return [
         Replica(
             word,
             updated=word[0] == "n",
-            ready=word[-1] not in "?!x",
+            ready=word[-1] not in "?~!x",
             leaving=word[-1] == "x",
             index=int(word[1]) if word[1:2].isdigit() else None,
             created=f"{position:02}",
             stuck=word[-1] == "!",
+            lost_readiness=word[-1] == "~",
         )
         for position, word in enumerate(text.split())
     ]
@@ -84,9 +86,10 @@ def reported(roleset: Document, ready: bool = True, *more: Condition) -> Documen
         )
         for name, role in read_roleset(roleset.spec).roles.items()
     ]
+    stage = "Started" if ready or roleset_status(roleset.status).has_been_ready else "Starting"
     conditions = [
         Condition(type="Ready", status=str(ready)),
-        Condition(type="Reconciled", status="True", message=f"generation {roleset.generation}"),
+        Condition(type="Reconciled", status="True", reason=stage, message=f"generation {roleset.generation}"),
     ]
     return replace(
         roleset, status=encode(RoleSetStatus(roles=roles, conditions=[*conditions, *more]).to_json())

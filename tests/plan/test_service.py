@@ -25,6 +25,7 @@ def rolesets(text, new=NEW):
     for position, each in enumerate(sketch(text)):
         index = position if each.index is None else each.index
         view = document(roleset(SERVICE, each.name, index, 3, new if each.updated else OLD, OLD))
+        view = reported(view) if each.lost_readiness else view
         made.append(replace(reported(view, each.ready), created=each.created, terminating=each.leaving))
     return made
 
@@ -47,6 +48,9 @@ CASES = {
     "lowest-free-indexes": ("n1", V2, {}, "+new@0 +new@2"),
     "rolls-one-at-a-time": ("oa ob oc", V2, {}, "-oc"),
     "surges": ("oa ob oc", V2, {"updateStrategy": {"maxSurge": "50%"}}, "+new@3 +new@4"),
+    "a-stalled-rollout-keeps-one-that-flaps": ("oa ob~ nc?", V2, {}, ""),
+    "one-that-flaps-goes-first-once-it-moves": ("oa~ ob nc", V2, {}, "-oa~"),
+    "pausing-gives-up-the-surge-before-one-that-flaps": ("na? ob oc od~", V2, PAUSED, "-na?"),
     "too-many-in-order": ("na nb? oa ob? nc", V2, {"replicas": 1}, "-ob? -oa -nb? -nc"),
     "role-scaling-replaces-nothing": ("oa ob oc", SCALED, {}, "~oa@0 ~ob@1 ~oc@2"),
     "in-place-all-at-once-keeping-indexes": ("o4 o2 o7", V2, IN_PLACE, "~o2@2 ~o4@4 ~o7@7"),
@@ -79,6 +83,7 @@ def test_a_rejected_template_takes_nothing_down_and_gaps_are_filled_from_the_old
 def test_a_roleset_whose_pods_were_found_ready_is_protected():
     assert plan("oa ob? nc?") == "-ob?"
     assert plan("oa ob? nc?", options={"found_ready": {"ob?"}}) == ""
+    assert plan("oa ob? nc?", options={"found_serving": {"ob?"}}) == ""
 
 
 def revision(name, number, group):
