@@ -593,7 +593,7 @@ spec:
                       rounded down. It is 1 when both budgets come to 0. Defaults to 0.'
                     x-kubernetes-int-or-string: true
                   partition:
-                    description: 'How many RoleSets a rollout leaves on the current revision: a number,
+                    description: 'How many RoleSets a rollout leaves on the revisions they run: a number,
                       or a percentage rounded up. `stormray rollout promote` removes it. Defaults to 0.'
                     x-kubernetes-int-or-string: true
                   type:
@@ -669,6 +669,12 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              partitionedReplicas:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: How many RoleSets updateStrategy.partition keeps on each revision.
+                type: object
               placement:
                 description: Planned RoleSets, counted by the reason of their Placed condition.
                 properties:

@@ -137,7 +137,7 @@ class ServiceUpdateStrategy(Budgets):
     """RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate ignores the budgets and rewrites
     all RoleSets at once, and each then rolls its own roles."""
     partition: IntOrPercent | None = None
-    """How many RoleSets a rollout leaves on the current revision: a number, or a percentage rounded up.
+    """How many RoleSets a rollout leaves on the revisions they run: a number, or a percentage rounded up.
     `stormray rollout promote` removes it. Defaults to 0."""
 
 

@@ -121,6 +121,8 @@ class StormServiceStatus(Status):
     """The revision that a rollout started from."""
     update_revision: str = ""
     """The revision of the present template."""
+    partitioned_replicas: dict[str, Int32] = Field(default_factory=dict)
+    """How many RoleSets updateStrategy.partition keeps on each revision."""
     collision_count: Int32 | None = None
     """How often a revision's name was already taken."""
     scaling_target_selector: str = ""

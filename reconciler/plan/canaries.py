@@ -1,44 +1,97 @@
-"""A partitioned rollout: which RoleSets stay on the current revision."""
+"""A partitioned rollout: which RoleSets stay on an earlier revision."""
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from msgspec.structs import replace
+from msgspec import structs
 
+from reconciler.api import keys
 from reconciler.api.parse import roleset_status
+from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document
+from reconciler.plan.revisions import Lineage, running_revisions
 from reconciler.plan.rollout import Replica, by_expendability, unhealthiness
 from reconciler.render.blueprint import Service
+from reconciler.render.metadata import revision_of
 
 
 @dataclass(frozen=True)
 class Partition:
     # The names of those that stay.
     held: frozenset[str]
-    # How many more should be on the current revision.
-    missing: int
+    # The revision of each that should stay and does not exist.
+    missing: list[str]
     # For the planner: those that stay count as updated, and canaries that a scale-in leaves over do not.
     replicas: list[Replica]
 
 
+def recorded_shares(service: Service, status: StormServiceStatus) -> Mapping[str, int]:
+    """A status without the counts, from an earlier release or CRD, names the one revision that is kept."""
+    if not status.partitioned_replicas and status.holds("Partitioned"):
+        return {status.current_revision: service.partition}
+    return status.partitioned_replicas
+
+
+def with_shares(
+    service: Service, lineage: Lineage, rolesets: Sequence[Document], before: Mapping[str, int]
+) -> Lineage:
+    """`lineage` with the partition divided among revisions. `before` is the last such division.
+
+    A partition keeps what runs, whatever mix that is. Only a RoleSet that it kept is made again when lost,
+    so no revision returns that a rollout has removed.
+    """
+    if not service.partitioned:
+        return lineage
+    update, current = lineage.update.name, lineage.current.name
+    succeeded = {each.annotations.get(keys.SUCCEEDS) for each in rolesets if not each.terminating}
+    running = running_revisions([each for each in rolesets if each.name not in succeeded])
+    vacancies = max(service.budget.desired - running.total(), 0)
+    kept = +Counter({name: count for name, count in before.items() if name in lineage.known})
+
+    def in_order(counts: Counter[str]) -> list[str]:
+        names = sorted(counts.keys() & lineage.known.keys(), key=lambda name: lineage.known[name].number)
+        return [name for name in sorted(names, key=lambda name: name != current) for _ in range(counts[name])]
+
+    others = [name for name in in_order(running - kept) if name != update]
+    if kept:
+        # After an undo the update revision is one that was kept, and the canaries go back to fill its share.
+        running[update] = kept[update]
+        spare = in_order(kept)[0]
+        lost = [*in_order(kept - running), *[spare] * vacancies][:vacancies]
+        shares = [*in_order(kept & running), *lost, *others]
+    else:
+        spare = others[0] if others else update if running else current
+        shares = others
+    shares = [*shares, *[spare] * service.partition][: service.partition]
+    earlier = [name for name in shares if name != update]
+    current = current if current in earlier else next(iter(earlier), spare)
+    return replace(lineage, current=lineage.known[current], shares=Counter(shares))
+
+
 def partitioned(
-    service: Service, replicas: Sequence[Replica], stable: Container[str], rolesets: Mapping[str, Document]
+    service: Service, replicas: Sequence[Replica], shares: Mapping[str, int], rolesets: Mapping[str, Document]
 ) -> Partition:
-    """`stable` names those at the current revision. A larger partition takes no canary back."""
+    """`shares` counts those to keep, by revision. A larger partition takes no canary back."""
     live = by_expendability(replica for replica in replicas if not replica.leaving)
-    old = [replica for replica in live if replica.name in stable]
-    if (excess := len(old) - service.partition) > 0:
-        canaries = [replica for replica in live if replica.name not in stable]
-        old = _in_turn(service, old, canaries, rolesets)[excess:]
-    held = frozenset(replica.name for replica in old)
+    canaries = [replica for replica in live if revision_of(rolesets[replica.name]) not in shares]
+    held: set[str] = set()
+    missing: list[str] = []
+    for revision, share in shares.items():
+        old = [replica for replica in live if revision_of(rolesets[replica.name]) == revision]
+        if (excess := len(old) - share) > 0:
+            old = _in_turn(service, old, canaries, rolesets)[excess:]
+        held.update(replica.name for replica in old)
+        missing += [revision] * (share - len(old))
     new = [replica.name for replica in live if replica.updated and replica.name not in held]
     surplus = set(new[: max(len(new) + len(held) - service.budget.desired, 0)])
     planned = [
-        replace(each, updated=each.name in held) if each.name in held or each.name in surplus else each
+        structs.replace(each, updated=each.name in held)
+        if each.name in held or each.name in surplus
+        else each
         for each in replicas
     ]
-    return Partition(held, service.partition - len(held), planned)
+    return Partition(frozenset(held), missing, planned)
 
 
 def _in_turn(

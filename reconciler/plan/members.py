@@ -42,6 +42,15 @@ def has_been_whole(podset: Document, pods: Sequence[PodView]) -> bool:
     )
 
 
+def has_unrecorded_loss(podset: Document, pods: Sequence[PodView]) -> bool:
+    """Whether it has just stopped being whole, which only its status and its present members show."""
+    return (
+        keys.HAS_BEEN_READY not in podset.annotations
+        and not is_whole(podset_outline(podset.spec).pod_group_size, pods)
+        and has_been_whole(podset, pods)
+    )
+
+
 def _ready_members(size: int, pods: Sequence[PodView]) -> int:
     indexes = {index_in(pod.labels, keys.MEMBER_INDEX) for pod in pods if pod.ready and pod.active}
     return len(indexes.intersection(range(size)))

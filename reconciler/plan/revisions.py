@@ -1,7 +1,8 @@
 """A StormService's history."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from reconciler.api.views import RevisionView, View
 from reconciler.render.blueprint import Template, read_revision
@@ -17,6 +18,13 @@ class Lineage:
     known: Mapping[str, Revision]
     # The API server refuses the update revision's pods, so new RoleSets get `current`.
     rejected: bool = False
+    # How many RoleSets a partition keeps on each revision.
+    shares: Mapping[str, int] = field(default_factory=dict)
+
+
+def running_revisions(rolesets: Sequence[View]) -> Counter[str]:
+    """How many RoleSets carry each revision, terminating ones aside."""
+    return Counter(revision_of(roleset) for roleset in rolesets if not roleset.terminating)
 
 
 def matching(template: Template, stored: Sequence[RevisionView], preferred: str) -> RevisionView | None:
@@ -56,6 +64,11 @@ def lineage_of(
     if not current:
         # The status has not been written yet, or was lost.
         current = min(carried & known.keys(), key=lambda name: known[name].number, default="")
+    running = running_revisions(rolesets)
+    if not partitioned and current != update.name and current not in running:
+        # One rollout has overtaken another, so what it replaces is no longer what the first started from.
+        earlier = running.keys() & known.keys() - {update.name}
+        current = min(earlier, key=lambda name: known[name].number, default=current)
     return Lineage(newest, known.get(current, newest) if partitioned or current in carried else newest, known)
 
 
@@ -66,7 +79,7 @@ def held_back(lineage: Lineage, rolesets: Sequence[View], previous: str) -> Line
     fallback = max(
         running, key=lambda each: (each.name == previous, each.number), default=lineage.known.get(previous)
     )
-    return Lineage(lineage.update, fallback or lineage.update, lineage.known, rejected=True)
+    return replace(lineage, current=fallback or lineage.update, rejected=True)
 
 
 def expired(stored: Sequence[RevisionView], in_use: Collection[str], limit: int) -> list[RevisionView]:

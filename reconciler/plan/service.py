@@ -58,7 +58,7 @@ def notes_for(service: Service, roleset: Document, lineage: Lineage, may_roll: b
     if (own := lineage.known.get(revision_of(roleset))) is None:
         return {}
     replaced = service.spec.update_strategy.type == "RollingUpdate"
-    held = service.spec.paused or (service.partition > 0 and own.name == lineage.current.name)
+    held = service.spec.paused or own.name in lineage.shares
     doomed = replaced and may_roll and not held and not keeps_pods(roleset, lineage)
     notes = placement_notes(own.template, service.budget.desired, replaced)
     notes[keys.OUTGOING] = (
@@ -90,18 +90,21 @@ def plan_service(
         for name, each in by_name.items()
     ]
     budget = service.budget
-    holding = rolling and service.partition > 0 and lineage.current is not lineage.update
-    stable = {name for name in outdated if holding and revision_of(by_name[name]) == lineage.current.name}
+    shares = {
+        name: share for name, share in lineage.shares.items() if rolling and name != lineage.update.name
+    }
+    stable = {name for name in outdated if revision_of(by_name[name]) in shares}
     # One that a rollout is replacing goes anyway.
     move = next_move(rolesets, {*found_ready, *(doomed - stable if replacing else ())})
     replicas = [replica for replica in replicas if not move or replica.name != move.roleset.name]
 
-    if holding:
-        split = partitioned(service, replicas, stable, by_name)
+    if shares:
+        split = partitioned(service, replicas, shares, by_name)
         plan = plan_interchangeable(split.replicas, budget, budget.desired if replacing else 0)
-        leaving, on_old = {each.name for each in plan.delete}, min(split.missing, len(plan.create))
+        leaving = {each.name for each in plan.delete}
         going = [replica for replica in replicas if replica.name in leaving]
-        coming = [lineage.current] * on_old + [lineage.update] * (len(plan.create) - on_old)
+        coming = [lineage.known[name] for name in split.missing[: len(plan.create)]]
+        coming += [lineage.update] * (len(plan.create) - len(coming))
         outdated -= {*split.held, move.roleset.name} if move else split.held
     elif rolling or (lineage.current is lineage.update and not outdated):
         plan = plan_interchangeable(replicas, budget, budget.desired if replacing else 0)

@@ -11,7 +11,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.plan.conditions import condition, stamped
-from reconciler.plan.members import MemberSteps, has_been_whole, is_whole, plan_members, podset_status
+from reconciler.plan.members import MemberSteps, has_unrecorded_loss, plan_members, podset_status
 from reconciler.render.blueprint import podset_outline, read_podset
 from reconciler.render.gangs import Gang, gangs_of
 from reconciler.render.replicas import member_pod
@@ -68,7 +68,9 @@ class Members:
 
         `Recreate` learns of a lost member from the stored count, so that must not drop any sooner.
         """
-        await self._record_lost_readiness()
+        if has_unrecorded_loss(self.podset, self._pods):
+            mark = {"metadata": {"annotations": {keys.HAS_BEEN_READY: "true"}}}
+            await self._tools.writer.patch(PODSETS, self.podset, mark)
         frozen = self._tools.brake.holds(self.podset)
         if frozen and self._steps.delete and self._spec.recovery_policy == "Recreate":
             return
@@ -88,17 +90,6 @@ class Members:
             status.phase == "Ready"
         )
         await gate.write(PODSETS, self.podset, stored_status, status, urgent or bool(failure))
-
-    async def _record_lost_readiness(self) -> None:
-        """Before the status and the members, which show that it has been ready, are gone."""
-        podset, pods = self.podset, self._pods
-        if (
-            keys.HAS_BEEN_READY not in podset.annotations
-            and not is_whole(self._spec.pod_group_size, pods)
-            and has_been_whole(podset, pods)
-        ):
-            mark = {"metadata": {"annotations": {keys.HAS_BEEN_READY: "true"}}}
-            await self._tools.writer.patch(PODSETS, podset, mark)
 
 
 def announce(tools: Tools, podset: Document, pods: list[Json]) -> None:

@@ -12,6 +12,7 @@ from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
+from reconciler.plan.canaries import recorded_shares, with_shares
 from reconciler.plan.deadline import EXCEEDED, waited
 from reconciler.plan.moves import present
 from reconciler.plan.rebalancing import absorbed
@@ -90,6 +91,8 @@ class ServiceReconciler:
         stored = caches.revisions.of(owner)
         rolesets = present(caches.owned.of(owner))
         lineage = lineage_of(service.template, update, stored, rolesets, current, service.partitioned)
+        shares = self._lineage.shares if self._lineage else recorded_shares(service, before)
+        lineage = with_shares(service, lineage, rolesets, shares)
         if rejection := await self._rejection(owner, service, lineage, current):
             lineage = held_back(lineage, caches.owned.of(owner), current)
         self._lineage = lineage
@@ -235,10 +238,12 @@ class ServiceReconciler:
 
     async def _report(self, owner: Document, service: Service | None, failure: str) -> None:
         before, rolesets = service_status(owner.status), present(self._tools.caches.owned.of(owner))
-        current, update = before.current_revision, before.update_revision
-        if self._lineage:
-            current, update = self._lineage.current.name, self._lineage.update.name
+        current, update, shares = before.current_revision, before.update_revision, before.partitioned_replicas
+        if lineage := self._lineage:
+            current, update, shares = lineage.current.name, lineage.update.name, dict(lineage.shares)
         counts = counted(owner, rolesets, current, update, max(self._collisions, before.collision_count or 0))
+        if shares:
+            counts = counts.model_copy(update={"partitioned_replicas": shares})
         now, mover = timestamp(), self._rebalancer
         if mover or before.last_move_time:
             counts = counts.model_copy(

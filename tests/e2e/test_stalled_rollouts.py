@@ -1,13 +1,21 @@
-"""A rollout that cannot finish must cost no more than its budget, whatever the serving pods do meanwhile."""
+"""A rollout that stalls or is overtaken costs no more than its budget and its partition allow."""
 
 import pytest
 
 from reconciler.api import keys
 from reconciler.kube.resources import PODS, PODSETS, ROLESETS
 from tests.support.manifests import BY_RACK, role, roleset, service
-from tests.support.space import condition, image_of, is_ready, label, name_of, uids
+from tests.support.space import annotation, condition, image_of, is_ready, label, name_of, uids
 
 BROKEN = "engine:broken"
+
+
+def ready_images(pods):
+    return sorted(map(image_of, filter(is_ready, pods)))
+
+
+def index_of(group):
+    return int(annotation(group, keys.ROLESET_INDEX))
 
 
 async def stalled(space, broken, serving):
@@ -91,3 +99,27 @@ async def test_a_replica_that_flaps_is_kept_while_its_role_stalls(space, fleet):
 
         fixed = await space.run(version("engine:3"))
     assert set(map(image_of, fixed)) == {"engine:3"}
+
+
+@pytest.mark.parametrize("kind", ["RollingUpdate", "InPlaceUpdate"])
+async def test_a_canary_that_overtakes_a_rollout_leaves_the_rest_untouched(space, fleet, kind):
+    def version(image, **strategy):
+        return service(role(image=image), replicas=4, strategy={"maxUnavailable": 1} | strategy)
+
+    old = await space.run(version("engine:1"))
+    # Groups go newest first, and of those the highest index.
+    groups = await space.list(ROLESETS)
+    last = name_of(min(groups, key=lambda each: (each["metadata"]["creationTimestamp"], index_of(each))))
+
+    with space.sandbox.kubelet.keep_terminating(
+        [name_of(pod) for pod in old if label(pod, keys.ROLESET_NAME) == last]
+    ):
+        await space.apply(version("engine:2"))
+        pods = await space.until(PODS, lambda pods: ready_images(pods) == ["engine:2"] * 3)
+        await space.apply(version("engine:3", type=kind, partition=3))
+        await space.says("Partitioned", "3 RoleSets stay")
+    await space.settled()
+
+    after = await space.pods()
+    assert ready_images(after) == ["engine:2"] * 3 + ["engine:3"]
+    assert uids(filter(is_ready, pods)) < uids(after)

@@ -13,12 +13,12 @@ from reconciler.api.views import Document, PodView, View
 from reconciler.plan import in_place
 from reconciler.plan.group import Snapshot, plan_group
 from reconciler.plan.group_status import role_status
-from reconciler.plan.members import plan_members, podset_status
+from reconciler.plan.members import has_unrecorded_loss, plan_members, podset_status
 from reconciler.plan.rollout import Opening
 from reconciler.render import names, replicas
 from reconciler.render.blueprint import Role, read_podset, read_roleset
 from tests.api.builders import ROLESET, document, encode, pod_view
-from tests.plan.kubelet import Kubelet, patched
+from tests.plan.kubelet import MIRROR, Kubelet, mirrored, patched
 from tests.plan.lagging import Lagging
 
 Write = Callable[[], object]
@@ -36,6 +36,11 @@ class GroupWorld:
         self.podsets: Lagging[Document] = Lagging()
         self.kubelet = Kubelet()
         self.random = Random(0)
+        # The UIDs of the replicas that have served, and of the pods that take long to terminate.
+        self.served: set[str] = set()
+        self.lingering: set[str] = set()
+        # Whether an admission webhook moves every image to a mirror.
+        self.mirrored = False
         self.apply(spec)
 
     def apply(self, spec: Json) -> None:
@@ -59,9 +64,9 @@ class GroupWorld:
         self._run(list(self._podset_writes(podset))[:crash_after])
 
     def tick(self, pod: PodView) -> None:
-        if pod.terminating:
+        if pod.terminating and pod.uid not in self.lingering:
             self.pods.happen(pod.name, None)
-        elif not pod.finished:
+        elif pod.active:
             self.pods.happen(pod.name, self.kubelet.sync(pod))
 
     def round(self) -> bool:
@@ -76,6 +81,7 @@ class GroupWorld:
         return self.pods.changes + self.podsets.changes != before
 
     def settle(self) -> None:
+        self.lingering.clear()
         assert any(not self.round() for _ in range(200)), "the planners never come to rest"
 
     def assert_converged(self) -> None:
@@ -92,7 +98,8 @@ class GroupWorld:
         for pod in self.pods.true.values():
             role = self.blueprint.roles[pod.labels[keys.ROLE_NAME]]
             assert pod.ready
-            assert {name: self.kubelet.running[pod.uid, name] for name in role.images} == role.images
+            running = {name: self.kubelet.running[pod.uid, name] for name in role.images}
+            assert {name: image.removeprefix(MIRROR) for name, image in running.items()} == role.images
             assert (pod.gate is not None) == ("readinessGates" in role.spec.template["spec"])
 
     def _replicas(self, role: Role, side: str) -> list[View]:
@@ -105,9 +112,14 @@ class GroupWorld:
         ready = sum(pod.ready for pod in self.pods.seen.values() if pod.owner_uid == view.uid)
         return not view.terminating and ready == read_podset(view.spec).pod_group_size
 
-    def _serving(self, role: Role) -> int:
+    def _has_served(self, view: View) -> bool:
+        live = view.active if isinstance(view, PodView) else not view.terminating
+        untouched = live and keys.IN_PLACE_TARGET not in view.annotations
+        return self._serves(view) or (untouched and view.uid in self.served)
+
+    def _count(self, role: Role, counts: Callable[[View], bool]) -> int:
         """As far as the controller can know. Replicas that share an index count once."""
-        ready = [view for view in self._replicas(role, "seen") if self._serves(view)]
+        ready = [view for view in self._replicas(role, "seen") if counts(view)]
         if not role.indexed:
             return len(ready)
         indexes = [view.labels.get(keys.REPLICA_INDEX) for view in ready]
@@ -116,17 +128,26 @@ class GroupWorld:
     def _run(self, writes: list[Write]) -> None:
         roles = self.blueprint.roles.values()
         for write in writes:
-            before = [(self._serving(role), len(self._replicas(role, "true"))) for role in roles]
+            before = list(map(self._figures, roles))
             write()
-            for role, (serving, count) in zip(roles, before, strict=True):
-                floor, ceiling = self.limits[role.name]
-                assert self._serving(role) >= min(floor, serving), f"{role.name} went below its floor"
-                assert len(self._replicas(role, "true")) <= max(ceiling, count), (
-                    f"{role.name} went above its ceiling"
+            for role, was in zip(roles, before, strict=True):
+                (floor, ceiling), (serving, served, count) = self.limits[role.name], self._figures(role)
+                assert serving >= min(floor, was[0]), f"{role.name} went below its floor"
+                assert served >= min(floor, was[1]), (
+                    f"{role.name} lost one that has served, beyond its budget"
                 )
+                assert count <= max(ceiling, was[2]), f"{role.name} went above its ceiling"
+
+    def _figures(self, role: Role) -> tuple[int, int, int]:
+        existing = len(self._replicas(role, "true"))
+        return self._count(role, self._serves), self._count(role, self._has_served), existing
+
+    def _admitted(self, pod: PodView) -> PodView:
+        return mirrored(pod) if self.mirrored else pod
 
     def _group_writes(self) -> Iterator[Write]:
         seen = self.snapshot()
+        self.served.update(pod.uid for pod in seen.pods if self._serves(pod))
         steps = plan_group(self.blueprint, seen)
         yield from (partial(self._delete, view) for view in steps.delete)
         yield from (partial(self._create, role, opening) for role, opening in steps.create)
@@ -145,10 +166,17 @@ class GroupWorld:
                 yield partial(self.podsets.write, podset.name, None)
             return
         spec = read_podset(podset.spec)
+        if self._serves(podset) and read_status(podset.status).phase == "Ready":
+            self.served.add(podset.uid)
+        if has_unrecorded_loss(podset, members()):
+            mark = {keys.HAS_BEEN_READY: "true"}
+            yield partial(self.podsets.update, podset, annotations=podset.annotations | mark)
         steps = plan_members(spec, members(), read_status(podset.status))
         yield from (partial(self._delete, pod) for going in steps.delete.values() for pod in going)
         for index in steps.create:
-            yield partial(self.pods.create, pod_view(replicas.member_pod(podset, spec, index)))
+            yield partial(
+                self.pods.create, self._admitted(pod_view(replicas.member_pod(podset, spec, index)))
+            )
         yield from self._open_gates(members())
         yield lambda: self.podsets.update(
             podset, status=encode(podset_status(spec.pod_group_size, members()).to_json())
@@ -176,15 +204,14 @@ class GroupWorld:
         if role.grouped:
             self.podsets.create(document(replicas.podset(ROLESET, self.blueprint, role, name, opening.index)))
         else:
-            self.pods.create(
-                pod_view(replicas.direct_pod(ROLESET, self.blueprint, role, name, opening.index))
-            )
+            body = replicas.direct_pod(ROLESET, self.blueprint, role, name, opening.index)
+            self.pods.create(self._admitted(pod_view(body)))
 
     def _start(self, role: Role, pod: PodView) -> None:
         """The patch carries the resource version that it was worked out from."""
         if self.pods.true.get(pod.name) == pod:
             closed = pod if pod.gate is None else replace(pod, gate="False", ready=False)
-            self.pods.write(pod.name, patched(closed, in_place.start_patch(pod, role)))
+            self.pods.write(pod.name, self._admitted(patched(closed, in_place.start_patch(pod, role))))
 
     def _finish(self, role: Role, pod: PodView) -> None:
         if in_place.obstacle(pod) is None and (live := self.pods.true.get(pod.name)):

@@ -8,10 +8,18 @@ from reconciler.api.views import Container, PodView
 BROKEN = "engine:broken"
 # Another tag of the same content as engine:v1.
 RETAGGED = "engine:stable"
+MIRROR = "mirror.example.com/"
 
 
 def image_id(image: str) -> str:
+    image = image.removeprefix(MIRROR)
     return f"id-of-{'engine:v1' if image == RETAGGED else image}"
+
+
+def mirrored(pod: PodView) -> PodView:
+    """As an admission webhook leaves it that moves every image to a mirror."""
+    moved = (replace(each, image=MIRROR + each.image.removeprefix(MIRROR)) for each in pod.containers)
+    return replace(pod, containers=tuple(moved))
 
 
 def patched(pod: PodView, patch: Json) -> PodView:
@@ -35,10 +43,11 @@ class Kubelet:
             before = self.running.get((pod.uid, container.name))
             self.running[pod.uid, container.name] = container.image
             restarted = before is not None and (crash or before != container.image)
-            healthy = ready and not crash and container.image != BROKEN
+            healthy = ready and not crash and not container.image.endswith(BROKEN)
             restarts = container.restarts + restarted
             return replace(container, image_id=image_id(container.image), ready=healthy, restarts=restarts)
 
         containers = tuple(map(run, pod.containers))
         serving = all(each.ready for each in containers) and pod.gate in (None, "True")
-        return replace(pod, phase="Running", containers=containers, ready=serving, unschedulable=False)
+        state = {"ready": serving, "lost_readiness": pod.has_been_ready and not serving}
+        return replace(pod, phase="Running", containers=containers, unschedulable=False, **state)

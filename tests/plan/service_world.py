@@ -8,6 +8,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document, RevisionView, as_json, decode_revision
 from reconciler.plan import revisions
+from reconciler.plan.canaries import recorded_shares, with_shares
 from reconciler.plan.service import is_ready, plan_service
 from reconciler.plan.service_status import concluded, counted
 from reconciler.render import names
@@ -21,20 +22,32 @@ from tests.plan.kubelet import BROKEN
 from tests.plan.lagging import Lagging
 
 
+def kept_by(partition: int | str, replicas: int) -> int:
+    """Worked out apart from the code under test."""
+    return min(
+        partition if isinstance(partition, int) else -(-replicas * int(partition[:-1]) // 100), replicas
+    )
+
+
 class ServiceWorld:
     def __init__(self, spec: Json) -> None:
         self.rolesets: Lagging[Document] = Lagging()
         self.history: dict[str, RevisionView] = {}
         self.status = StormServiceStatus()
         self.serial = 0
+        # The names of the RoleSets that have been ready, and of those that take long to terminate.
+        self.served: set[str] = set()
+        self.lingering: set[str] = set()
         self.apply(spec)
 
     def apply(self, spec: Json) -> None:
         self.service = read_service(encode(spec))
         in_place = spec["updateStrategy"]["type"] == "InPlaceUpdate"
+        self.partition = kept_by(spec["updateStrategy"].get("partition", 0), spec["replicas"])
         self.limits = (0, spec["replicas"]) if in_place else limits(spec["replicas"], spec["updateStrategy"])
 
     def reconcile(self, crash_after: int | None = None, shuffle: Random | None = None) -> None:
+        self.served.update(name for name, view in self.rolesets.seen.items() if is_ready(view))
         lineage = self._record_revision()
         writes = list(self._writes(lineage))
         if shuffle:
@@ -43,9 +56,10 @@ class ServiceWorld:
             write()
 
     def tick(self, view: Document) -> None:
-        self.rolesets.happen(
-            view.name, None if view.terminating else reported(view, BROKEN.encode() not in view.spec)
-        )
+        if view.terminating and view.name not in self.lingering:
+            self.rolesets.happen(view.name, None)
+        elif not view.terminating:
+            self.rolesets.happen(view.name, reported(view, BROKEN.encode() not in view.spec))
 
     def round(self) -> bool:
         """Everyone takes one step. False if nothing changed."""
@@ -57,6 +71,7 @@ class ServiceWorld:
         return (self.rolesets.changes, self.status) != before
 
     def settle(self) -> None:
+        self.lingering.clear()
         assert any(not self.round() for _ in range(100)), "the planner never comes to rest"
         assert len(self.rolesets.true) >= self.service.spec.replicas
 
@@ -75,25 +90,49 @@ class ServiceWorld:
         self.history[update.name] = update
         seen = list(self.rolesets.seen.values())
         current, partitioned = self.status.current_revision, self.service.partitioned
-        return revisions.lineage_of(template, update, list(self.history.values()), seen, current, partitioned)
+        recorded = list(self.history.values())
+        lineage = revisions.lineage_of(template, update, recorded, seen, current, partitioned)
+        return with_shares(self.service, lineage, seen, recorded_shares(self.service, self.status))
 
     def _writes(self, lineage: revisions.Lineage) -> Iterator[Write]:
         steps = plan_service(self.service, list(self.rolesets.seen.values()), lineage, self.status)
-        yield from (partial(self._delete, view) for view in steps.delete)
+        yield from (partial(self._delete, view, lineage) for view in steps.delete)
         yield from (partial(self._create, revision, index, lineage) for revision, index in steps.create)
         yield from (partial(self._retarget, view, index, lineage) for view, index in steps.retarget)
 
     def _render(self, name: str, index: int, revision: Revision, lineage: revisions.Lineage) -> Document:
         return document(roleset(SERVICE, name, index, self.service.spec.replicas, revision, lineage.current))
 
-    def _delete(self, view: Document) -> None:
-        before = sum(map(is_ready, self.rolesets.seen.values()))
+    def _live(self) -> list[Document]:
+        return [view for view in self.rolesets.seen.values() if not view.terminating]
+
+    def _outdated(self, lineage: revisions.Lineage) -> int:
+        return sum(revision_of(view) != lineage.update.name for view in self._live())
+
+    def _delete(self, view: Document, lineage: revisions.Lineage) -> None:
+        before, surplus = sum(map(is_ready, self._live())), len(self._live()) > self.service.spec.replicas
         self.rolesets.update(view, terminating=True)
-        after = sum(map(is_ready, self.rolesets.seen.values()))
-        assert after >= min(self.limits[0], before), "the service went below its floor"
+        assert sum(map(is_ready, self._live())) >= min(self.limits[0], before), "it went below its floor"
+        if view.name in self.served:
+            left = sum(each.name in self.served for each in self._live())
+            assert left >= self.limits[0], "one that has served was given up beyond the budget"
+        if not surplus:
+            self._check_partition(view, lineage)
+
+    def _check_partition(self, view: Document, lineage: revisions.Lineage) -> None:
+        """A vacancy may stand for a kept one that was lost, and an undo fills the share of its target."""
+        if revision_of(view) != lineage.update.name:
+            vacancies = max(self.service.spec.replicas - len(self._live()) - 1, 0)
+            lost = vacancies if self.status.partitioned_replicas else 0
+            target = self.status.partitioned_replicas.get(lineage.update.name, 0)
+            assert self._outdated(lineage) + lost + target >= self.partition, "the partition was overrun"
 
     def _create(self, revision: Revision, index: int, lineage: revisions.Lineage) -> None:
         assert index not in map(index_of, self.rolesets.true.values())
+        running = {revision_of(view) for view in self._live()}
+        kept = self.status.partitioned_replicas
+        if running - {lineage.update.name} and revision is not lineage.update:
+            assert revision.name in {*running, *kept}, "a revision that a rollout had removed came back"
         self.serial += 1
         self.rolesets.create(
             self._render(names.fit("chat-roleset", f"{self.serial:05}"), index, revision, lineage)
@@ -114,13 +153,14 @@ class ServiceWorld:
             annotations=new.annotations,
             generation=view.generation + 1,
         )
+        self._check_partition(view, lineage)
 
     def _conclude(self, lineage: revisions.Lineage) -> None:
         seen, names_in_use = list(self.rolesets.seen.values()), (lineage.current.name, lineage.update.name)
-        self.status = concluded(
-            counted(SERVICE, seen, *names_in_use, 0), self.service, seen, "", self.status, "now"
-        )
-        in_use = {*names_in_use, *map(revision_of, seen)}
+        shares = {"partitioned_replicas": dict(lineage.shares)}
+        counts = counted(SERVICE, seen, *names_in_use, 0).model_copy(update=shares)
+        self.status = concluded(counts, self.service, seen, "", self.status, "now")
+        in_use = {*names_in_use, *lineage.shares, *map(revision_of, seen)}
         for view in revisions.expired(
             list(self.history.values()), in_use, self.service.spec.revision_history_limit
         ):

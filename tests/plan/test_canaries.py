@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.statuses import Condition, StormServiceStatus
 from reconciler.api.views import as_json
+from reconciler.plan.canaries import with_shares
 from reconciler.plan.revisions import Lineage
 from reconciler.plan.service import plan_service
 from reconciler.render.service import Revision
@@ -46,7 +47,8 @@ def test_next_steps(text, group, strategy, steps):
 def steps_for(groups, group=V2, **fields):
     given = service(group, **fields)
     new = Revision("new", 2, given.template)
-    return plan_service(given, groups, Lineage(new, OLD, {"old": OLD, "new": new}), StormServiceStatus())
+    lineage = with_shares(given, Lineage(new, OLD, {"old": OLD, "new": new}), groups, {})
+    return plan_service(given, groups, lineage, StormServiceStatus())
 
 
 def test_canaries_in_place_take_one_domain_after_another():
@@ -113,3 +115,74 @@ def test_the_split_survives_scaling_losses_and_a_second_canary(strategy, surge, 
     world.apply(spec("engine:v2", sizes[0]))
     world.settle()
     world.assert_converged()
+
+
+def canary_spec(image, kind="RollingUpdate", **strategy):
+    fields = {"type": kind, "maxUnavailable": 1} | strategy
+    return service_spec(roleset_spec(role(image=image)), replicas=4, updateStrategy=fields)
+
+
+def images_in(world):
+    live = (as_json(each.spec) for each in world.rolesets.true.values() if not each.terminating)
+    return sorted(each["roles"][0]["template"]["spec"]["containers"][0]["image"][-2:] for each in live)
+
+
+def rolled_until(images):
+    """A service on its way from v1 to v2, in which the last RoleSet to go is still terminating."""
+    world = ServiceWorld(canary_spec("engine:v1"))
+    world.settle()
+    world.apply(canary_spec("engine:v2"))
+    while images_in(world) != images.split():
+        world.rolesets.deliver()
+        world.reconcile()
+        for view in list(world.rolesets.true.values()) if images_in(world) != images.split() else ():
+            world.tick(view)
+    return world
+
+
+@pytest.mark.parametrize("kind", ["RollingUpdate", "InPlaceUpdate"])
+@pytest.mark.parametrize(
+    ("running", "image", "partition", "want"),
+    [
+        pytest.param("v2 v2 v2", "v3", 3, "v2 v2 v2 v3", id="the-last-of-v1-is-terminating"),
+        pytest.param("v1 v2 v2", "v3", 3, "v1 v2 v2 v3", id="a-mix-stays-as-it-is"),
+        pytest.param("v1 v1 v2 v2", "v3", 2, "v1 v1 v3 v3", id="the-first-revision-is-kept-first"),
+        pytest.param("v1 v2 v2 v2", "v3", 4, "v1 v2 v2 v2", id="all-stay"),
+        pytest.param("v2 v2 v2", "v1", 3, "v1 v2 v2 v2", id="back-to-where-it-started"),
+        pytest.param("v2 v2 v2", "v2", 3, "v2 v2 v2 v2", id="set-ahead-of-the-next-edit"),
+    ],
+)
+def test_a_partition_that_overtakes_a_rollout_keeps_what_runs(kind, running, image, partition, want):
+    world = rolled_until(running)
+    before = {name for name, each in world.rolesets.true.items() if not each.terminating}
+
+    world.apply(canary_spec(f"engine:{image}", kind, partition=partition))
+    world.settle()
+
+    assert images_in(world) == want.split()
+    assert len(before & world.rolesets.true.keys()) >= partition
+    for lost in list(world.rolesets.true.values()):
+        world.rolesets.happen(lost.name, replace(lost, terminating=True))
+        world.settle()
+        assert images_in(world) == want.split()
+
+
+def test_a_pause_that_overtakes_a_rollout_brings_no_removed_revision_back():
+    world = rolled_until("v2 v2 v2")
+    world.apply(canary_spec("engine:v3") | {"paused": True})
+    world.settle()
+    assert images_in(world) == ["v2"] * 4
+
+
+def test_a_partition_that_an_earlier_release_recorded_is_kept():
+    world = ServiceWorld(canary_spec("engine:v1"))
+    world.settle()
+    world.apply(canary_spec("engine:v2", partition=1))
+    world.settle()
+    world.status = world.status.model_copy(update={"partitioned_replicas": {}})
+    held = next(each for each in world.rolesets.true.values() if b"engine:v1" in each.spec)
+
+    world.rolesets.happen(held.name, None)
+    world.settle()
+
+    assert images_in(world) == ["v1", "v2", "v2", "v2"]

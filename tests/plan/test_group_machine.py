@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from msgspec.structs import replace
@@ -17,6 +17,8 @@ SEEDED = settings(
     derandomize=True,
     database=None,
     deadline=None,
+    # Shrinking one failure takes longer than the whole suite may.
+    phases=[Phase.generate],
     max_examples=50,
     stateful_step_count=40,
     suppress_health_check=list(HealthCheck),
@@ -133,6 +135,21 @@ class GroupLife(RuleBasedStateMachine):
                 pod = replace(pod, ready=False, terminating=fault == "delete")
                 pod = replace(pod, phase="Failed") if fault == "evict" else pod
             pods.happen(pod.name, pod)
+
+    @rule(random=seeds, rounds=st.integers(0, 3))
+    def flap(self, random: Random, rounds: int) -> None:
+        """The controller sees some pods fail a probe, which are ready again at their next tick."""
+        self.run_evenly(rounds)
+        world = self.world
+        for pod in list(world.pods.true.values()):
+            if pod.ready and random.random() < 0.5:
+                world.pods.happen(pod.name, world.kubelet.sync(pod, ready=False))
+        world.pods.deliver()
+        world.reconcile()
+
+    @rule(random=seeds)
+    def terminate_slowly(self, random: Random) -> None:
+        self.world.lingering = {pod.uid for pod in self.world.pods.true.values() if random.random() < 0.5}
 
     @rule(random=seeds, crash=crashes, news=st.none() | st.integers(0, 4), rounds=st.integers(1, 4))
     def run_unevenly(self, random: Random, crash: int | None, news: int | None, rounds: int) -> None:

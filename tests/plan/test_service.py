@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.statuses import Condition, StormServiceStatus
 from reconciler.api.views import decode_revision
+from reconciler.plan.canaries import with_shares
 from reconciler.plan.revisions import Lineage, expired, lineage_of, matching, number_for
 from reconciler.plan.service import plan_service
 from reconciler.plan.service_status import concluded, counted
@@ -33,8 +34,9 @@ def rolesets(text, new=NEW):
 def plan(text, group=V2, status=None, options=None, **fields):
     given = service(group, **{"replicas": 3} | fields)
     new = Revision("new", 2, given.template)
-    lineage = Lineage(new, OLD, {"old": OLD, "new": new})
-    steps = plan_service(given, rolesets(text, new), lineage, status or StormServiceStatus(), **options or {})
+    groups = rolesets(text, new)
+    lineage = with_shares(given, Lineage(new, OLD, {"old": OLD, "new": new}), groups, {"old": 1})
+    steps = plan_service(given, groups, lineage, status or StormServiceStatus(), **options or {})
     return " ".join(
         [f"-{each.name}" for each in steps.delete]
         + [f"+{revision.name}@{index}" for revision, index in steps.create]

@@ -22,6 +22,7 @@ CHOICES = {
     "maxSurge": st.integers(0, 2),
     "maxUnavailable": st.integers(0, 2),
     "paused": st.booleans(),
+    "partition": st.sampled_from([0, 0, 1, 3, "50%"]),
 }
 
 
@@ -31,7 +32,7 @@ def spec_of(chosen: Json) -> Json:
         replicas=chosen["replicas"],
         paused=chosen["paused"],
         revisionHistoryLimit=1,
-        updateStrategy={key: chosen[key] for key in ("type", "maxSurge", "maxUnavailable")},
+        updateStrategy={key: chosen[key] for key in ("type", "maxSurge", "maxUnavailable", "partition")},
     )
 
 
@@ -51,6 +52,29 @@ class ServiceLife(RuleBasedStateMachine):
     def change_image(self, image: str, crash: int | None, random: Random) -> None:
         self.edit(image=image)
         self.world.reconcile(crash, random)
+
+    @rule(image=CHOICES["image"], partition=CHOICES["partition"], rounds=st.integers(0, 6))
+    def overtake_a_rollout(self, image: str, partition: int | str, rounds: int) -> None:
+        for _ in range(rounds):
+            self.world.round()
+        self.edit(image=image, partition=partition)
+        self.world.reconcile()
+
+    @rule(random=seeds)
+    def terminate_slowly(self, random: Random) -> None:
+        self.world.lingering = {name for name in self.world.rolesets.true if random.random() < 0.5}
+
+    @rule(random=seeds, rounds=st.integers(0, 3))
+    def flap(self, random: Random, rounds: int) -> None:
+        """The controller sees some RoleSets unready, which are ready again at their next tick."""
+        world = self.world
+        for _ in range(rounds):
+            world.round()
+        for view in list(world.rolesets.true.values()):
+            if not view.terminating and random.random() < 0.5:
+                world.rolesets.happen(view.name, reported(view, False))
+        world.rolesets.deliver()
+        world.reconcile()
 
     @rule(replicas=CHOICES["replicas"], crash=crashes, random=seeds)
     def scale(self, replicas: int, crash: int | None, random: Random) -> None:
@@ -81,10 +105,10 @@ class ServiceLife(RuleBasedStateMachine):
     def teardown(self) -> None:
         if self.world:
             self.world.settle()
-            self.edit(paused=False, image=self.chosen["image"].replace(BROKEN, "engine:v2"))
+            self.edit(paused=False, partition=0, image=self.chosen["image"].replace(BROKEN, "engine:v2"))
             self.world.settle()
             self.world.assert_converged()
 
 
 def test_budgets_hold_and_every_run_converges():
-    run_state_machine_as_test(ServiceLife, settings=settings(SEEDED, max_examples=100))
+    run_state_machine_as_test(ServiceLife, settings=settings(SEEDED, max_examples=200))
