@@ -54,6 +54,7 @@ SCENARIOS: Final = {
         Scenario("node-loss", services=100, headroom=1.5, needs_simulated_nodes=True),
         Scenario("idle", services=834, settled=True),
         Scenario("replace", services=834, settled=True),
+        Scenario("crowded", services=4, needs_simulated_nodes=True),
         Scenario("cold-start", services=834, settled=True, needs_own_controller=True),
         Scenario("shards", shards=(1, 2, 4, 8), needs_own_controller=True),
     )

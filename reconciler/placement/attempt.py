@@ -78,7 +78,8 @@ class Attempt:
         return fits
 
     def shortage(self) -> str:
-        """What is missing. Empty if nothing is."""
+        """What is missing, for the pods that have no names yet too. Empty if nothing is."""
+        self._unasked = self._unasked or dict(self._request.unnamed)
         text = "" if self._run() else self._explain()
         self._abort()
         return text
@@ -234,12 +235,14 @@ class Attempt:
     def _batches(self, roles: list[str], founding: bool) -> list[Batch]:
         """The cohort's demand. The room that was kept for it is taken out of the ledger."""
         request, pods = self._request, [pod for pod in self._pods if pod.role in roles]
+        undisturbed = {role: self._leave_kept(role, pods) for role in roles} if request.unnamed else {}
         extra = {role: self._unasked.get(role, 0) for role in roles}
         kept: dict[str, list[str]] = {}
         shared = self._state.service_spares(self._group)
         for role in roles if shared.places or self._group.spares.places or founding else ():
             number = extra[role] + sum(pod.role == role and not pod.surge for pod in pods)
-            own = self._borrow(self._group.spares, role, len(self._group.spares))
+            spares = self._group.spares
+            own = self._borrow(spares, role, len(spares.places.get(role, ())) - undisturbed.get(role, 0))
             kept[role] = own + self._borrow(shared, role, len(shared) if founding else number - len(own))
             if founding and role in request.roles:
                 extra[role] += request.roles[role].pods * max(0, request.service_replicas - 1)
@@ -249,6 +252,15 @@ class Attempt:
             if batch.spread:
                 self._draft.spreads[batch.spread] = None
         return batches
+
+    def _leave_kept(self, role: str, pods: Sequence[Wanted]) -> int:
+        """Takes the unnamed pods that have room out of the demand, or each pass would seat them all again."""
+        if self._terms.move or self._terms.afresh or role not in self._unasked:
+            return 0
+        kept = len(self._group.spares.places.get(role, ())) - sum(pod.role == role for pod in pods)
+        count = max(min(kept, self._unasked[role]), 0)
+        self._unasked[role] -= count
+        return count
 
     def _borrow(self, spares: Spares, role: str, most: int) -> list[str]:
         places, nodes = spares.places.get(role, []), list[str]()

@@ -15,6 +15,8 @@ from reconciler.placement.pod_spread import PodSpread
 from reconciler.placement.shape import Shape
 from reconciler.placement.state import State
 
+_PERSONAL = (keys.PODSET_NAME, keys.REPLICA_INDEX)
+
 
 def labelled(request: GroupRequest, role: str, labels: Labels) -> dict[str, str]:
     """The labels, with those that tie a pod to its group whatever its template says."""
@@ -46,8 +48,13 @@ def batches_of(
     for name, count in extra.items():
         if count:
             role = request.roles[name]
-            own, size = labelled(request, name, role.labels), max(1, role.size) if role.nesting else count
-            demand += ((name, role.shape, own, None, min(size, count - n), n) for n in range(0, count, size))
+            own, size = labelled(request, name, role.labels), max(1, role.size)
+            # Terms that tell one replica from another need a value for each, though it has no name yet.
+            personal = [key for key in _PERSONAL if key in _telling_keys(frozenset([role.shape]))]
+            size = size if role.nesting or personal else count
+            for n in range(0, count, size):
+                marked = own | dict.fromkeys(personal, f"{request.name}/{name}/{n}") if personal else own
+                demand.append((name, role.shape, marked, None, min(size, count - n), n))
 
     telling = _telling_keys(frozenset([each[1] for each in demand]))
     avoid = {row[node]: now < until for node, until in group.failures.avoid.items() if node in row}

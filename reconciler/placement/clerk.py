@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from reconciler.api.errors import one_line
 from reconciler.placement.groups import LARGE, Group, Key
-from reconciler.placement.messages import Decision, GroupRequest
+from reconciler.placement.messages import BATCH_PODS, Decision, GroupRequest
 from reconciler.placement.review import review
 from reconciler.placement.serving import serve, serve_surge
 from reconciler.placement.state import State
@@ -75,7 +75,12 @@ class Clerk:
             if (group := by_uid.get(uid)) and group.alarm == moment:
                 group.alarm = None
                 touched[group] = None
-        groups = [group for group in touched if self._paused.get(group, now) <= now]
+        groups, pods = list[Group](), 0
+        for group in touched:
+            # Those that are passed over stay touched, for a later tick.
+            if self._paused.get(group, now) <= now and not (group.blocked and pods >= BATCH_PODS):
+                groups.append(group)
+                pods += group.request.missing if group.blocked else 0
         # Expiry first, so that the room it frees is offered in this same tick.
         for group in groups:
             self.guarded(expire, group, now)
@@ -133,7 +138,7 @@ class Clerk:
         if alarm is not None and (group.alarm is None or alarm < group.alarm):
             group.alarm = alarm
             heapq.heappush(self._alarms, (alarm, group.request.uid))
-        if (size := len(group.residents) + len(group.pending)) > LARGE:
+        if (size := len(group.residents) + len(group.pending) + sum(group.request.unnamed.values())) > LARGE:
             self._paused[group] = now + _PAUSE_PER_POD * size
 
     def _record(self, group: Group, decision: Decision | None) -> None:

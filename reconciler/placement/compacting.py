@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from reconciler.api.shared_labels import shared_labels
-from reconciler.placement.groups import Group
+from reconciler.placement.groups import NOTHING, Group
 from reconciler.placement.messages import GroupRequest, RoleDemand
 from reconciler.placement.shape import Shape
 
@@ -30,6 +30,7 @@ def compacted(request: GroupRequest, group: Group) -> GroupRequest:
         roles=roles,
         spread=_one(request.spread),
         cohort=intern(request.cohort),
+        unnamed=request.unnamed or NOTHING,
     )
 
 

@@ -11,6 +11,9 @@ from msgspec import Struct
 from reconciler.api.pins import Pin, PinMode, PlacedReason, Scope
 from reconciler.placement.shape import Shape
 
+# One call solves groups until they come to this many pods. It does not yield, and a Lease must be renewed.
+BATCH_PODS = 1000
+
 
 class Colocation(Struct, frozen=True):
     scope: Scope
@@ -84,6 +87,13 @@ class GroupRequest(Struct, frozen=True):
     waiting: tuple[str, ...] = ()
     # The sibling that goes once this group is ready, and so does not count against it in a spread.
     succeeds: str = ""
+    # By role, how many more pods it lacks. They are like those in `wanted`, and are named once those exist.
+    unnamed: dict[str, int] = {}
+
+    @property
+    def missing(self) -> int:
+        """How many pods it asks for, which is what solving it costs."""
+        return len(self.wanted) + sum(self.unnamed.values())
 
     def nesting(self, role: str) -> Nesting | None:
         return self.roles[role].nesting if role in self.roles else None

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from reconciler.placement.fit import SAME_NODE, Batch, Nest, allowed, has_likes, liking, slots
+from reconciler.placement.groups import LARGE
 from reconciler.placement.ledger import Ledger
 from reconciler.placement.messages import Wanted
 from reconciler.placement.nesting import holding, roomiest
@@ -49,6 +50,8 @@ class Draft:
 
     def pack(self, batches: Sequence[Batch], rows: Ints) -> bool:
         """Seats all that is left of the batches on `rows`, or nothing."""
+        if any(each.left > LARGE and slots(self.ledger, each, rows).sum() < each.left for each in batches):
+            return False
         mark = len(self.seats)
         for batch in batches:
             if not self.fill(batch, rows):

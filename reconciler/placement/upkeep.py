@@ -24,6 +24,8 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
         if namesake is None or not namesake.staying:
             labels = labelled(request, pod.role, pod.labels)
             group.pending[pod.name] = pod if labels == pod.labels else replace(pod, labels=labels)
+    if request.unnamed:
+        group.spares.expires = max(group.spares.expires, now + state.timing.spare)
     if before.cohort != request.cohort:
         state.counts_changed = True
         state.recount_group(request.namespace, request.name)
@@ -91,8 +93,8 @@ def expire(state: State, group: Group, now: float) -> None:
     """Lets go of what has run out."""
     ledger, timing = state.ledger, state.timing
     if group.spares.places:
-        if group.leaving(now, timing):
-            # The replacement may not be asked for until they have all gone.
+        if group.leaving(now, timing) or (group.request.unnamed and group.reservations):
+            # Its pods are not named until those before them have gone, or have been created.
             group.spares.expires = max(group.spares.expires, now + timing.spare)
         group.spares.trim(ledger, group.unseated() if now < group.spares.expires else {})
     shared = state.service_spares(group)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from reconciler.placement.cohorts import is_service_wide
 from reconciler.placement.estimates import with_enough_devices
 from reconciler.placement.groups import Group
+from reconciler.placement.messages import BATCH_PODS
 from reconciler.placement.needs import Devices, Need
 from reconciler.placement.state import State
 
@@ -67,13 +68,14 @@ class Waitlist:
             self._round.extend(sorted(hopeful, key=lambda group: precedence(state, group)))
             work = len(hopeful) + len(lacks) // _LACKS_PER_RETRY
             self._next_round = now + _PAUSE_PER_RETRY * max(0, work - _RETRIES_PER_CALL)
-        due, met = list[Group](), dict[_Lack, bool]()
-        while self._round and len(due) < _RETRIES_PER_CALL:
+        due, met, pods = list[Group](), dict[_Lack, bool](), 0
+        while self._round and len(due) < _RETRIES_PER_CALL and pods < BATCH_PODS:
             if (lack := self._lack_of.get(group := self._round.popleft())) is not None:
                 if lack not in met:
                     met[lack] = self._is_met(lack)
                 if met[lack]:
                     due.append(group)
+                    pods += group.request.missing
         return due
 
     def _is_met(self, lack: _Lack) -> bool:
@@ -88,23 +90,31 @@ class Waitlist:
 
 def precedence(state: State, group: Group) -> tuple[object, ...]:
     """Groups that have pods, then by priority, then the largest, then the longest waiting."""
-    namespace, need_of = group.request.namespace, state.catalog.need
     devices = cpu = memory = 0
-    priorities = []
-    for pod in group.pending.values():
-        need = need_of(namespace, pod.shape)
-        devices, cpu, memory = devices - need.size[0], cpu - need.size[1], memory - need.size[2]
-        priorities.append(need.priority)
+    pods = _pods_by_need(state, group)
+    for need, count in pods.items():
+        size = need.size
+        devices, cpu, memory = devices - size[0] * count, cpu - size[1] * count, memory - size[2] * count
     started = group.residents or group.reservations or group.unseen
-    return not started, -max(priorities, default=0), devices, cpu, memory, group.since, group.key
+    priority = max([need.priority for need in pods], default=0)
+    return not started, -priority, devices, cpu, memory, group.since, group.key
+
+
+def _pods_by_need(state: State, group: Group) -> dict[Need, int]:
+    request, need_of = group.request, state.catalog.need
+    pods: dict[Need, int] = {}
+    for pod in group.pending.values():
+        need = need_of(request.namespace, pod.shape)
+        pods[need] = pods.get(need, 0) + 1
+    for role, count in request.unnamed.items():
+        need = need_of(request.namespace, request.roles[role].shape)
+        pods[need] = pods.get(need, 0) + count
+    return pods
 
 
 def _lack(state: State, group: Group) -> _Lack:
     request, policy = group.request, group.request.colocation
-    pods: dict[Need, int] = {}
-    for pod in group.pending.values():
-        need = state.catalog.need(request.namespace, pod.shape)
-        pods[need] = pods.get(need, 0) + 1
+    pods = _pods_by_need(state, group)
     # Claims and classes change what a pod needs, without a word to its group.
     if not _waits_only_for_room(group) or any(
         not each.scarce or each.shape.claims or each.shape.runtime_class for each in pods

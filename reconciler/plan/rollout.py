@@ -33,8 +33,7 @@ class Replica(Struct, frozen=True, gc=False):
         return self.ready or self.lost_readiness
 
 
-@dataclass(frozen=True, slots=True)
-class Opening:
+class Opening(Struct, frozen=True, gc=False):
     """A replica to create."""
 
     index: int | None = None

@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-from reconciler.api import keys
 from reconciler.api.pins import Pin
 from reconciler.api.views import Document, decode_document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import PODS, PODSETS
-from reconciler.render import replicas
 from reconciler.render.affinity import pinned
 from reconciler.render.blueprint import Blueprint
 from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.batches import slow_start, together
 from reconciler.runtime.members import Members, announce
-from reconciler.runtime.openings import NewReplica, Openings
+from reconciler.runtime.openings import Missing, NewReplica, Openings
 from reconciler.runtime.tools import LookAgain, Tools
 from reconciler.runtime.writer import NameTaken, Outdated
 
@@ -26,18 +25,18 @@ class Creation:
         self.openings = Openings(tools.random)
         self.backoffs: dict[str, Backoff] = defaultdict(Backoff)
 
-    def due(self, wanted: list[NewReplica], whole: bool) -> list[NewReplica]:
+    def due(self, missing: Missing, whole: bool) -> Missing:
         """Those not backing off. With `whole`, one role's pause holds all, so no partial group takes room."""
-        pauses = {
-            replica.role: pause for replica in wanted if (pause := self.backoffs[replica.role].remaining)
-        }
-        if pauses:
-            self._look_again(min(pauses.values()))
-        return [] if whole and pauses else [replica for replica in wanted if replica.role not in pauses]
+        roles = {replica.role.name for replica in missing.named}
+        if not (pauses := {role: pause for role in roles if (pause := self.backoffs[role].remaining)}):
+            return missing
+        self._look_again(min(pauses.values()))
+        named = [] if whole else [replica for replica in missing.named if replica.role.name not in pauses]
+        return Missing(named, {}, more=missing.more and bool(named))
 
     def refusal(self, wanted: Sequence[NewReplica]) -> str:
         """Why a role that still lacks replicas did not get them."""
-        roles = dict.fromkeys(replica.role for replica in wanted)
+        roles = dict.fromkeys(replica.role.name for replica in wanted)
         return next((f"role {role}: {why}" for role in roles if (why := self.backoffs[role].refusal)), "")
 
     async def create(
@@ -50,8 +49,8 @@ class Creation:
         """`pins` is None for a group that is not planned. A refusal stops its own role only."""
         by_role = defaultdict(list)
         for replica in wanted:
-            if pins is None or all(pod["metadata"]["name"] in pins for pod in replica.pods):
-                by_role[replica.role].append(replica)
+            if pins is None or all(name in pins for name in replica.pod_names):
+                by_role[replica.role.name].append(replica)
         one = partial(self._create, roleset, blueprint, pins or {})
 
         async def fill(role: str) -> None:
@@ -72,23 +71,17 @@ class Creation:
     async def _create(
         self, roleset: Document, blueprint: Blueprint, pins: Mapping[str, Pin], replica: NewReplica
     ) -> None:
-        tools, pods = self._tools, replica.pods
-        podset = tools.caches.podsets.get(roleset.namespace, replica.name)
-        if replica.podset:
-            podset = decode_document(await tools.writer.create(PODSETS, replica.podset))
+        tools, podset = self._tools, replica.podset
+        if replica.members and podset is None:
+            podset = decode_document(
+                await tools.writer.create(PODSETS, replica.new_podset(roleset, blueprint))
+            )
             if podset.generation > 1 or podset.terminating or tools.caches.pods.of(podset):
                 raise Outdated(f"PodSet {podset.name} was there already")
-            members = Members(
-                tools,
-                podset,
-                [],
-                replicas.outer_gangs(roleset, blueprint),
-                keys.OUTGOING in roleset.annotations,
-            )
-            await members.sync_pod_group()
-            pods = members.missing
-        nesting = blueprint.roles[replica.role].nesting
-        placed = [pinned(pod, pins.get(pod["metadata"]["name"]), nesting) for pod in pods]
+            await Members(tools, podset, []).sync_pod_group()
+            replica = replace(replica, podset=podset)
+        pods = list(replica.pods(roleset, blueprint))
+        placed = [pinned(pod, pins.get(pod["metadata"]["name"]), replica.role.nesting) for pod in pods]
         try:
             await slow_start(placed, partial(tools.writer.create, PODS), lambda: True)
         except KubeError as error:
@@ -98,4 +91,4 @@ class Creation:
         if podset:
             announce(tools, podset, pods)
         else:
-            self.openings.retire(replica.role, replica.name)
+            self.openings.retire(replica.role.name, replica.name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from random import Random
 
 from msgspec import json, msgpack
@@ -21,11 +22,11 @@ from reconciler.plan.standing import standing_of
 from reconciler.render.affinity import without_term
 from reconciler.render.blueprint import Blueprint, read_podset
 from reconciler.render.metadata import service_of
-from reconciler.render.replicas import member_pod, outer_gangs, sample_pod, term_for
+from reconciler.render.replicas import sample_pod, term_for
 from reconciler.render.spread import uses_spread
 from reconciler.render.templates import check_pod_template
 from reconciler.runtime.config import Config
-from reconciler.runtime.openings import NewReplica, Openings
+from reconciler.runtime.openings import Missing, NewReplica, Openings
 
 
 def is_planned(blueprint: Blueprint, config: Config) -> bool:
@@ -48,19 +49,15 @@ def _cohort(roleset: Document) -> str:
 
 
 def first_request(roleset: Document, blueprint: Blueprint, config: Config, seen: Snapshot) -> GroupRequest:
-    """The request that a shard would make on first seeing the RoleSet, for commands that plan ahead."""
-    openings = Openings(Random(roleset.name)).render(
-        roleset, blueprint, seen, plan_group(blueprint, seen).create
-    )
-    outer = outer_gangs(roleset, blueprint)
+    """A shard's first request for the RoleSet, but with every pod named, for commands that plan ahead."""
+    repairs = []
     for podset in seen.podsets:
         role, spec = podset.labels.get(keys.ROLE_NAME, ""), read_podset(podset.spec)
         missing = plan_members(spec, seen.members[podset.uid], podset_status(podset.status)).create
         if missing and role in blueprint.roles and not podset.terminating:
             check_pod_template(spec.template, f"PodSet {podset.name}: spec.template")
-            openings.append(
-                NewReplica(role, podset.name, [member_pod(podset, spec, index, outer) for index in missing])
-            )
+            repairs.append(NewReplica(blueprint.roles[role], podset.name, members=missing, podset=podset))
+    openings = Openings(Random(roleset.name)).name(roleset, seen, plan_group(blueprint, seen).create, repairs)
     return Demand(roleset, blueprint, config).request(roleset, openings)
 
 
@@ -98,9 +95,7 @@ class Demand:
                 Nesting(role.nesting.key, role.nesting.mode == "Required") if role.nesting else None,
             )
 
-    def request(
-        self, roleset: Document, wanted: Sequence[NewReplica], waiting: Iterable[str] = ()
-    ) -> GroupRequest:
+    def request(self, roleset: Document, missing: Missing, waiting: Iterable[str] = ()) -> GroupRequest:
         spec, policy = self._blueprint.spec, self._blueprint.spec.topology_policy
         started = standing_of(roleset.status).has_been_ready
         return GroupRequest(
@@ -112,7 +107,7 @@ class Demand:
             pin=self._pin(),
             hold=(spec.when_unplaceable or self._config.when_unplaceable) == "Hold",
             roles=self._roles,
-            wanted=tuple(pod for replica in wanted for pod in self._wanted(roleset, replica)),
+            wanted=tuple(self._wanted(roleset, missing.named)),
             service_replicas=index_in(roleset.annotations, keys.SERVICE_REPLICAS) or 1,
             has_been_ready=started,
             spread=tuple(
@@ -122,6 +117,7 @@ class Demand:
             cohort=_cohort(roleset),
             waiting=tuple(waiting),
             succeeds="" if started else roleset.annotations.get(keys.SUCCEEDS, ""),
+            unnamed=missing.unnamed,
         )
 
     def _pin(self) -> PinMode:
@@ -130,22 +126,24 @@ class Demand:
         needs_pins = self._blueprint.spec.spread_policy or any(role.nesting for role in self._roles.values())
         return "Domain" if pin == "None" and needs_pins else pin
 
-    def _wanted(self, roleset: Document, replica: NewReplica) -> Iterator[Wanted]:
-        shape = self._roles[replica.role].shape
-        if replica.podset is None and keys.PODSET_NAME in replica.pods[0]["metadata"]["labels"]:
+    def _wanted(self, roleset: Document, named: Sequence[NewReplica]) -> Iterator[Wanted]:
+        """One pod of each role is rendered. The others differ from it only in what names them."""
+        samples: dict[tuple[str, str], tuple[str, Shape, dict[str, str]]] = {}
+        for replica in named:
+            role = replica.role.name
             # An existing PodSet keeps the template that it was made with.
-            shape = self._shape(roleset, replica.role, replica.pods[0])
-        for pod in replica.pods:
-            name, labels = pod["metadata"]["name"], pod["metadata"]["labels"]
-            yield Wanted(
-                name,
-                replica.role,
-                shape,
-                labels,
-                replica.name,
-                replica.surge,
-                index_in(labels, keys.REPLICA_INDEX),
-            )
+            if (kind := (role, replica.podset.uid if replica.podset else "")) not in samples:
+                pod = next(replica.pods(roleset, self._blueprint))
+                shape = self._shape(roleset, role, pod) if replica.podset else self._roles[role].shape
+                samples[kind] = replica.name, shape, pod["metadata"]["labels"]
+            first, shape, labels = samples[kind]
+            if replica.index is not None:
+                labels = {key: replica.name if value == first else value for key, value in labels.items()}
+                labels[keys.REPLICA_INDEX] = str(replica.index)
+            index = index_in(labels, keys.REPLICA_INDEX)
+            for name, member in zip_longest(replica.pod_names, replica.members):
+                own = labels if member is None else labels | {keys.MEMBER_INDEX: str(member)}
+                yield Wanted(name, role, shape, own, replica.name, replica.surge, index)
 
     def _shape(self, roleset: Document, role: str, pod: Json) -> Shape:
         spec = without_term(pod["spec"], term_for(roleset, self._blueprint, role))

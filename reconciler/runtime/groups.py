@@ -29,7 +29,7 @@ from reconciler.runtime.fallback import delegated
 from reconciler.runtime.group_report import KIND, GroupReport
 from reconciler.runtime.guard import VERDICT_SECONDS
 from reconciler.runtime.members import Members
-from reconciler.runtime.openings import NewReplica
+from reconciler.runtime.openings import PODS_PER_PASS, Missing, NewReplica
 from reconciler.runtime.tools import LookAgain, Tools
 from reconciler.runtime.victims import with_victims
 from reconciler.runtime.writer import Outdated
@@ -42,6 +42,8 @@ class GroupReconciler:
         self._report = GroupReport(tools, look_again)
         self._demand: Demand | None = None
         self._uid, self._generation = "", 0
+        # Whether placement's last answer had room for any of its pods.
+        self._pinning = False
 
     def close(self) -> None:
         self._tools.placement.release(self._uid)
@@ -95,7 +97,7 @@ class GroupReconciler:
         steps = self._plan(roleset, blueprint, seen, may_roll, waiting)
         going = {view.uid for view in steps.delete}
         sets = [
-            Members(tools, each, seen.members[each.uid], gangs, keys.OUTGOING in roleset.annotations)
+            Members(tools, each, seen.members[each.uid])
             for each in seen.podsets
             if not each.terminating
             and each.uid not in going
@@ -103,18 +105,16 @@ class GroupReconciler:
         ]
         if not frozen:
             self._count_failures(seen, sets)
-        wanted = [
-            NewReplica(each.podset.labels[keys.ROLE_NAME], each.podset.name, each.missing)
-            for each in sets
-            if each.missing
-        ] + self._creation.openings.render(roleset, blueprint, seen, steps.create)
+        missing = self._missing(roleset, blueprint, seen, steps, sets)
 
         for each in sets:
             trouble = await each.sync_pod_group() or each.problem or trouble
         if trouble:
             self._look_again(VERDICT_SECONDS)
-        at_rest = not wanted and not steps.delete and all(pod.ready for pod in seen.all_pods)
-        decision = await self._create(roleset, blueprint, [] if dropped else wanted, at_rest, waiting)
+        at_rest = not missing.named and not steps.delete and all(pod.ready for pod in seen.all_pods)
+        decision = await self._create(
+            roleset, blueprint, Missing([], {}) if dropped else missing, at_rest, waiting
+        )
         if self._demand and decision is None:
             steps.delete = [
                 view for view in steps.delete if not self._serves_until_replaced(view, blueprint, seen)
@@ -129,7 +129,7 @@ class GroupReconciler:
             )
         self._report.announce(roleset, blueprint, seen, steps)
         self._report.budget = await guard_roleset(tools, self._look_again, roleset, blueprint)
-        return dropped or rejection or self._creation.refusal(wanted) or trouble
+        return dropped or rejection or self._creation.refusal(missing.named) or trouble
 
     def _plan(
         self,
@@ -148,6 +148,21 @@ class GroupReconciler:
         steps.delete += [view for view in lost if view.uid not in going]
         return steps
 
+    def _missing(
+        self, roleset: Document, blueprint: Blueprint, seen: Snapshot, steps: GroupSteps, sets: list[Members]
+    ) -> Missing:
+        """A large group that waits for placement asks by count, and names only one replica of each role."""
+        repairs = [
+            NewReplica(role, each.podset.name, members=each.missing, podset=each.podset)
+            for each in sets
+            if each.missing and (role := blueprint.roles[each.podset.labels[keys.ROLE_NAME]])
+        ]
+        pods = sum(role.size for role, _ in steps.create) + sum(len(each.members) for each in repairs)
+        counting = pods > PODS_PER_PASS and self._demand is not None and not self._pinning
+        return self._creation.openings.name(
+            roleset, seen, steps.create, repairs, limit=0 if counting else PODS_PER_PASS
+        )
+
     async def _rejection(self, roleset: Document, blueprint: Blueprint, seen: Snapshot) -> str:
         retiring = any(name not in blueprint.roles for name in seen.by_role)
         if not retiring and not any(map(seen.needs_rollout, blueprint.roles.values())):
@@ -164,23 +179,26 @@ class GroupReconciler:
         self,
         roleset: Document,
         blueprint: Blueprint,
-        wanted: list[NewReplica],
+        missing: Missing,
         at_rest: bool,
         waiting: Collection[str],
     ) -> Decision | None:
         """Returns placement's decision, if the group is planned and that has arrived."""
-        due = self._creation.due(wanted, whole=self._demand is not None)
+        missing = self._creation.due(missing, whole=self._demand is not None)
         if self._demand is None:
-            await self._creation.create(roleset, blueprint, due, None)
+            await self._creation.create(roleset, blueprint, missing.named, None)
+            if missing.more:
+                self._look_again(0)
             return None
         placement = self._tools.placement
-        request = self._demand.request(roleset, due, waiting)
-        due = [replica for replica in due if replica.role not in waiting]
+        request = self._demand.request(roleset, missing, waiting)
+        due = [replica for replica in missing.named if replica.role.name not in waiting]
         expected = self._reported(roleset) if at_rest else None
         decision = placement.ask(request, expected) or self._without_placement(roleset, request)
         if decision:
             self._report.decision = decision
-            if any(pod["metadata"]["name"] in decision.pins for replica in due for pod in replica.pods):
+            self._pinning = bool(decision.pins)
+            if any(name in decision.pins for replica in due for name in replica.pod_names):
                 placement.spend(roleset.uid)
                 self._look_again(0)
                 await self._creation.create(roleset, blueprint, due, decision.pins)

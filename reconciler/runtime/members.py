@@ -3,6 +3,7 @@
 from functools import partial
 
 from reconciler.api import keys
+from reconciler.api.encoded import remembered
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.parse import podset_status as stored_status
@@ -13,7 +14,7 @@ from reconciler.kube.resources import PODS, PODSETS
 from reconciler.plan.conditions import condition, stamped
 from reconciler.plan.members import MemberSteps, has_unrecorded_loss, plan_members, podset_status
 from reconciler.render.blueprint import podset_outline, read_podset
-from reconciler.render.gangs import Gang, gangs_of
+from reconciler.render.gangs import gangs_of
 from reconciler.render.replicas import member_pod
 from reconciler.render.templates import check_label_value, check_pod_template
 from reconciler.runtime import takeover
@@ -27,32 +28,32 @@ KIND = "PodSet"
 RETRY_SECONDS = 5.0
 
 
+@remembered
+def template_problem(spec: bytes) -> str:
+    """What is wrong with a PodSet's pod template, if anything."""
+    try:
+        check_pod_template(read_podset(spec).template, "spec.template")
+    except InvalidSpec as invalid:
+        return str(invalid)
+    return ""
+
+
 class Members:
     """One pass over one PodSet."""
 
-    def __init__(
-        self,
-        tools: Tools,
-        podset: Document,
-        pods: list[PodView],
-        outer: list[Gang] | None = None,
-        outgoing: bool = False,
-    ) -> None:
+    def __init__(self, tools: Tools, podset: Document, pods: list[PodView]) -> None:
         self._tools, self.podset, self._pods = tools, podset, pods
         self._spec = podset_outline(podset.spec)
         self._steps = plan_members(self._spec, pods, stored_status(podset.status))
-        self.missing: list[Json] = []
         self.problem = ""
-        try:
-            if self._steps.create or self._steps.delete:
-                spec = read_podset(podset.spec)
-                check_pod_template(spec.template, "spec.template")
-                self.missing = [
-                    member_pod(podset, spec, index, outer, outgoing) for index in self._steps.create
-                ]
-        except InvalidSpec as invalid:
+        if (self._steps.create or self._steps.delete) and (invalid := template_problem(podset.spec)):
             # Members that could not be made again are not deleted either.
             self._steps, self.problem = MemberSteps(), f"PodSet {podset.name}: {invalid}"
+
+    @property
+    def missing(self) -> list[int]:
+        """The indexes of the members to create."""
+        return self._steps.create
 
     @property
     def has_failed_pod(self) -> bool:
@@ -126,7 +127,8 @@ class PodSetReconciler:
         if trouble := await members.sync_pod_group():
             self._look_again(RETRY_SECONDS)
         if members.missing and not self._backoff.remaining:
-            await self._create(podset, members.missing)
+            spec = read_podset(podset.spec)
+            await self._create(podset, [member_pod(podset, spec, index) for index in members.missing])
         if members.missing:
             self._look_again(self._backoff.remaining)
         await members.prune_and_report(

@@ -1,84 +1,138 @@
-"""From a plan's openings to named and rendered replicas."""
+"""From a plan's openings to named replicas, as many as one pass creates. The rest are only counted."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.models import PodSetSpec
-from reconciler.api.views import Document, PodView
+from reconciler.api.views import Document, View
 from reconciler.plan.group import Snapshot
 from reconciler.plan.rollout import Opening
 from reconciler.render import names, replicas
-from reconciler.render.blueprint import Blueprint, Role
+from reconciler.render.blueprint import Blueprint, Role, read_podset
+
+# A pass names and creates about this many pods at most, however many its RoleSet lacks.
+PODS_PER_PASS = 256
 
 
 @dataclass(frozen=True)
 class NewReplica:
     """Pods that are placed and created together: one direct pod, or the missing members of a PodSet."""
 
-    role: str
+    role: Role
     name: str
-    pods: list[Json]
-    # The PodSet that must be created first, if it does not exist. Its pods are then only previews.
-    podset: Json | None = None
+    index: int | None = None
     surge: bool = False
+    # The indexes of the members to create. Empty for a direct pod.
+    members: Sequence[int] = ()
+    # The PodSet, if that exists.
+    podset: Document | None = None
+
+    @property
+    def pod_names(self) -> list[str]:
+        return [names.member_name(self.name, index) for index in self.members] or [self.name]
+
+    def pods(self, roleset: Document, blueprint: Blueprint) -> Iterator[Json]:
+        """Each is rendered when it is taken. Those of a PodSet that does not exist yet are only previews."""
+        if not self.members:
+            yield replicas.direct_pod(roleset, blueprint, self.role, self.name, self.index)
+            return
+        if self.podset:
+            owner: View = self.podset
+            spec = read_podset(self.podset.spec)
+        else:
+            body = self.new_podset(roleset, blueprint)
+            owner, spec = replicas.preview(body), PodSetSpec.model_validate(body["spec"])
+        outer, outgoing = replicas.outer_gangs(roleset, blueprint), keys.OUTGOING in roleset.annotations
+        for index in self.members:
+            yield replicas.member_pod(owner, spec, index, outer, outgoing)
+
+    def new_podset(self, roleset: Document, blueprint: Blueprint) -> Json:
+        return replicas.podset(roleset, blueprint, self.role, self.name, self.index or 0)
+
+
+@dataclass(frozen=True)
+class Missing:
+    """The pods that a RoleSet lacks."""
+
+    named: list[NewReplica]
+    # By role, how many more pods it needs to reach its desired size.
+    unnamed: dict[str, int]
+    # Whether a later pass has more to create, be it only surge.
+    more: bool = False
 
 
 class Openings:
+    """The names of one RoleSet's next replicas."""
+
     def __init__(self, random: Random) -> None:
         self._random = random
         # By role. A name is kept until its pod exists, so that a repeated create cannot make a second.
-        self._names: dict[str, list[str]] = defaultdict(list)
+        self._names: dict[str, list[str]] = {}
 
-    def render(
+    def name(
         self,
         roleset: Document,
-        blueprint: Blueprint,
         seen: Snapshot,
         openings: Sequence[tuple[Role, Opening]],
-    ) -> list[NewReplica]:
-        present = {view.name: view for view in (*seen.pods, *seen.podsets)}
-        running = {
-            name
-            for name, view in present.items()
-            if (view.active if isinstance(view, PodView) else not view.terminating)
+        repairs: Sequence[NewReplica] = (),
+        limit: float = math.inf,
+    ) -> Missing:
+        """Roles take turns, a replica each, until `limit` pods are named. `repairs` have a PodSet."""
+        if not (openings or repairs):
+            self._names.clear()
+            return Missing([], {})
+        present = {view.name for view in (*seen.pods, *seen.podsets)}
+        running = {view.name for view in seen.abandoned}
+        running |= {pod.name for pod in seen.pods if pod.active}
+        running |= {podset.name for podset in seen.podsets if not podset.terminating}
+        queues: dict[str, deque[NewReplica | tuple[Role, Opening]]] = defaultdict(deque)
+        for repair in sorted(repairs, key=lambda each: len(each.members)):
+            queues[repair.role.name].append(repair)
+        for entry in openings:
+            queues[entry[0].name].append(entry)
+        self._names = {
+            role: [each for each in self._names.get(role, ()) if each not in present] for role in queues
         }
-        running |= {view.name for view in seen.abandoned}
-        unused = {
-            role: iter([name for name in chosen if name not in present])
-            for role, chosen in self._names.items()
-        }
-        self._names.clear()
-        new = []
-        for role, opening in openings:
-            if opening.index is None:
-                name = next(unused.get(role.name, iter(())), "")
-                name = name or names.random_name(f"{roleset.name}-{role.name}", self._random)
-                self._names[role.name].append(name)
-            else:
-                name = names.replica_name(
-                    roleset.name, role.name, role.hash, opening.index, role.size, running
-                )
-            # A reused name waits for its predecessor to vanish.
-            if name not in present:
-                new.append(_replica(roleset, blueprint, role, name, opening))
-        return new
+        unused = {role: iter(list(chosen)) for role, chosen in self._names.items()}
+
+        named: list[NewReplica] = []
+        turns, pods = list(queues), 0
+        while turns and not (named and pods >= limit):
+            for role in turns:
+                replica = queues[role].popleft()
+                if not isinstance(replica, NewReplica):
+                    replica = self._replica(roleset, *replica, running, unused[role])
+                # A reused name waits for its predecessor to vanish.
+                if replica.podset or replica.name not in present:
+                    named.append(replica)
+                    pods += len(replica.members) or 1
+            turns = [role for role in turns if queues[role]]
+        unnamed = {role: count for role in turns if (count := sum(map(_desired_pods, queues[role])))}
+        return Missing(named, unnamed, more=bool(turns))
 
     def retire(self, role: str, name: str) -> None:
         """The name has been used, by us or by someone else."""
-        if name in self._names[role]:
+        if name in self._names.get(role, ()):
             self._names[role].remove(name)
 
+    def _replica(
+        self, roleset: Document, role: Role, opening: Opening, running: set[str], unused: Iterator[str]
+    ) -> NewReplica:
+        if opening.index is not None:
+            name = names.replica_name(roleset.name, role.name, role.hash, opening.index, role.size, running)
+        elif not (name := next(unused, "")):
+            name = names.random_name(f"{roleset.name}-{role.name}", self._random)
+            self._names[role.name].append(name)
+        return NewReplica(role, name, opening.index, opening.surge, range(role.size) if role.grouped else ())
 
-def _replica(roleset: Document, blueprint: Blueprint, role: Role, name: str, opening: Opening) -> NewReplica:
-    if not role.grouped:
-        pod = replicas.direct_pod(roleset, blueprint, role, name, opening.index)
-        return NewReplica(role.name, name, [pod], surge=opening.surge)
-    body = replicas.podset(roleset, blueprint, role, name, opening.index or 0)
-    owner, spec = replicas.preview(body), PodSetSpec.model_validate(body["spec"])
-    outer, outgoing = replicas.outer_gangs(roleset, blueprint), keys.OUTGOING in roleset.annotations
-    pods = [replicas.member_pod(owner, spec, index, outer, outgoing) for index in range(role.size)]
-    return NewReplica(role.name, name, pods, body, opening.surge)
+
+def _desired_pods(entry: NewReplica | tuple[Role, Opening]) -> int:
+    if isinstance(entry, NewReplica):
+        return len(entry.members)
+    role, opening = entry
+    return 0 if opening.surge else role.size

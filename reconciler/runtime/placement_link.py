@@ -11,8 +11,8 @@ from itertools import islice
 from msgspec import msgpack
 
 from reconciler.api.outage import Outage
-from reconciler.placement.messages import Cull, Decision, GroupRequest, Relocation, Survey
-from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementPort, PlacementUnavailable, is_repair
+from reconciler.placement.messages import BATCH_PODS, Cull, Decision, GroupRequest, Relocation, Survey
+from reconciler.runtime.port import Answer, Batch, PlacementPort, PlacementUnavailable, is_repair
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +168,7 @@ class PlacementLink:
         """Placement solves a batch without yielding, and must still renew its Lease."""
         uids, pods = [], 0
         for uid in islice(self._unsent, BATCH_LIMIT):
-            pods += len(self._asked[uid].request.wanted) if uid in self._asked else 0
+            pods += self._asked[uid].request.missing if uid in self._asked else 0
             uids.append(uid)
             if pods >= BATCH_PODS:
                 break

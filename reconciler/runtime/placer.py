@@ -28,12 +28,12 @@ from reconciler.kube.resources import Resource
 from reconciler.kube.store import Store
 from reconciler.placement.deferrals import Deferrals
 from reconciler.placement.engine import Engine
-from reconciler.placement.messages import Cull, Decision, GroupRequest, Relocation, Survey
+from reconciler.placement.messages import BATCH_PODS, Cull, Decision, GroupRequest, Relocation, Survey
 from reconciler.placement.outages import Outages
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
 from reconciler.runtime.placement_figures import PlacementFigures, Work
-from reconciler.runtime.port import BATCH_PODS, Answer, Batch, PlacementUnavailable, is_repair
+from reconciler.runtime.port import Answer, Batch, PlacementUnavailable, is_repair
 
 log = logging.getLogger(__name__)
 
@@ -204,7 +204,7 @@ class Placer:
                 await asyncio.sleep(GATHER_SECONDS)
             while (
                 not self._arrivals.empty()
-                and sum(len(each.wanted) for batch, _ in arrived for each in batch.requests) < BATCH_PODS
+                and sum(each.missing for batch, _ in arrived for each in batch.requests) < BATCH_PODS
             ):
                 arrived.append(self._arrivals.get_nowait())
             now = time.monotonic()

@@ -7,8 +7,6 @@ from msgspec import Struct
 from reconciler.api.outage import Outage
 from reconciler.placement.messages import Cull, Decision, GroupRequest, Relocation, Survey
 
-BATCH_PODS = 1000
-
 
 class PlacementUnavailable(Exception):
     """The placement actor is starting, restarting or gone."""

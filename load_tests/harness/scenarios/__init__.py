@@ -16,5 +16,6 @@ DRIVERS: dict[str, Callable[[Stage, Run], Awaitable[None]]] = {
     "node-loss": changes.node_loss,
     "idle": settled.idle,
     "replace": settled.replace,
+    "crowded": settled.crowded,
     "cold-start": settled.cold_start,
 }

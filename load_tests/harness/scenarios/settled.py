@@ -8,8 +8,15 @@ from load_tests.harness import figures
 from load_tests.harness.calls import writes
 from load_tests.harness.scenarios.changes import settled_fleet
 from load_tests.harness.stage import Stage
+from load_tests.harness.workload import Manifests, Service
+from load_tests.mixed_fleet import Role
 from load_tests.results import Figure, Run
-from reconciler.kube.resources import PODS
+from reconciler.api.limits import PODS_IN_ROLESET, PODS_IN_SERVICE
+from reconciler.kube.resources import PODS, STORMSERVICES
+
+_LARGEST = Service(
+    "largest", PODS_IN_SERVICE // PODS_IN_ROLESET, (Role("engine", PODS_IN_ROLESET, 1),), hold=True
+)
 
 
 async def idle(stage: Stage, run: Run) -> None:
@@ -40,10 +47,34 @@ async def replace(stage: Stage, run: Run) -> None:
         delays.append(1000 * to_create)
         run.ready_seconds.append(round(to_ready, 3))
     after = await stage.settle()
-    for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1)):
-        run.figures[f"replace_{name}"] = Figure(figures.percentile(delays, share), "ms", "lower", 5)
+    _record_delays(run, delays)
     run.figures["surplus_pods"] = figures.count(after.created - before.created - samples, "pods")
     figures.record_costs(run, stage, before, after, samples)
+
+
+async def crowded(stage: Stage, run: Run) -> None:
+    """`replace`, from the moment that the largest service there can be starts to wait for room."""
+    fleet, chance, client = await settled_fleet(stage), Random(run.seed), stage.target.client
+    manifests = Manifests(stage.target, stage.namespace, stage.trial.policy)
+    await client.create(STORMSERVICES, manifests.storm_service(_LARGEST))
+    delays = []
+    for number in range(stage.settings.samples):
+        stage.phase = f"replacing pod {number + 1} of {stage.settings.samples}"
+        delays.append(1000 * (await _replace_one(stage, chance.choice(fleet).name, chance))[0])
+    _record_delays(run, delays)
+
+    async def is_gone() -> bool:
+        return await client.find(STORMSERVICES, stage.namespace, _LARGEST.name) is None
+
+    stage.phase, began = "deleting the large service", time.monotonic()
+    await client.delete(STORMSERVICES, stage.namespace, _LARGEST.name)
+    await stage.poll(is_gone)
+    run.figures["seconds_to_delete"] = figures.seconds(time.monotonic() - began, 1)
+
+
+def _record_delays(run: Run, delays: list[float]) -> None:
+    for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1)):
+        run.figures[f"replace_{name}"] = Figure(figures.percentile(delays, share), "ms", "lower", 5)
 
 
 async def _replace_one(stage: Stage, service: str, chance: Random) -> tuple[float, float]:
