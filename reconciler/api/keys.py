@@ -49,6 +49,8 @@ IMAGELESS_HASH: Final = "stormray.dev/imageless-hash"
 IN_PLACE_RESTARTS: Final = "stormray.dev/in-place-restarts"
 # Annotation on a PodSet that has lost its readiness. Its members may be replaced, and their record with them.
 HAS_BEEN_READY: Final = "stormray.dev/has-been-ready"
+# Annotation on a PodSet that could not have its usual name: that name, from which its members get hostnames.
+HOSTNAME_PREFIX: Final = "stormray.dev/hostname-prefix"
 # Annotation on a PodSet: the recovery policy that `roleOptions` handed it.
 RECOVERY_POLICY: Final = "stormray.dev/recovery-policy"
 # Annotation on a PodGroup: a hash of the strategy that it was last given.

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.views import Document, PodView, View, index_in
 from reconciler.plan import in_place
+from reconciler.plan.addresses import shared_hash
 from reconciler.plan.members import has_been_whole, is_whole
 from reconciler.plan.order import quotas
 from reconciler.plan.rollout import (
@@ -36,6 +37,7 @@ class Snapshot:
     members: dict[str, list[PodView]]
     # Replicas that wait only on lost nodes. They count toward nothing, but keep their names.
     abandoned: Sequence[View] = ()
+    abandoned_pods: Sequence[PodView] = ()
     # By name. A pass asks several times, and neither a snapshot nor a role ever changes.
     _judged: dict[str, tuple[Role, list[tuple[View, Replica]]]] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -136,8 +138,7 @@ def plan_group(
         retired += other_form
         if not other_form:
             quota = turns[name] if may_roll else 0
-            views = {view.name: view for view, _ in seen.judged(role)}
-            deleted = _plan_role(steps, role, views, replicas[name], quota, may_roll)
+            deleted = _plan_role(steps, role, seen, replicas[name], quota, may_roll)
             if deleted and not role.indexed and constraints_of(blueprint.spec, role.spec):
                 steps.ties += ties(replicas[name], deleted)
     if may_roll:
@@ -147,9 +148,10 @@ def plan_group(
 
 
 def _plan_role(
-    steps: GroupSteps, role: Role, views: dict[str, View], replicas: list[Replica], quota: int, may_roll: bool
+    steps: GroupSteps, role: Role, seen: Snapshot, replicas: list[Replica], quota: int, may_roll: bool
 ) -> list[Replica]:
     """Adds to `steps`, and returns the replicas that it deletes."""
+    views = {view.name: view for view, _ in seen.judged(role)}
     pods = {name: view for name, view in views.items() if isinstance(view, PodView)}
     outdated = [replica for replica in replicas if not replica.updated and not replica.leaving]
     asked = role.spec.update_strategy.type == "InPlaceIfPossible"
@@ -160,6 +162,10 @@ def _plan_role(
         replicas, role.budget, 0 if patching else quota
     )
     steps.delete += [views[replica.name] for replica in plan.delete]
+    if role.indexed and plan.create:
+        peers = (views[each.name] for each in replicas if not each.leaving and (each.updated or patching))
+        if (spelt := shared_hash(peers, seen.members)) not in ("", role.hash):
+            plan.create = [replace(opening, address_hash=spelt) for opening in plan.create]
     steps.create += [(role, opening) for opening in plan.create]
     replacing = any(not r.updated for r in plan.delete) or any(opening.surge for opening in plan.create)
     if asked and hindrance and quota and replacing:

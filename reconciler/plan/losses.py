@@ -1,7 +1,8 @@
 """What a lost or drained node means for a group.
 
 A pod on a lost node stays Terminating until someone removes the node, and forcing it out would claim
-that its containers have stopped. So it is left there and overlooked, and its replacement gets a new name.
+that its containers have stopped. So it is left there and overlooked, and its replacement gets a new name
+and takes over its hostname.
 """
 
 from collections.abc import Collection, Container, Sequence
@@ -39,6 +40,7 @@ def without_abandoned(seen: Snapshot, lost: Collection[str]) -> Snapshot:
         [each for each in seen.podsets if each.uid not in uids],
         {uid: members for uid, members in seen.members.items() if uid not in uids},
         tuple(gone),
+        tuple(pod for pod in seen.all_pods if pod.uid in uids or pod.owner_uid in uids),
     )
 
 

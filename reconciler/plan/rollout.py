@@ -38,6 +38,8 @@ class Opening(Struct, frozen=True, gc=False):
 
     index: int | None = None
     surge: bool = False
+    # The hash from which its peers spell its DNS name, where that is not the template's.
+    address_hash: str = ""
 
 
 @dataclass

@@ -4,6 +4,7 @@ Results share their unchanged parts with the template, so nothing may modify the
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
@@ -25,6 +26,15 @@ ROLE_VARIABLES = {
     "ROLE_REPLICA_INDEX": keys.REPLICA_INDEX,
 }
 MEMBER_VARIABLES = {"PODSET_NAME": keys.PODSET_NAME, "POD_GROUP_INDEX": keys.MEMBER_INDEX}
+
+
+class Address(NamedTuple):
+    """How a replica with an index is found by its peers."""
+
+    # Its pods' ROLE_TEMPLATE_HASH.
+    hash: str
+    # Its hostname, or for a PodSet what its members' hostnames start with.
+    hostname: str
 
 
 def term_for(roleset: View, blueprint: Blueprint, role: str) -> Term | None:
@@ -96,7 +106,15 @@ def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def direct_pod(roleset: View, blueprint: Blueprint, role: Role, name: str, index: int | None) -> Json:
+def direct_pod(
+    roleset: View,
+    blueprint: Blueprint,
+    role: Role,
+    name: str,
+    index: int | None,
+    address: Address | None = None,
+) -> Json:
+    address = address or Address(role.hash, name)
     labels, annotations = _identity(roleset, role, index)
     inherited = {key: roleset.labels[key] for key in ("name", "previous-owner") if key in roleset.labels}
     template = role.spec.template.get("metadata", {})
@@ -112,25 +130,31 @@ def direct_pod(roleset: View, blueprint: Blueprint, role: Role, name: str, index
     )
     if index is None:
         metadata["generateName"] = name[: -names.SUFFIX]
-    spec = _role_spec(roleset, blueprint, role, labels | annotations)
-    pod = _pod(metadata, template, spec, "" if index is None else name, labels[keys.SERVICE_NAME])
+    spec = _role_spec(roleset, blueprint, role, labels | annotations | {keys.TEMPLATE_HASH: address.hash})
+    pod = _pod(metadata, template, spec, "" if index is None else address.hostname, labels[keys.SERVICE_NAME])
     return gangs.enrolled(pod, gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name))
 
 
-def podset(roleset: View, blueprint: Blueprint, role: Role, name: str, index: int) -> Json:
+def podset(
+    roleset: View, blueprint: Blueprint, role: Role, name: str, index: int, address: Address | None = None
+) -> Json:
+    address = address or Address(role.hash, name)
     labels, annotations = _identity(roleset, role, index)
     marks = gangs.markers(
         gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name)
         + gangs.gangs_of(role.spec.scheduling_strategy, name)
     )
-    handed = {keys.RECOVERY_POLICY: role.recovery} if role.recovery else {}
+    handed: dict[str, str] = {keys.RECOVERY_POLICY: role.recovery} if role.recovery else {}
+    if address.hostname != name:
+        handed[keys.HOSTNAME_PREFIX] = address.hostname
+    values = labels | annotations | {keys.TEMPLATE_HASH: address.hash}
     generation = spread.generation_label(role.generation, outgoing=False)
     metadata = child_metadata(
         "RoleSet", roleset, name, labels | marks[0] | generation, annotations | marks[1] | handed
     )
     spec = {
         "podGroupSize": role.size,
-        "template": role.spec.template | {"spec": _role_spec(roleset, blueprint, role, labels | annotations)},
+        "template": role.spec.template | {"spec": _role_spec(roleset, blueprint, role, values)},
         "stateful": role.spec.stateful or None,
         "recoveryPolicy": role.recovery,
         "schedulingStrategy": role.spec.scheduling_strategy and role.spec.scheduling_strategy.to_json(),
@@ -169,7 +193,8 @@ def member_pod(
         inherited(owner.annotations) | _own_annotations(template) | {keys.LABEL_RECORD: record_of(identity)},
     )
     variables = {variable: identity[key] for variable, key in MEMBER_VARIABLES.items()}
-    variables["POD_GROUP_SIZE"] = str(spec.pod_group_size)
+    prefix = owner.annotations.get(keys.HOSTNAME_PREFIX, owner.name)
+    variables |= {"PODSET_NAME": prefix, "POD_GROUP_SIZE": str(spec.pod_group_size)}
     pod_spec = spec.template["spec"]
     # Only the template of a PodSet that we did not make can still lack a selector.
     role = {key: identity[key] for key in (keys.SERVICE_NAME, keys.ROLE_NAME) if identity.get(key)}
@@ -177,7 +202,9 @@ def member_pod(
     pod_spec = spread.with_constraints(pod_spec, pod_spec.get(spread.FIELD, ()), peers)
     for field in ("containers", "initContainers"):
         pod_spec = _with_variables(pod_spec, field, variables, variables)
-    pod = _pod(metadata, template, pod_spec, name, identity.get(keys.SERVICE_NAME, ""))
+    pod = _pod(
+        metadata, template, pod_spec, names.member_name(prefix, index), identity.get(keys.SERVICE_NAME, "")
+    )
     return gangs.enrolled(pod, (outer or []) + gangs.gangs_of(spec.scheduling_strategy, owner.name))
 
 

@@ -5,7 +5,7 @@ import time
 from reconciler.api.models import TopologyPolicy
 from reconciler.api.parse import roleset_status
 from reconciler.api.statuses import Condition, RoleSetStatus
-from reconciler.api.views import Document, PodView
+from reconciler.api.views import Document
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS
 from reconciler.placement.messages import Decision
@@ -84,9 +84,7 @@ class GroupReport:
             self._hosts, self._stuck_since, self._seen_ready = hosts, None, True
             return None
         caches, stored = self._tools.caches, before.condition(STRANDED)
-        for view in seen.abandoned:
-            hosts |= {pod.node for pod in ([view] if isinstance(view, PodView) else caches.pods.of(view))}
-        self._hosts |= hosts
+        self._hosts |= hosts | {pod.node for pod in seen.abandoned_pods}
         # A restarted placement calls no node lost at first. The dead pods then count again, and the
         # group asks for nothing, which must not pass for having found room.
         unsettled = self.decision is None or (

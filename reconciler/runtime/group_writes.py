@@ -7,6 +7,7 @@ from reconciler.api import keys
 from reconciler.api.views import Document, PodView, View
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.placement.messages import Decision
+from reconciler.plan.addresses import superseded, withdrawal_patch
 from reconciler.plan.group import GroupSteps, Snapshot
 from reconciler.render.blueprint import Blueprint, podset_outline
 from reconciler.runtime import updates
@@ -25,6 +26,10 @@ def carrying_out(tools: Tools, roleset: Document, seen: Snapshot, steps: GroupSt
         *chore(steps.patch, partial(updates.start, tools, roleset)),
         *chore(steps.patched, partial(updates.follow, tools, roleset)),
         *chore(shut, partial(updates.open_gate, tools)),
+        *chore(
+            superseded(seen.abandoned_pods, seen.all_pods),
+            lambda pod: tools.writer.patch(PODS, pod, withdrawal_patch(pod)),
+        ),
     ]
 
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from reconciler.api import keys
@@ -31,6 +32,7 @@ class NewReplica:
     members: Sequence[int] = ()
     # The PodSet, if that exists.
     podset: Document | None = None
+    address: replicas.Address | None = None
 
     @property
     def pod_names(self) -> list[str]:
@@ -39,7 +41,7 @@ class NewReplica:
     def pods(self, roleset: Document, blueprint: Blueprint) -> Iterator[Json]:
         """Each is rendered when it is taken. Those of a PodSet that does not exist yet are only previews."""
         if not self.members:
-            yield replicas.direct_pod(roleset, blueprint, self.role, self.name, self.index)
+            yield replicas.direct_pod(roleset, blueprint, self.role, self.name, self.index, self.address)
             return
         if self.podset:
             owner: View = self.podset
@@ -52,7 +54,7 @@ class NewReplica:
             yield replicas.member_pod(owner, spec, index, outer, outgoing)
 
     def new_podset(self, roleset: Document, blueprint: Blueprint) -> Json:
-        return replicas.podset(roleset, blueprint, self.role, self.name, self.index or 0)
+        return replicas.podset(roleset, blueprint, self.role, self.name, self.index or 0, self.address)
 
 
 @dataclass(frozen=True)
@@ -123,12 +125,16 @@ class Openings:
     def _replica(
         self, roleset: Document, role: Role, opening: Opening, running: set[str], unused: Iterator[str]
     ) -> NewReplica:
-        if opening.index is not None:
-            name = names.replica_name(roleset.name, role.name, role.hash, opening.index, role.size, running)
-        elif not (name := next(unused, "")):
-            name = names.random_name(f"{roleset.name}-{role.name}", self._random)
-            self._names[role.name].append(name)
-        return NewReplica(role, name, opening.index, opening.surge, range(role.size) if role.grouped else ())
+        if opening.index is None:
+            if not (name := next(unused, "")):
+                name = names.random_name(f"{roleset.name}-{role.name}", self._random)
+                self._names[role.name].append(name)
+            return NewReplica(role, name, surge=opening.surge)
+        spelt, members = opening.address_hash or role.hash, range(role.size) if role.grouped else ()
+        named = partial(names.replica_name, roleset.name, role.name, spelt, opening.index, role.size)
+        address = replicas.Address(spelt, named())
+        name = named(running) if address.hostname in running else address.hostname
+        return NewReplica(role, name, opening.index, opening.surge, members, address=address)
 
 
 def _desired_pods(entry: NewReplica | tuple[Role, Opening]) -> int:

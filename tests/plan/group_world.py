@@ -15,8 +15,9 @@ from reconciler.plan.group import Snapshot, plan_group
 from reconciler.plan.group_status import role_status
 from reconciler.plan.members import has_unrecorded_loss, plan_members, podset_status
 from reconciler.plan.rollout import Opening
-from reconciler.render import names, replicas
+from reconciler.render import replicas
 from reconciler.render.blueprint import Role, read_podset, read_roleset
+from reconciler.runtime.openings import Openings
 from tests.api.builders import ROLESET, document, encode, pod_view
 from tests.plan.kubelet import MIRROR, Kubelet, mirrored, patched
 from tests.plan.lagging import Lagging
@@ -196,16 +197,11 @@ class GroupWorld:
             self.pods.update(view, terminating=True, ready=False)
 
     def _create(self, role: Role, opening: Opening) -> None:
-        if opening.index is None:
-            name = names.random_name(f"{ROLESET.name}-{role.name}", self.random)
-        else:
-            kept = {view.name for view in self._replicas(role, "seen") if not view.terminating}
-            name = names.replica_name(ROLESET.name, role.name, role.hash, opening.index, role.size, kept)
-        if role.grouped:
-            self.podsets.create(document(replicas.podset(ROLESET, self.blueprint, role, name, opening.index)))
-        else:
-            body = replicas.direct_pod(ROLESET, self.blueprint, role, name, opening.index)
-            self.pods.create(self._admitted(pod_view(body)))
+        for replica in Openings(self.random).name(ROLESET, self.snapshot(), [(role, opening)]).named:
+            if role.grouped:
+                self.podsets.create(document(replica.new_podset(ROLESET, self.blueprint)))
+            else:
+                self.pods.create(self._admitted(pod_view(next(replica.pods(ROLESET, self.blueprint)))))
 
     def _start(self, role: Role, pod: PodView) -> None:
         """The patch carries the resource version that it was worked out from."""
