@@ -8,8 +8,8 @@ from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import Container, PodView, View
 from reconciler.render.blueprint import Role
-from reconciler.render.metadata import record_of, recorded_labels
-from reconciler.render.replicas import version_labels
+from reconciler.render.metadata import record_of, recorded_labels, template_hash
+from reconciler.render.replicas import TemplateImages, images_annotation, version_labels
 
 _PROGRESS = (keys.IN_PLACE_TARGET, keys.IN_PLACE_STATE, keys.IN_PLACE_PENDING, keys.IN_PLACE_RESTARTS)
 
@@ -55,8 +55,19 @@ def changes_images(pod: PodView, role: Role) -> bool:
 
 def _changed(pod: PodView, role: Role) -> list[Container]:
     """A sidecar that a webhook added is none of ours."""
-    images = role.images
-    return [each for each in pod.containers if each.image != images.get(each.name, each.image)]
+    images, asked = role.images, {each.name: each.image for each in pod.containers} | _template_images(pod)
+    return [each for each in pod.containers if each.name in images and asked[each.name] != images[each.name]]
+
+
+def _template_images(pod: PodView) -> dict[str, str]:
+    """What its template asked for. Empty if that is not on record, or the record is out of date."""
+    try:
+        record = msgspec.json.decode(pod.annotations.get(keys.TEMPLATE_IMAGES, ""), type=TemplateImages)
+    except msgspec.DecodeError:
+        return {}
+    return (
+        record.images if record.hash == pod.annotations.get(keys.IN_PLACE_TARGET, template_hash(pod)) else {}
+    )
 
 
 def _baselines(pod: PodView) -> dict[str, Baseline]:
@@ -89,7 +100,7 @@ def start_patch(pod: PodView, role: Role) -> Json:
         keys.IN_PLACE_TARGET: role.hash,
         keys.IN_PLACE_STATE: msgspec.json.encode(state).decode(),
         keys.IN_PLACE_RESTARTS: msgspec.json.encode(runs).decode(),
-    }
+    } | images_annotation(role)
     patch: Json = {"metadata": {"annotations": annotations}}
     if changed:
         patch["spec"] = {"containers": [{"name": c.name, "image": images[c.name]} for c in changed]}
@@ -107,7 +118,8 @@ def obstacle(pod: PodView) -> str | None:
         if not container.ready:
             return "ContainerNotReady"
         before = baselines.get(container.name)
-        if before and not before.restarted(container):
+        # Admission may have turned the new image into the one that runs, and then nothing restarts.
+        if before and not before.restarted(container) and container.image != before.run.image:
             return "ImageIDUnchanged"
     return None
 

@@ -6,6 +6,8 @@ Results share their unchanged parts with the template, so nothing may modify the
 from collections.abc import Collection
 from typing import NamedTuple
 
+import msgspec
+
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.models import PodSetSpec
@@ -47,6 +49,20 @@ def version_labels(roleset: View, role: Role) -> dict[str, str]:
         if value := roleset.annotations.get(names.role_key(key, role.name)):
             labels[key] = value
     return labels
+
+
+class TemplateImages(msgspec.Struct):
+    """The images, by container, of the template with this hash."""
+
+    hash: str
+    images: dict[str, str]
+
+
+def images_annotation(role: Role) -> dict[str, str]:
+    """Where a webhook rewrites images, only this tells an update in place which containers to leave alone."""
+    if role.spec.update_strategy.type != "InPlaceIfPossible" or len(images := role.images) < 2:
+        return {}
+    return {keys.TEMPLATE_IMAGES: msgspec.json.encode(TemplateImages(role.hash, images)).decode()}
 
 
 def _identity(roleset: View, role: Role, index: int | None) -> tuple[dict[str, str], dict[str, str]]:
@@ -126,7 +142,10 @@ def direct_pod(
         | inherited
         | labels
         | spread.generation_label(role.generation, keys.OUTGOING in roleset.annotations),
-        _own_annotations(template) | annotations | {keys.IMAGELESS_HASH: role.imageless},
+        _own_annotations(template)
+        | annotations
+        | {keys.IMAGELESS_HASH: role.imageless}
+        | images_annotation(role),
     )
     if index is None:
         metadata["generateName"] = name[: -names.SUFFIX]

@@ -79,8 +79,11 @@ class GroupLife(RuleBasedStateMachine):
             self.apply()
             self.world.reconcile()
 
-    @initialize(prefill=st.fixed_dictionaries(CHOICES), decode=st.fixed_dictionaries(CHOICES))
-    def start(self, prefill: Json, decode: Json) -> None:
+    @initialize(
+        prefill=st.fixed_dictionaries(CHOICES), decode=st.fixed_dictionaries(CHOICES), mirror=st.booleans()
+    )
+    def start(self, prefill: Json, decode: Json, mirror: bool) -> None:
+        self.world.mirrored = mirror
         self.roles = {"prefill": prefill, "decode": decode}
         self.apply()
         self.world.settle()

@@ -9,7 +9,7 @@ from reconciler.plan.group import plan_group
 from reconciler.plan.group_status import role_status
 from tests.api.builders import ROLESET, blueprint, role, template
 from tests.plan.builders import pod, podset, snapshot
-from tests.plan.kubelet import RETAGGED, Kubelet, patched
+from tests.plan.kubelet import RETAGGED, Kubelet, mirrored, patched
 
 IN_PLACE = {"type": "InPlaceIfPossible"}
 
@@ -47,7 +47,11 @@ A, B, C = (pod(V1, name) for name in "abc")
     ("seen", "want"),
     [
         pytest.param([A, B, C], ["c"], id="newest-first-to-the-floor"),
-        pytest.param([replace(A, ready=False), replace(B, ready=False), C], ["b", "a"], id="unready-freely"),
+        pytest.param(
+            [replace(A, ready=False), replace(B, ready=False), C], ["b", "a"], id="never-ready-freely"
+        ),
+        pytest.param([replace(A, ready=False, lost_readiness=True), B, C], ["a"], id="one-that-flaps-first"),
+        pytest.param([replace(A, ready=False, lost_readiness=True), B, started(C, V2)], [], id="stalled"),
         pytest.param([A, B, started(C, V2)], [], id="in-progress-is-unavailable"),
         pytest.param([A, B, started(C, V3)], ["c"], id="redirected"),
     ],
@@ -167,3 +171,27 @@ def test_closing_the_gate_also_clears_ready_and_opening_does_not_set_it():
 
     assert conditions(False) == {keys.IN_PLACE_GATE: "False", "Ready": "False"}
     assert conditions(True) == {keys.IN_PLACE_GATE: "True"}
+
+
+@pytest.mark.parametrize("on_update", [True, False], ids=["on-every-write", "on-create"])
+@pytest.mark.parametrize("recorded", [True, False], ids=["recorded", "made-by-an-earlier-release"])
+@pytest.mark.parametrize("targets", [[V2], [V2, V1], [V2, V3]], ids=["update", "undo", "redirect"])
+def test_an_update_completes_under_a_webhook_that_rewrites_images(on_update, recorded, targets):
+    kubelet, view = Kubelet(), mirrored(A)
+    if not recorded:
+        view = patched(view, {"metadata": {"annotations": {keys.TEMPLATE_IMAGES: None}}})
+    view = kubelet.sync(view)
+
+    for target in targets:
+        view = mirrored(started(view, target)) if on_update else started(view, target)
+    view = kubelet.sync(view)
+
+    assert in_place.obstacle(view) is None
+    engine, helper = view.containers
+    assert engine.image.endswith(checked(targets[-1]).images["engine"])
+    assert helper.restarts == (not recorded and not on_update)
+
+
+def test_a_move_to_another_registry_is_a_change():
+    moved = started(A, version("engine:v2", "example.com/helper:v1"))
+    assert [each.image for each in moved.containers] == ["engine:v2", "example.com/helper:v1"]
