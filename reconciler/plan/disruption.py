@@ -100,9 +100,7 @@ def role_shield(
     floor, labels = max(desired - (role.tolerance(desired) or 0), 0), {**labels, keys.ROLE_NAME: role.name}
     if any(each.grouped != role.grouped for each in forms):
         # No one count of pods stands for replicas of both forms, so none may go until one form is left.
-        most = (
-            sum(each.budget.ceiling * each.size for each in forms) + groups * role.budget.ceiling * role.size
-        )
+        most = sum(map(_most_pods, forms)) + groups * _most_pods(role)
         return Shield(role.name, {"matchLabels": labels}, most, 0, desired)
     if not role.grouped:
         counts = [
@@ -168,7 +166,12 @@ def _pods(blueprint: Blueprint, replicas: Mapping[str, int]) -> int:
 
 
 def _ceiling(blueprint: Blueprint) -> int:
-    return sum(role.budget.ceiling * role.size for role in blueprint.roles.values())
+    return sum(map(_most_pods, blueprint.roles.values()))
+
+
+def _most_pods(role: Role) -> int:
+    """However large `maxSurge` is, a rollout adds no more than one replica for each that is desired."""
+    return min(role.budget.ceiling, 2 * role.budget.desired) * role.size
 
 
 def _selector(labels: Mapping[str, str], key: str, names: Iterable[str]) -> Json | None:

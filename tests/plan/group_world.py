@@ -116,7 +116,13 @@ class GroupWorld:
     def _has_served(self, view: View) -> bool:
         live = view.active if isinstance(view, PodView) else not view.terminating
         untouched = live and keys.IN_PLACE_TARGET not in view.annotations
-        return self._serves(view) or (untouched and view.uid in self.served)
+        if isinstance(view, PodView):
+            pods, size = [view], 1
+        else:
+            pods = [pod for pod in self.pods.seen.values() if pod.owner_uid == view.uid]
+            size = read_podset(view.spec).pod_group_size
+        remembered = view.uid in self.served or keys.HAS_BEEN_READY in view.annotations
+        return untouched and (remembered or sum(pod.has_been_ready for pod in pods) == size)
 
     def _count(self, role: Role, counts: Callable[[View], bool]) -> int:
         """As far as the controller can know. Replicas that share an index count once."""

@@ -101,3 +101,16 @@ def test_a_role_that_changes_form_allows_no_eviction(template, running, pods):
 
 def test_a_renamed_role_stays_protected_while_it_runs():
     assert of_role({"name": "engine"}, {})["decode"].min_available == 3
+
+
+@pytest.mark.parametrize("surge", [2**31 - 1, "999999999%"])
+def test_an_unlimited_surge_asks_no_more_of_a_budget_than_one_that_doubles_the_role(surge):
+    def asked(most):
+        tolerant = {"updateStrategy": {"maxSurge": most}, "disruptionTolerance": {"maxUnavailable": 1}}
+        before = service(roleset_spec(role(replicas=300, **tolerant)), replicas=2)
+        after = service(roleset_spec(role(replicas=300, podGroupSize=2, **tolerant)), replicas=2)
+        groups = rolesets("na nb", Revision("new", 2, before.template))
+        whole = service_shield("chat", after, groups, (), ("na", "nb"))
+        return whole.min_available, role_shield(after.guarded_roles[0], {}, 2, groups, ()).min_available
+
+    assert asked(surge) == asked("100%")
