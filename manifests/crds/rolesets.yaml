@@ -86,7 +86,8 @@ spec:
                   roles.
                 type: object
               roles:
-                description: The roles that serve together as one group.
+                description: The roles that serve together as one group. Server-side apply merges them
+                  by name.
                 items:
                   properties:
                     disruptionTolerance:
@@ -99,6 +100,7 @@ spec:
                           x-kubernetes-int-or-string: true
                       type: object
                     name:
+                      default: ''
                       description: The role's name, such as prefill or decode. Unique in the RoleSet,
                         and a valid label value. Required.
                       type: string
@@ -110,7 +112,8 @@ spec:
                       minimum: 1
                       type: integer
                     replicas:
-                      description: How many replicas the role has in each RoleSet. Defaults to 0.
+                      description: How many replicas the role has in each RoleSet. Defaults to 0, with
+                        a warning.
                       format: int32
                       type: integer
                     schedulingStrategy:
@@ -222,6 +225,9 @@ spec:
                       type: integer
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               schedulingStrategy:
                 description: One PodGroup for all the RoleSet's pods.
                 maxProperties: 1
@@ -490,7 +496,7 @@ spec:
                       type: string
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
-                        Rebalancing, Frozen, Placed, Waiting, Stranded, Reconciled or ReplicaFailure.'
+                        Rebalancing, Frozen, Placed, Waiting, Stranded, Reconciled, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type

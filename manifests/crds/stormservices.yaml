@@ -198,7 +198,8 @@ spec:
                           rewrite roles.
                         type: object
                       roles:
-                        description: The roles that serve together as one group.
+                        description: The roles that serve together as one group. Server-side apply merges
+                          them by name.
                         items:
                           properties:
                             disruptionTolerance:
@@ -212,6 +213,7 @@ spec:
                                   x-kubernetes-int-or-string: true
                               type: object
                             name:
+                              default: ''
                               description: The role's name, such as prefill or decode. Unique in the RoleSet,
                                 and a valid label value. Required.
                               type: string
@@ -224,7 +226,7 @@ spec:
                               type: integer
                             replicas:
                               description: How many replicas the role has in each RoleSet. Defaults to
-                                0.
+                                0, with a warning.
                               format: int32
                               type: integer
                             schedulingStrategy:
@@ -338,6 +340,9 @@ spec:
                               type: integer
                           type: object
                         type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                       schedulingStrategy:
                         description: One PodGroup for all the RoleSet's pods.
                         maxProperties: 1
@@ -643,7 +648,7 @@ spec:
                       type: string
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
-                        Rebalancing, Frozen, Placed, Waiting, Stranded, Reconciled or ReplicaFailure.'
+                        Rebalancing, Frozen, Placed, Waiting, Stranded, Reconciled, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type

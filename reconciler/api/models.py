@@ -35,11 +35,13 @@ class RoleUpdateStrategy(Budgets):
 
 
 class RoleSpec(Model):
-    name: str = ""
+    # A list's key must be required or have a default. If it were required, an object that was stored
+    # without it could not even lose its finalizer.
+    name: str = stored_default("")
     """The role's name, such as prefill or decode. Unique in the RoleSet, and a valid label value.
     Required."""
     replicas: Int32 = 0
-    """How many replicas the role has in each RoleSet. Defaults to 0."""
+    """How many replicas the role has in each RoleSet. Defaults to 0, with a warning."""
     upgrade_order: Annotated[Int32, Field(ge=1)] | None = None
     """Under the Sequential strategy, lower numbers roll first and roles without one last. Ties follow the
     order of roles."""
@@ -85,8 +87,11 @@ class RoleOptions(Model):
 
 
 class RoleSetSpec(Model):
-    roles: list[RoleSpec] = Field(default_factory=list)
-    """The roles that serve together as one group."""
+    roles: list[RoleSpec] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
+    )
+    """The roles that serve together as one group. Server-side apply merges them by name."""
     update_strategy: RoleOrder = stored_default("Sequential")
     """The order in which roles roll. Under Sequential a role starts once the earlier ones are updated and
     ready. Under Parallel all roll at once. Under Interleave they advance together, in steps of each role's

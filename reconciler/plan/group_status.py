@@ -10,6 +10,7 @@ from reconciler.plan.conditions import condition, stamped
 from reconciler.plan.group import Snapshot
 from reconciler.plan.members import is_whole
 from reconciler.plan.start_order import started_roles, waiting_condition, waiting_roles
+from reconciler.plan.warnings import spec_warning
 from reconciler.render.affinity import has_term, pod_affinity_of
 from reconciler.render.blueprint import Blueprint, Role, podset_outline, read_podset
 from reconciler.render.replicas import term_for
@@ -125,6 +126,7 @@ def group_status(
         waiting_condition(waiting_roles(blueprint, seen, before)) if blueprint else None,
         stranded,
         budget,
+        spec_warning(blueprint.spec) if blueprint else None,
         condition("Reconciled", True, stage if started else "Starting", f"generation {generation}"),
     )
     return RoleSetStatus(

@@ -20,6 +20,7 @@ from reconciler.plan.revisions import Lineage, held_back, lineage_of
 from reconciler.plan.service import ServiceSteps, is_ready, keeps_pods, notes_for, plan_service
 from reconciler.plan.service_status import concluded, counted
 from reconciler.plan.standing import standing_of
+from reconciler.plan.warnings import spec_warning
 from reconciler.render import names
 from reconciler.render import service as render
 from reconciler.render.blueprint import Service, read_service
@@ -249,10 +250,11 @@ class ServiceReconciler:
             counts = counts.model_copy(
                 update={"last_move_time": mover.last_move if mover else before.last_move_time}
             )
-        frozen, others = (
-            self._tools.brake.holds_service(owner),
-            (self._budget, mover.condition if mover else None),
-        )
+        warning = spec_warning(service.template.model.spec) if service else None
+        if warning and not before.holds(warning.type):
+            self._tools.events.warning(KIND, owner, warning.reason, warning.message)
+        frozen = self._tools.brake.holds_service(owner)
+        others = self._budget, mover.condition if mover else None, warning
         status = concluded(counts, service, rolesets, failure, before, now, frozen, others)
         self._watch_deadline(owner, service, before, status, now)
         urgent = verdict_changed(before, status) or 0 < before.observed_generation < owner.generation

@@ -12,9 +12,10 @@ from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.models import RoleSetSpec, RoleSpec
-from reconciler.api.parse import parse, podset_status, roleset_status
+from reconciler.api.parse import parse, podset_status, roleset_status, service_status
 from reconciler.api.statuses import Status
 from reconciler.api.views import Document, PodView, as_json, index_in
+from reconciler.plan.warnings import SPEC_WARNING
 from stormray.operate.fleet import Fleet
 from stormray.operate.freezing import is_frozen
 from stormray.operate.progress import is_paused, progress_of
@@ -66,7 +67,8 @@ def _service(fleet: Fleet, service: Json) -> Row:
         state="NotReady" if progress.state == "Ready" and ready < progress.desired else progress.state,
         notes=["paused"] * (is_paused(service) and progress.state != "Paused")
         + ["frozen"] * is_frozen(service),
-        message=progress.message,
+        message=progress.message
+        or _warning(service_status(msgspec.json.encode(service.get("status") or {}))),
         children=groups,
     )
 
@@ -84,6 +86,8 @@ def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
     pods = [*fleet.pods.get(roleset.uid, ())]
     pods += [pod for each in fleet.documents.get(roleset.uid, ()) for pod in fleet.pods.get(each.uid, ())]
     waiting = "".join(each.message for each in status.conditions if each.type == "Waiting")
+    # A service says it once for all its groups.
+    warning = "" if roleset.owner_kind else _warning(status)
     ready = all(role.state == "Ready" for role in roles) and bool(roles or not problem)
     return Row(
         kind="RoleSet",
@@ -96,7 +100,10 @@ def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
         notes=["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else [],
         placed=placed.reason if placed else "",
         domains=status.placement if fleet.node_labels is None else _domains(fleet, pods, topology),
-        message=problem or (placed.message if placed and placed.reason != "Planned" else "") or waiting,
+        message=problem
+        or (placed.message if placed and placed.reason != "Planned" else "")
+        or waiting
+        or warning,
         children=roles,
     )
 
@@ -152,6 +159,11 @@ def _state(item: Document, ready: bool, problem: str) -> str:
 def _failure(status: Status) -> str:
     failure = status.condition("ReplicaFailure")
     return failure.message if failure and failure.status == "True" else ""
+
+
+def _warning(status: Status) -> str:
+    warning = status.condition(SPEC_WARNING)
+    return warning.message if warning else ""
 
 
 def _trouble(pods: Sequence[PodView]) -> str:

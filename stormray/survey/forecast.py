@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from reconciler.placement.wording import plural
+from reconciler.plan.warnings import spec_warning
 from reconciler.runtime.config import Config
 from reconciler.runtime.demand import is_planned
 from stormray.survey.cluster import Cluster
@@ -57,12 +58,12 @@ def _answer(workload: Workload, change: Change, rehearsal: Rehearsal, planned: b
         namespace=workload.document.namespace,
         name=workload.document.name,
         fits=all(group.fits for group in groups),
-        notes=_notes(change, groups),
+        notes=_notes(workload, change, groups),
         groups=groups,
     )
 
 
-def _notes(change: Change, groups: Sequence[Outcome]) -> list[str]:
+def _notes(workload: Workload, change: Change, groups: Sequence[Outcome]) -> list[str]:
     notes = []
     if change.staying:
         notes.append(f"keeps {plural(len(change.staying), 'running pod')} in place")
@@ -73,6 +74,8 @@ def _notes(change: Change, groups: Sequence[Outcome]) -> list[str]:
         )
     if any(group.placed == "Unplanned" for group in groups):
         notes.append("kube-scheduler will choose the nodes; these are one way in which the pods fit")
+    if warning := spec_warning(workload.blueprint.spec):
+        notes.append(warning.message)
     if not any(group.pods for group in groups):
         notes.append("asks for no pods; a role's replicas is 0 unless it is set")
     return notes

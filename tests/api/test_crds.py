@@ -36,7 +36,7 @@ def test_every_field_has_a_description(kind):
     assert bare == [".apiVersion", ".kind", ".metadata"], "the API server describes only these three itself"
 
 
-def test_only_strategies_and_modes_have_stored_defaults():
+def test_only_strategies_modes_and_list_keys_have_stored_defaults():
     found = {
         path: f["default"] for kind in SCHEMAS for path, f in fields(SCHEMAS[kind], kind) if "default" in f
     }
@@ -45,6 +45,8 @@ def test_only_strategies_and_modes_have_stored_defaults():
         "StormService.spec.template.spec.updateStrategy": "Sequential",
         "StormService.spec.template.spec.topologyPolicy.mode": "Preferred",
         "StormService.spec.template.spec.roles.updateStrategy.type": "Recreate",
+        "StormService.spec.template.spec.roles.name": "",
+        "RoleSet.spec.roles.name": "",
         "RoleSet.spec.updateStrategy": "Sequential",
         "RoleSet.spec.topologyPolicy.mode": "Preferred",
         "RoleSet.spec.roles.updateStrategy.type": "Recreate",

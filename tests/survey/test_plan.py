@@ -167,3 +167,11 @@ def test_a_json_list_on_standard_input_with_other_kinds(desk):
     )
     assert (done.returncode, done.stderr) == (0, "Note: standard input: skipped 1 ConfigMap\n")
     assert "1 of 1 group fits" in done.stdout
+
+
+def test_a_role_without_a_count_is_pointed_out(desk):
+    uncounted = {key: value for key, value in role().items() if key != "replicas"}
+    (answer,) = desk.answers([service(role("prefill"), uncounted, role("router", 0))], fleet())
+    assert [note for note in answer["notes"] if "replicas" in note] == [
+        "role decode sets no replicas, so it has 0; set it, or have an autoscaler do so"
+    ]
