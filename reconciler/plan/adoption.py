@@ -1,5 +1,6 @@
 """Recognising children: restoring the labels that one has lost, and adopting another controller's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from reconciler.api import keys
@@ -78,7 +79,7 @@ def judge_pod(pod: Json, role: Role, claimed: Json | None) -> Verdict:
     decisive = any(map(is_decisive, found))
     doubts = tuple(sorted({difference.path for difference in found}))
     if claimed is None:
-        return _unknown(pod) if decisive else Verdict(role.hash, role.imageless, doubts)
+        return outdated(pod) if decisive else Verdict(role.hash, role.imageless, doubts)
     if role_hash(claimed) == role.hash:
         return Verdict(role.hash, role.imageless, doubts if decisive else ())
     # The label stays behind when a RoleSet is edited by hand, and during an update in place.
@@ -90,11 +91,44 @@ def judge_pod(pod: Json, role: Role, claimed: Json | None) -> Verdict:
 def judge_podset(template: Json, size: int, role: Role) -> Verdict:
     """No webhook rewrites a PodSet's template, so any difference counts."""
     same = size == role.size and same_intent(role.spec.template, template)
-    return Verdict(role.hash) if same else _unknown(template)
+    return Verdict(role.hash) if same else outdated(template)
 
 
-def _unknown(running: Json) -> Verdict:
-    # Longer than any template's hash, so it is never current.
+def their_hash(pod: View) -> str:
+    """The other controller's hash of the template that a pod runs, or is being updated to."""
+    return pod.annotations.get(keys.IN_PLACE_TARGET) or pod.labels.get(keys.TEMPLATE_HASH, "")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One of a role's pods, which stands for all that have the same `their_hash`."""
+
+    pod: Json
+    # As for `judge_pod`.
+    claimed: Json | None
+    count: int
+
+
+def superseded(samples: Mapping[str, Sample], role: Role, updated: int | None) -> set[str]:
+    """The other controller's hashes that are not the template's, because another fits that better.
+
+    A webhook treats a role's pods alike, so it cannot explain why some differ more than their siblings.
+    `updated` is how many that controller last reported as updated.
+    """
+    ranks = {
+        name: (
+            sample.claimed is None or role_hash(sample.claimed) != role.hash,
+            len(differences(role.spec.template, sample.pod)),
+            sample.count != updated,
+        )
+        for name, sample in samples.items()
+        if judge_pod(sample.pod, role, sample.claimed).hash == role.hash
+    }
+    return {name for name, rank in ranks.items() if rank > min(ranks.values())}
+
+
+def outdated(running: Json) -> Verdict:
+    """For a replica of an unknown template. The hash is longer than any template's, so it is never current."""
     return Verdict(digest(running.get("spec"), 8))
 
 

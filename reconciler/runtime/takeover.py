@@ -1,13 +1,15 @@
 """Making sure that a RoleSet's children are recognisable before any plan counts them."""
 
+from collections import defaultdict
 from functools import partial
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
+from reconciler.api.parse import roleset_status
 from reconciler.api.views import Document, PodView, View, as_json, decode_revision
 from reconciler.kube.resources import PODS, REVISIONS
 from reconciler.plan import adoption
-from reconciler.plan.adoption import Verdict
+from reconciler.plan.adoption import Sample, Verdict
 from reconciler.plan.generations import unlabelled
 from reconciler.plan.group import Snapshot
 from reconciler.render.blueprint import Blueprint, Role, read_podset, read_revision
@@ -20,7 +22,7 @@ from reconciler.runtime.writer import Outdated
 Repair = tuple[View, dict[str, str]]
 
 
-async def recognise(tools: Tools, roleset: View, blueprint: Blueprint) -> bool:
+async def recognise(tools: Tools, roleset: Document, blueprint: Blueprint) -> bool:
     """Takes one step towards knowing every child for what it is. False if none was needed."""
     seen, ownership = tools.caches.group(roleset), tools.ownership
     slot = str(home_slot(roleset))
@@ -31,7 +33,9 @@ async def recognise(tools: Tools, roleset: View, blueprint: Blueprint) -> bool:
     elif not intact and (repairs := _label_repairs(roleset, seen)):
         await relabel(tools, repairs)
     elif not intact and (foreigners := _foreigners(seen)):
-        await for_each(foreigners, Takeover(tools, roleset, blueprint).adopt)
+        takeover = Takeover(tools, roleset, blueprint)
+        await takeover.compare_siblings(seen)
+        await for_each(foreigners, takeover.adopt)
     elif bare := unlabelled(blueprint, seen):
         await relabel(tools, bare)
     else:
@@ -67,21 +71,59 @@ def _foreigners(seen: Snapshot) -> list[View]:
     ]
 
 
+def _by_their_hash(seen: Snapshot, role: Role) -> dict[str, list[View]]:
+    """The role's direct pods that another controller made, whether or not they have been adopted since."""
+    found = defaultdict(list)
+    for view in seen.by_role.get(role.name, ()):
+        theirs = adoption.is_foreign(view) or keys.ADOPTED_HASH in view.annotations
+        if theirs and isinstance(view, PodView) and (key := adoption.their_hash(view)) not in ("", role.hash):
+            found[key].append(view)
+    return found
+
+
 class Takeover:
     """Records, on replicas that another controller made, which of our hashes they run."""
 
-    def __init__(self, tools: Tools, roleset: View, blueprint: Blueprint) -> None:
+    def __init__(self, tools: Tools, roleset: Document, blueprint: Blueprint) -> None:
         self._tools, self._roleset, self._blueprint = tools, roleset, blueprint
         self._revisions: dict[str, dict[str, Json]] = {}
+        # By role, the other controller's hashes that are known not to be the template's.
+        self._superseded: dict[str, set[str]] = {}
+
+    async def compare_siblings(self, seen: Snapshot) -> None:
+        """Finds the outdated pods that only their siblings, or the other controller's status, give away."""
+        status = roleset_status(self._roleset.status)
+        reported = {} if status.handled_generation else {each.name: each for each in status.roles}
+        for name, role in self._blueprint.roles.items():
+            by_hash = _by_their_hash(seen, role)
+            counts = reported.get(name)
+            if len(by_hash) > 1:
+                samples = {key: await self._sample(pods, role) for key, pods in by_hash.items()}
+                updated = counts.updated_replicas if counts else None
+                self._superseded[name] = adoption.superseded(samples, role, updated)
+            elif counts and not counts.updated_replicas:
+                self._superseded[name] = {
+                    key
+                    for key, pods in by_hash.items()
+                    if len(pods) == counts.replicas and keys.IN_PLACE_TARGET not in pods[0].annotations
+                }
+
+    async def _sample(self, pods: list[View], role: Role) -> Sample:
+        newest = max(pods, key=lambda pod: pod.created)
+        claimed = await self._templates(newest.labels.get(keys.ROLE_REVISION_NAME, ""))
+        return Sample(await self._read(newest), claimed.get(role.name), len(pods))
+
+    async def _read(self, pod: View) -> Json:
+        if (found := await self._tools.verbs.find(PODS, pod.namespace, pod.name)) is None:
+            raise Outdated(f"pod {pod.name} is gone")
+        return as_json(found)
 
     async def adopt(self, replica: View) -> None:
         resource = resource_of(replica)
         if isinstance(replica, Document):
             running = read_podset(replica.spec).template
-        elif (found := await self._tools.verbs.find(PODS, replica.namespace, replica.name)) is None:
-            raise Outdated(f"pod {replica.name} is gone")
         else:
-            running = as_json(found)
+            running = await self._read(replica)
         identity = adoption.identity_of(replica, running)
         role = self._blueprint.roles.get(identity.get(keys.ROLE_NAME, ""))
         verdict = await self._judge(replica, running, identity, role) if role else None
@@ -98,6 +140,8 @@ class Takeover:
         if isinstance(replica, Document):
             return adoption.judge_podset(running, read_podset(replica.spec).pod_group_size, role)
         claimed = await self._templates(identity.get(keys.ROLE_REVISION_NAME, ""))
+        if role.name not in claimed and adoption.their_hash(replica) in self._superseded.get(role.name, ()):
+            return adoption.outdated(running)
         return adoption.judge_pod(running, role, claimed.get(role.name))
 
     async def _templates(self, revision: str) -> dict[str, Json]:

@@ -57,6 +57,24 @@ def test_judging_a_pod(runs, claims, current, doubts):
     assert verdict.doubts == tuple(f"spec.containers.{path}" for path in doubts)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "claims", "updated", "want"),
+    [
+        pytest.param(engine(cpu=2), engine(), None, None, {"old"}, id="a-sibling-matches"),
+        pytest.param(
+            engine("mirror/engine:v1", cpu=2), engine("mirror/engine:v1"), None, None, {"old"}, id="mirrored"
+        ),
+        pytest.param(engine(hostIPC=True), engine(), engine(), None, {"old"}, id="a-revision-vouches"),
+        pytest.param(engine(hostIPC=True), engine(), None, 1, {"old"}, id="the-status-counts-one"),
+        pytest.param(engine(hostIPC=True), engine(), None, None, set(), id="nothing-tells-them-apart"),
+        pytest.param(engine(cpu=2), engine("org/engine:v0"), None, None, set(), id="no-sibling-matches"),
+    ],
+)
+def test_comparing_siblings(old, new, claims, updated, want):
+    samples = {"old": adoption.Sample(body(old), None, 3), "new": adoption.Sample(body(new), claims, 1)}
+    assert adoption.superseded(samples, checked(engine()), updated) == want
+
+
 async def test_a_pod_as_the_server_stores_it_is_current_beyond_doubt(client, namespace):
     sent = body(RICH | {"spec": RICH["spec"] | {"automountServiceAccountToken": True}})
     wanted = checked(RICH | {"spec": RICH["spec"] | {"automountServiceAccountToken": True}})

@@ -6,6 +6,7 @@ import pytest
 
 from reconciler.api import keys
 from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, STORMSERVICES
+from stormray.sandbox import GPU
 from tests.support.aibrix import AIBrix
 from tests.support.command import Controller
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service, three_forms
@@ -105,6 +106,41 @@ async def test_a_role_rollout_left_halfway_is_finished(space, fleet, controller,
     assert uids(done) < uids(pods)
     for name, size in (("router", 1), ("prefill", 1), ("decode", 2)):
         assert space.extremes(since, by_replica, size, {keys.ROLE_NAME: name}) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "done", [pytest.param(1, id="halfway"), pytest.param(0, id="not-begun", marks=pytest.mark.long)]
+)
+async def test_a_rollout_that_only_changes_gpus_is_finished_without_its_old_revision(
+    space, fleet, controller, done
+):
+    def version(gpus):
+        return service(*three_forms(3, gpus=gpus), strategy=IN_PLACE)
+
+    aibrix = AIBrix(space)
+    aibrix.admit = mirrored
+    owner = await aibrix.service(version(2))
+    first, second = await aibrix.revision(owner, version(1), 1), await aibrix.revision(owner, version(2), 2)
+    group = await aibrix.group(owner, second, 0, running=lambda _, index: first if index >= done else None)
+    if not done:
+        roles = [{"name": each["name"], "replicas": 3, "readyReplicas": 3} for each in three_forms()]
+        await space.patch({"status": {"roles": roles}}, name_of(group), ROLESETS, subresource="status")
+    await space.delete(name_of(first), REVISIONS)
+    updated = [pod for pod in await space.ready_pods(12) if gpus_of(pod) == "2"]
+    since = await space.mark()
+
+    async with controller():
+        await space.settled()
+
+    pods = await space.pods()
+    assert list(map(gpus_of, pods)) == ["2"] * 12
+    assert uids(updated) < uids(pods)
+    for name, size in (("router", 1), ("prefill", 1), ("decode", 2)):
+        assert space.extremes(since, by_replica, size, {keys.ROLE_NAME: name}) == (2, 3)
+
+
+def gpus_of(pod):
+    return pod["spec"]["containers"][0]["resources"]["limits"][GPU]
 
 
 async def test_a_pod_in_doubt_is_kept_with_a_warning(space, fleet, controller):
