@@ -1,4 +1,7 @@
-"""Other projects' manifests and CRDs. They are not in this repository, and tests skip without them."""
+"""Other projects' manifests and CRDs. They are not in this repository.
+
+Tests skip where there is no folder of them, and fail where there is one that lacks what they need.
+"""
 
 import os
 from pathlib import Path
@@ -13,12 +16,16 @@ from tests.support.space import is_ready, name_of
 FOLDER = Path(os.environ.get("STORMRAY_TEST_DATA") or Path(__file__).parents[3] / "shared" / "third-party")
 
 
+def paths(pattern):
+    """The folder's files that match, in order. There is at least one."""
+    if not FOLDER.is_dir():
+        pytest.skip(f"needs {pattern}; name a folder that holds it in STORMRAY_TEST_DATA")
+    return sorted(FOLDER.glob(pattern)) or pytest.fail(f"{FOLDER} holds no {pattern}", pytrace=False)
+
+
 def documents(pattern):
-    paths = sorted(FOLDER.glob(pattern))
-    if not paths:
-        pytest.skip(f"$STORMRAY_TEST_DATA holds no {pattern}")
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    return [each for path in paths for each in yaml.load_all(path.read_bytes(), loader) if each]
+    return [each for path in paths(pattern) for each in yaml.load_all(path.read_bytes(), loader) if each]
 
 
 def sample_names():
