@@ -41,6 +41,8 @@ OWNER_SLOT: Final = "stormray.dev/owner-slot"
 LABEL_RECORD: Final = "stormray.dev/labels"
 # Annotation: the object may have had children before it had a slot.
 ADOPTED: Final = "stormray.dev/adopted"
+# Annotation on an owner: its own UID if it was new when we first saw it. A restored copy has another.
+UID: Final = "stormray.dev/uid"
 # Annotation: our hash of the template that a replica runs, where its label holds another controller's.
 ADOPTED_HASH: Final = "stormray.dev/template-hash"
 # Annotation on a direct pod: the hash of its template without the regular containers' images.
@@ -76,6 +78,8 @@ GENERATION: Final = "stormray.dev/pod-template-generation"
 MARKED_FOR_REMOVAL: Final = "marked-for-removal"
 # Label on a StormService, or for all on their CRD: "true" stops every deletion.
 FROZEN: Final = "stormray.dev/frozen"
+# On a StormService that a rival controller writes: a label that keeps changing, and an annotation naming it.
+CONTESTED: Final = "stormray.dev/contested"
 # On our Leases: a label, and annotations for the namespace managed, the job, and whether it has no rival.
 LEASE: Final = "stormray.dev/lease"
 LEASE_SCOPE: Final = "stormray.dev/scope"

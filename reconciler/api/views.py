@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from sys import intern
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,7 +13,22 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.shared_labels import shared_labels
 
 
-class View(Struct, frozen=True, gc=False):
+class ForeignWrite(Struct, frozen=True, gc=False):
+    """The last write of a field manager other than Stormray, kubectl and Kubernetes' own."""
+
+    manager: str
+    time: str
+    # What it holds: the status, the owner references and perhaps more, or else the spec.
+    part: Literal["status", "owner", "spec"]
+
+
+class _Provenance(Struct, frozen=True, gc=False, kw_only=True):
+    # Whether it has a controlling owner of any kind, only other owners, or none.
+    owners: Literal["controller", "others", "none"] = "controller"
+    foreign_writes: tuple[ForeignWrite, ...] = ()
+
+
+class View(_Provenance, frozen=True, gc=False):
     namespace: str
     name: str
     uid: str
@@ -92,6 +107,13 @@ class _Owner(_Wire):
     controller: bool | None = None
 
 
+class _Manager(_Wire):
+    manager: str = ""
+    time: str | None = None
+    subresource: str = ""
+    fields_v1: Raw = Raw(b"{}")
+
+
 class _Meta(_Wire):
     name: str
     uid: str
@@ -105,6 +127,7 @@ class _Meta(_Wire):
     annotations: dict[str, str] | None = None
     finalizers: tuple[str, ...] | None = None
     owner_references: tuple[_Owner, ...] | None = None
+    managed_fields: tuple[_Manager, ...] | None = None
 
 
 class _Object(_Wire):
@@ -173,6 +196,8 @@ _variables = msgspec.json.Decoder(tuple[_Variable, ...])
 _KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX)
 _IN_PLACE_GATE = _Gate(keys.IN_PLACE_GATE)
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# kubectl, the kubelet and the control plane all sign with names that begin alike.
+_FAMILIAR = ("stormray", "kube")
 
 
 def _owner(meta: _Meta) -> tuple[str, str, str]:
@@ -182,6 +207,28 @@ def _owner(meta: _Meta) -> tuple[str, str, str]:
                 return intern(owner.kind), intern(owner.name), intern(owner.uid)
             break
     return "", "", ""
+
+
+def _owners(meta: _Meta) -> Literal["controller", "others", "none"]:
+    for owner in meta.owner_references or ():
+        if owner.controller:
+            return "controller"
+    return "others" if meta.owner_references else "none"
+
+
+def _foreign_writes(meta: _Meta) -> tuple[ForeignWrite, ...]:
+    found: tuple[ForeignWrite, ...] = ()
+    for entry in meta.managed_fields or ():
+        if not entry.manager.startswith(_FAMILIAR) and (part := _part(entry)):
+            found += (ForeignWrite(intern(entry.manager), intern(entry.time or ""), part),)
+    return found
+
+
+def _part(entry: _Manager) -> Literal["status", "owner", "spec"] | None:
+    if entry.subresource:
+        return "status" if entry.subresource == "status" else None
+    fields = bytes(entry.fields_v1)
+    return "owner" if b'"f:ownerReferences"' in fields else "spec" if b'"f:spec"' in fields else None
 
 
 def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
@@ -206,7 +253,7 @@ def _our_annotations(meta: _Meta) -> dict[str, str]:
 
 def decode_view(raw: bytes | Raw) -> View:
     meta = _objects.decode(raw).metadata
-    return View(*_common(meta, _our_annotations(meta)))
+    return View(*_common(meta, _our_annotations(meta)), owners=_owners(meta))
 
 
 def decode_document(raw: bytes | Raw) -> Document:
@@ -218,7 +265,7 @@ def decode_document(raw: bytes | Raw) -> Document:
         shared(Encoded(wire.spec)),
         Encoded(wire.status),
     )
-    return Document(*fields)
+    return Document(*fields, owners=_owners(wire.metadata), foreign_writes=_foreign_writes(wire.metadata))
 
 
 def decode_revision(raw: bytes | Raw) -> RevisionView:
@@ -228,7 +275,7 @@ def decode_revision(raw: bytes | Raw) -> RevisionView:
         wire.revision,
         Encoded(wire.data),
     )
-    return RevisionView(*fields)
+    return RevisionView(*fields, owners=_owners(wire.metadata), foreign_writes=_foreign_writes(wire.metadata))
 
 
 def decode_pod(raw: bytes | Raw) -> PodView:
@@ -252,7 +299,7 @@ def decode_pod(raw: bytes | Raw) -> PodView:
         running and not ready and _readiness_has_changed(status),
         _address_hash(spec) if keys.REPLICA_INDEX in (meta.labels or ()) else "",
     )
-    return PodView(*fields)
+    return PodView(*fields, owners=_owners(meta), foreign_writes=_foreign_writes(meta))
 
 
 def _readiness_has_changed(status: _PodStatus) -> bool:

@@ -23,11 +23,11 @@ REPEAT_SECONDS = 30.0
 
 
 def timestamp() -> str:
-    return _stamp(int(time.time()))
+    return stamp(int(time.time()))
 
 
-@lru_cache(maxsize=1)
-def _stamp(second: int) -> str:
+@lru_cache(maxsize=2)
+def stamp(second: int) -> str:
     return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 

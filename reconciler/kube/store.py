@@ -30,7 +30,10 @@ class Store(Generic[T]):
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
         indexes: Mapping[str, Callable[[T], Hashable]] | None = None,
     ) -> None:
-        """`on_change(old, new)` never pairs two UIDs: a namesake comes as a removal and an addition."""
+        """`on_change(old, new)` never pairs two UIDs: a namesake comes as a removal and an addition.
+
+        An item is left out of an index that gives None for it.
+        """
         self._on_change = on_change
         # By namespace and then name, which saves a tuple for each.
         self._items: dict[str, dict[str, T]] = {}
@@ -80,7 +83,8 @@ class Store(Generic[T]):
             value = indexer(item)
             if old is not None and (before := indexer(old)) != value:
                 self._unindex(name, before, item.uid)
-            self._indexes[name].setdefault(value, {})[item.uid] = item
+            if value is not None:
+                self._indexes[name].setdefault(value, {})[item.uid] = item
         self.changes += 1
         self._on_change(old, item)
 
@@ -114,6 +118,8 @@ class Store(Generic[T]):
         ]
 
     def _unindex(self, index: str, value: Hashable, uid: str) -> None:
+        if value is None:
+            return
         bucket = self._indexes[index][value]
         del bucket[uid]
         if not bucket:

@@ -128,7 +128,7 @@ def superseded(samples: Mapping[str, Sample], role: Role, updated: int | None) -
 
 
 def outdated(running: Json) -> Verdict:
-    """For a replica of an unknown template. The hash is longer than any template's, so it is never current."""
+    """For a replica of an unknown template. Its hash is longer than any real one, so never current."""
     return Verdict(digest(running.get("spec"), 8))
 
 

@@ -1,7 +1,7 @@
 """What one shard knows of the cluster: a watched store for each kind, limited to its slots."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -12,7 +12,15 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.outage import Outage
-from reconciler.api.views import Document, PodView, View, decode_document, decode_pod, decode_revision
+from reconciler.api.views import (
+    Document,
+    PodView,
+    View,
+    decode_document,
+    decode_pod,
+    decode_revision,
+    decode_view,
+)
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.resources import (
@@ -28,6 +36,7 @@ from reconciler.kube.resources import (
 from reconciler.kube.store import Store
 from reconciler.plan.group import Snapshot
 from reconciler.plan.losses import without_abandoned
+from reconciler.plan.orphans import Claimant, claimant
 from reconciler.render.metadata import home_slot
 from reconciler.render.slots import slots_of_shard, within
 from reconciler.runtime.config import Config
@@ -89,6 +98,12 @@ def _carrying_over(store: Store[V], decode: Callable[[bytes | Raw], V], raw: byt
     return view
 
 
+def _orphaned_in(pod: View) -> tuple[str, str] | None:
+    """The RoleSet of a member whose PodSet does not own it."""
+    found = claimant("Pod", pod)
+    return (pod.namespace, pod.labels.get(keys.ROLESET_NAME, "")) if found and found[0] == "PodSet" else None
+
+
 OnChange = Callable[["Cache[Any]", View | None, View | None], None]
 
 
@@ -114,7 +129,15 @@ class Caches:
         self._keeps_budgets = asyncio.Event()
         # The PodSets that this shard's disruption budgets count, whichever shard reconciles them.
         self.guarded = self.add(PODSETS, decode_document, lambda _: False, keys.BUDGET_SLOT)
+        # Orphaned PodSets that this shard's RoleSets may adopt. Until then they stand alone, on any shard.
+        self.claimed = self.add(PODSETS, decode_document, lambda _: False, keys.OWNER_SLOT)
         self.owners = {"StormService": self.services, "RoleSet": self.rolesets, "PodSet": self.podsets}
+        # By their owner's kind, in the order of their deletion.
+        self.children: dict[str, list[Cache[Any]]] = {
+            "StormService": [self.owned],
+            "RoleSet": [self.podsets, self.pods],
+            "PodSet": [self.pods],
+        }
 
     def __iter__(self) -> Iterator[Cache[Any]]:
         return (cache for caches in list(self._by_resource.values()) for cache in caches)
@@ -134,7 +157,13 @@ class Caches:
             if old and not new:
                 cache.dismissed.discard(old.uid)
 
-        store: Store[V] = Store(changed, {"owner": attrgetter("owner_uid")})
+        indexes: dict[str, Callable[[V], Hashable]] = {
+            "owner": attrgetter("owner_uid"),
+            "claimant": partial(claimant, resource.kind),
+        }
+        store: Store[V] = Store(
+            changed, indexes | ({"orphaned in": _orphaned_in} if resource is PODS else {})
+        )
         informer = Informer(
             self._client,
             resource,
@@ -164,6 +193,27 @@ class Caches:
 
     def has_owner(self, view: View) -> bool:
         return self.owner_of(view) is not None
+
+    def orphans(self, owner: Claimant) -> list[tuple[Resource, View]]:
+        """Those that name `owner`. Of an object that several caches hold, the newest version counts."""
+        found = {
+            view.uid: (resource, view)
+            for resource, caches in self._by_resource.items()
+            for cache in caches
+            for view in cache.store.by("claimant", owner)
+            if not any(
+                (other := each.get(view.namespace, view.name)) and int(other.version) > int(view.version)
+                for each in caches
+            )
+        }
+        return list(found.values())
+
+    def orphaned_members(self, roleset: View) -> list[PodView]:
+        return self.pods.store.by("orphaned in", (roleset.namespace, roleset.name))
+
+    def decode(self, resource: Resource, raw: bytes | Raw) -> View:
+        caches = self.holding(resource)
+        return caches[0].informer.decode(raw) if caches else decode_view(raw)
 
     def group(self, roleset: View) -> Snapshot:
         """A pass asks several times, and gets the same snapshot until anything changes."""
@@ -214,7 +264,7 @@ class Caches:
         levels: tuple[list[Cache[Any]], ...] = (
             [self.services],
             [self.rolesets, self.owned, self.revisions, self.headless, self.budgets],
-            [self.podsets, self.guarded],
+            [self.podsets, self.guarded, self.claimed],
             [self.pods],
         )
         for level in levels:

@@ -19,6 +19,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.events import Recorder
 from reconciler.kube.queue import WorkQueue
 from reconciler.render.metadata import service_of
+from reconciler.runtime import orphans
 from reconciler.runtime.brake import Brake, Frozen
 from reconciler.runtime.caches import Cache, Caches
 from reconciler.runtime.config import Config
@@ -35,10 +36,12 @@ from reconciler.runtime.ownership import Ownership
 from reconciler.runtime.placement_link import PlacementLink
 from reconciler.runtime.pod_groups import PodGroups
 from reconciler.runtime.port import PlacementPort
+from reconciler.runtime.restores import Restores
+from reconciler.runtime.rivals import Rivals
 from reconciler.runtime.services import ServiceReconciler
 from reconciler.runtime.tools import LookAgain, Tools
 from reconciler.runtime.triggers import Key, Triggers
-from reconciler.runtime.writer import Outdated, Writer
+from reconciler.runtime.writer import Outdated, Writer, provided
 
 log = logging.getLogger(__name__)
 
@@ -107,6 +110,8 @@ class Dispatcher:
             PlacementLink(placement, index, self.queue.add, triggers.outage),
             Random(),
         )
+        self._restores = Restores(self.tools)
+        self._rivals = Rivals(client, self.tools, self.queue, self.fleet.contested)
         self._reconcilers: dict[Key, tuple[str, Reconciler]] = {}
         self.synced = False
 
@@ -117,6 +122,7 @@ class Dispatcher:
                 tasks.create_task(tools.events.rehearse(), name="events")
             else:
                 await self._sweep()
+                await self._rivals.start(tasks)
                 tasks.create_task(self._labeller.run(watching=self._index == 0), name="labeller")
                 for _ in range(EVENT_SENDERS):
                     tasks.create_task(tools.events.send(tools.verbs), name="events")
@@ -151,6 +157,9 @@ class Dispatcher:
             and not slot_labels(cache.resource, new).items() <= new.labels.items()
         ):
             self._labeller.offer(cache.resource, new)
+        # A preview runs beside the rival, to show what would follow once that has stopped.
+        if new and new.foreign_writes and not self._config.dry_run:
+            self._rivals.observe(cache, old, new)
         if cache is caches.pods:
             self.tools.placement.saw_pod(int(new.version) if new else cache.informer.last_event)
         if isinstance(old, PodView) and isinstance(new, PodView) and _got_further(old, new):
@@ -158,7 +167,9 @@ class Dispatcher:
         if old and new and old.owner_uid != new.owner_uid and caches.has_owner(old):
             self.tools.ownership.shaken.add(old.owner_uid)
         if old and not new:
-            self.tools.ownership.shaken.discard(old.uid)
+            self.tools.ownership.forget(old)
+            if cache is caches.owners.get(cache.resource.kind):
+                self._restores.gone(cache.resource.kind, old)
         self._triggers.changed(cache, old, new)
 
     async def _work(self) -> None:
@@ -198,6 +209,10 @@ class Dispatcher:
             owner = None  # The labeller is handing it to its own shard.
         self._triggers.passing(key, owner)
         alive = owner and not owner.terminating and not (kind == "PodSet" and owner.owner_kind == "RoleSet")
+        if not alive:
+            self._rivals.forget(key)
+        elif owner and await self._rivals.holds(kind, owner):
+            alive = False  # Afterwards it starts afresh, from whatever the rival has left.
         if (known := self._reconcilers.get(key)) and not (alive and owner and owner.uid == known[0]):
             self._reconcilers.pop(key)[1].close()
         if owner and owner.terminating:
@@ -205,13 +220,21 @@ class Dispatcher:
         elif owner and alive and not ownership.is_settled(kind, owner):
             await ownership.settle(kind, owner)
         elif owner and alive:
-            if key not in self._reconcilers:
-                await ownership.recount(kind, owner)
-                self._reconcilers[key] = (
-                    owner.uid,
-                    _RECONCILERS[kind](self.tools, partial(self.queue.add_after, key)),
-                )
-            await self._reconcilers[key][1].reconcile(owner)
+            with provided(partial(self._rivals.check, kind, owner)):
+                await self._serve(key, owner)
+
+    async def _serve(self, key: Key, owner: Document) -> None:
+        kind, tools = key[0], self.tools
+        await orphans.adopt_cached(tools, kind, owner)
+        if key not in self._reconcilers:
+            await tools.ownership.recount(kind, owner)
+            if delay := await self._restores.delay(kind, owner):
+                self.queue.add_after(key, delay)
+                return
+            self._reconcilers[key] = owner.uid, _RECONCILERS[kind](tools, partial(self.queue.add_after, key))
+        if kind == "RoleSet":
+            await orphans.replace_podsets(tools, owner)
+        await self._reconcilers[key][1].reconcile(owner)
 
 
 def _got_further(old: PodView, new: PodView) -> bool:

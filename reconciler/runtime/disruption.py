@@ -119,9 +119,15 @@ class _Keeper:
         )
 
     def _present(self, shield: Shield) -> Document | None:
+        """An adopted budget keeps the name that its first owner gave it."""
         name = budget_name(self._owner, shield.role)
-        found = self._tools.caches.budgets.get(self._owner.namespace, name)
-        return found if found and found.owner_uid == self._owner.uid else None
+        found = [
+            each
+            for each in self._tools.caches.budgets.of(self._owner)
+            if each.name == name
+            or (each.labels.get(keys.ROLE_NAME, "") == shield.role and not each.terminating)
+        ]
+        return min(found, key=lambda each: (each.name != name, each.name), default=None)
 
     async def _write(self, shield: Shield) -> None:
         tools, owner = self._tools, self._owner
@@ -135,7 +141,7 @@ class _Keeper:
             await tools.writer.edit(DISRUPTION_BUDGETS, present, [replacement])
 
     async def _drop_others(self, shields: Sequence[Shield]) -> None:
-        wanted = {budget_name(self._owner, each.role) for each in shields}
+        wanted = {present.name for each in shields if (present := self._present(each))}
         for budget in self._tools.caches.budgets.of(self._owner):
             if budget.name not in wanted and not budget.terminating:
                 with suppress(Frozen):

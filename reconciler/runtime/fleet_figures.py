@@ -58,6 +58,8 @@ class FleetFigures:
         self._placements = dict.fromkeys(PLACEMENTS, 0)
         self._service_states = dict.fromkeys(SERVICE_STATES, 0)
         self._rollout_states = dict.fromkeys(ROLLOUT_STATES, 0)
+        # The topmost owners that are left alone because of a rival, which may erase their condition.
+        self.contested: set[tuple[str, str, str]] = set()
         # These are by UID.
         self._groups: dict[str, _Group] = {}
         self._placed_at: dict[str, dict[str, float]] = {placement: {} for placement in _TIMED}
@@ -178,6 +180,11 @@ class FleetFigures:
                 "rollout_stalled_seconds",
                 "The longest that a running rollout has gone without progress.",
                 [(who, stalled)],
+            ),
+            gauge(
+                "contested_services",
+                "StormServices, and RoleSets and PodSets that stand alone, that a rival controller writes.",
+                [(who, len(self.contested))],
             ),
             *self._operations.families(**who),
         ]

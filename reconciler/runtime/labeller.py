@@ -24,7 +24,8 @@ from reconciler.kube.resources import (
     Resource,
 )
 from reconciler.kube.store import Store
-from reconciler.render.metadata import home_slot
+from reconciler.plan.orphans import claimant
+from reconciler.render.metadata import RESERVED, home_slot
 from reconciler.render.slots import SLOTS, outside, slot_of
 from reconciler.runtime.batches import for_each
 from reconciler.runtime.log_context import about
@@ -43,6 +44,7 @@ _LABELS = (
     (STORMSERVICES, keys.SLOT),
 )
 _WORKERS = 8
+_KEPT = (keys.SLOT, keys.OWNER_SLOT, keys.SERVICE_REVISION, *RESERVED)
 
 
 def slot_labels(resource: Resource, view: View) -> dict[str, str]:
@@ -50,6 +52,8 @@ def slot_labels(resource: Resource, view: View) -> dict[str, str]:
     owner_slot = str(slot_of(view.namespace, view.owner_name))
     if resource.kind in keys.FINALIZERS:
         served = resource is ROLESETS and view.owner_kind == "StormService"
+        if adopter := claimant(resource.kind, view):
+            served, owner_slot = True, str(slot_of(*adopter[1:]))
         return {keys.SLOT: str(home_slot(view))} | ({keys.OWNER_SLOT: owner_slot} if served else {})
     return {keys.SLOT: owner_slot} if view.owner_kind in ("StormService", "RoleSet") else {}
 
@@ -63,6 +67,8 @@ def slot_patch(resource: Resource, view: View, labels: dict[str, str]) -> Json:
             metadata["annotations"] = {keys.ADOPTED: "true"}
         if finalizer not in view.finalizers and not view.terminating:
             metadata["finalizers"] = [*view.finalizers, finalizer]
+            if keys.SLOT not in view.labels and not claimant(resource.kind, view):
+                metadata["annotations"] = metadata.get("annotations", {}) | {keys.UID: view.uid}
     return {"metadata": metadata}
 
 
@@ -128,12 +134,18 @@ class Labeller:
     async def _label(self, resource: Resource, first: View) -> None:
         view: View | None = first
         while view and view.uid == first.uid:
-            labels = slot_labels(resource, view) or await self._member_labels(view)
+            labels = (
+                slot_labels(resource, view)
+                or _orphan_labels(resource, view)
+                or await self._member_labels(view)
+            )
             if labels.items() <= view.labels.items():
                 return
             try:
                 patch = slot_patch(resource, view, labels)
-                await self._writer.patch(resource, view, patch, unchanged=resource is not PODS)
+                await self._writer.patch(
+                    resource, view, patch, unchanged=resource is not PODS or not view.owner_kind
+                )
                 return
             except Outdated:
                 newer = await self._find(resource, view.namespace, view.name)
@@ -151,11 +163,18 @@ class Labeller:
 
 
 def _ours(resource: Resource, view: View) -> bool:
-    return bool(view.owner_kind) or resource.kind in keys.FINALIZERS
+    return bool(view.owner_kind or _orphan_labels(resource, view)) or resource.kind in keys.FINALIZERS
+
+
+def _orphan_labels(resource: Resource, view: View) -> dict[str, str]:
+    """An orphaned pod goes to the shard that would adopt it."""
+    if resource is not PODS or not (adopter := claimant("Pod", view)):
+        return {}
+    return {keys.SLOT: str(slot_of(view.namespace, view.labels.get(keys.ROLESET_NAME) or adopter[2]))}
 
 
 def _decode(raw: bytes | Raw) -> View:
     """The selector also matches every foreign pod in the cluster, so keep little of each."""
     view = decode_view(raw)
-    slots = {key: view.labels[key] for key in (keys.SLOT, keys.OWNER_SLOT) if key in view.labels}
-    return replace(view, labels=slots, annotations={})
+    ours = {key: view.labels[key] for key in _KEPT if key in view.labels}
+    return replace(view, labels=ours, annotations={})

@@ -1,37 +1,44 @@
 """What every owner goes through before it is reconciled, and how it ends."""
 
+import asyncio
+from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from reconciler.api import keys
-from reconciler.api.parse import podset_status, roleset_status, service_status
+from reconciler.api.parse import roleset_status
 from reconciler.api.views import Document, PodView, View, decode_view
+from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
-from reconciler.kube.resources import OUR_KINDS, ROLESETS
+from reconciler.kube.resources import OUR_KINDS, ROLESETS, Resource
+from reconciler.kube.transport import is_transient
 from reconciler.kube.verbs import Verbs
 from reconciler.plan import losses
 from reconciler.plan.conditions import condition, stamped
+from reconciler.plan.orphans import NAMED_BY, recorded_children
 from reconciler.render.metadata import home_slot
 from reconciler.runtime.batches import for_each
 from reconciler.runtime.caches import Cache, Caches
 from reconciler.runtime.labeller import slot_labels, slot_patch
 from reconciler.runtime.writer import Outdated, Writer
 
-# The label by which an owner's children name it.
-_NAMED_BY = {"StormService": keys.SERVICE_NAME, "RoleSet": keys.ROLESET_NAME, "PodSet": keys.PODSET_NAME}
+# How many terminating PodSets share one listing of their members. Their names must fit in a URL.
+_LISTED_TOGETHER = 100
 
 
 class Ownership:
     def __init__(self, verbs: Verbs, caches: Caches, writer: Writer) -> None:
         self._verbs, self._caches, self._writer = verbs, caches, writer
-        # In the order of their deletion.
-        self._children: dict[str, list[Cache[Any]]] = {
-            "StormService": [caches.owned],
-            "RoleSet": [caches.podsets, caches.pods],
-            "PodSet": [caches.pods],
-        }
+        self._children = caches.children
         # Owners, by UID, that lost a child to orphaning. Their own deletion may not have reached the cache.
         self.shaken: set[str] = set()
+        # By UID, for terminating owners: the listing that brings all their children into the caches.
+        self._listings: dict[str, asyncio.Event] = {}
+
+    def forget(self, gone: View) -> None:
+        self.shaken.discard(gone.uid)
+        self._listings.pop(gone.uid, None)
 
     def is_settled(self, kind: str, owner: View) -> bool:
         return (
@@ -61,13 +68,7 @@ class Ownership:
 
     async def recount(self, kind: str, owner: Document) -> None:
         """On first sight. A child that the status counts and the cache lacks may be in another slot."""
-        if kind == "StormService":
-            recorded = service_status(owner.status).replicas
-        elif kind == "RoleSet":
-            recorded = sum(role.replicas for role in roleset_status(owner.status).roles)
-        else:
-            recorded = podset_status(owner.status).total_pods
-        if recorded > sum(len(cache.of(owner)) for cache in self._children[kind]):
+        if recorded_children(kind, owner) > sum(len(cache.of(owner)) for cache in self._children[kind]):
             await self._gather(kind, owner, str(home_slot(owner)))
         for podset in self._caches.podsets.of(owner) if kind == "RoleSet" else ():
             await self.recount("PodSet", podset)
@@ -79,9 +80,9 @@ class Ownership:
         if "orphan" not in owner.finalizers:
             if await self._delete_children(kind, owner):
                 return
-            if await self._list_children(kind, owner):
-                await self._delete_children(kind, owner)
-                raise Outdated("the server shows children that the cache did not")
+            await self._list_once(kind, owner)
+            if await self._delete_children(kind, owner):
+                return
         others = [finalizer for finalizer in owner.finalizers if finalizer != keys.FINALIZERS[kind]]
         await self._writer.patch(OUR_KINDS[kind], owner, {"metadata": {"finalizers": others}}, unchanged=True)
         if not others:
@@ -89,16 +90,62 @@ class Ownership:
                 cache.store.remove(owner)
 
     async def _delete_children(self, kind: str, owner: Document) -> bool:
-        """False if it has none. A child that has changed may have been orphaned, so it is spared."""
+        """False if it has none. One that cannot be deleted does not keep the others."""
         for cache in self._children[kind]:
-            if children := [child for child in cache.of(owner) if not self._is_abandoned(child)]:
-                delete = partial(self._writer.delete, cache.resource, unchanged=True)
+            children = cache.of(owner)
+            if not all(map(self._is_abandoned, children)):
+                failures: list[Exception] = []
+                delete = partial(self._delete, cache.resource, failures)
                 await for_each((child for child in children if not child.terminating), delete)
+                if failures:
+                    raise failures[0]
                 return True
         remaining = any(cache.of(owner) for cache in self._children[kind])
         if remaining and kind == "RoleSet":
             await self._report_abandoned(owner)
         return remaining
+
+    async def _delete(self, resource: Resource, failures: list[Exception], child: View) -> None:
+        """A child that has changed may have been orphaned. One that is still owned now never will be."""
+        try:
+            try:
+                await self._writer.delete(resource, child, unchanged=True)
+            except Outdated:
+                found = await self._verbs.find(resource, child.namespace, child.name)
+                live = decode_view(found) if found else None
+                if live is None or (live.uid, live.owner_uid) != (child.uid, child.owner_uid):
+                    raise
+                await self._writer.delete(resource, live)
+        except Outdated as error:
+            failures.append(error)
+        except KubeError as error:
+            if is_transient(error):
+                raise
+            failures.append(error)
+
+    async def _list_once(self, kind: str, owner: View) -> None:
+        """A terminating owner gets no more children, so after one listing the caches hold them all."""
+        if listing := self._listings.get(owner.uid):
+            await listing.wait()
+            if owner.uid not in self._listings:
+                raise Outdated("the listing of its children failed")
+            return
+        roleset = self._caches.owner_of(owner) if kind == "PodSet" else None
+        siblings = (
+            each
+            for each in (self._caches.podsets.of(roleset) if roleset else ())
+            if each.terminating and each.uid != owner.uid and each.uid not in self._listings
+        )
+        owners, listing = [owner, *islice(siblings, _LISTED_TOGETHER - 1)], asyncio.Event()
+        self._listings |= {each.uid: listing for each in owners}
+        try:
+            await self._list_children(kind, owners)
+        except BaseException:
+            for each in owners:
+                self._listings.pop(each.uid, None)
+            raise
+        finally:
+            listing.set()
 
     def _is_abandoned(self, child: View) -> bool:
         lost = self._caches.outage.lost
@@ -121,7 +168,7 @@ class Ownership:
 
     async def _gather(self, kind: str, owner: View, slot: str) -> None:
         """Bring every child of an adopted owner into the watch."""
-        await self._list_children(kind, owner)
+        await self._list_children(kind, [owner])
         for cache in self._children[kind]:
             strays = [child for child in cache.of(owner) if not cache.watches(child)]
             await for_each(strays, partial(self._relabel, cache, slot))
@@ -130,25 +177,20 @@ class Ownership:
         patch = slot_patch(cache.resource, child, slot_labels(cache.resource, child) or {keys.SLOT: slot})
         await self._writer.patch(cache.resource, child, patch, unchanged="finalizers" in patch["metadata"])
 
-    async def _list_children(self, kind: str, owner: View) -> int:
+    async def _list_children(self, kind: str, owners: Sequence[View]) -> None:
         """Read them live into the caches, with those that have lost the label which names their owner."""
-        count, label = 0, _NAMED_BY[kind]
+        label, namespace, uids = NAMED_BY[kind], owners[0].namespace, {each.uid for each in owners}
         # One that has a slot is in a cache, where its labels are repaired.
-        strays = f"!{label},!{keys.SLOT}"
+        selectors = {f"!{label},!{keys.SLOT}": True}
+        if names := ",".join(each.name for each in owners if len(each.name) <= 63):
+            selectors = {f"{label} in ({names})": False} | selectors
         for cache in self._children[kind]:
-            for selector, slim in ((f"{label}={owner.name}", False), (strays, True)):
-                if not slim and len(owner.name) > 63:
-                    continue
-                pages = self._verbs.pages(cache.resource, owner.namespace, selector, slim=slim)
-                listed = [(decode_view(raw), raw) async for page in pages for raw in page.items or ()]
-                for child, raw in listed:
-                    if child.owner_uid == owner.uid:
-                        count += 1
-                        whole = (
-                            await self._verbs.find(cache.resource, child.namespace, child.name)
-                            if slim
-                            else raw
-                        )
-                        if whole:
-                            self._caches.learn(cache.resource, whole)
-        return count
+            for selector, slim in selectors.items():
+                async for page in self._verbs.pages(cache.resource, namespace, selector, slim=slim):
+                    for raw in page.items or ():
+                        if (child := decode_view(raw)).owner_uid in uids:
+                            whole = (
+                                await self._verbs.find(cache.resource, namespace, child.name) if slim else raw
+                            )
+                            if whole:
+                                self._caches.learn(cache.resource, whole)

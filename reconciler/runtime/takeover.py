@@ -73,7 +73,7 @@ def _foreigners(seen: Snapshot) -> list[View]:
 
 def _by_their_hash(seen: Snapshot, role: Role) -> dict[str, list[View]]:
     """The role's direct pods that another controller made, whether or not they have been adopted since."""
-    found = defaultdict(list)
+    found: dict[str, list[View]] = defaultdict(list)
     for view in seen.by_role.get(role.name, ()):
         theirs = adoption.is_foreign(view) or keys.ADOPTED_HASH in view.annotations
         if theirs and isinstance(view, PodView) and (key := adoption.their_hash(view)) not in ("", role.hash):

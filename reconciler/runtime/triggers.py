@@ -9,6 +9,7 @@ from reconciler.api import keys
 from reconciler.api.outage import Outage
 from reconciler.api.views import Document, PodView, View
 from reconciler.kube.queue import WorkQueue
+from reconciler.plan.orphans import claimant
 from reconciler.plan.service import is_ready
 from reconciler.runtime.caches import Cache, Caches
 from reconciler.runtime.pacing import Pacing
@@ -31,6 +32,8 @@ class Triggers:
         if cache is self._caches.guarded:
             return self._guarded(old or new)
         kind = cache.resource.kind
+        if new and claimant(kind, new):
+            self._orphan(kind, new)
         own = cache is self._caches.owners.get(kind)
         edited = own and old is not None and new is not None and old.generation != new.generation
         pressing = edited or _is_lost(cache, old, new) or self._ends_readiness(old, new)
@@ -74,7 +77,9 @@ class Triggers:
         if owner is None:
             return self._pacing.forget(key)
         caches = self._caches
-        if key[0] == "StormService":
+        if owner.terminating:
+            children = sum(cache.store.count("owner", owner.uid) for cache in caches.children[key[0]])
+        elif key[0] == "StormService":
             children = caches.owned.store.count("owner", owner.uid)
         else:
             children = sum(
@@ -97,6 +102,15 @@ class Triggers:
         if podset and (service := podset.labels.get(keys.SERVICE_NAME)):
             self._add(("StormService", podset.namespace, service), pressing=False)
 
+    def _orphan(self, kind: str, orphan: View) -> None:
+        """A RoleSet adopts for its PodSets."""
+        for key in (
+            claimant(kind, orphan),
+            ("RoleSet", orphan.namespace, orphan.labels.get(keys.ROLESET_NAME, "")),
+        ):
+            if key and self._caches.owners[key[0]].get(*key[1:]):
+                self._add(key, pressing=False)
+
     def _ends_readiness(self, old: View | None, new: View | None) -> bool:
         """A service spends its budget on its RoleSets' word that they are Ready, so that must not lag."""
         if not (isinstance(old, PodView) and old.ready) or (isinstance(new, PodView) and new.ready):
@@ -111,15 +125,21 @@ class Triggers:
             if podset := self._caches.owner_of(child):
                 self._owner("PodSet", podset, pressing)
         elif child.owner_kind:
+            pressing = pressing and not self._is_going(child)
             self._add((child.owner_kind, child.namespace, child.owner_name), pressing)
 
     def _owner(self, kind: str, view: View, pressing: bool = True) -> None:
         """A RoleSet's pass covers its PodSets, except for their teardown."""
         shared = kind == "PodSet" and view.owner_kind == "RoleSet"
         if shared:
-            self._add(("RoleSet", view.namespace, view.owner_name), pressing)
+            self._add(("RoleSet", view.namespace, view.owner_name), pressing and not self._is_going(view))
         if not shared or view.terminating:
             self._add((kind, view.namespace, view.name), pressing)
+
+    def _is_going(self, child: View) -> bool:
+        """Whether its owner is being deleted, and so replaces nothing that it loses."""
+        owner = self._caches.owner_of(child)
+        return owner is not None and owner.terminating
 
     def _add(self, key: Key, pressing: bool) -> None:
         if not pressing and (delay := self._pacing.delay(key, time.monotonic())):

@@ -1,16 +1,18 @@
 """Every write of a shard. Each is guarded by a fixed name or a UID, and its answer enters the caches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import msgspec
 
 from reconciler.api.jsontypes import Json
-from reconciler.api.views import View, decode_view
+from reconciler.api.views import View, as_json, decode_view
 from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound
-from reconciler.kube.resources import PODS, Resource
+from reconciler.kube.resources import OUR_KINDS, PODS, Resource
 from reconciler.kube.transport import is_transient
 from reconciler.kube.verbs import PatchType, Verbs
+from reconciler.plan.orphans import adoption_patch, claimant
 from reconciler.runtime.brake import Brake
 from reconciler.runtime.caches import Caches
 from reconciler.runtime.lull import Lull
@@ -22,6 +24,7 @@ _OTHER_OBJECT = (
     "/metadata/uid",
     "the server rejected our request due to an error in our request",
 )
+_proviso: ContextVar[Callable[[], None]] = ContextVar("proviso", default=lambda: None)
 
 
 class Outdated(Exception):
@@ -55,6 +58,16 @@ def _preconditions() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def provided(check: Callable[[], None]) -> Iterator[None]:
+    """`check` runs before each write of the enclosed work, and raises to stop it."""
+    token = _proviso.set(check)
+    try:
+        yield
+    finally:
+        _proviso.reset(token)
+
+
 class Writer:
     def __init__(self, verbs: Verbs, caches: Caches, brake: Brake) -> None:
         self._verbs, self._caches, self._brake = verbs, caches, brake
@@ -63,6 +76,7 @@ class Writer:
 
     async def create(self, resource: Resource, body: Json) -> bytes:
         """The object, also if an earlier attempt made it. Raises NameTaken if another owner has the name."""
+        _proviso.get()()
         metadata = body["metadata"]
         key = (resource, metadata["namespace"], metadata["name"])
         # Even a create that ends in a conflict is charged to the quota, so look first.
@@ -81,9 +95,36 @@ class Writer:
                     del self._in_doubt[next(iter(self._in_doubt))]
             raise
         if (holder := decode_view(stored)).owner_uid != metadata["ownerReferences"][0]["uid"]:
+            await self._adopt_namesake(resource, stored, metadata["ownerReferences"][0])
             raise NameTaken(resource, holder)
         self._learn(resource, stored)
         return stored
+
+    async def _adopt_namesake(self, resource: Resource, stored: bytes, reference: Json) -> None:
+        """Raises Outdated if the name is held by an orphan of this very owner, which no cache showed."""
+        holder, kind = self._caches.decode(resource, stored), reference["kind"]
+        if claimant(resource.kind, holder) == (kind, holder.namespace, reference["name"]):
+            owner = self._caches.owners[kind].get(holder.namespace, reference["name"])
+            if owner and owner.uid == reference["uid"]:
+                await self.confirm(kind, owner)
+                await self.adopt(resource, holder, kind, owner)
+            raise Outdated(f"{resource.kind} {holder.name} was there already, as an orphan")
+
+    async def confirm(self, kind: str, owner: View) -> None:
+        """Raises Outdated unless the owner is alive on the server. Deleting it may orphan children."""
+        found = await self._verbs.find(OUR_KINDS[kind], owner.namespace, owner.name)
+        live = decode_view(found) if found else None
+        if live is None or live.uid != owner.uid or live.terminating:
+            raise Outdated("the owner is being deleted")
+
+    async def adopt(self, resource: Resource, orphan: View, kind: str, owner: View) -> None:
+        """Call `confirm` first. An orphan that has changed may have found another owner, and is left."""
+        others: list[Json] = []
+        if orphan.owners == "others":
+            found = await self._verbs.find(resource, orphan.namespace, orphan.name)
+            others = as_json(found or b"{}").get("metadata", {}).get("ownerReferences", [])
+        patch = adoption_patch(resource.kind, orphan, kind, owner, others)
+        await self.patch(resource, orphan, patch, unchanged=True)
 
     async def patch(
         self,
@@ -108,6 +149,7 @@ class Writer:
         return await self._send(resource, view, [guard, *operations], "json", subresource)
 
     async def delete(self, resource: Resource, view: View, unchanged: bool = False) -> None:
+        _proviso.get()()
         self._brake.check(view)
         with _preconditions():
             answer = await self._delete(resource, view, view.version if unchanged else None)
@@ -128,6 +170,7 @@ class Writer:
     async def _send(
         self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str
     ) -> bytes:
+        _proviso.get()()
         with _preconditions():
             answer = await self._patch(resource, view, patch, kind, subresource)
         self._learn(resource, answer)

@@ -101,6 +101,13 @@ async def test_a_huge_owner_waits_only_with_routine_news(huge, happen, at_once):
     assert not huge.caches.pods.dismissed
 
 
+async def test_a_huge_owner_that_is_being_deleted_does_not_get_a_pass_for_each_loss(huge):
+    huge.caches.rolesets.store.overwrite(replace(huge.roleset, terminating=True))
+    assert await huge.due() == {GROUP}
+    huge.caches.pods.store.remove(huge.pod)
+    assert await huge.due() == set()
+
+
 async def test_a_huge_group_stops_saying_ready_at_once(huge):
     huge.caches.rolesets.store.overwrite(huge.roleset)
     assert await huge.due() == set()

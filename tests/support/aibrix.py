@@ -1,15 +1,51 @@
 """A fleet as AIBrix's controller leaves it. Nothing here uses our rendering or our hashes."""
 
+import asyncio
+import contextlib
 import copy
 import hashlib
 import itertools
 import json
 
 from reconciler.api.keys import API_VERSION
+from reconciler.kube.client import Client
 from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, STORMSERVICES
-from tests.support.space import name_of
+from tests.support.space import Space, name_of
 
 P = "stormservice.orchestration.aibrix.ai/"
+_passes = itertools.count()
+
+
+@contextlib.asynccontextmanager
+async def signing_as(space, manager):
+    """The namespace as another program sees it. The server takes a field manager from the user agent."""
+    theirs = Space(space.sandbox, space.name)
+    theirs.client = Client(space.sandbox.access)
+    theirs.client.transport._agent = f"{manager}/v0.0.0"
+    async with theirs.client:
+        yield theirs
+
+
+async def write_status(space, name, resource):
+    """AIBrix writes on every pass, and keeps no condition but its own."""
+    said = {"type": "Ready", "status": "True", "reason": "Ready", "message": f"pass {next(_passes)}"}
+    await space.patch({"status": {"conditions": [said]}}, name, resource, subresource="status")
+
+
+@contextlib.asynccontextmanager
+async def rival(space, manager, name, resource):
+    async def run():
+        while True:
+            await write_status(theirs, name, resource)
+            await asyncio.sleep(1.1)
+
+    async with signing_as(space, manager) as theirs:
+        task = asyncio.create_task(run())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
 
 
 def go_hash(value):
