@@ -114,6 +114,11 @@ PAGE = dashboard(
             {"exceeded": total("deadline_exceeded_services")},
         ),
         graph(
+            "Contested services",
+            "Services that Stormray leaves alone because another controller, such as AIBrix's, writes them.",
+            {"contested": total("contested_services")},
+        ),
+        graph(
             "Groups with roles waiting",
             "RoleSets in which startsAfter holds a role back. Its GPUs are reserved and idle meanwhile.",
             {"waiting": total("waiting_groups")},

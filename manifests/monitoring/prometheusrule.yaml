@@ -131,3 +131,12 @@ spec:
             summary: A StormService cannot be carried out.
             description: "StormServices whose spec is not valid, or whose pods are refused: {{ $value }}."
             runbook_url: docs/troubleshooting.md#stormrayservicefailing
+        # A rival that finds nothing to write goes quiet for a while, so the figure comes and goes.
+        - alert: StormrayRivalController
+          expr: sum without (shard) (max_over_time(stormray_contested_services[5m])) > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: Another controller is writing Stormray's objects.
+            description: "Services that Stormray has stopped changing, because AIBrix's controller or another writes them: {{ $value }}."
+            runbook_url: docs/troubleshooting.md#stormrayrivalcontroller

@@ -113,6 +113,12 @@ CASES = [
     ),
     Case("ServiceFailing", "it lasts", {shard("services", 'state="Failing"'): "2x20"}, 16, [A]),
     Case("ServiceFailing", "it passes", {shard("services", 'state="Failing"'): "0x5 1x5 0x9"}, 16),
+    Case("RivalController", "it keeps writing", {shard("contested_services"): "0x5 1x9"}, 8, [A]),
+    Case(
+        "RivalController", "it writes now and then", {shard("contested_services"): "0 1 0 0 0 1 0 0"}, 7, [A]
+    ),
+    Case("RivalController", "it has stopped", {shard("contested_services"): "1x5 0x20"}, 15),
+    Case("RivalController", "there is none", {shard("contested_services"): "0x20"}, 15),
 ]
 
 
