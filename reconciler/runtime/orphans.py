@@ -135,18 +135,19 @@ def _position(view: View) -> tuple[str, int | None]:
 async def _replace_podset(
     tools: Tools, roleset: View, blueprint: Blueprint, role: Role, member: PodView, index: int
 ) -> None:
-    """It keeps its members' hash and number, so that outdated ones roll within the budget."""
+    """It keeps its members' DNS names. It also keeps their hash and number, so outdated ones roll in turn."""
     await tools.writer.confirm("RoleSet", roleset)
+    if (found := await tools.verbs.find(PODS, member.namespace, member.name)) is None:
+        raise Outdated(f"pod {member.name} is gone")
+    pod, name = as_json(found), member.labels[keys.PODSET_NAME]
     hashed = member.labels.get(keys.TEMPLATE_HASH, role.hash)
-    name = member.labels[keys.PODSET_NAME]
-    body = replicas.podset(roleset, blueprint, dataclasses.replace(role, hash=hashed), name, index)
+    hostname = pod["spec"].get("hostname", member.name)
+    prefix = name if hostname == member.name else hostname.rpartition("-")[0]
+    address = replicas.Address(member.address_hash or hashed, prefix)
+    body = replicas.podset(roleset, blueprint, dataclasses.replace(role, hash=hashed), name, index, address)
     if hashed != role.hash:
-        if (found := await tools.verbs.find(PODS, member.namespace, member.name)) is None:
-            raise Outdated(f"pod {member.name} is gone")
-        pod = as_json(found)
-        variables = {
-            each["name"]: each.get("value", "") for each in pod["spec"]["containers"][0].get("env", ())
-        }
+        entries = pod["spec"]["containers"][0].get("env", ())
+        variables = {each["name"]: each.get("value", "") for each in entries}
         size = body["spec"]["podGroupSize"] = index_in(variables, "POD_GROUP_SIZE") or role.size
         theirs = keys.LABEL_RECORD not in member.annotations
         if theirs and size == role.size and judge_pod(pod, role, None).hash == role.hash:
