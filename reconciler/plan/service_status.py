@@ -94,8 +94,10 @@ def concluded(
     holding = (
         service is not None and service.partitioned and counts.current_revision != counts.update_revision
     )
-    kept = service.partition if service and holding else 0
-    waiting = failure or (_waiting_for(counts, service, live, leaving, kept) if service else "")
+    shares, update = counts.partitioned_replicas, counts.update_revision
+    kept = service.partition - shares.get(update, 0) if service and holding else 0
+    held = min(sum(revision_of(each) != update for each in rolesets), kept) if kept else 0
+    waiting = failure or (_waiting_for(counts, service, live, leaving, kept, held) if service else "")
     conditions: list[Condition | None]
     if failure or service is None:
         conditions = [
@@ -116,8 +118,9 @@ def concluded(
             late = condition("Progressing", False, EXCEEDED, f"no progress for {deadline} s: {waiting}")
             conditions = [late, *(each for each in conditions if each and each.type != late.type)]
     if holding:
-        held = f"{kept} RoleSets stay at revision {counts.current_revision} until `stormray rollout promote`"
-        conditions.append(condition("Partitioned", True, "Partitioned", held))
+        revisions = " and ".join(sorted(shares.keys() - {update})) or counts.current_revision
+        staying = f"{kept} RoleSets stay at revision {revisions} until `stormray rollout promote`"
+        conditions.append(condition("Partitioned", True, "Partitioned", staying))
     conditions += others
     if frozen:
         conditions.append(
@@ -136,14 +139,13 @@ def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
 
 
 def _waiting_for(
-    counts: StormServiceStatus, service: Service, live: Sequence[Document], leaving: int, kept: int
+    counts: StormServiceStatus, service: Service, live: Sequence[Document], leaving: int, kept: int, held: int
 ) -> str:
-    """Empty when the service is settled. `kept` RoleSets may stay on the current revision."""
+    """Empty when the service is settled. `kept` RoleSets may stay on an earlier revision, and `held` do."""
     desired = service.budget.desired
     caught_up = counts.current_revision == counts.update_revision
     if caught_up and counts.replicas == counts.updated_replicas == counts.updated_ready_replicas == desired:
         return ""
-    held = min(counts.current_replicas, kept)
     if (
         service.partitioned
         and counts.replicas == counts.ready_replicas == counts.updated_ready_replicas + held == desired

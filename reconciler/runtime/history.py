@@ -37,6 +37,7 @@ async def record(
 
 
 async def prune(tools: Tools, owner: Document, service: Service, lineage: Lineage) -> None:
-    in_use = {lineage.current.name, lineage.update.name, *map(revision_of, tools.caches.owned.of(owner))}
+    carried = map(revision_of, tools.caches.owned.of(owner))
+    in_use = {lineage.current.name, lineage.update.name, *lineage.shares, *carried}
     expired = revisions.expired(tools.caches.revisions.of(owner), in_use, service.spec.revision_history_limit)
     await for_each(expired, partial(tools.writer.delete, REVISIONS))

@@ -160,6 +160,7 @@ def test_a_partition_that_overtakes_a_rollout_keeps_what_runs(kind, running, ima
     world.settle()
 
     assert images_in(world) == want.split()
+    assert world.status.holds("Ready")
     assert len(before & world.rolesets.true.keys()) >= partition
     for lost in list(world.rolesets.true.values()):
         world.rolesets.happen(lost.name, replace(lost, terminating=True))
