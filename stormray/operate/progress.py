@@ -15,6 +15,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import STORMSERVICES
 from reconciler.kube.transport import is_transient
 from reconciler.plan.deadline import EXCEEDED
+from reconciler.plan.rivals import CONTESTED
 from stormray.operate.target import name_of, namespace_of
 
 POLL_SECONDS = 0.5
@@ -67,6 +68,8 @@ def _state(service: Json, status: StormServiceStatus) -> tuple[State, str]:
     metadata = service["metadata"]
     if "deletionTimestamp" in metadata:
         return "Terminating", "it is being deleted"
+    if contested := status.condition(CONTESTED):
+        return "Progressing", contested.message
     if status.observed_generation < metadata["generation"]:
         return "Unobserved", f"the controller has not yet seen generation {metadata['generation']}"
     if (progressing := status.condition("Progressing")) and progressing.reason == EXCEEDED:

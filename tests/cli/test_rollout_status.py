@@ -68,6 +68,12 @@ async def test_without_watching_a_paused_rollout_says_so_and_succeeds(stage):
     assert (await stage.json(*STATUS, "--no-watch"))["state"] == "Paused"
 
 
+async def test_a_rival_controller_is_named_although_no_edit_is_observed(stage):
+    await stage.apply(role())
+    await stage.report("Contested", "another controller is writing", observedGeneration=0)
+    assert (await stage.json(*STATUS, "--no-watch"))["message"] == "another controller is writing"
+
+
 async def test_deleting_the_service_ends_the_wait(stage, sandbox, client):
     await stage.apply(role())
     async with FaultProxy(sandbox) as proxy:
