@@ -87,6 +87,11 @@ class Endpoint:
         families = [
             gauge("leader", "Whether this job leads.", [({"scope": scope}, leading)]),
             gauge(
+                "untrusted_leases",
+                "Leases for this job's namespaces that are held where it does not trust them.",
+                [({}, len(self._election.untrusted.held) if self._election else 0)],
+            ),
+            gauge(
                 "actor_up",
                 "Whether the actor answered this scrape.",
                 [({"actor": actor.name}, report is not None) for actor, report in reports],

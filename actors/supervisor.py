@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from actors.cluster import ray_cluster
-from actors.endpoint import Endpoint
+from actors.endpoint import Endpoint, Reporter
 from actors.selector import NodeSelector
 from reconciler.runtime.config import Config
 from reconciler.runtime.election import Election
@@ -34,7 +34,7 @@ async def run_controller(
 
     if config.dry_run:
         return await supervise(actors, listener, ray_address, selector)
-    election = Election(config)
+    election = Election(config, starting=True)
     # It starts before Ray does, to sit out a dead job's Leases meanwhile, and ends after the actors have.
     contending = asyncio.create_task(election.run(), name="election")
     resigned = False
@@ -82,11 +82,20 @@ async def supervise(
                 async with asyncio.TaskGroup() as tasks:
                     for keeper in keepers:
                         tasks.create_task(keeper.run(), name=f"keep {keeper.name}")
+                    if election:
+                        tasks.create_task(_report_start(keepers, election), name="actors' start")
                     await _announce(endpoint)
             finally:
                 # Leaving Ray can take longer than the 3 s that `ray job stop` allows.
                 if resign:
                     await resign()
+
+
+async def _report_start(actors: Sequence[Reporter], election: Election) -> None:
+    for actor in actors:
+        while await actor.report() is None:
+            await asyncio.sleep(READY_POLL_SECONDS)
+    election.actors_started()
 
 
 async def _announce(endpoint: Endpoint) -> None:

@@ -19,6 +19,9 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
 from reconciler.kube.resources import LEASES
 
+# The most that --lease-duration allows.
+LONGEST_SECONDS = 3600
+
 
 @dataclass(frozen=True)
 class Pace:
@@ -39,6 +42,8 @@ class Lease:
     body: Json
     # When the request that returned it was sent.
     asked_at: float
+    # When this process first saw this renewal.
+    seen_at: float = 0.0
 
     @property
     def key(self) -> tuple[str, str]:
@@ -55,6 +60,14 @@ class Lease:
     @property
     def renewal(self) -> tuple[str, str]:
         return self.holder, self.spec.get("renewTime") or ""
+
+    @property
+    def claimed_seconds(self) -> int:
+        return int(self.spec.get("leaseDurationSeconds") or 0)
+
+    def duration(self, otherwise: int) -> int:
+        """What it claims, if a job could have claimed that. A job counts on all of it, so it is never cut."""
+        return self.claimed_seconds if 0 < self.claimed_seconds <= LONGEST_SECONDS else otherwise
 
     def note(self, key: str) -> str:
         return str((self.body["metadata"].get("annotations") or {}).get(key, ""))
@@ -73,18 +86,25 @@ class Leases:
     async def read(self, namespace: str, name: str) -> Lease | None:
         asked_at = time.monotonic()
         body = await self.client.find(LEASES, namespace, name)
-        return None if body is None else self._seen(Lease(body, asked_at))
+        return None if body is None else self._seen(body, asked_at)
 
     async def labelled(self, namespace: str | None, label: str) -> list[Lease]:
         asked_at = time.monotonic()
-        return [
-            self._seen(Lease(body, asked_at)) for body in await self.client.list(LEASES, namespace, label)
-        ]
+        return [self._seen(body, asked_at) for body in await self.client.list(LEASES, namespace, label)]
+
+    async def labelled_anywhere(self, label: str) -> list[Lease]:
+        """Forgets all others, since anyone can make Leases come and go."""
+        leases = await self.labelled(None, label)
+        self._first_seen = {lease.key: (lease.renewal, lease.seen_at) for lease in leases}
+        return leases
+
+    def expiry(self, lease: Lease) -> float:
+        """A read that is sent from then on, and shows the same renewal, finds it free."""
+        return lease.seen_at + lease.duration(self.pace.duration)
 
     def is_free(self, lease: Lease) -> bool:
         """Released, or still the same a whole duration after we first saw it."""
-        duration = lease.spec.get("leaseDurationSeconds") or self.pace.duration
-        return not lease.holder or lease.asked_at - self._first_seen[lease.key][1] >= duration
+        return not lease.holder or lease.asked_at >= self.expiry(lease)
 
     async def write(self, body: Json) -> Lease:
         """Raises Conflict unless the Lease is as it was when `body` was read, or absent for a new one."""
@@ -95,15 +115,16 @@ class Leases:
         answer = await self.client.transport.once(
             "PUT" if exists else "POST", path, body=msgspec.json.encode(whole)
         )
-        return self._seen(Lease(as_json(answer), asked_at))
+        return self._seen(as_json(answer), asked_at)
 
     async def vacate(self, lease: Lease) -> None:
         await self.write(lease.body | {"spec": lease.spec | {"holderIdentity": ""}})
 
-    def _seen(self, lease: Lease) -> Lease:
+    def _seen(self, body: Json, asked_at: float) -> Lease:
+        lease = Lease(body, asked_at)
         if self._first_seen.get(lease.key, (None,))[0] != lease.renewal:
             self._first_seen[lease.key] = lease.renewal, time.monotonic()
-        return lease
+        return Lease(body, asked_at, self._first_seen[lease.key][1])
 
 
 class Claim:

@@ -33,6 +33,8 @@ class Config:
     # How long a Delegate group waits for a placement actor that does not answer.
     placement_deadline: float = 30.0
     watch_seconds: float = Timeouts.watch
+    # Where else other jobs' Leases count, beside `lease_namespace` and that of the shipped manifests.
+    trusted_lease_namespaces: tuple[str, ...] = ()
 
     @property
     def timeouts(self) -> Timeouts:

@@ -13,12 +13,15 @@ from typing import Any
 
 from reconciler.api import keys
 from reconciler.kube.errors import KubeError
-from reconciler.kube.leases import Claim, Leases, Pace
+from reconciler.kube.leases import Claim, Lease, Leases, Pace
 from reconciler.kube.window import Window
 from reconciler.runtime.config import Config
 from reconciler.runtime.election import job_lease, lease_notes
 
 log = logging.getLogger(__name__)
+
+# In renewal periods: how far apart two processes can judge one Lease's expiry, with a period between reads.
+EXPIRY_PERIODS = 2.5
 
 
 class NotHeld(KubeError):
@@ -39,7 +42,9 @@ class Tenure:
         self._until = self._job_until = 0.0
         # The job Lease's renewal as last read, and when that read was sent.
         self._last_read: tuple[tuple[str, str], float] | None = None
-        self._job_leads = False
+        self._born = time.monotonic()
+        # Whether the job leads, or is likely to at any moment.
+        self._expectant = True
 
     @property
     def held(self) -> bool:
@@ -72,10 +77,12 @@ class Tenure:
 
     async def _acquire(self) -> None:
         while not self.held:
-            await asyncio.sleep(
-                self._leases.pace.period / (4 if self._job_leads or not self._last_read else 1)
-            )
+            await asyncio.sleep(self._leases.pace.period / (4 if self._expectant else 1))
+            led = time.monotonic() < self._job_until
             self._until = await self._refresh() or 0.0
+            if not (led or self.held) and time.monotonic() < self._job_until:
+                # The job has just begun to lead, and only now may a shard take its own Lease.
+                self._until = await self._refresh() or 0.0
 
     async def _keep(self) -> None:
         while True:
@@ -116,11 +123,17 @@ class Tenure:
         asked_at = time.monotonic()
         job = await self._leases.read(self._config.lease_namespace, job_lease(self._config))
         renewal = job.renewal if job else ("", "")
-        self._job_leads = bool(
-            job and job.holder == self._config.job and job.note(keys.LEASE_LEADING) == "true"
-        )
-        if not self._job_leads:
+        ours = job is not None and job.holder == self._config.job
+        self._expectant = ours or self._is_changing_hands(job)
+        if not (job and ours and job.note(keys.LEASE_LEADING) == "true"):
             self._job_until = 0.0
         elif self._last_read and self._last_read[0] != renewal:
             self._job_until = self._last_read[1] + self._leases.pace.deadline
         self._last_read = renewal, asked_at
+
+    def _is_changing_hands(self, job: Lease | None) -> bool:
+        """Around its expiry, or just after it was found free."""
+        free_at = self._born
+        if job:
+            free_at = self._leases.expiry(job) if job.holder else job.seen_at
+        return abs(time.monotonic() - free_at) < EXPIRY_PERIODS * self._leases.pace.period

@@ -23,6 +23,10 @@ def checked_namespace(name: str | None) -> str | None:
     return name or None
 
 
+def _namespaces(given: list[str] | None) -> list[str]:
+    return [name for each in given or () for name in each.split(",") if checked_namespace(name)]
+
+
 def service_name(given: str | None) -> str | None:
     """NAME, or stormservice/NAME as kubectl writes it."""
     if given is None:
@@ -56,6 +60,16 @@ Namespace = Annotated[
         metavar="NAME",
         callback=checked_namespace,
         help="The namespace to work in. Default: the context's, or the pod's own.",
+    ),
+]
+TrustedLeaseNamespaces = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        envvar="STORMRAY_TRUSTED_LEASE_NAMESPACE",
+        callback=_namespaces,
+        help="Other jobs' Leases count here too, as in --lease-namespace and stormray-system. "
+        "Repeat it, or separate with commas.",
     ),
 ]
 OneOrAll = Annotated[

@@ -9,6 +9,7 @@ import typer
 from actors.selector import NodeSelector
 from reconciler.api.errors import StormrayError
 from reconciler.kube.access import Access
+from reconciler.kube.leases import LONGEST_SECONDS
 from reconciler.render.slots import SLOTS
 from reconciler.runtime.config import Config
 from stormray.cli import PLAIN
@@ -18,6 +19,7 @@ from stormray.cli.options import (
     Context,
     Kubeconfig,
     Pin,
+    TrustedLeaseNamespaces,
     Unplaceable,
     absolute_kubeconfig,
     checked_namespace,
@@ -121,13 +123,14 @@ def _command(
             help="Where the Leases live. Default: the pod's own namespace in a cluster, else default.",
         ),
     ] = None,
+    trusted_lease_namespace: TrustedLeaseNamespaces = None,
     lease_duration: Annotated[
         int,
         typer.Option(
             metavar="SECONDS",
             envvar="STORMRAY_LEASE_DURATION",
             min=2,
-            max=3600,
+            max=LONGEST_SECONDS,
             help="How long a dead job or shard keeps others out, and an actor may go without answering.",
         ),
     ] = Config.lease_seconds,
@@ -210,6 +213,7 @@ def _command(
         node_grace=node_grace,
         placement_deadline=placement_deadline,
         watch_seconds=watch_timeout,
+        trusted_lease_namespaces=tuple(trusted_lease_namespace or ()),
     )
     selector = NodeSelector(ray_node_selector or ())
     try:

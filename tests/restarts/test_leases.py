@@ -33,20 +33,21 @@ async def running(work):
 
 @pytest.fixture
 def config(sandbox, namespace):
-    def build(manages, access=None, lease_namespace=namespace):
+    def build(manages, access=None, lease_namespace=namespace, **settings):
         return Config(
             access or sandbox.controller_access,
             manages,
             lease_namespace=lease_namespace,
-            lease_seconds=SECONDS,
+            **{"lease_seconds": SECONDS} | settings,
         )
 
     return build
 
 
 @pytest.mark.parametrize(("first", "second"), [("a", "a"), (None, None), ("a", None), (None, "a")])
-async def test_jobs_whose_namespaces_overlap_take_turns(config, client, first, second):
-    one, other = Election(config(first)), Election(config(second, lease_namespace="default"))
+async def test_jobs_whose_namespaces_overlap_take_turns(config, client, namespace, first, second):
+    one = Election(config(first, trusted_lease_namespaces=("default",)))
+    other = Election(config(second, lease_namespace="default", trusted_lease_namespaces=(namespace,)))
 
     async with running(one.run()) as leader:
         await eventually(lambda: one.leading)
