@@ -9,7 +9,14 @@ import typer
 
 from reconciler.api.selectors import is_dns_label
 from reconciler.kube.access import Access
-from stormray.cli.options import Context, Kubeconfig, Output, absolute_kubeconfig, checked_namespace
+from stormray.cli.options import (
+    Context,
+    Kubeconfig,
+    Output,
+    TrustedLeaseNamespaces,
+    absolute_kubeconfig,
+    checked_namespace,
+)
 
 _NAMESPACE = partial(typer.Option, metavar="NAME", callback=checked_namespace)
 _ACCOUNT = re.compile(r"([^/]+)/([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
@@ -47,6 +54,7 @@ def doctor(
             help="Where it keeps its Leases. Default: its service account's namespace, else as for run.",
         ),
     ] = None,
+    trusted_lease_namespace: TrustedLeaseNamespaces = None,
     ray_address: Annotated[
         str | None,
         typer.Option(
@@ -68,7 +76,7 @@ def doctor(
     from stormray.operate.target import pod_namespace
 
     leases = lease_namespace or (account[0] if account else pod_namespace())
-    setup = Setup(namespace, account, leases, ray_address or None)
+    setup = Setup(namespace, account, leases, ray_address or None, tuple(trusted_lease_namespace or ()))
     report = asyncio.run(examine(Access(absolute_kubeconfig(kubeconfig), context), setup))
     typer.echo(report_json(report) if output == "json" else report_text(report))
     raise typer.Exit(int(has_failed(report)))

@@ -20,6 +20,7 @@ class Setup:
     # None if the caller did not say.
     lease_namespace: str | None = None
     ray_address: str | None = None
+    trusted_lease_namespaces: tuple[str, ...] = ()
 
     @property
     def leases_in(self) -> str:

@@ -8,10 +8,11 @@ from datetime import UTC, datetime, timedelta
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.kube.client import Client
-from reconciler.kube.leases import Lease
+from reconciler.kube.leases import LONGEST_SECONDS, Lease
 from reconciler.kube.resources import LEASES, PODS
 from reconciler.placement.wording import listed
-from reconciler.runtime.election import EVERY_NAMESPACE
+from reconciler.runtime.config import Config
+from reconciler.runtime.lease_trust import EVERY_NAMESPACE, competes, trusted_namespaces
 from stormray.doctor.findings import Finding, Setup
 from stormray.operate.target import name_of, namespace_of
 from stormray.operate.webhooks import webhook_warnings
@@ -59,36 +60,71 @@ def runs_their_controller(pod: Json) -> bool:
 
 
 async def check_stormray(client: Client, setup: Setup) -> list[Finding]:
-    leases = [Lease(body, 0) for body in await client.list(LEASES, labels=f"{keys.LEASE}=job")]
+    leases = [Lease(body, 0) for body in await client.list(LEASES, labels=keys.LEASE)]
     return judge_jobs(leases, setup, datetime.now(UTC))
 
 
 def judge_jobs(leases: Sequence[Lease], setup: Setup, now: datetime) -> list[Finding]:
-    ours = setup.namespace or EVERY_NAMESPACE
-    leaders = [each for each in leases if _leads(each, now) and _overlap(_scope(each), ours)]
+    held = [each for each in leases if competes(each, setup.namespace)]
+    leaders = [each for each in held if _leads(each, now)]
     for one, other in itertools.combinations(leaders, 2):
         if _overlap(_scope(one), _scope(other)):
-            fix = "stop one, and give both one --lease-namespace or the right to list all Leases"
+            fix = (
+                "stop one, and give both one --lease-namespace, or name each other's with "
+                "--trusted-lease-namespace; if no job holds one of those Leases, delete it"
+            )
             return [Finding("failed", f"two jobs write at once: {_about(one)}, and {_about(other)}", fix)]
-    findings = [
-        Finding("ok", _about(each))
-        if _scope(each) == ours and setup.lease_namespace in (None, each.key[0])
-        else Finding(
-            "warning",
-            f"{_about(each)}, so a job with these settings would stand by",
-            "if that is the job to check, give its -n and --lease-namespace; otherwise stop it",
-        )
-        for each in leaders
+    trusted = trusted_namespaces(setup.leases_in, setup.trusted_lease_namespaces)
+    obeyed = [each for each in held if each.key[0] in trusted]
+    ignored = [
+        each for each in held if each.key[0] not in trusted and _is_recent(each, each.claimed_seconds, now)
     ]
-    return findings or [Finding("ok", "no Stormray job leads, so one that starts will")]
+    findings = [_leader(each, setup) for each in leaders if each.key[0] in trusted] or [_vacancy(obeyed, now)]
+    if overlong := [each for each in obeyed if each.claimed_seconds > LONGEST_SECONDS]:
+        message = f"the Lease {_names(overlong)} claims over {LONGEST_SECONDS} s, which no job does"
+        findings.append(Finding("warning", message, "delete it, and find out who may write Leases there"))
+    if ignored:
+        message = f"the Lease {_names(ignored)} is ignored, since only those in {listed(trusted)} count"
+        fix = (
+            "if a Stormray job holds it, stop that job or name its namespace with --trusted-lease-namespace; "
+            "if that is the job to check, give its --lease-namespace; otherwise delete it"
+        )
+        findings.append(Finding("warning", message, fix))
+    return findings
+
+
+def _leader(lease: Lease, setup: Setup) -> Finding:
+    if _scope(lease) == (setup.namespace or EVERY_NAMESPACE) and setup.lease_namespace in (
+        None,
+        lease.key[0],
+    ):
+        return Finding("ok", _about(lease))
+    return Finding(
+        "warning",
+        f"{_about(lease)}, so a job with these settings would stand by",
+        "if that is the job to check, give its -n and --lease-namespace; otherwise stop it",
+    )
+
+
+def _vacancy(obeyed: Sequence[Lease], now: datetime) -> Finding:
+    if waited_for := [each for each in obeyed if _is_recent(each, each.duration(Config.lease_seconds), now)]:
+        return Finding(
+            "warning",
+            f"no Stormray job leads, and none can while the Lease {_names(waited_for)} is held",
+            "if this lasts beyond a takeover, stop whatever renews it, and delete it",
+        )
+    return Finding("ok", "no Stormray job leads, so one that starts will")
 
 
 def _leads(lease: Lease, now: datetime) -> bool:
-    holder, renewed = lease.renewal
-    if not (holder and renewed and lease.note(keys.LEASE_LEADING) == "true"):
-        return False
-    duration = timedelta(seconds=lease.spec.get("leaseDurationSeconds") or 0)
-    return now - datetime.fromisoformat(renewed) < duration + _CLOCK_ERROR
+    marked = bool(lease.renewal[1]) and lease.note(keys.LEASE_LEADING) == "true"
+    return marked and _is_recent(lease, lease.duration(Config.lease_seconds), now)
+
+
+def _is_recent(lease: Lease, seconds: int, now: datetime) -> bool:
+    """One that was never renewed has no age."""
+    renewed = lease.renewal[1]
+    return not renewed or now - datetime.fromisoformat(renewed) < timedelta(seconds=seconds) + _CLOCK_ERROR
 
 
 def _scope(lease: Lease) -> str:
@@ -97,6 +133,10 @@ def _scope(lease: Lease) -> str:
 
 def _overlap(one: str, other: str) -> bool:
     return one == other or EVERY_NAMESPACE in (one, other)
+
+
+def _names(leases: Sequence[Lease]) -> str:
+    return listed(sorted("/".join(each.key) for each in leases))
 
 
 def _about(lease: Lease) -> str:

@@ -13,7 +13,7 @@ from reconciler.api.crds import definitions
 from reconciler.kube.access import Access
 from reconciler.kube.install import install_crds
 from reconciler.kube.leases import Lease
-from reconciler.kube.resources import CRDS, PODS, STORMSERVICE_CRD
+from reconciler.kube.resources import CRDS, LEASES, PODS, STORMSERVICE_CRD
 from stormray.doctor import crds, ray_setup, rights, rivals, topology
 from stormray.doctor.examination import examine
 from stormray.doctor.findings import Setup
@@ -171,10 +171,10 @@ async def test_a_running_aibrix_fails_and_another_operator_does_not(sandbox, cli
     )
 
 
-def job(scope="*", home=NAMESPACE, age=1, leading="true"):
+def job(scope="*", home=NAMESPACE, age=1, leading="true", seconds=12):
     notes = {keys.LEASE_SCOPE: scope, keys.LEASE_LEADING: leading}
     renewed = (NOW - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    spec = {"holderIdentity": "job", "renewTime": renewed, "leaseDurationSeconds": 12}
+    spec = {"holderIdentity": "job", "renewTime": renewed, "leaseDurationSeconds": seconds}
     return Lease({"metadata": {"namespace": home, "name": "stormray", "annotations": notes}, "spec": spec}, 0)
 
 
@@ -189,10 +189,42 @@ def job(scope="*", home=NAMESPACE, age=1, leading="true"):
         pytest.param([job(), job("a", "default")], Setup(), ["failed"], id="two-leaders"),
         pytest.param([job(), job(home="default", age=600)], Setup(), ["ok"], id="one-is-dead"),
         pytest.param([job(), job(home="default", leading="false")], Setup(), ["ok"], id="one-contends"),
+        pytest.param([job(home="a")], Setup(), ["ok", "warning"], id="untrusted"),
+        pytest.param([job(home="a", age=600)], Setup(), ["ok"], id="untrusted-and-dead"),
+        pytest.param([job(), job(home="a")], Setup(), ["failed"], id="untrusted-second-leader"),
+        pytest.param(
+            [job(), job(home="default", leading="")],
+            Setup(lease_namespace=NAMESPACE),
+            ["ok", "warning"],
+            id="default-is-not-trusted",
+        ),
+        pytest.param([job(leading="false")], Setup(), ["warning"], id="held-by-no-leader"),
+        pytest.param([job(age=600, seconds=2**31 - 1)], Setup(), ["ok", "warning"], id="overlong"),
     ],
 )
 def test_other_jobs_are_judged_by_their_leases(leases, setup, statuses):
     assert [each.status for each in rivals.judge_jobs(leases, setup, NOW)] == statuses
+
+
+async def test_a_tenants_lease_is_reported_unless_its_namespace_is_named(sandbox, client, namespace):
+    metadata = {"namespace": namespace, "name": "mine", "labels": {keys.LEASE: "anything"}}
+    spec = {"holderIdentity": "tenant", "leaseDurationSeconds": 60}
+    await client.create(LEASES, {"metadata": metadata, "spec": spec})
+    command = "doctor", "--kubeconfig", sandbox.kubeconfig
+    try:
+        ignored = await stormray(*command)
+        obeyed = await stormray(*command, "--trusted-lease-namespace", f"other,{namespace}")
+    finally:
+        await client.delete(LEASES, namespace, "mine")
+
+    assert (
+        f"the Lease {namespace}/mine is ignored, since only those in default, {NAMESPACE}" in ignored.stdout
+    )
+    assert f"none can while the Lease {namespace}/mine is held" in obeyed.stdout
+    assert (
+        "is not a namespace's name"
+        in (await stormray(*command, "--trusted-lease-namespace", "a,B")).complaint
+    )
 
 
 async def test_an_old_server_and_an_old_ray_cluster_fail(tmp_path):
