@@ -59,7 +59,7 @@ class Host(Generic[S]):
         if self._running is not None:
             self._running.cancel()
             await asyncio.wait([self._running])
-        return self._outbox.take()
+        return self._outbox.last_batch()
 
     async def logs(self) -> list[Line]:
         return await self._outbox.next_batch()

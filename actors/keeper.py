@@ -56,6 +56,7 @@ class Keeper:
         self._remote: Any = ray.remote(spec.host)
         self._actor: Any = None
         self._reporting: asyncio.Future[Report] | None = None
+        self._relay: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         pause = FIRST_PAUSE_SECONDS
@@ -108,9 +109,20 @@ class Keeper:
             try:
                 if started:
                     with contextlib.suppress(RayError, TimeoutError):
-                        replay(self.name, await asyncio.wait_for(actor.stop.remote(), STOP_SECONDS))
+                        await asyncio.wait_for(self._stop(actor), STOP_SECONDS)
             finally:
+                if self._relay:
+                    self._relay.cancel()
                 ray.kill(actor)
+
+    async def _stop(self, actor: Any) -> None:
+        """The relay runs to its end, because a call that it abandoned would take lines with it."""
+        last = await actor.stop.remote()
+        try:
+            if self._relay:
+                await asyncio.wait([self._relay])
+        finally:
+            replay(self.name, last)
 
     async def _attend(self, actor: Any, node: Node | None) -> tuple[str, str]:
         try:
@@ -121,12 +133,12 @@ class Keeper:
             return f"it did not start within {START_SECONDS:g} s", ""
         self._actor = actor
         log.info("started %s as process %d%s", self.name, pid, f" on {node}" if node else "")
-        relay = asyncio.create_task(self._relay_logs(actor), name=f"logs of {self.name}")
+        self._relay = asyncio.create_task(self._relay_logs(actor), name=f"logs of {self.name}")
         endings = [asyncio.ensure_future(actor.ended.remote()), asyncio.create_task(self._wedged())]
         try:
             done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in (relay, *endings):
+            for task in endings:
                 task.cancel()
         ending: tuple[str, str] = done.pop().result()
         return ending
@@ -142,8 +154,8 @@ class Keeper:
 
     async def _relay_logs(self, actor: Any) -> None:
         with contextlib.suppress(RayError):
-            while True:
-                replay(self.name, await actor.logs.remote())
+            while lines := await actor.logs.remote():
+                replay(self.name, lines)
 
 
 def _cause(error: Exception) -> str:

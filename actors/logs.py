@@ -45,6 +45,7 @@ class Outbox(logging.Handler):
         super().__init__()
         self._lines: deque[Line] = deque(maxlen=capacity)
         self._dropped = 0
+        self._finished = False
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -62,11 +63,17 @@ class Outbox(logging.Handler):
             lines.insert(0, Line(lines[0].created, logging.WARNING, __name__, f"dropped {dropped} log lines"))
         return lines
 
+    def last_batch(self) -> list[Line]:
+        self._finished = True
+        return self.take()
+
     async def next_batch(self) -> list[Line]:
-        while True:
+        """Empty only once `last_batch` has been taken."""
+        while not self._finished:
             await asyncio.sleep(BATCH_SECONDS)
             if self._lines:
                 return self.take()
+        return []
 
 
 def replay(actor: str, lines: Iterable[Line]) -> None:

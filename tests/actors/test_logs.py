@@ -1,3 +1,4 @@
+import asyncio
 import logging
 
 from actors.logs import Outbox
@@ -14,6 +15,15 @@ def test_a_flood_keeps_the_newest_lines_and_says_how_many_went():
         outbox.handle(record("line %d", number))
     assert [line.text for line in outbox.take()] == ["dropped 3 log lines", "line 3", "line 4"]
     assert outbox.take() == []
+
+
+async def test_a_waiting_collector_is_released_by_the_last_batch():
+    outbox = Outbox()
+    waiting = asyncio.create_task(outbox.next_batch())
+    await asyncio.sleep(0)
+    outbox.handle(record("last words"))
+    assert [line.text for line in outbox.last_batch()] == ["last words"]
+    assert await asyncio.wait_for(waiting, 10) == []
 
 
 def test_an_exception_travels_as_text():
