@@ -63,6 +63,13 @@ def doctor(
             help="Also check this Ray cluster: its dashboard, as for submit, or its GCS, as for run.",
         ),
     ] = None,
+    hand_back: Annotated[
+        bool,
+        typer.Option(
+            "--hand-back",
+            help="Instead, list the services that would lose ready pods under AIBrix's controller.",
+        ),
+    ] = False,
     output: Output = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -70,13 +77,14 @@ def doctor(
     """Check the cluster, rights and Ray, and say how to fix each fault. Status 1 if a check fails."""
     account = _account(service_account)
 
-    from stormray.doctor.examination import examine, has_failed
+    from stormray.doctor.examination import examine, examine_hand_back, has_failed
     from stormray.doctor.findings import Setup
     from stormray.doctor.output import report_json, report_text
     from stormray.operate.target import pod_namespace
 
     leases = lease_namespace or (account[0] if account else pod_namespace())
     setup = Setup(namespace, account, leases, ray_address or None, tuple(trusted_lease_namespace or ()))
-    report = asyncio.run(examine(Access(absolute_kubeconfig(kubeconfig), context), setup))
+    access = Access(absolute_kubeconfig(kubeconfig), context)
+    report = asyncio.run((examine_hand_back if hand_back else examine)(access, setup))
     typer.echo(report_json(report) if output == "json" else report_text(report))
     raise typer.Exit(int(has_failed(report)))

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from reconciler.api.errors import one_line
 from reconciler.api.views import as_json
@@ -9,13 +10,15 @@ from reconciler.kube.access import Access
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.install import version_problem
-from stormray.doctor import crds, ray_setup, rights, rivals, topology
+from stormray.doctor import crds, hand_back, ray_setup, rights, rivals, topology
 from stormray.doctor.findings import Finding, Setup
 from stormray.preflight import IMPATIENT
 
 Report = dict[str, list[Finding]]
 
-CLUSTER_CHECKS: dict[str, Callable[[Client, Setup], Awaitable[list[Finding]]]] = {
+Checks = dict[str, Callable[[Client, Setup], Awaitable[list[Finding]]]]
+
+CLUSTER_CHECKS: Checks = {
     "crds": crds.check,
     "rights": rights.check,
     "topology": topology.check,
@@ -26,6 +29,19 @@ _CONNECT = "check --kubeconfig and --context, and that `kubectl version` reaches
 
 
 async def examine(access: Access, setup: Setup) -> Report:
+    return await _examine_cluster(access, setup, CLUSTER_CHECKS) | {"ray": await ray_setup.check(setup)}
+
+
+async def examine_hand_back(access: Access, setup: Setup) -> Report:
+    """A check that could not look fails here, since its pass is taken as leave to go ahead."""
+    report = await _examine_cluster(access, setup, {"hand-back": hand_back.check})
+    return {
+        name: [replace(each, status="failed") if each.status == "unknown" else each for each in findings]
+        for name, findings in report.items()
+    }
+
+
+async def _examine_cluster(access: Access, setup: Setup, checks: Checks) -> Report:
     report: Report = {}
     async with contextlib.AsyncExitStack() as stack:
         try:
@@ -33,11 +49,11 @@ async def examine(access: Access, setup: Setup) -> Report:
             report["kubernetes"] = [await _version(client)]
         except KubeError as error:
             report["kubernetes"] = [Finding("failed", one_line(error), _CONNECT)]
-            report |= {name: [Finding("unknown", "needs the API server")] for name in CLUSTER_CHECKS}
+            report |= {name: [Finding("unknown", "needs the API server")] for name in checks}
         else:
-            for name, check in CLUSTER_CHECKS.items():
+            for name, check in checks.items():
                 report[name] = await _attempt(check(client, setup))
-    return report | {"ray": await ray_setup.check(setup)}
+    return report
 
 
 def has_failed(report: Report) -> bool:
