@@ -118,7 +118,7 @@ class Election:
         live = self._live(await self._rivals(self._trusted))
         if jobs := [each for each in live if each.holder == each.note(keys.LEASE_JOB)]:
             await self._stand_by(jobs[0])
-            return self._until_expiry(live)
+            return self._until_next_look(live)
         self.rival = ""
         self._vacant_since = self._vacant_since or time.monotonic()
         if self._starting and time.monotonic() < self._vacant_since + STARTING_PERIODS * self._period:
@@ -129,7 +129,7 @@ class Election:
         if time.monotonic() >= self._claim.until:
             return self._period
         if live := await self._outlasting_rivals():
-            return min(self._until_expiry(live), self._period / 2)
+            return self._until_next_look(live)
         if await self._is_giving_notice():
             return self._period / 2
         if await self._hold("true"):
@@ -182,8 +182,10 @@ class Election:
     def _live(self, leases: Sequence[Lease]) -> list[Lease]:
         return [lease for lease in leases if not self._leases.is_free(lease)]
 
-    def _until_expiry(self, live: Sequence[Lease]) -> float:
-        return max(min(map(self._leases.expiry, live)) - time.monotonic(), 0.0)
+    def _until_next_look(self, live: Sequence[Lease]) -> float:
+        """Twice a period, because the wait for a dead job starts only when its last renewal is seen."""
+        expiry = min(map(self._leases.expiry, live))
+        return min(max(expiry - time.monotonic(), 0.0), self._period / 2)
 
     async def _rivals(self, namespaces: Sequence[str]) -> list[Lease]:
         """With those that have expired."""
