@@ -9,23 +9,27 @@ from typing import TYPE_CHECKING
 from actors.cluster import ray_cluster
 from actors.endpoint import Endpoint, Reporter
 from actors.selector import NodeSelector
+from reconciler.api.errors import StormrayError
 from reconciler.runtime.config import Config
 from reconciler.runtime.election import Election
 
 if TYPE_CHECKING:
     from actors.keeper import ActorSpec
+    from reconciler.runtime.dry_run_summary import Summary
 
 log = logging.getLogger(__name__)
 # `stormray submit` waits for a line of this logger.
 readiness = logging.getLogger(f"{__name__}.readiness")
 
 READY_POLL_SECONDS = 0.1
+SUMMARY_POLL_SECONDS = 0.25
+MOST_DRY_RUN_RESTARTS = 2
 
 
 async def run_controller(
     config: Config, listener: socket.socket, ray_address: str | None, selector: NodeSelector
-) -> None:
-    """Run until cancelled."""
+) -> "Summary | None":
+    """Run until cancelled, or until a dry run with `once` has its summary."""
 
     def actors() -> Sequence["ActorSpec"]:
         from actors.controller import controller_actors
@@ -33,7 +37,7 @@ async def run_controller(
         return controller_actors(config)
 
     if config.dry_run:
-        return await supervise(actors, listener, ray_address, selector)
+        return await supervise(actors, listener, ray_address, selector, once=config.once)
     election = Election(config, starting=True)
     # It starts before Ray does, to sit out a dead job's Leases meanwhile, and ends after the actors have.
     contending = asyncio.create_task(election.run(), name="election")
@@ -65,7 +69,8 @@ async def supervise(
     selector: NodeSelector,
     election: Election | None = None,
     resign: Callable[[], Awaitable[None]] | None = None,
-) -> None:
+    once: bool = False,
+) -> "Summary | None":
     """`actors` is called once Ray is up: nothing may import Ray before `ray_cluster` has configured it."""
     endpoint = Endpoint(election)
     async with endpoint.serving(listener):
@@ -80,8 +85,12 @@ async def supervise(
                     await nodes.eligible()
                 endpoint.actors = keepers = [Keeper(spec, environment, nodes) for spec in actors()]
                 async with asyncio.TaskGroup() as tasks:
-                    for keeper in keepers:
-                        tasks.create_task(keeper.run(), name=f"keep {keeper.name}")
+                    keeping = [tasks.create_task(each.run(), name=f"keep {each.name}") for each in keepers]
+                    if once:
+                        summary = await _summary(keepers)
+                        for task in keeping:
+                            task.cancel()
+                        return summary
                     if election:
                         tasks.create_task(_report_start(keepers, election), name="actors' start")
                     await _announce(endpoint)
@@ -89,6 +98,19 @@ async def supervise(
                 # Leaving Ray can take longer than the 3 s that `ray job stop` allows.
                 if resign:
                     await resign()
+    return None
+
+
+async def _summary(actors: Sequence[Reporter]) -> "Summary":
+    from reconciler.runtime.dry_run_end import FinalReport
+
+    while True:
+        for actor in actors:
+            if isinstance(report := await actor.report(), FinalReport):
+                return report.summary
+            if actor.restarts > MOST_DRY_RUN_RESTARTS:
+                raise StormrayError(f"the dry run is incomplete: {actor.name} keeps failing")
+        await asyncio.sleep(SUMMARY_POLL_SECONDS)
 
 
 async def _report_start(actors: Sequence[Reporter], election: Election) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -38,6 +38,27 @@ class WorkQueue(Generic[K]):
 
     def __len__(self) -> int:
         return len(self._waiting_since)
+
+    @property
+    def idle(self) -> bool:
+        """No key is waiting or running, though some may be delayed."""
+        return not self._waiting_since and not self._running
+
+    @property
+    def failures(self) -> Mapping[K, int]:
+        """How often each key has been retried since it last succeeded."""
+        return self._failures
+
+    def delays(self) -> list[float]:
+        """The seconds until each delayed key is added."""
+        now = asyncio.get_running_loop().time()
+        return [due - now for due, _ in self._timers.values()]
+
+    def hurry(self) -> None:
+        """Add every delayed key now."""
+        for key, (_, timer) in list(self._timers.items()):
+            timer.cancel()
+            self._fire(key)
 
     def oldest_age(self) -> float:
         return time.monotonic() - next(iter(self._waiting_since.values()), time.monotonic())

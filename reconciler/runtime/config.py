@@ -35,6 +35,8 @@ class Config:
     watch_seconds: float = Timeouts.watch
     # Where else other jobs' Leases count, beside `lease_namespace` and that of the shipped manifests.
     trusted_lease_namespaces: tuple[str, ...] = ()
+    # Whether a dry run ends by itself, with a summary.
+    once: bool = False
 
     @property
     def timeouts(self) -> Timeouts:

@@ -26,11 +26,24 @@ log = logging.getLogger(__name__)
 _PRETENDED = "0"
 
 
+def is_pretended(view: View) -> bool:
+    return view.version == _PRETENDED
+
+
 class DryRunWriter(Writer):
     def __init__(self, verbs: Verbs, caches: Caches, brake: Brake) -> None:
         super().__init__(verbs, caches, brake)
         self._objects: dict[str, Json] = {}
         self._said: set[str] = set()
+        # Each object's kind, what would be done to it, and its namespace and name.
+        self.written: set[tuple[str, str, tuple[str, str]]] = set()
+        # By UID.
+        self.deleted: set[str] = set()
+
+    @property
+    def said(self) -> int:
+        """How many different writes it has logged."""
+        return len(self._said)
 
     async def rehearse(self, resource: Resource, body: Json) -> bytes:
         """Even a server-side dry run needs the right to write, so none is sent."""
@@ -48,6 +61,7 @@ class DryRunWriter(Writer):
         if await self._verbs.find(resource, namespace, name):
             raise Conflict(409, "AlreadyExists", f"{resource.kind} {name} exists")
         self._say(f"create {resource.kind} {namespace}/{name}")
+        self.written.add((resource.kind, "create", (namespace, name)))
         assigned = {
             "uid": str(uuid.uuid4()),
             "resourceVersion": _PRETENDED,
@@ -61,6 +75,7 @@ class DryRunWriter(Writer):
     ) -> bytes:
         target = f"{resource.kind} {view.namespace}/{view.name}"
         self._say(f"write the status of {target}" if subresource else f"patch {target}: {_summary(patch)}")
+        self.written.add((resource.kind, "status" if subresource else "patch", (view.namespace, view.name)))
         present = await self._present(resource, view)
         if isinstance(patch, dict):
             unguarded = {k: v for k, v in patch["metadata"].items() if k not in ("uid", "resourceVersion")}
@@ -71,6 +86,8 @@ class DryRunWriter(Writer):
 
     async def _delete(self, resource: Resource, view: View, version: str | None) -> bytes:
         self._say(f"delete {resource.kind} {view.namespace}/{view.name}")
+        self.written.add((resource.kind, "delete", (view.namespace, view.name)))
+        self.deleted.add(view.uid)
         present = await self._present(resource, view)
         return self._keep(_merged(present, {"metadata": {"deletionTimestamp": timestamp()}}, False))
 

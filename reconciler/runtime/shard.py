@@ -1,5 +1,6 @@
 """One shard: while it has the right to, it reconciles the objects in its slots."""
 
+import asyncio
 from collections import Counter
 from typing import Any
 
@@ -9,6 +10,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.runtime.config import Config
 from reconciler.runtime.dispatcher import OUTCOMES, Dispatcher, Timings
+from reconciler.runtime.dry_run_end import DryRunEnd, FinalReport, ObservedPlacement
+from reconciler.runtime.dry_run_summary import Summary
 from reconciler.runtime.metrics import Rationed, Report, by, counter, gauge, histogram
 from reconciler.runtime.port import PlacementPort
 from reconciler.runtime.tenure import Tenure
@@ -17,7 +20,9 @@ from reconciler.runtime.vitals import READS, WRITES, ApiUse, Vitals
 
 class Shard:
     def __init__(self, config: Config, index: int, placement: PlacementPort) -> None:
-        self._config, self._index, self._placement = config, index, placement
+        self._observed = ObservedPlacement(placement) if config.once else None
+        self._config, self._index, self._placement = config, index, self._observed or placement
+        self._summary: Summary | None = None
         self._client = Client(config.access, config.timeouts)
         self._tenure = Tenure(config, index, self._client.transport.window)
         self._client.transport.act_as(self._tenure.holder, self._tenure.check)
@@ -38,6 +43,8 @@ class Shard:
             *self._api.families(self._cached(), dispatcher.tools.brake.informers),
             *self._vitals.families(),
         ]
+        if self._summary:
+            return FinalReport(dispatcher.synced, families, self._summary)
         return Report(dispatcher.synced, families)
 
     def _work_families(self, who: dict[str, str]) -> list[Metric]:
@@ -80,9 +87,15 @@ class Shard:
         self._awaiting = Rationed(lambda: tools.placement.waiting)
         self._frozen = Rationed(lambda: sum(map(tools.brake.holds_service, tools.caches.services.store)))
 
+    async def _summarise(self, placement: ObservedPlacement) -> None:
+        self._summary = await DryRunEnd(self._dispatcher, placement).wait()
+
     async def _term(self) -> None:
         try:
-            await self._dispatcher.run()
+            async with asyncio.TaskGroup() as tasks:
+                if self._observed:
+                    tasks.create_task(self._summarise(self._observed), name="end of the dry run")
+                await self._dispatcher.run()
         finally:
             self._api.count_relists([*self._cached(), *self._dispatcher.tools.brake.informers])
             self._start_afresh()

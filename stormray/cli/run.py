@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -27,6 +27,9 @@ from stormray.cli.options import (
 from stormray.logs.failure import LoggingCommand, fail
 from stormray.signals import run_until_signalled
 
+if TYPE_CHECKING:
+    from reconciler.runtime.dry_run_summary import Summary
+
 log = logging.getLogger(__name__)
 
 # Each shard needs a slot.
@@ -49,6 +52,12 @@ def _selector(terms: list[str] | None) -> list[str]:
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     return [joined] if joined else []
+
+
+def _once(context: typer.Context, once: bool) -> bool:
+    if once and not context.params.get("dry_run"):
+        raise typer.BadParameter("only a dry run can end by itself; add --dry-run")
+    return once
 
 
 @run.command("run", cls=LoggingCommand)
@@ -111,7 +120,18 @@ def _command(
         typer.Option(
             "--dry-run",
             envvar="STORMRAY_DRY_RUN",
+            is_eager=True,  # --once asks for it.
             help="Log every write instead of making it. Runs one shard, and is safe beside a controller.",
+        ),
+    ] = False,
+    once: Annotated[
+        bool,
+        typer.Option(
+            "--once",
+            envvar="STORMRAY_ONCE",
+            callback=_once,
+            help="End the dry run with counts when it has nothing left to do. "
+            "Status 1 if a pod would be deleted, now or later in a rollout.",
         ),
     ] = False,
     lease_namespace: Annotated[
@@ -214,20 +234,32 @@ def _command(
         placement_deadline=placement_deadline,
         watch_seconds=watch_timeout,
         trusted_lease_namespaces=tuple(trusted_lease_namespace or ()),
+        once=once,
     )
     selector = NodeSelector(ray_node_selector or ())
+    summaries: list[Summary] = []
+
+    async def work() -> None:
+        if summary := await _run(config, metrics_address, ray_address, selector, log_readiness):
+            summaries.append(summary)
+
     try:
         with logging_everything(log_format, logging.getLevelNamesMapping()[log_level.upper()]):
-            work = _run(config, metrics_address, ray_address, selector, log_readiness)
-            if cause := run_until_signalled(work, or_eof=stop_on_eof):
+            if cause := run_until_signalled(work(), or_eof=stop_on_eof):
                 log.info("stopped by %s", cause.name)
+            if once and not summaries:
+                raise StormrayError("the dry run is incomplete: it was stopped before its end")
     except Exception as error:
         fail(error, log_format)
+    if once:
+        from stormray.cli.dry_run_output import conclude
+
+        raise typer.Exit(conclude(summaries[0], log_format))
 
 
 async def _run(
     config: Config, metrics_address: str, ray_address: str | None, selector: NodeSelector, log_readiness: bool
-) -> None:
+) -> "Summary | None":
     from actors.cluster import surrounding_cluster
     from actors.supervisor import readiness, run_controller
     from stormray import preflight
@@ -241,4 +273,4 @@ async def _run(
         if ray_address:
             await preflight.check_ray(ray_address)
         await preflight.check_cluster(config)
-        await run_controller(config, listener, ray_address, selector)
+        return await run_controller(config, listener, ray_address, selector)

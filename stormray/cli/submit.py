@@ -56,6 +56,9 @@ def submit(
     flags = flags or []
     # A wrong flag is reported here and now, not by a job that fails.
     checked = typer.main.get_command(run).make_context("stormray run", list(flags)).params
+    if checked["once"]:
+        problem = "a job's exit status would be lost; use `stormray run --dry-run --once`"
+        raise typer.BadParameter(problem, param_hint="'--once'")
     selector = ",".join(checked["ray_node_selector"] or ())
 
     from stormray.submission import Submission

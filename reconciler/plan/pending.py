@@ -1,0 +1,67 @@
+"""What the planners would go on to do, were no budget, turn or brake to hold them up.
+
+A dry run never sees a replica become ready, so it asks this for the rest of each rollout.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from reconciler.api import keys
+from reconciler.api.budget import Budget
+from reconciler.api.parse import service_status
+from reconciler.api.views import Document, RevisionView, decode_revision
+from reconciler.plan import losses, revisions
+from reconciler.plan.group import GroupSteps, Snapshot, plan_group
+from reconciler.plan.moves import present
+from reconciler.plan.service import ServiceSteps, plan_service
+from reconciler.plan.standing import standing_of
+from reconciler.render.blueprint import Blueprint, Role, Service, read_service
+from reconciler.render.service import controller_revision
+
+
+def pending_in_service(
+    owner: Document, rolesets: Sequence[Document], stored: Sequence[RevisionView]
+) -> ServiceSteps:
+    """A pause and a partition still hold, since only an edit lifts them."""
+    service, status = read_service(owner.spec), service_status(owner.status)
+    service.budget  # noqa: B018
+    update = revisions.matching(service.template, stored, status.update_revision)
+    update = update or _unrecorded(owner, service, revisions.number_for(None, stored))
+    lineage = revisions.lineage_of(
+        service.template, update, stored, present(rolesets), status.current_revision, service.partitioned
+    )
+    strategy = service.spec.update_strategy.model_copy(update={"max_surge": 0, "max_unavailable": "100%"})
+    unlimited = Service(service.spec.model_copy(update={"update_strategy": strategy}), service.template)
+    steps = plan_service(unlimited, rolesets, lineage, status)
+    succeeded = {each.annotations.get(keys.SUCCEEDS) for each in rolesets if not each.terminating}
+    steps.delete += [
+        each
+        for each in rolesets
+        if each.name in succeeded or standing_of(each.status).stranding == losses.MOVING
+    ]
+    return steps
+
+
+def _unrecorded(owner: Document, service: Service, number: int) -> RevisionView:
+    """The revision that a template would get, which no pass has got as far as recording."""
+    body = controller_revision(owner, service.template, number, 0)
+    body["metadata"] |= {"uid": "", "resourceVersion": "0"}
+    return decode_revision(msgspec.json.encode(body))
+
+
+def pending_in_group(blueprint: Blueprint, seen: Snapshot) -> GroupSteps:
+    spec = blueprint.spec.model_copy(update={"update_strategy": "Parallel"})
+    return plan_group(
+        Blueprint(spec, {name: _unlimited(role) for name, role in blueprint.roles.items()}), seen
+    )
+
+
+def _unlimited(role: Role) -> Role:
+    """A role that may have none unavailable is replaced, and must not now seem fit for an update in place."""
+    spec, desired = role.spec, role.budget.desired
+    if role.budget.unavailable == 0:
+        strategy = spec.update_strategy.model_copy(update={"type": "Recreate"})
+        spec = spec.model_copy(update={"update_strategy": strategy})
+    return replace(role, spec=spec, budget=Budget(desired, surge=0, unavailable=max(desired, 1)))
