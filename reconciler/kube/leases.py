@@ -17,10 +17,8 @@ from reconciler.api.views import as_json
 from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
+from reconciler.kube.lease_limits import LONGEST_SECONDS
 from reconciler.kube.resources import LEASES
-
-# The most that --lease-duration allows.
-LONGEST_SECONDS = 3600
 
 
 @dataclass(frozen=True)

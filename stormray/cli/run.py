@@ -9,7 +9,7 @@ import typer
 from actors.selector import NodeSelector
 from reconciler.api.errors import StormrayError
 from reconciler.kube.access import Access
-from reconciler.kube.leases import LONGEST_SECONDS
+from reconciler.kube.lease_limits import LONGEST_SECONDS, SHORTEST_SECONDS
 from reconciler.render.slots import SLOTS
 from reconciler.runtime.config import Config
 from stormray.cli import PLAIN
@@ -149,7 +149,7 @@ def _command(
         typer.Option(
             metavar="SECONDS",
             envvar="STORMRAY_LEASE_DURATION",
-            min=2,
+            min=SHORTEST_SECONDS,
             max=LONGEST_SECONDS,
             help="How long a dead job or shard keeps others out, and an actor may go without answering.",
         ),

@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.kube.client import Client
-from reconciler.kube.leases import LONGEST_SECONDS, Lease
+from reconciler.kube.lease_limits import LONGEST_SECONDS
+from reconciler.kube.leases import Lease
 from reconciler.kube.resources import LEASES, PODS
 from reconciler.placement.wording import listed
 from reconciler.runtime.config import Config
