@@ -13,6 +13,7 @@ from reconciler.api.budget import Budget
 from reconciler.api.parse import service_status
 from reconciler.api.views import Document, RevisionView, decode_revision
 from reconciler.plan import losses, revisions
+from reconciler.plan.canaries import recorded_shares, with_shares
 from reconciler.plan.group import GroupSteps, Snapshot, plan_group
 from reconciler.plan.moves import present
 from reconciler.plan.service import ServiceSteps, plan_service
@@ -32,6 +33,7 @@ def pending_in_service(
     lineage = revisions.lineage_of(
         service.template, update, stored, present(rolesets), status.current_revision, service.partitioned
     )
+    lineage = with_shares(service, lineage, present(rolesets), recorded_shares(service, status))
     strategy = service.spec.update_strategy.model_copy(update={"max_surge": 0, "max_unavailable": "100%"})
     unlimited = Service(service.spec.model_copy(update={"update_strategy": strategy}), service.template)
     steps = plan_service(unlimited, rolesets, lineage, status)
