@@ -28,6 +28,14 @@ spec:
               {{ if $labels.scope }}No job leads for the scope {{ $labels.scope }}.{{ else }}No job is being scraped.{{ end }}
               Pods keep running, but none is replaced, scaled or rolled.
             runbook_url: docs/troubleshooting.md#stormraynoleader
+        - alert: StormrayUntrustedLease
+          expr: stormray_untrusted_leases > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A second Stormray job may be writing.
+            description: "Leases that are held for this job's namespaces, where it does not trust them: {{ $value }}."
+            runbook_url: docs/troubleshooting.md#stormrayuntrustedlease
         # The second half is a leader whose Ray has not started, so that it has no actors to report.
         - alert: StormrayShardDown
           expr: |

@@ -113,6 +113,8 @@ CASES = [
     ),
     Case("ServiceFailing", "it lasts", {shard("services", 'state="Failing"'): "2x20"}, 16, [A]),
     Case("ServiceFailing", "it passes", {shard("services", 'state="Failing"'): "0x5 1x5 0x9"}, 16),
+    Case("UntrustedLease", "it is held", {'untrusted_leases{instance="a"}': "1x9"}, 6, [A]),
+    Case("UntrustedLease", "it is released", {'untrusted_leases{instance="a"}': "1x2 0x9"}, 6),
     Case("RivalController", "it keeps writing", {shard("contested_services"): "0x5 1x9"}, 8, [A]),
     Case(
         "RivalController", "it writes now and then", {shard("contested_services"): "0 1 0 0 0 1 0 0"}, 7, [A]
