@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.kube.errors import KubeError
-from reconciler.kube.resources import PODS, PODSETS, ROLESETS, Resource
+from reconciler.kube.resources import EVENTS, PODS, PODSETS, ROLESETS, Resource
 from tests.support.manifests import BY_RACK, pod_template, podset, role, roleset, service
 from tests.support.space import condition, image_of, uids
 from tests.support.waiting import eventually
@@ -40,8 +40,13 @@ async def test_an_invalid_service_is_explained_and_its_neighbour_is_served(space
         assert (condition(found, "Ready")["status"], found["status"]["readyReplicas"]) == ("False", 1)
     await space.barrier()
 
-    messages = [event["message"] for event in await space.events("InvalidSpec")]
-    assert all(any(problem in message for message in messages) for problem in INVALID)
+    await space.until(
+        EVENTS,
+        lambda events: all(
+            any(each["reason"] == "InvalidSpec" and problem in each["message"] for each in events)
+            for problem in INVALID
+        ),
+    )
     assert uids(await space.run(service())) == uids(old)
     assert not condition(await space.get(), "ReplicaFailure")
 

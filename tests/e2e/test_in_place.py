@@ -87,4 +87,5 @@ async def test_anything_else_falls_back_to_replacing(space, fleet, both, change,
     await space.ready_pods(len(old), but=uids(old))
 
     await space.settled("solo", ROLESETS)
+    await space.event("InPlaceFallback")
     assert [why in event["message"] for event in await space.events("InPlaceFallback")] == [True]

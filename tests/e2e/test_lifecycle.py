@@ -5,6 +5,7 @@ from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVIC
 from reconciler.render.slots import SLOTS
 from tests.support.manifests import BY_RACK, pod_template, podset, role, roleset, service, three_forms
 from tests.support.space import annotation, condition, is_ready, label, name_of, tally, uids
+from tests.support.waiting import eventually
 
 
 def variables(pod):
@@ -57,9 +58,14 @@ async def test_both_shards_reconcile_one_service_and_create_no_pod_twice(space, 
     pods = await space.run(service(*three_forms(3), replicas=6, topologyPolicy=BY_RACK))
 
     assert {int(label(each, keys.SLOT)) % 2 for each in await space.list(ROLESETS)} == {0, 1}
-    assert all(now >= then + 3 for then, now in zip(before, await passes(), strict=True))
-    creates = [each for each in space.writes() if (each.verb, each.resource) == ("create", "pods")]
-    assert len(pods) == len(creates) == 72
+
+    async def recorded():
+        assert all(now >= then + 3 for then, now in zip(before, await passes(), strict=True))
+        creates = [each for each in space.writes() if (each.verb, each.resource) == ("create", "pods")]
+        assert len(pods) == len(creates) == 72
+        return True
+
+    await eventually(recorded)
     assert not [each for each in space.writes() if each.verb == "delete"]
 
 

@@ -47,7 +47,11 @@ async def test_a_round_makes_the_moves_that_a_dry_run_lists(space, nodes, contro
         each["roleset"] for each in listed
     }
     assert space.extremes(mark, by_group) == (4, 5)
-    assert (await controller.metrics()).total("stormray_group_moves_total") == before + 2
+
+    async def counted():
+        return (await controller.metrics()).total("stormray_group_moves_total") - before == 2
+
+    await eventually(counted)
     await space.until(STORMSERVICES, lambda found: not condition(found[0], "Rebalancing"))
 
     await stage.run("rollout", "pause", "chat")

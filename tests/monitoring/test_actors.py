@@ -54,13 +54,13 @@ async def test_series_start_at_zero_and_counters_outlast_a_term(space, fleet, co
 
         outage = proxy.inject(refuse(503), resource="leases", times=None)
         await eventually(lambda: not any(part.report().ready for part in parts))
-        assert values(families(parts), "groups") == 0
+        await eventually(lambda: values(families(parts), "groups") == 0)
         outage.undo()
         await eventually(lambda: all(part.report().ready for part in parts))
 
         after = series(parts, "counter", "histogram")
         assert [key for key, value in before.items() if after[key] < value] == []
-        assert values(families(parts), "groups", "state") == {"Ready": 1}
+        await eventually(lambda: values(families(parts), "groups", "state") == {"Ready": 1})
         assert values(families(parts), "group_time_to_ready_seconds_count") == 1
 
 

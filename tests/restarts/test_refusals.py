@@ -105,7 +105,10 @@ async def test_a_refused_group_says_why_frees_its_room_and_recovers(
 
             await space.says("ReplicaFailure", words)
             await eventually(lambda: gauge(placement, "stormray_placement_reservations") == 0, 60)
-            assert len({each.name for each in space.writes() if each.resource == "pods"}) == 1
+            tried = await eventually(
+                lambda: {each.name for each in space.writes() if each.resource == "pods"}
+            )
+            assert len(tried) == 1
 
         await space.settled()
 

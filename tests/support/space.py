@@ -1,8 +1,14 @@
-"""One namespace as a user sees it, with an independent record of everything that its pods did."""
+"""One namespace as a user sees it, with an independent record of everything that its pods did.
+
+The record comes from a watch, which lags. So no read of a `Space` returns until the record has caught up
+with it, and `created`, `history` and `extremes` are never behind what a test has seen through one. After a
+wait on anything else, such as a log or `sandbox.client`, call `mark` first.
+"""
 
 import asyncio
 import contextlib
 import itertools
+import json
 from collections import Counter
 from urllib.parse import unquote
 
@@ -57,16 +63,19 @@ class Space:
         self.sandbox, self.client, self.name = sandbox, sandbox.client, name
         # Every pod that appeared, in order, and the state of all pods after each event.
         self.created, self.history = [], []
-        self._store = Store(self._record)
+        self._store, self._watching = Store(self._record), False
 
     @contextlib.asynccontextmanager
-    async def watched(self):
-        informer = Informer(self.client, PODS, decode_pod, self._store, self.name)
+    async def watched(self, client=None):
+        """Keeps the record for the length of the block, through `client` if one is given."""
+        informer = Informer(client or self.client, PODS, decode_pod, self._store, self.name)
         task = asyncio.create_task(informer.run())
         await informer.synced.wait()
+        self._watching = True
         try:
             yield self
         finally:
+            self._watching = False
             task.cancel()
             await asyncio.wait([task])
 
@@ -74,6 +83,22 @@ class Space:
         if old is None:
             self.created.append(new)
         self.history.append(list(self._store))
+
+    async def _caught_up(self, answer=None):
+        """Returns `answer` once the record has every pod as it is now or later, and none that has gone."""
+        if not self._watching:
+            return answer
+        pages = [page async for page in self.client.raw.pages(PODS, self.name, slim=True)]
+        live = [json.loads(bytes(item))["metadata"] for page in pages for item in page.items or ()]
+        newest = max((int(each["resourceVersion"]) for each in live), default=0)
+        now, present = int(pages[0].metadata.version), {each["uid"] for each in live}
+
+        def recorded():
+            gone = [pod for pod in self._store if int(pod.version) <= now and pod.uid not in present]
+            return self._store.version >= newest and not gone
+
+        await eventually(recorded, 60, interval=0.005)
+        return answer
 
     async def apply(self, manifest):
         """Creates the object, or replaces its whole spec."""
@@ -95,7 +120,7 @@ class Space:
         return await self.pods()
 
     async def get(self, name="chat", resource=STORMSERVICES):
-        return await self.client.get(resource, self.name, name)
+        return await self._caught_up(await self.client.get(resource, self.name, name))
 
     async def patch(self, patch, name="chat", resource=STORMSERVICES, **options):
         return await self.client.patch(resource, self.name, name, patch, **options)
@@ -104,7 +129,7 @@ class Space:
         await self.client.delete(resource, self.name, name, **options)
 
     async def list(self, resource, labels=""):
-        return await self.client.list(resource, self.name, labels)
+        return await self._caught_up(await self.client.list(resource, self.name, labels))
 
     async def pods(self, role=None):
         return await self.list(PODS, f"{keys.ROLE_NAME}={role}" if role else "")
@@ -113,11 +138,11 @@ class Space:
         """Waits until `holds` is true of the list of `resource`, and returns that list."""
 
         async def check():
-            items = await self.list(resource, labels)
+            items = await self.client.list(resource, self.name, labels)
             assert holds(items), [(name_of(item), item.get("status", {}).get("conditions")) for item in items]
             return (items,)
 
-        return (await eventually(check, timeout))[0]
+        return await self._caught_up((await eventually(check, timeout))[0])
 
     async def ready_pods(self, count, but=frozenset()):
         """Waits for exactly `count` pods, all ready, and none with a UID in `but`."""
@@ -127,7 +152,7 @@ class Space:
 
     async def settled(self, name="chat", resource=STORMSERVICES, timeout=60):
         async def check():
-            found = await self.get(name, resource)
+            found = await self.client.get(resource, self.name, name)
             status, generation = found.get("status", {}), found["metadata"]["generation"]
             if resource is PODSETS:
                 assert status.get("phase") == "Ready", status
@@ -142,23 +167,25 @@ class Space:
                     )
             else:
                 assert status["observedGeneration"] == generation, status
-            assert not [name_of(pod) for pod in await self.pods() if "deletionTimestamp" in pod["metadata"]]
+            pods = await self.client.list(PODS, self.name)
+            assert not [name_of(pod) for pod in pods if "deletionTimestamp" in pod["metadata"]]
             return found
 
-        return await eventually(check, timeout)
+        return await self._caught_up(await eventually(check, timeout))
 
     async def says(self, kind, text, name="chat", resource=STORMSERVICES):
         """Waits until the condition's reason or message contains `text`, and returns the object."""
 
         async def check():
-            found = await self.get(name, resource)
+            found = await self.client.get(resource, self.name, name)
             said = condition(found, kind)
             assert text in f"{said.get('reason')}: {said.get('message')}", found.get("status")
             return found
 
-        return await eventually(check, 60)
+        return await self._caught_up(await eventually(check, 60))
 
     async def events(self, reason):
+        """Those so far. The controller writes them late, so wait with `event` for one that is expected."""
         return [event for event in await self.list(EVENTS) if event["reason"] == reason]
 
     async def event(self, reason):
@@ -183,7 +210,10 @@ class Space:
         await self.until(STORMSERVICES, lambda found: name not in map(name_of, found))
 
     def requests(self):
-        """What the controller has asked of the API server in this namespace, barriers aside."""
+        """What the controller has asked of the API server in this namespace, barriers aside.
+
+        A request is logged after it is answered, so wait with `eventually` for one that is expected.
+        """
         return [
             request
             for request in self.sandbox.requests()
@@ -226,8 +256,7 @@ class Space:
 
     async def mark(self):
         """A position in `history` from which the record is complete."""
-        live = {(pod["metadata"]["uid"], is_ready(pod)) for pod in await self.pods()}
-        await eventually(lambda: {(pod.uid, pod.ready) for pod in self._store} == live)
+        await self._caught_up()
         return len(self.history)
 
 
