@@ -46,8 +46,9 @@ def demand(kind: str, since: int, spec: Json, role: str) -> Demand:
             return Demand(since, 0, 0, 0, None)
         spec = found
     count, strategy = spec["replicas"], spec.get("updateStrategy", {})
+    kept = min(strategy.get("partition", 0), count)
     if strategy.get("type") == "InPlaceUpdate":
-        return Demand(since, count, 0, count, None)
+        return Demand(since, count, 0, count, None, kept)
     surge, unavailable = strategy.get("maxSurge", 0), strategy.get("maxUnavailable", 0)
     floor = count - (unavailable if surge or unavailable else 1)
-    return Demand(since, count, max(floor, 0), count + surge, images_of(spec), strategy.get("partition", 0))
+    return Demand(since, count, max(floor, 0), count + surge, images_of(spec), kept)

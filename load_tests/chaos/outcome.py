@@ -5,16 +5,16 @@ from collections.abc import Container, Iterator, Mapping
 from load_tests.chaos.demands import demand, slot
 from load_tests.chaos.observer import Violation
 from load_tests.chaos.operations import skew
-from load_tests.chaos.world import Thing, World, images_of
+from load_tests.chaos.workload import Service
+from load_tests.chaos.world import Thing, World, revision_of
 from reconciler.api.jsontypes import Json
 
 
-def unconverged(world: World, wanted: Mapping[str, Json]) -> Iterator[Violation]:
-    """`wanted` holds each service's spec, by name."""
+def unconverged(world: World, wanted: Mapping[str, Service]) -> Iterator[Violation]:
     services = {each.name: each for each in world.all("StormService") if not each.terminating}
-    for name, spec in wanted.items():
+    for name, asked in wanted.items():
         for flaw in (
-            _service_flaws(world, services[name], spec) if name in services else [f"{name} is missing"]
+            _service_flaws(world, services[name], asked) if name in services else [f"{name} is missing"]
         ):
             yield Violation("convergence", flaw)
 
@@ -41,14 +41,14 @@ def leaks(metrics: str) -> Iterator[Violation]:
         yield Violation("reservation", f"{name} is {counts[0]:g}" if counts else f"{name} is not reported")
 
 
-def _service_flaws(world: World, service: Thing, spec: Json) -> Iterator[str]:
-    groups = _live(world, service)
+def _service_flaws(world: World, service: Thing, asked: Service) -> Iterator[str]:
+    groups, spec = _live(world, service), asked.spec()
     if len(groups) != spec["replicas"]:
         yield f"{service} has {len(groups)} RoleSets and wants {spec['replicas']}"
-    kept = spec["updateStrategy"].get("partition", 0)
-    held = [each for each in groups if kept and each.images != images_of(spec)]
-    if len(held) != kept:
-        yield f"{service} has {len(held)} RoleSets on the earlier revision, and its partition is {kept}"
+    kept = min(asked.partition, asked.replicas)
+    held = [each for each in groups if kept and revision_of(each.spec) != revision_of(spec)]
+    if len(held) > kept or (len(held) < kept and not asked.late_partition):
+        yield f"{service} has {len(held)} RoleSets on an earlier revision, and its partition is {kept}"
     yield from skew(world, service, groups)
     for group in groups:
         replicas, roles = (
@@ -62,7 +62,8 @@ def _service_flaws(world: World, service: Thing, spec: Json) -> Iterator[str]:
                 world, group, role, [each for each in replicas if each.role == role["name"]]
             )
     current = service.status.get("observedGeneration") == service.body["metadata"]["generation"]
-    if not (current and service.holds("Ready") and images_of(service.spec) == images_of(spec)):
+    stored = service.spec["updateStrategy"].get("partition", 0), revision_of(service.spec)
+    if not (current and service.holds("Ready") and stored == (asked.partition, revision_of(spec))):
         yield f"{service} does not report that it is ready: {service.status.get('conditions')}"
 
 

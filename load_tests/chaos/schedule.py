@@ -1,7 +1,7 @@
 """From a seed to its rounds of edits and faults. Nothing that happens in a run changes them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 from load_tests.chaos.faults import LANES
@@ -10,18 +10,22 @@ from load_tests.chaos.workload import Edit, Workload
 
 # Within this many seconds of a round's first edits, its faults have begun and its late edits are made.
 ONSET_SECONDS = 1.0
+# How long after that a service is left on a crashing image.
+STALL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
 class Round:
     edits: list[Edit]
     strikes: list[Strike]
-    # Made in the thick of it, and perhaps to a service that is still busy with the edit before.
+    # Made in the thick of it, the first to a service that is still busy with the edit before.
     late_edits: list[Edit]
+    # Made last, to the services that were given a crashing image. Until then their pods flap.
+    mends: list[Edit] = field(default_factory=list)
 
     def __str__(self) -> str:
         faults = ", ".join(f"{each.kind} at {each.delay:.2f} s" for each in self.strikes)
-        return f"{', '.join(map(str, self.edits + self.late_edits))}; {faults or 'no fault'}"
+        return f"{', '.join(map(str, self.edits + self.late_edits + self.mends))}; {faults or 'no fault'}"
 
 
 def schedule(seed: int, kinds: Collection[str], alone: bool = False) -> list[Round]:
@@ -39,5 +43,6 @@ def schedule(seed: int, kinds: Collection[str], alone: bool = False) -> list[Rou
             Strike(kind, random.uniform(0, ONSET_SECONDS), random.random(), random.randrange(2**32))
             for kind in filter(None, row)
         ]
-        rounds.append(Round(workload.next(2, settled=True), strikes, workload.next(1, settled=False)))
+        edits, late_edits, mends = workload.next()
+        rounds.append(Round(edits, strikes, late_edits, mends))
     return rounds

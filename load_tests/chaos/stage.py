@@ -15,8 +15,8 @@ from load_tests.chaos import outcome
 from load_tests.chaos.gateway import Gateway
 from load_tests.chaos.jobs import MOST_SHARDS, Jobs
 from load_tests.chaos.observer import Observer, Violation
-from load_tests.chaos.workload import NAMESPACE, TOPOLOGY, Edit, Service
-from reconciler.api.jsontypes import Json
+from load_tests.chaos.webhook import MIRROR, mirroring
+from load_tests.chaos.workload import CRASHING, NAMESPACE, TOPOLOGY, Edit, Service
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resources import STORMSERVICES
 from reconciler.kube.transport import is_transient
@@ -61,8 +61,8 @@ class Stage:
             pace,
         )
         self.world = observer.world
-        # The spec of each service that should exist.
-        self.wanted: dict[str, Json] = {}
+        # Each service that should exist, by name.
+        self.wanted: dict[str, Service] = {}
         self._extras = 0
 
     async def edit(self, edit: Edit) -> None:
@@ -71,7 +71,7 @@ class Stage:
             del self.wanted[service.name]
             await self.insist(partial(client.delete, STORMSERVICES, NAMESPACE, service.name))
         else:
-            self.wanted[service.name] = service.spec()
+            self.wanted[service.name] = service
             await self.insist(partial(client.apply, STORMSERVICES, service.manifest(), "chaos"))
 
     async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
@@ -123,7 +123,7 @@ class Stage:
         return await self.wait_for(f"a leading job's {part}", find)
 
     async def converged(self, service: Service) -> None:
-        await self.until(lambda: outcome.unconverged(self.world, {service.name: service.spec()}))
+        await self.until(lambda: outcome.unconverged(self.world, {service.name: service}))
 
     def extra_name(self, prefix: str) -> str:
         self._extras += 1
@@ -142,9 +142,12 @@ async def staged(observer: Observer, pace: Pace, shards: int) -> AsyncIterator[S
     async with (
         Sandbox(TOPOLOGY.build(), crds=True, journal=True) as sandbox,
         Gateway(sandbox, observer.violations) as gateway,
+        mirroring(sandbox),
     ):
         jobs = Jobs(gateway, pace.flags, shards)
         sandbox.kubelet.delay_start(START_SECONDS)
+        for image in (CRASHING, MIRROR + CRASHING):
+            sandbox.kubelet.crash_image(image)
 
         async def observe() -> None:
             async for change in sandbox.changes():

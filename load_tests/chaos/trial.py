@@ -11,11 +11,12 @@ import aiohttp
 
 from load_tests.chaos import outcome
 from load_tests.chaos.faults import FAULTS
+from load_tests.chaos.faults.pods import flap
 from load_tests.chaos.faults.processes import END_A_JOB
 from load_tests.chaos.faults.strike import Strike
 from load_tests.chaos.jobs import MOST_SHARDS
 from load_tests.chaos.observer import Observer, Violation
-from load_tests.chaos.schedule import ONSET_SECONDS, Round
+from load_tests.chaos.schedule import ONSET_SECONDS, STALL_SECONDS, Round
 from load_tests.chaos.stage import Pace, Stage, Violated, staged
 from load_tests.chaos.workload import Edit, Service
 
@@ -64,7 +65,7 @@ async def _play(stage: Stage, rounds: Sequence[Round], result: Result, say: Call
         if _has([this], "freeze-driver", *END_A_JOB):
             await stage.until(lambda: _unready_jobs(stage))
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_edit(stage, this))
+            tasks.create_task(_edit(stage, this, result.seed + number))
             for strike in this.strikes:
                 tasks.create_task(_strike(stage, strike, result))
         await _settle(stage)
@@ -75,11 +76,15 @@ def _has(rounds: Sequence[Round], *kinds: str) -> bool:
     return any(strike.kind in kinds for each in rounds for strike in each.strikes)
 
 
-async def _edit(stage: Stage, this: Round) -> None:
+async def _edit(stage: Stage, this: Round, dice: int) -> None:
     for edit in this.edits:
         await stage.edit(edit)
     await asyncio.sleep(ONSET_SECONDS)
     for edit in this.late_edits:
+        await stage.edit(edit)
+    if this.mends:
+        await flap(stage, [each.service.name for each in this.mends], dice, STALL_SECONDS)
+    for edit in this.mends:
         await stage.edit(edit)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from random import Random
 
+from load_tests.chaos.webhook import MIRRORED
 from reconciler.api.jsontypes import Json
 from reconciler.api.keys import API_VERSION, ZONE
 from stormray.sandbox import GPU, RACK, Topology
@@ -10,6 +11,8 @@ from stormray.sandbox import GPU, RACK, Topology
 NAMESPACE = "default"
 # Any one rack could hold everything, so that a group which does not start is never just short of room.
 TOPOLOGY = Topology(zones=2, racks=2, nodes=2, gpus=256, resources={"pods": 500})
+# The image whose containers never become ready.
+CRASHING = "engine:crashing"
 
 _RACK = {"topologyPolicy": {"scope": "RoleSet", "key": RACK, "mode": "Required"}}
 # By default Kubernetes counts a zone that is down as the emptiest, and so lets no pod be replaced.
@@ -29,7 +32,10 @@ _OPERATIONS: dict[str, Json] = {
 }
 _FORMS: dict[str, Json] = {"router": {}, "prefill": {"stateful": True}, "decode": {"podGroupSize": 2}}
 # maxSurge and maxUnavailable.
-_BUDGETS = ((0, 1), (1, 0), (1, 1))
+BUDGETS = ((0, 1), (1, 0), (1, 1))
+# How often each edit is chosen: for a service that has converged, and for one that may be busy.
+_SETTLED = {"roll": 4, "break": 3, "scale": 2, "resize": 2, "replace": 1, "canary": 3}
+_BUSY = {"roll": 3, "break": 1, "scale": 2, "resize": 2, "replace": 1, "canary": 3, "partition": 3}
 
 
 @dataclass(frozen=True)
@@ -44,15 +50,22 @@ class Service:
     budget: tuple[int, int] = (0, 1)
     order: str = "Parallel"
     partition: int = 0
+    # The partition was set in the middle of a rollout, so fewer RoleSets may have been left for it to hold.
+    late_partition: bool = False
+    # It has the crashing image in place of `image`.
+    broken: bool = False
+    # Its roles patch their pods' images where they can.
+    in_place: bool = False
+    # The webhook rewrites its pods.
+    mirrored: bool = False
     # With the fields for drains, deadlines, start order and rebalancing that go with its placement.
     operated: bool = False
 
     def spec(self) -> Json:
         budget = {"maxSurge": self.budget[0], "maxUnavailable": self.budget[1]}
-        gpus = {} if self.placement == "plain" else {"resources": {"limits": {GPU: 1}}}
-        template = {"spec": {"containers": [{"name": "main", "image": f"engine:{self.image}", **gpus}]}}
+        updates = budget | ({"type": "InPlaceIfPossible"} if self.in_place else {})
         roles = [
-            {"name": name, "replicas": count, "updateStrategy": budget, "template": template, **form}
+            {"name": name, "replicas": count, "updateStrategy": updates, "template": self._template(), **form}
             for (name, form), count in zip(_FORMS.items(), self.roles, strict=False)
         ]
         strategy = {"type": self.strategy, **(budget if self.strategy == "RollingUpdate" else {})}
@@ -68,6 +81,12 @@ class Service:
             "template": {"metadata": {"labels": {"app": self.name}}, "spec": group},
             **(_OPERATIONS.get(self.placement, {}) if self.operated else {}),
         }
+
+    def _template(self) -> Json:
+        gpus = {} if self.placement == "plain" else {"resources": {"limits": {GPU: 1}}}
+        main = {"name": "main", "image": CRASHING if self.broken else f"engine:{self.image}", **gpus}
+        metadata = {"metadata": {"labels": MIRRORED}} if self.mirrored else {}
+        return {"spec": {"containers": [main, {"name": "sidecar", "image": "sidecar:1"}]}, **metadata}
 
     def manifest(self) -> Json:
         metadata = {"namespace": NAMESPACE, "name": self.name}
@@ -90,6 +109,8 @@ class Workload:
     def __init__(self, random: Random) -> None:
         self._random = random
         self._born = 0
+        # Services that have had the crashing image in this round.
+        self._stalled: set[str] = set()
         first, second = random.sample(("RollingUpdate", "InPlaceUpdate"), 2)
         kinds = (("plain", first), ("plain", second), ("rack", first), ("zones", second), ("spread", first))
         self._services = [self._new(*kind) for kind in kinds]
@@ -97,43 +118,67 @@ class Workload:
     def first(self) -> list[Edit]:
         return [Edit("create", service) for service in self._services]
 
-    def next(self, count: int, settled: bool) -> list[Edit]:
-        """A canary begins only in a `settled` service, so that it is plain which revision stays."""
-        return [
-            edit
-            for place in self._random.sample(range(len(self._services)), count)
-            for edit in self._edit(place, settled)
-        ]
+    def next(self) -> tuple[list[Edit], list[Edit], list[Edit]]:
+        """A round's edits: its first, those in the middle of their rollouts, and those that end stalls."""
+        places = range(len(self._services))
+        busy, other = self._random.sample(places, 2)
+        first = [*self._edit(busy, settled=True), *self._edit(other, settled=True)]
+        anywhere = self._random.choice([place for place in places if place != busy])
+        late = [*self._edit(busy, settled=False), *self._edit(anywhere, settled=False)]
+        return first, late, [self._mend(at) for at in places if self._services[at].name in self._stalled]
 
     def _edit(self, place: int, settled: bool) -> list[Edit]:
-        random, old = self._random, self._services[place]
-        step = "promote" if old.partition else "canary"
-        weights = (4, 2, 2, 1, 3 if settled or old.partition else 0)
-        (verb,) = random.choices(("roll", "scale", "resize", "replace", step), weights)
+        old, weights = self._services[place], _SETTLED if settled else _BUSY
+        (verb,) = self._random.choices(list(weights), list(weights.values()))
         if verb == "replace":
             new = self._services[place] = self._new(old.placement, old.strategy)
             return [Edit("delete", old), Edit("create", new)]
-        if verb == "roll":
-            new = replace(old, image=old.image + 1, partition=0)
-        elif verb == step:
-            new = (
-                replace(old, partition=0) if old.partition else replace(old, image=old.image + 1, partition=1)
-            )
-        elif verb == "scale":
-            new = replace(old, replicas=random.choice([n for n in (1, 2, 3) if n != old.replicas]))
-        else:
-            role = random.randrange(len(old.roles))
-            new = replace(old, roles=tuple(3 - n if at == role else n for at, n in enumerate(old.roles)))
-        self._services[place] = new
+        if verb == "canary" and old.partition and self._random.random() < 0.7:
+            verb = "promote"
+        if verb == "break":
+            self._stalled.add(old.name)
+        new = self._services[place] = self._changed(old, verb, settled)
         return [Edit(verb, new)]
+
+    def _changed(self, old: Service, verb: str, settled: bool) -> Service:
+        random, rolled = self._random, replace(old, image=old.image + 1, broken=False, partition=0)
+        match verb:
+            case "roll":
+                return rolled
+            case "break":
+                return replace(old, broken=True, late_partition=True)
+            case "canary" if settled:
+                return replace(rolled, partition=1, late_partition=False)
+            case "canary":
+                return replace(rolled, partition=random.choice((1, 2)), late_partition=True)
+            case "partition":
+                return replace(old, partition=2 if old.partition == 1 else 1, late_partition=True)
+            case "promote":
+                return replace(old, partition=0)
+            case "scale":
+                return replace(old, replicas=random.choice([n for n in (1, 2, 3) if n != old.replicas]))
+        role = random.randrange(len(old.roles))
+        return replace(old, roles=tuple(3 - n if at == role else n for at, n in enumerate(old.roles)))
+
+    def _mend(self, place: int) -> Edit:
+        """Back to the last good image, or on to a new one. A partition could hold a crashing RoleSet."""
+        old = self._services[place]
+        self._stalled.remove(old.name)
+        image = old.image + self._random.randrange(2)
+        new = self._services[place] = replace(old, image=image, broken=False, partition=0)
+        return Edit("mend", new)
 
     def _new(self, placement: str, strategy: str) -> Service:
         self._born += 1
+        # One service always has both, since a webhook makes updates in place harder.
+        both = (placement, strategy) == ("plain", "InPlaceUpdate")
         return Service(
             f"{placement}-{self._born}",
             placement,
             strategy,
-            budget=self._random.choice(_BUDGETS),
+            budget=self._random.choice(BUDGETS),
             order=self._random.choice(("Parallel", "Sequential", "Interleave")),
+            in_place=both or self._random.random() < 0.5,
+            mirrored=both or self._random.random() < 0.5,
             operated=True,
         )

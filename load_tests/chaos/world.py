@@ -19,13 +19,16 @@ class Thing:
     body: Json
     # Each spec that its controller may still be acting on, with the revision that stored it, by generation.
     specs: dict[int, tuple[int, Json]] = field(default_factory=dict)
-    # The revision at which it last became ready, or 0 if it never has.
+    # The revisions at which it first and last became ready, or 0. A pod whose image is patched starts over.
+    first_ready_at: int = 0
     ready_at: int = 0
     ready: bool = False
     # It has had a pod on, or meant for, a node that went down or was cordoned.
     hit: bool = False
     # It has lost a pod to an eviction since it last became ready.
     evicted: bool = False
+    # For a RoleSet that was put on an earlier revision of its service: the `since` of the spec in force.
+    reverted_under: int = 0
     # By role, the most replicas that have been ready at once.
     most_ready: Counter[str] = field(default_factory=Counter)
 
@@ -88,12 +91,19 @@ class Thing:
 
 
 def images_of(spec: Json) -> list[str]:
-    """Of a pod, a role or any of the three kinds."""
+    """Of a pod, a role or any of the three kinds, whichever registry they come from."""
     if "template" in spec:
         return images_of(spec["template"]["spec"])
     if "roles" in spec:
         return [image for role in spec["roles"] for image in images_of(role)]
-    return [container["image"] for container in spec["containers"]]
+    return [container["image"].rpartition("/")[2] for container in spec["containers"]]
+
+
+def revision_of(spec: Json) -> list[tuple[int, list[str]]]:
+    """All that the workload changes in a StormService's template, or in a RoleSet."""
+    if "template" in spec:
+        return revision_of(spec["template"]["spec"])
+    return [(role["replicas"], images_of(role)) for role in spec["roles"]]
 
 
 class World:
@@ -153,6 +163,8 @@ class World:
         elif (former := thing.owner_uid) != Thing(body).owner_uid:
             self._children[former].remove(thing)
             self._children[Thing(body).owner_uid].append(thing)
+        if thing.kind == "Pod" and thing.images != images_of(body["spec"]):
+            thing.first_ready_at = thing.ready_at = 0
         thing.body = body
         if thing.kind in ("StormService", "RoleSet", "PodSet"):
             self._note_spec(thing)
@@ -185,6 +197,7 @@ class World:
             was, each.ready = each.ready, self._is_ready(each)
             if each.ready and not was:
                 each.ready_at, each.evicted = self.revision, False
+                each.first_ready_at = each.first_ready_at or self.revision
             if each.kind == "RoleSet":
                 each.most_ready |= Counter(child.role for child in self.children(each) if child.ready)
 
@@ -198,4 +211,8 @@ class World:
         if thing.kind == "RoleSet":
             roles = [child.role for child in ready]
             return all(roles.count(role["name"]) >= role["replicas"] for role in thing.spec["roles"])
-        return thing.kind == "Pod" and thing.holds("Ready")
+        if thing.kind != "Pod" or not thing.holds("Ready"):
+            return False
+        # A patched pod stays Ready until its kubelet notices.
+        running = thing.status.get("containerStatuses")
+        return not running or images_of({"containers": running}) == thing.images

@@ -47,7 +47,7 @@ class History:
 
     def pod(self, name, owner, role, index=None, image=1, node="a1", ready=True, key="role-replica-index"):
         labels = {"role-name": role} | ({} if index is None else {AIBRIX + key: str(index)})
-        spec = {"nodeName": node, "containers": [{"image": f"engine:{image}"}]}
+        spec = {"nodeName": node, "containers": [{"image": f"engine:{image}"}, {"image": "sidecar:1"}]}
         self.create("Pod", name, owner, spec, labels, ready=ready)
 
     def group(self, name, index, image=1):
@@ -76,14 +76,24 @@ class History:
     def vanish(self, name):
         self.put(name, None)
 
+    def probe(self, name, ready):
+        running = copy.deepcopy(self.bodies[name]["spec"]["containers"])
+        self.put(
+            name, self.bodies[name] | {"status": {"containerStatuses": running} | (READY if ready else {})}
+        )
+
+    def patch(self, name, image="engine:2"):
+        """The kubelet has yet to notice."""
+        self.probe(name, "conditions" in self.bodies[name]["status"])
+        self.bodies[name]["spec"]["containers"][0]["image"] = image
+        self.put(name, self.bodies[name])
+
     def lose(self, *nodes):
         for node in nodes:
             self.put(node, self.bodies[node] | {"status": {}})
 
     def unconverged(self, **changes):
-        return [
-            each.detail for each in outcome.unconverged(self.world, {"chat": replace(CHAT, **changes).spec()})
-        ]
+        return [each.detail for each in outcome.unconverged(self.world, {"chat": replace(CHAT, **changes)})]
 
 
 @pytest.fixture
@@ -283,4 +293,100 @@ def test_a_partition_keeps_its_rolesets():
     history.put("g1", None)
     assert history.found == []
     history.put("g0", None)
-    assert history.found == ["budget"]
+    assert history.found == ["partition"]
+
+
+def canary(strategy):
+    """Four RoleSets at image 2, of which three are to stay."""
+    history = History(replace(CHAT, replicas=0, image=2, strategy=strategy, budget=(1, 1)))
+    history.respec("chat", replicas=4)
+    for index in range(4):
+        history.group(f"g{index}", index, image=2)
+    history.respec("chat", replicas=4, image=3, partition=3)
+    return history
+
+
+def test_a_partition_holds_against_rewriting_too():
+    history = canary("InPlaceUpdate")
+    history.respec("g0", image=3)
+    assert history.found == []
+    history.respec("g1", image=3)
+    history.respec("g2", image=1)
+    assert history.found == ["partition", "partition"]
+
+
+@pytest.mark.parametrize(("moving", "found"), [(False, ["partition"]), (True, [])])
+def test_only_a_move_lets_a_new_roleset_stand_in_for_a_held_one(moving, found):
+    history = canary("RollingUpdate")
+    if moving:
+        history.lose("a2")
+    history.group("g4", 4, image=2 if moving else 1)
+    history.delete("g1", "g0")
+    assert history.found == found
+
+
+def test_what_is_on_an_earlier_revision_is_held_under_the_next_spec():
+    history = canary("RollingUpdate")
+    history.group("g4", 4, image=1)
+    history.respec("chat", replicas=4, image=4, partition=3)
+    history.delete("g1", "g0")
+    assert history.found == []
+
+
+def test_only_a_partition_that_came_late_may_end_with_fewer_to_hold(history):
+    history.respec("chat", partition=1)
+    assert history.unconverged(partition=1, late_partition=True) == []
+    assert "has 0 RoleSets on an earlier revision" in history.unconverged(partition=1)[0]
+
+
+@pytest.mark.parametrize("back", [False, True], ids=["still-unready", "ready-again"])
+@pytest.mark.parametrize(
+    ("owner", "first", "second", "pod", "how"),
+    [
+        ("chat", "g0", "g1", "g1-router-0", History.delete),
+        ("g0", "g0-router-0", "g0-router-1", "g0-router-1", History.delete),
+        ("g0", "g0-prefill-0", "g0-prefill-1", "g0-prefill-1", History.delete),
+        ("g0", "g0-prefill-0", "g0-prefill-1", "g0-prefill-1", History.patch),
+    ],
+)
+def test_a_stalled_rollout_may_not_take_a_replica_that_flaps(history, owner, first, second, pod, how, back):
+    history.respec(owner, image=2)
+    how(history, first)
+    history.probe(pod, ready=False)
+    history.probe(pod, ready=back)
+    assert history.found == []
+    how(history, second)
+    assert history.found == ["flap"]
+
+
+@pytest.mark.parametrize(("ready", "found"), [(True, []), (False, ["flap"])])
+def test_a_podset_that_flaps_goes_once_its_replacement_is_ready(ready, found):
+    history = History(replace(CHAT, budget=(1, 0)))
+    history.respec("g0", image=2)
+    labels = history.bodies["g0-decode-0"]["metadata"]["labels"]
+    history.create("PodSet", "surge", "g0", history.bodies["g0"]["spec"]["roles"][2], labels)
+    for index in range(2):
+        history.pod(f"surge-{index}", "surge", "decode", index, 2, ready=ready, key="pod-group-index")
+    history.probe("g0-decode-0-1", ready=False)
+    history.delete("g0-decode-0")
+    assert history.found == found
+
+
+def test_the_budget_may_be_spent_on_a_replica_that_flaps_and_one_that_never_started_is_free(history):
+    history.respec("g0", image=2)
+    history.probe("g0-router-0", ready=False)
+    history.vanish("g0-router-0")
+    history.pod("crashing", "g0", "router", image=2, ready=False)
+    history.respec("g0", image=3)
+    history.delete("crashing")
+    assert history.found == []
+
+
+@pytest.mark.parametrize(("restarted", "found"), [(True, []), (False, ["budget"])])
+def test_a_pod_that_is_patched_is_out_of_service_until_it_runs_the_new_image(history, restarted, found):
+    history.respec("g0", image=2)
+    history.patch("g0-router-0", "mirror.example/engine:2")
+    if restarted:
+        history.probe("g0-router-0", ready=True)
+    history.patch("g0-router-1")
+    assert history.found == found

@@ -1,0 +1,33 @@
+"""The promise of a partition: so many of a service's RoleSets keep the revision that they have."""
+
+from collections.abc import Iterator
+
+from load_tests.chaos.demands import demand
+from load_tests.chaos.world import Thing, World, revision_of
+from reconciler.api.jsontypes import Json
+
+
+def note_arrival(service: Thing, group: Thing, moving: bool) -> None:
+    """Marks a RoleSet that was just given a revision which no spec asks for, unless it is in a move."""
+    asked = any(revision_of(spec) == revision_of(group.spec) for _, spec in service.specs.values())
+    group.reverted_under = 0 if asked or moving else min(since for since, _ in service.specs.values())
+
+
+def departure(world: World, group: Thing, how: str) -> Iterator[str]:
+    """Judges a RoleSet that is being deleted or rewritten."""
+    service = world.owner(group)
+    if group.kind != "RoleSet" or service is None or service.terminating or not group.ready_at:
+        return
+    others = [each for each in world.children(service) if each is not group and not each.terminating]
+    objections = [_objection(group, others, since, spec) for since, spec in service.specs.values()]
+    if all(objections):
+        yield f"{group} was {how}, which leaves {service} {objections[-1]}"
+
+
+def _objection(group: Thing, others: list[Thing], since: int, spec: Json) -> str:
+    update, kept = revision_of(spec), demand("StormService", since, spec, "").kept
+    # A RoleSet that was put on an earlier revision does not make up for one that was taken off its own.
+    stayed = sum(revision_of(each.spec) != update and each.reverted_under < since for each in others)
+    if revision_of(group.spec) != update and stayed < kept:
+        return f"{stayed} RoleSets on the revision that they had, and the partition is {kept}"
+    return ""
