@@ -6,9 +6,10 @@ from load_tests.chaos.faults import FAULTS
 from load_tests.chaos.schedule import schedule
 from load_tests.chaos.stage import Pace
 from load_tests.chaos.trial import run_trial
+from load_tests.chaos.webhook import MIRROR
 
 # One round, with a fault from every lane.
-SHORT = ("freeze-shard", "kill-api-server", "stale-watch", "late-delete")
+SHORT = ("freeze-shard", "kill-api-server", "stale-watch", "late-delete", "flap-pods")
 
 
 @pytest.mark.parametrize("alone", [False, True])
@@ -19,11 +20,33 @@ def test_a_seed_fixes_a_schedule_in_which_each_fault_strikes_once(alone):
     assert (max(len(each.strikes) for each in rounds) == 1) is alone
 
 
-async def test_the_controller_survives_a_short_run():
+def test_the_workload_edits_rollouts_under_way_and_ends_every_stall():
+    rounds = [each for seed in range(1, 7) for each in schedule(seed, FAULTS)[1:]]
+    assert {edit.verb for each in rounds for edit in each.late_edits} >= {
+        "roll",
+        "canary",
+        "partition",
+        "break",
+    }
+    for each in rounds:
+        assert each.late_edits[0].service.name in {edit.service.name for edit in each.edits}
+        last = {edit.service.name: edit for edit in each.edits + each.late_edits + each.mends}
+        assert not [edit for edit in last.values() if edit.service.broken and edit.verb != "delete"]
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        pytest.param(SHORT, id="every-lane"),
+        pytest.param(("stalled-rollout", "overtaken-rollout"), id="rollouts", marks=pytest.mark.long),
+    ],
+)
+async def test_the_controller_survives_a_short_run(faults):
     # Beside the other lanes, the suite's own short Leases would lapse by themselves.
     pace = Pace(lease=8, watch_timeout=8, patience=240)
-    result = await run_trial(1, schedule(1, SHORT), pace, print)
+    result = await run_trial(1, schedule(1, faults), pace, print)
     assert result.violations == [], "".join(text for name, text in result.evidence.items() if ".log" in name)
-    assert sorted(kind for kind, _ in result.recoveries) == sorted(SHORT)
+    assert sorted(kind for kind, _ in result.recoveries) == sorted(faults)
     assert result.changes > 0
     assert result.writes > 0
+    assert MIRROR in result.evidence["objects.jsonl"]
