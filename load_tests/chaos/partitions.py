@@ -19,15 +19,22 @@ def departure(world: World, group: Thing, how: str) -> Iterator[str]:
     if group.kind != "RoleSet" or service is None or service.terminating or not group.ready_at:
         return
     others = [each for each in world.children(service) if each is not group and not each.terminating]
-    objections = [_objection(group, others, since, spec) for since, spec in service.specs.values()]
+    objections = [_objection(service, group, others, since, spec) for since, spec in service.specs.values()]
     if all(objections):
         yield f"{group} was {how}, which leaves {service} {objections[-1]}"
 
 
-def _objection(group: Thing, others: list[Thing], since: int, spec: Json) -> str:
+def _objection(service: Thing, group: Thing, others: list[Thing], since: int, spec: Json) -> str:
     update, kept = revision_of(spec), demand("StormService", since, spec, "").kept
-    # A RoleSet that was put on an earlier revision does not make up for one that was taken off its own.
-    stayed = sum(revision_of(each.spec) != update and each.reverted_under < since for each in others)
+
+    def has_stayed(each: Thing) -> bool:
+        if revision_of(each.spec) == update:
+            # After an undo, the RoleSets that were held are those that have the update revision.
+            return each.revised_at < service.revised_at
+        # One that was put on an earlier revision does not make up for one that was taken off its own.
+        return each.reverted_under < since
+
+    stayed = sum(map(has_stayed, others))
     if revision_of(group.spec) != update and stayed < kept:
         return f"{stayed} RoleSets on the revision that they had, and the partition is {kept}"
     return ""

@@ -27,6 +27,8 @@ class Thing:
     hit: bool = False
     # It has lost a pod to an eviction since it last became ready.
     evicted: bool = False
+    # For a StormService or a RoleSet: the revision at which its template or its roles last changed.
+    revised_at: int = 0
     # For a RoleSet that was put on an earlier revision of its service: the `since` of the spec in force.
     reverted_under: int = 0
     # By role, the most replicas that have been ready at once.
@@ -165,6 +167,10 @@ class World:
             self._children[Thing(body).owner_uid].append(thing)
         if thing.kind == "Pod" and thing.images != images_of(body["spec"]):
             thing.first_ready_at = thing.ready_at = 0
+        if thing.kind in ("StormService", "RoleSet") and (
+            not thing.revised_at or revision_of(thing.spec) != revision_of(body["spec"])
+        ):
+            thing.revised_at = self.revision
         thing.body = body
         if thing.kind in ("StormService", "RoleSet", "PodSet"):
             self._note_spec(thing)

@@ -325,6 +325,14 @@ def test_only_a_move_lets_a_new_roleset_stand_in_for_a_held_one(moving, found):
     assert history.found == found
 
 
+def test_an_undo_takes_the_canary_back_although_the_partition_stays():
+    history = canary("InPlaceUpdate")
+    history.respec("g0", image=3)
+    history.respec("chat", replicas=4, image=2, partition=3)
+    history.respec("g0", image=2)
+    assert history.found == []
+
+
 def test_what_is_on_an_earlier_revision_is_held_under_the_next_spec():
     history = canary("RollingUpdate")
     history.group("g4", 4, image=1)
