@@ -21,7 +21,6 @@ def mismatched():
 INVALID = {
     "spec.updateStrategy.maxSurge is 'lots'": service(strategy={"maxSurge": "lots"}),
     "roles[0].updateStrategy.maxUnavailable is -1": service(role(updateStrategy={"maxUnavailable": -1})),
-    "roles[1].name repeats the name 'decode'": service(role(), role()),
     "roleOptions.prefil names no role": service(roleOptions={"prefil": {"recoveryPolicy": "Recreate"}}),
     "spec.selector does not match": mismatched(),
     "template.spec.containers is missing": service(role(template={"spec": {}})),
@@ -34,6 +33,8 @@ INVALID = {
 async def test_an_invalid_service_is_explained_and_its_neighbour_is_served(space, fleet):
     old = await space.run(service())
 
+    with pytest.raises(KubeError, match=r"roles\[1\]: Duplicate value"):
+        await space.apply(service(role(), role()))
     for problem, manifest in INVALID.items():
         await space.apply(manifest)
         found = await space.says("ReplicaFailure", problem)
@@ -54,12 +55,14 @@ async def test_an_invalid_service_is_explained_and_its_neighbour_is_served(space
 async def test_invalid_rolesets_and_podsets_are_explained(space, fleet):
     old = await space.run(roleset())
 
-    await space.apply(roleset(role(), role()))
+    with pytest.raises(KubeError, match=r"roles\[1\]: Duplicate value"):
+        await space.apply(roleset(role(), role()))
+    await space.apply(roleset(role(updateStrategy={"maxSurge": "lots"})))
     await space.apply(roleset(role(template=pod_template(gpus="many")), name="vague", topologyPolicy=BY_RACK))
     await space.apply(podset(template={"spec": {"containers": "main"}}))
     await space.apply(podset("typo", template=TYPO))
 
-    await space.says("ReplicaFailure", "spec.roles[1].name repeats", "solo", ROLESETS)
+    await space.says("ReplicaFailure", "spec.roles[0].updateStrategy.maxSurge", "solo", ROLESETS)
     await space.says("ReplicaFailure", "roles[0].template.spec.containers[0].resources", "vague", ROLESETS)
     await space.says("ReplicaFailure", "spec.template.spec.containers", "set", PODSETS)
     await space.says("ReplicaFailure", "comand", "typo", PODSETS)
