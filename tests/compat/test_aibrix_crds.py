@@ -38,6 +38,11 @@ async def test_an_in_place_update_is_followed_without_observed_generation(space,
     assert list(map(image_of, pods)) == ["engine:2"] * 8
 
 
+async def test_a_repeated_role_name_is_explained_since_their_crds_accept_it(space):
+    await space.apply(service(role(), role()))
+    await space.says("ReplicaFailure", "roles[1].name repeats the name 'decode'")
+
+
 async def swap_crds(space, crds):
     """A watch that is open keeps the old schema, so this waits until the shards have renewed theirs."""
 

@@ -107,6 +107,12 @@ async def test_churn_asks_the_same_of_each_contender(measure):
     assert values(ours)["surplus_pods"] == 0
 
 
+async def test_pods_are_replaced_beside_the_largest_service(measure):
+    (run,) = map(values, await measure("crowded", services=(1,), samples=3))
+    assert 0 < run["replace_p50"] <= run["replace_max"]
+    assert run["seconds_to_delete"] > 0
+
+
 async def test_lost_pods_are_replaced_and_no_others(measure):
     (run,) = map(values, await measure("node-loss", services=(2,)))
     assert run["pods_created"] >= run["pods_lost"] > 0
