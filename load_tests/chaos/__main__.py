@@ -25,7 +25,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 @app.command()
 def chaos(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The first seed.")] = 1,
-    seeds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many seeds to run.")] = 6,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many seeds to run.")] = 10,
     faults: Annotated[
         str, typer.Option(metavar="KIND,...", help=f"Only these, of: {', '.join(FAULTS)}.")
     ] = "",

@@ -21,7 +21,7 @@ def test_a_seed_fixes_a_schedule_in_which_each_fault_strikes_once(alone):
 
 
 def test_the_workload_edits_rollouts_under_way_and_ends_every_stall():
-    rounds = [each for seed in range(1, 7) for each in schedule(seed, FAULTS)[1:]]
+    rounds = [each for seed in range(1, 11) for each in schedule(seed, FAULTS)[1:]]
     assert {edit.verb for each in rounds for edit in each.late_edits} >= {
         "roll",
         "canary",

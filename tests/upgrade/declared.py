@@ -8,11 +8,13 @@ import msgspec
 import typer
 
 import load_tests.cli
+import load_tests.targets
 import stormray.cli
 import stormray.launch
 import stormray.sandbox
 from load_tests.results import Report
 from reconciler.kube import client, resources
+from reconciler.placement import engine
 from stormray.sandbox.kubelet import Kubelet
 
 
@@ -38,7 +40,7 @@ def members(name, thing):
     if inspect.isfunction(thing):
         yield from (f"{name}({parameter})" for parameter in inspect.signature(thing).parameters)
     for base in thing.__mro__ if inspect.isclass(thing) else ():
-        if base.__module__.startswith(("stormray.", "reconciler.")):
+        if base.__module__.startswith(("stormray.", "reconciler.", "load_tests.")):
             assigned = re.findall(r"\bself\.(\w+)(?:: [^=\n]+)? = ", inspect.getsource(base))
             for each in (*vars(base), *inspect.get_annotations(base), *assigned):
                 if not each.startswith("_") or each in ("__init__", "__aenter__", "__enter__"):
@@ -49,6 +51,8 @@ def python_names():
     exported = {
         stormray.sandbox: stormray.sandbox.__all__,
         stormray.launch: ["ControllerProcess"],
+        engine: engine.__all__,
+        load_tests.targets: load_tests.targets.__all__,
         client: ["Client"],
         resources: ["Resource", *filter(str.isupper, vars(resources))],
     }
