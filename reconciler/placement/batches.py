@@ -1,11 +1,14 @@
 """Sorts a group's pods into batches, so that the arrays are read once for all that are alike."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import Extras
+from reconciler.api.limits import PODS_IN_ROLESET
 from reconciler.api.scheduling_rules import Labels, PodTerm
 from reconciler.placement.fit import Batch, Nest
 from reconciler.placement.groups import Group
@@ -16,6 +19,9 @@ from reconciler.placement.shape import Shape
 from reconciler.placement.state import State
 
 _PERSONAL = (keys.PODSET_NAME, keys.REPLICA_INDEX)
+# A role, with the shape, labels, pod and number of some of its pods, and their replica: a name, a number
+# for one that is not wanted yet, or None for those that are only counted.
+_Pods = tuple[str, Shape, Labels, Wanted | None, int, str | int | None]
 
 
 def labelled(request: GroupRequest, role: str, labels: Labels) -> dict[str, str]:
@@ -41,20 +47,11 @@ def batches_of(
     namespace = request.namespace
     if len(pods) > 1 and request.spreads:
         pods = sorted(pods, key=lambda pod: (pod.surge, pod.index or 0))
-    # The last of each is the replica: a name, or a number for one that is not wanted yet.
-    demand: list[tuple[str, Shape, Labels, Wanted | None, int, str | int]] = [
-        (pod.role, pod.shape, pod.labels, pod, 1, pod.replica) for pod in pods
-    ]
+    demand: list[_Pods] = [(pod.role, pod.shape, pod.labels, pod, 1, pod.replica) for pod in pods]
+    total = sum(extra.values())
     for name, count in extra.items():
         if count:
-            role = request.roles[name]
-            own, size = labelled(request, name, role.labels), max(1, role.size)
-            # Terms that tell one replica from another need a value for each, though it has no name yet.
-            personal = [key for key in _PERSONAL if key in _telling_keys(frozenset([role.shape]))]
-            size = size if role.nesting or personal else count
-            for n in range(0, count, size):
-                marked = own | dict.fromkeys(personal, f"{request.name}/{name}/{n}") if personal else own
-                demand.append((name, role.shape, marked, None, min(size, count - n), n))
+            demand += _unnamed(request, name, count, count * PODS_IN_ROLESET // total)
 
     telling = _telling_keys(frozenset([each[1] for each in demand]))
     avoid = {row[node]: now < until for node, until in group.failures.avoid.items() if node in row}
@@ -99,7 +96,7 @@ def batches_of(
                     spreads[likeness] = PodSpread(state, request, name, batch.need, labels)
                 batch.spread = spreads[likeness]
                 batch.keys = tuple([rule.key for rule in shape.spread if rule.hard])
-            if nesting := nested.get(name):
+            if replica is not None and (nesting := nested.get(name)):
                 found = members[name].get(replica) if isinstance(replica, str) else None
                 nest = Nest(nesting.key, nesting.required or not loose, found or Counter())
                 batch.nest = nests.setdefault((name, replica), nest)
@@ -108,6 +105,22 @@ def batches_of(
         if pod:
             batch.pods.append(pod)
     return sorted(batches.values(), key=_urgency if nested else lambda batch: batch.need.size, reverse=True)
+
+
+def _unnamed(request: GroupRequest, name: str, count: int, detailed: int) -> Iterator[_Pods]:
+    """`count` more pods of a role. Past its own and `detailed`, only capacity counts, to bound the work."""
+    role = request.roles[name]
+    labels, size = labelled(request, name, role.labels), max(1, role.size)
+    detailed = min(count, max(role.pods, detailed // size * size))
+    # Terms that tell one replica from another need a value for each, though it has no name yet.
+    personal = [key for key in _PERSONAL if key in _telling_keys(frozenset([role.shape]))]
+    size = size if role.nesting or personal else max(detailed, 1)
+    for n in range(0, detailed, size):
+        own = labels | dict.fromkeys(personal, f"{request.name}/{name}/{n}") if personal else labels
+        yield name, role.shape, own, None, min(size, detailed - n), n
+    if count > detailed:
+        plain = replace(role.shape, spread=(), anti_affinity=(), preferred_pods=())
+        yield name, plain, labels, None, count - detailed, None
 
 
 def _carried(terms: tuple[PodTerm, ...], namespace: str, labels: Labels) -> tuple[PodTerm, ...]:

@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from reconciler.api import keys
-from reconciler.placement.messages import BATCH_PODS
+from reconciler.placement import attempt, batches
+from reconciler.placement.messages import BATCH_PODS, Nesting
 from reconciler.placement.packing import Draft
-from tests.placement.builders import RoleSet, group, node, role
+from tests.placement.builders import RoleSet, group, node, role, within
 from tests.placement.world import World
 
 
@@ -98,3 +99,22 @@ def test_one_tick_solves_a_bounded_number_of_pods():
         world.put_node(added)
 
     assert [len(world.engine.tick(now)) for now in (1, 2, 3, 4)] == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("groups", "reason"), [(12, "Planned"), (1500, "Held")])
+def test_a_whole_service_in_one_domain_is_sorted_into_a_bounded_number_of_batches(
+    monkeypatch, groups, reason
+):
+    monkeypatch.setattr(batches, "PODS_IN_ROLESET", 200)
+    sizes, sort = [], batches.batches_of
+    monkeypatch.setattr(
+        attempt, "batches_of", lambda *given: sizes.append(len(found := sort(*given))) or found
+    )
+    nested = role(50, 0, size=2)
+    nested.nesting = Nesting(keys.HOSTNAME, required=True)
+    big = RoleSet("big", {"w": nested}, colocation=within(keys.ZONE, "StormService"), service_replicas=groups)
+
+    decision = Counting(racks(20)).ask(big)
+
+    assert (decision.reason, max(sizes)) == (reason, 103)
+    assert reason == "Planned" or "needs 150000 cpu" in decision.message
