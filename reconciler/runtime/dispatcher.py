@@ -112,6 +112,8 @@ class Dispatcher:
         )
         self._restores = Restores(self.tools)
         self._rivals = Rivals(client, self.tools, self.queue, self.fleet.contested)
+        # The watches that feed no cache.
+        self.label_informers = (*brake.informers, self._rivals.informer)
         self._reconcilers: dict[Key, tuple[str, Reconciler]] = {}
         self.synced = False
 

@@ -58,7 +58,7 @@ class Rivals:
         # When a manager of another name last wrote an object's status, or gave it a child.
         self._suspects: OrderedDict[tuple[str, str, str], str] = OrderedDict()
         self._labelled: Store[View] = Store(self._label_changed)
-        self._informer = Informer(
+        self.informer = Informer(
             client,
             STORMSERVICES,
             decode_view,
@@ -69,8 +69,8 @@ class Rivals:
         )
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
-        tasks.create_task(self._informer.run(), name="watch contested stormservices")
-        await self._informer.synced.wait()
+        tasks.create_task(self.informer.run(), name="watch contested stormservices")
+        await self.informer.synced.wait()
 
     def observe(self, cache: Cache[Any], old: View | None, new: View) -> None:
         """Only what is written during this term counts, so a fleet's past does not."""

@@ -40,7 +40,7 @@ class Shard:
         families = [
             *self._work_families(who),
             *dispatcher.fleet.families(**who),
-            *self._api.families(self._cached(), dispatcher.tools.brake.informers),
+            *self._api.families(self._cached(), dispatcher.label_informers),
             *self._vitals.families(),
         ]
         if self._summary:
@@ -97,5 +97,5 @@ class Shard:
                     tasks.create_task(self._summarise(self._observed), name="end of the dry run")
                 await self._dispatcher.run()
         finally:
-            self._api.count_relists([*self._cached(), *self._dispatcher.tools.brake.informers])
+            self._api.count_relists([*self._cached(), *self._dispatcher.label_informers])
             self._start_afresh()
