@@ -120,7 +120,7 @@ async def test_keys_that_services_name_are_compared_with_the_nodes(sandbox, clie
     wish = {"topologyKey": "example.com/feed", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
     await space.apply(service(topologyPolicy=BY_RACK | {"key": "rack"}))
     await space.apply(roleset(role(template=pod_template(topologySpreadConstraints=[wish]))))
-    await space.apply(service(role(), role(), name="invalid"))
+    await space.apply(service(role("a,b"), name="invalid"))
 
     assert faults(await topology.check(client, Setup(namespace))) == [
         f"warning: no node has the label example.com/feed, which is named by RoleSet {namespace}/solo",

@@ -22,7 +22,7 @@ def wait(client, controller):
 
 async def test_an_object_that_the_controller_refuses_ends_the_wait_with_its_reason(space, wait, monkeypatch):
     monkeypatch.setattr(show, "FAILURE_SECONDS", 0.1)
-    await space.apply(service(role("twin"), role("twin")))
+    await space.apply(service(role("fine"), role("not fine")))
     with pytest.raises(show.NotReady, match=r"^StormService chat: .*roles\[1\].name"):
         await wait(math.inf)
 

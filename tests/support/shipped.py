@@ -19,8 +19,9 @@ RBAC_KINDS = {"Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding"
 
 async def kubectl(sandbox, *arguments, objects=()):
     """`objects` go to its standard input."""
+    (cache := sandbox.folder / "kubectl").mkdir(mode=0o700, exist_ok=True)
     process = await asyncio.create_subprocess_exec(
-        *(sandbox.kubectl, "--kubeconfig", sandbox.kubeconfig, "--cache-dir", sandbox.folder / "kubectl"),
+        *(sandbox.kubectl, "--kubeconfig", sandbox.kubeconfig, "--cache-dir", cache),
         *arguments,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
