@@ -51,8 +51,6 @@ IMAGELESS_HASH: Final = "stormray.dev/imageless-hash"
 IN_PLACE_RESTARTS: Final = "stormray.dev/in-place-restarts"
 # Annotation on a pod that may be updated in place: its template's hash and images, before admission.
 TEMPLATE_IMAGES: Final = "stormray.dev/template-images"
-# Annotation on a PodSet that has lost its readiness. Its members may be replaced, and their record with them.
-HAS_BEEN_READY: Final = "stormray.dev/has-been-ready"
 # Annotation on a PodSet that could not have its usual name: that name, from which its members get hostnames.
 HOSTNAME_PREFIX: Final = "stormray.dev/hostname-prefix"
 # Annotation on a PodSet: the recovery policy that `roleOptions` handed it.

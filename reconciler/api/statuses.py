@@ -8,7 +8,7 @@ from reconciler.api.fields import Int32, Int64, Model, Time
 class Condition(Model):
     type: str
     """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Frozen,
-    Contested, Placed, Waiting, Stranded, Reconciled, SpecWarning or ReplicaFailure."""
+    Contested, Placed, Waiting, Stranded, Reconciled, Degraded, SpecWarning or ReplicaFailure."""
     status: str
     """True, False or Unknown."""
     reason: str = ""

@@ -7,9 +7,12 @@ from functools import lru_cache
 from reconciler.api import keys
 from reconciler.api.models import PodSetSpec
 from reconciler.api.parse import podset_status as stored_status
-from reconciler.api.statuses import PodSetStatus
+from reconciler.api.statuses import Condition, PodSetStatus
 from reconciler.api.views import Document, PodView, index_in
+from reconciler.plan.conditions import condition
 from reconciler.render.blueprint import podset_outline
+
+DEGRADED = "Degraded"
 
 
 @dataclass
@@ -35,20 +38,19 @@ def is_whole(size: int, pods: Sequence[PodView]) -> bool:
 
 def has_been_whole(podset: Document, pods: Sequence[PodView]) -> bool:
     """Whether all its members have been ready, be it those that it has now or earlier ones."""
+    status = stored_status(podset.status)
     return (
-        keys.HAS_BEEN_READY in podset.annotations
-        or stored_status(podset.status).phase == "Ready"
+        status.phase == "Ready"
+        or status.holds(DEGRADED)
         or sum(pod.has_been_ready for pod in pods) >= podset_outline(podset.spec).pod_group_size
     )
 
 
-def has_unrecorded_loss(podset: Document, pods: Sequence[PodView]) -> bool:
-    """Whether it has just stopped being whole, which only its status and its present members show."""
-    return (
-        keys.HAS_BEEN_READY not in podset.annotations
-        and not is_whole(podset_outline(podset.spec).pod_group_size, pods)
-        and has_been_whole(podset, pods)
-    )
+def degradation(podset: Document, pods: Sequence[PodView]) -> Condition | None:
+    """The record that it has been ready, which outlasts the members that were."""
+    if is_whole(podset_outline(podset.spec).pod_group_size, pods) or not has_been_whole(podset, pods):
+        return None
+    return condition(DEGRADED, True, "ReadinessLost", "it has been ready, and not all its members are now")
 
 
 def _ready_members(size: int, pods: Sequence[PodView]) -> int:

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from reconciler.api import keys
 from reconciler.api.encoded import remembered
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
@@ -12,7 +11,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.plan.conditions import condition, stamped
-from reconciler.plan.members import MemberSteps, has_unrecorded_loss, plan_members, podset_status
+from reconciler.plan.members import MemberSteps, degradation, plan_members, podset_status
 from reconciler.render.blueprint import podset_outline, read_podset
 from reconciler.render.gangs import gangs_of
 from reconciler.render.replicas import member_pod
@@ -69,9 +68,6 @@ class Members:
 
         `Recreate` learns of a lost member from the stored count, so that must not drop any sooner.
         """
-        if has_unrecorded_loss(self.podset, self._pods):
-            mark = {"metadata": {"annotations": {keys.HAS_BEEN_READY: "true"}}}
-            await self._tools.writer.patch(PODSETS, self.podset, mark)
         frozen = self._tools.brake.holds(self.podset)
         if frozen and self._steps.delete and self._spec.recovery_policy == "Recreate":
             return
@@ -84,9 +80,9 @@ class Members:
             stored_status(self.podset.status),
             podset_status(self._spec.pod_group_size, self._pods),
         )
-        if failure:
-            failing = condition("ReplicaFailure", True, "ReconcileError", failure)
-            status = status.model_copy(update={"conditions": stamped([failing], before, timestamp())})
+        failing = condition("ReplicaFailure", True, "ReconcileError", failure) if failure else None
+        if any(conditions := (failing, degradation(self.podset, self._pods))):
+            status = status.model_copy(update={"conditions": stamped(conditions, before, timestamp())})
         urgent = self._spec.recovery_policy == "Recreate" or (before.phase == "Ready") != (
             status.phase == "Ready"
         )

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.parse import podset_status as read_status
+from reconciler.api.statuses import Condition
 from reconciler.api.views import Document, PodView, View
 from reconciler.plan import in_place
 from reconciler.plan.group import Snapshot, plan_group
 from reconciler.plan.group_status import role_status
-from reconciler.plan.members import has_unrecorded_loss, plan_members, podset_status
+from reconciler.plan.members import degradation, plan_members, podset_status
 from reconciler.plan.rollout import Opening
 from reconciler.render import replicas
 from reconciler.render.blueprint import Role, read_podset, read_roleset
@@ -62,7 +63,7 @@ class GroupWorld:
         self._run(writes[:crash_after])
 
     def reconcile_podset(self, podset: Document, crash_after: int | None = None) -> None:
-        self._run(list(self._podset_writes(podset))[:crash_after])
+        self._run(list(self._podset_writes(podset))[:crash_after], recovering=True)
 
     def tick(self, pod: PodView) -> None:
         if pod.terminating and pod.uid not in self.lingering:
@@ -121,7 +122,7 @@ class GroupWorld:
         else:
             pods = [pod for pod in self.pods.seen.values() if pod.owner_uid == view.uid]
             size = read_podset(view.spec).pod_group_size
-        remembered = view.uid in self.served or keys.HAS_BEEN_READY in view.annotations
+        remembered = view.uid in self.served or (isinstance(view, Document) and b"Degraded" in view.status)
         return untouched and (remembered or sum(pod.has_been_ready for pod in pods) == size)
 
     def _count(self, role: Role, counts: Callable[[View], bool]) -> int:
@@ -132,7 +133,8 @@ class GroupWorld:
         indexes = [view.labels.get(keys.REPLICA_INDEX) for view in ready]
         return indexes.count(None) + len({i for i in indexes if i and int(i) < role.budget.desired})
 
-    def _run(self, writes: list[Write]) -> None:
+    def _run(self, writes: list[Write], recovering: bool = False) -> None:
+        """A PodSet that is `recovering` replaces members, and stays the same replica."""
         roles = self.blueprint.roles.values()
         for write in writes:
             before = list(map(self._figures, roles))
@@ -140,7 +142,7 @@ class GroupWorld:
             for role, was in zip(roles, before, strict=True):
                 (floor, ceiling), (serving, served, count) = self.limits[role.name], self._figures(role)
                 assert serving >= min(floor, was[0]), f"{role.name} went below its floor"
-                assert served >= min(floor, was[1]), (
+                assert recovering or served >= min(floor, was[1]), (
                     f"{role.name} lost one that has served, beyond its budget"
                 )
                 assert count <= max(ceiling, was[2]), f"{role.name} went above its ceiling"
@@ -175,19 +177,22 @@ class GroupWorld:
         spec = read_podset(podset.spec)
         if self._serves(podset) and read_status(podset.status).phase == "Ready":
             self.served.add(podset.uid)
-        if has_unrecorded_loss(podset, members()):
-            mark = {keys.HAS_BEEN_READY: "true"}
-            yield partial(self.podsets.update, podset, annotations=podset.annotations | mark)
-        steps = plan_members(spec, members(), read_status(podset.status))
+        steps, degraded = (
+            plan_members(spec, members(), read_status(podset.status)),
+            degradation(podset, members()),
+        )
         yield from (partial(self._delete, pod) for going in steps.delete.values() for pod in going)
         for index in steps.create:
             yield partial(
                 self.pods.create, self._admitted(pod_view(replicas.member_pod(podset, spec, index)))
             )
         yield from self._open_gates(members())
-        yield lambda: self.podsets.update(
-            podset, status=encode(podset_status(spec.pod_group_size, members()).to_json())
-        )
+        yield lambda: self._report(podset, members(), degraded)
+
+    def _report(self, podset: Document, members: list[PodView], degraded: Condition | None) -> None:
+        status = podset_status(read_podset(podset.spec).pod_group_size, members)
+        status = status.model_copy(update={"conditions": [degraded] if degraded else []})
+        self.podsets.update(podset, status=encode(status.to_json()))
 
     def _open_gates(self, pods: list[PodView]) -> Iterator[Write]:
         for pod in pods:
