@@ -58,6 +58,7 @@ TREATMENTS: dict[str, Treatment] = {
     r"kubectl .*\b(logs|exec|port-forward|top)\b": NotRun("the sandbox runs no containers"),
     r"kubectl drain": RunBy("tests/e2e/test_drains.py::test_kubectl_drains_a_whole_rack_within_the_budget"),
     r"stormray rollout promote": RunBy("tests/e2e/test_canaries.py"),
+    r"stormray doctor .*--hand-back": RunBy("tests/restarts/test_hand_back.py"),
     r"kubectl .*manifests/(monitoring|rayjob)": NotRun("it needs an operator's CRDs; tests/deploy has them"),
     r"kubectl .*(-k |stormray-system)": Run(spare=True),
     r"kubectl ": Run(),

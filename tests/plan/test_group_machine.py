@@ -63,6 +63,7 @@ class GroupLife(RuleBasedStateMachine):
         self.order, self.fixed = order, fixed
         self.roles: dict[str, Json] = {}
         self.world = GroupWorld({"roles": []})
+        self.world.mirrored = fixed.get("mirrored", False)
 
     def apply(self) -> None:
         self.world.apply(
@@ -79,11 +80,8 @@ class GroupLife(RuleBasedStateMachine):
             self.apply()
             self.world.reconcile()
 
-    @initialize(
-        prefill=st.fixed_dictionaries(CHOICES), decode=st.fixed_dictionaries(CHOICES), mirror=st.booleans()
-    )
-    def start(self, prefill: Json, decode: Json, mirror: bool) -> None:
-        self.world.mirrored = mirror
+    @initialize(prefill=st.fixed_dictionaries(CHOICES), decode=st.fixed_dictionaries(CHOICES))
+    def start(self, prefill: Json, decode: Json) -> None:
         self.roles = {"prefill": prefill, "decode": decode}
         self.apply()
         self.world.settle()
@@ -188,6 +186,7 @@ class GroupLife(RuleBasedStateMachine):
         pytest.param({}, id="anything"),
         pytest.param(IN_PLACE | {"form": (False, 1), "gated": False}, id="in-place-stateless"),
         pytest.param(IN_PLACE | {"form": (True, 1), "gated": True}, id="in-place-stateful-gated"),
+        pytest.param(IN_PLACE | {"form": (False, 1), "mirrored": True}, id="in-place-under-a-webhook"),
     ],
 )
 def test_budgets_hold_and_every_run_converges(order, fixed):
