@@ -34,9 +34,9 @@ def recorded_shares(service: Service, status: StormServiceStatus) -> Mapping[str
 
 
 def with_shares(
-    service: Service, lineage: Lineage, rolesets: Sequence[Document], before: Mapping[str, int]
+    service: Service, lineage: Lineage, rolesets: Sequence[Document], before: Mapping[str, int], existed: int
 ) -> Lineage:
-    """`lineage` with the partition divided among revisions. `before` is the last such division.
+    """`lineage` with the partition divided among revisions. `before` divided it for `existed` RoleSets.
 
     A partition keeps what runs, whatever mix that is. Only a RoleSet that it kept is made again when lost,
     so no revision returns that a rollout has removed.
@@ -58,7 +58,8 @@ def with_shares(
         # After an undo the update revision is one that was kept, and the canaries go back to fill its share.
         running[update] = kept[update]
         spare = in_order(kept)[0]
-        lost = [*in_order(kept - running), *[spare] * vacancies][:vacancies]
+        # A vacancy that a scale-out made is anyone's. One that the rollout made belongs to a canary.
+        lost = [*in_order(kept - running), *[spare] * (service.budget.desired - existed)][:vacancies]
         shares = [*in_order(kept & running), *lost, *others]
     else:
         spare = others[0] if others else update if running else current

@@ -33,7 +33,9 @@ def pending_in_service(
     lineage = revisions.lineage_of(
         service.template, update, stored, present(rolesets), status.current_revision, service.partitioned
     )
-    lineage = with_shares(service, lineage, present(rolesets), recorded_shares(service, status))
+    lineage = with_shares(
+        service, lineage, present(rolesets), recorded_shares(service, status), status.replicas
+    )
     strategy = service.spec.update_strategy.model_copy(update={"max_surge": 0, "max_unavailable": "100%"})
     unlimited = Service(service.spec.model_copy(update={"update_strategy": strategy}), service.template)
     steps = plan_service(unlimited, rolesets, lineage, status)

@@ -1,5 +1,6 @@
 """One StormService's next steps, from one snapshot of its RoleSets."""
 
+from collections import Counter
 from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,7 +12,7 @@ from reconciler.api.statuses import StormServiceStatus
 from reconciler.api.views import Document, index_in
 from reconciler.plan.canaries import partitioned
 from reconciler.plan.moves import next_move, present
-from reconciler.plan.revisions import Lineage
+from reconciler.plan.revisions import Lineage, running_revisions
 from reconciler.plan.rollout import Replica, Tie, by_expendability, plan_interchangeable, ties
 from reconciler.plan.standing import standing_of
 from reconciler.render.blueprint import Service, read_roleset
@@ -111,6 +112,10 @@ def plan_service(
         going, coming = plan.delete, [lineage.update] * len(plan.create)
     else:
         going, coming = _surplus_in_proportion(replicas, budget), _missing(replicas, budget, lineage, status)
+        # What a partition keeps comes first, or a pause would let the canaries outgrow it.
+        owed = (Counter(lineage.shares) - running_revisions(rolesets)).elements()
+        kept = [lineage.known[name] for name in owed if name != lineage.update.name][: len(coming)]
+        coming[: len(kept)] = kept
 
     steps = ServiceSteps([by_name[each.name] for each in going], [(each, next(free)) for each in coming])
     if move and move.successor is None and coming:

@@ -93,7 +93,7 @@ class ServiceReconciler:
         rolesets = present(caches.owned.of(owner))
         lineage = lineage_of(service.template, update, stored, rolesets, current, service.partitioned)
         shares = self._lineage.shares if self._lineage else recorded_shares(service, before)
-        lineage = with_shares(service, lineage, rolesets, shares)
+        lineage = with_shares(service, lineage, rolesets, shares, before.replicas)
         if rejection := await self._rejection(owner, service, lineage, current):
             lineage = held_back(lineage, caches.owned.of(owner), current)
         self._lineage = lineage

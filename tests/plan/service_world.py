@@ -1,5 +1,6 @@
 """One StormService, run by the real planners and renderers, with the budgets checked at every write."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from random import Random
@@ -92,7 +93,9 @@ class ServiceWorld:
         current, partitioned = self.status.current_revision, self.service.partitioned
         recorded = list(self.history.values())
         lineage = revisions.lineage_of(template, update, recorded, seen, current, partitioned)
-        return with_shares(self.service, lineage, seen, recorded_shares(self.service, self.status))
+        return with_shares(
+            self.service, lineage, seen, recorded_shares(self.service, self.status), self.status.replicas
+        )
 
     def _writes(self, lineage: revisions.Lineage) -> Iterator[Write]:
         steps = plan_service(self.service, list(self.rolesets.seen.values()), lineage, self.status)
@@ -120,10 +123,12 @@ class ServiceWorld:
             self._check_partition(view, lineage)
 
     def _check_partition(self, view: Document, lineage: revisions.Lineage) -> None:
-        """A vacancy may stand for a kept one that was lost, and an undo fills the share of its target."""
+        """A vacancy may stand for a kept one that was lost or added. An undo fills its target's share."""
         if revision_of(view) != lineage.update.name:
             vacancies = max(self.service.spec.replicas - len(self._live()) - 1, 0)
-            lost = vacancies if self.status.partitioned_replicas else 0
+            kept, running = Counter(self.status.partitioned_replicas), Counter(map(revision_of, self._live()))
+            added = max(self.service.spec.replicas - self.status.replicas, 0) if kept else 0
+            lost = min(vacancies, (kept - running).total() + added)
             target = self.status.partitioned_replicas.get(lineage.update.name, 0)
             assert self._outdated(lineage) + lost + target >= self.partition, "the partition was overrun"
 

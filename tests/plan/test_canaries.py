@@ -47,7 +47,7 @@ def test_next_steps(text, group, strategy, steps):
 def steps_for(groups, group=V2, **fields):
     given = service(group, **fields)
     new = Revision("new", 2, given.template)
-    lineage = with_shares(given, Lineage(new, OLD, {"old": OLD, "new": new}), groups, {})
+    lineage = with_shares(given, Lineage(new, OLD, {"old": OLD, "new": new}), groups, {}, 0)
     return plan_service(given, groups, lineage, StormServiceStatus())
 
 
@@ -127,11 +127,11 @@ def images_in(world):
     return sorted(each["roles"][0]["template"]["spec"]["containers"][0]["image"][-2:] for each in live)
 
 
-def rolled_until(images):
+def rolled_until(images, **strategy):
     """A service on its way from v1 to v2, in which the last RoleSet to go is still terminating."""
     world = ServiceWorld(canary_spec("engine:v1"))
     world.settle()
-    world.apply(canary_spec("engine:v2"))
+    world.apply(canary_spec("engine:v2", **strategy))
     while images_in(world) != images.split():
         world.rolesets.deliver()
         world.reconcile()
@@ -187,3 +187,29 @@ def test_a_partition_that_an_earlier_release_recorded_is_kept():
     world.settle()
 
     assert images_in(world) == ["v1", "v2", "v2", "v2"]
+
+
+@pytest.mark.parametrize("kind", ["RollingUpdate", "InPlaceUpdate"])
+def test_a_larger_partition_that_overtakes_a_partitioned_rollout_keeps_what_runs(kind):
+    world = rolled_until("v1 v2 v2", partition=1)
+    world.apply(canary_spec("engine:v3", kind, partition=3))
+    world.settle()
+    assert images_in(world) == ["v1", "v2", "v2", "v3"]
+
+
+def test_a_paused_canary_gains_no_group_through_losses_or_scaling():
+    world, paused = rolled_until("v1 v2 v2"), canary_spec("engine:v3", partition=3) | {"paused": True}
+    world.apply(paused | {"paused": False})
+    world.settle()
+    world.apply(paused)
+
+    world.rolesets.happen(
+        next(n for n, each in world.rolesets.true.items() if b"engine:v2" in each.spec), None
+    )
+    world.settle()
+    assert images_in(world) == ["v1", "v2", "v2", "v3"]
+
+    for replicas in (0, 4):
+        world.apply(paused | {"replicas": replicas})
+        world.settle()
+    assert images_in(world).count("v3") == 1

@@ -35,7 +35,7 @@ def plan(text, group=V2, status=None, options=None, **fields):
     given = service(group, **{"replicas": 3} | fields)
     new = Revision("new", 2, given.template)
     groups = rolesets(text, new)
-    lineage = with_shares(given, Lineage(new, OLD, {"old": OLD, "new": new}), groups, {"old": 1})
+    lineage = with_shares(given, Lineage(new, OLD, {"old": OLD, "new": new}), groups, {"old": 1}, 0)
     steps = plan_service(given, groups, lineage, status or StormServiceStatus(), **options or {})
     return " ".join(
         [f"-{each.name}" for each in steps.delete]
