@@ -11,7 +11,7 @@ from reconciler.api.cluster_views import Extras
 from reconciler.api.limits import PODS_IN_ROLESET
 from reconciler.api.scheduling_rules import Labels, PodTerm
 from reconciler.placement.fit import Batch, Nest
-from reconciler.placement.groups import Group
+from reconciler.placement.groups import LARGE, Group
 from reconciler.placement.messages import GroupRequest, Wanted
 from reconciler.placement.nesting import replicas_of
 from reconciler.placement.pod_spread import PodSpread
@@ -112,14 +112,20 @@ def _unnamed(request: GroupRequest, name: str, count: int, detailed: int) -> Ite
     role = request.roles[name]
     labels, size = labelled(request, name, role.labels), max(1, role.size)
     detailed = min(count, max(role.pods, detailed // size * size))
-    # Terms that tell one replica from another need a value for each, though it has no name yet.
-    personal = [key for key in _PERSONAL if key in _telling_keys(frozenset([role.shape]))]
-    size = size if role.nesting or personal else max(detailed, 1)
-    for n in range(0, detailed, size):
-        own = labels | dict.fromkeys(personal, f"{request.name}/{name}/{n}") if personal else labels
-        yield name, role.shape, own, None, min(size, detailed - n), n
+    shape, plain = role.shape, replace(role.shape, spread=(), anti_affinity=(), preferred_pods=())
+    # Terms that tell one replica from another need a value for each, though it has no name yet. They cost
+    # the square of their number, so only the first replicas get them.
+    start = 0
+    if personal := [key for key in _PERSONAL if key in _telling_keys(frozenset([shape]))]:
+        start = min(detailed, size * (LARGE // len(request.roles)))
+        for n in range(0, start, size):
+            own = labels | dict.fromkeys(personal, f"{request.name}/{name}/{n}")
+            yield name, shape, own, None, min(size, start - n), n
+        shape = plain
+    step = size if role.nesting else max(detailed, 1)
+    for n in range(start, detailed, step):
+        yield name, shape, labels, None, min(step, detailed - n), n
     if count > detailed:
-        plain = replace(role.shape, spread=(), anti_affinity=(), preferred_pods=())
         yield name, plain, labels, None, count - detailed, None
 
 

@@ -1,5 +1,6 @@
 """Seats pods on given nodes: the largest first, each on the tightest node that it likes best."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 
@@ -50,7 +51,7 @@ class Draft:
 
     def pack(self, batches: Sequence[Batch], rows: Ints) -> bool:
         """Seats all that is left of the batches on `rows`, or nothing."""
-        if any(each.left > LARGE and slots(self.ledger, each, rows).sum() < each.left for each in batches):
+        if sum([batch.left for batch in batches]) > LARGE and self._exceed_capacity(batches, rows):
             return False
         mark = len(self.seats)
         for batch in batches:
@@ -71,6 +72,16 @@ class Draft:
                 return True
             self.undo(mark)
         return len(self.spreads) > 1 and self._take_turns(choosy_first, rows)
+
+    def _exceed_capacity(self, batches: Sequence[Batch], rows: Ints) -> bool:
+        """Whether sums alone show that they cannot fit, which saves seating thousands of pods in vain."""
+        asked: Counter[str] = Counter()
+        for batch in batches:
+            asked.update({name: amount * batch.left for name, amount in batch.need.shape.requests})
+        free = self.ledger.table.free
+        return any(
+            np.maximum(free(name)[rows], 0).sum(dtype=np.float64) < total for name, total in asked.items()
+        ) or any(each.left > LARGE and slots(self.ledger, each, rows).sum() < each.left for each in batches)
 
     def _take_turns(self, batches: Sequence[Batch], rows: Ints) -> bool:
         """Under a constraint that several roles share, one role's pods can open a domain to another's."""

@@ -1,7 +1,7 @@
 """From a plan's openings to named replicas, as many as one pass creates. The rest are only counted."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -92,9 +92,7 @@ class Openings:
         running = {view.name for view in seen.abandoned}
         running |= {pod.name for pod in seen.pods if pod.active}
         running |= {podset.name for podset in seen.podsets if not podset.terminating}
-        queues: dict[str, deque[NewReplica | tuple[Role, Opening]]] = defaultdict(deque)
-        for repair in sorted(repairs, key=lambda each: len(each.members)):
-            queues[repair.role.name].append(repair)
+        queues: dict[str, deque[tuple[Role, Opening]]] = defaultdict(deque)
         for entry in openings:
             queues[entry[0].name].append(entry)
         self._names = {
@@ -102,20 +100,20 @@ class Openings:
         }
         unused = {role: iter(list(chosen)) for role, chosen in self._names.items()}
 
-        named: list[NewReplica] = []
+        named, unnamed = _first_repairs(repairs, max(limit, PODS_PER_PASS))
         turns, pods = list(queues), 0
-        while turns and not (named and pods >= limit):
+        while turns and not (pods and pods >= limit):
             for role in turns:
-                replica = queues[role].popleft()
-                if not isinstance(replica, NewReplica):
-                    replica = self._replica(roleset, *replica, running, unused[role])
+                replica = self._replica(roleset, *queues[role].popleft(), running, unused[role])
                 # A reused name waits for its predecessor to vanish.
-                if replica.podset or replica.name not in present:
+                if replica.name not in present:
                     named.append(replica)
-                    pods += len(replica.members) or 1
+                    pods += replica.role.size
             turns = [role for role in turns if queues[role]]
-        unnamed = {role: count for role in turns if (count := sum(map(_desired_pods, queues[role])))}
-        return Missing(named, unnamed, more=bool(turns))
+        more = bool(turns or unnamed)
+        for role in turns:
+            unnamed[role] += sum(each.size for each, opening in queues[role] if not opening.surge)
+        return Missing(named, dict(+unnamed), more)
 
     def retire(self, role: str, name: str) -> None:
         """The name has been used, by us or by someone else."""
@@ -137,8 +135,13 @@ class Openings:
         return NewReplica(role, name, opening.index, opening.surge, members, address=address)
 
 
-def _desired_pods(entry: NewReplica | tuple[Role, Opening]) -> int:
-    if isinstance(entry, NewReplica):
-        return len(entry.members)
-    role, opening = entry
-    return 0 if opening.surge else role.size
+def _first_repairs(repairs: Sequence[NewReplica], limit: float) -> tuple[list[NewReplica], Counter[str]]:
+    """The smallest, and a count of the rest. Each may have its own domain, so none stands for all."""
+    named, unnamed, pods = list[NewReplica](), Counter[str](), 0
+    for repair in sorted(repairs, key=lambda each: len(each.members)):
+        if pods < limit:
+            named.append(repair)
+            pods += len(repair.members)
+        else:
+            unnamed[repair.role.name] += len(repair.members)
+    return named, unnamed

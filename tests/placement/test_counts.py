@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.placement import attempt, batches
+from reconciler.placement.groups import LARGE
 from reconciler.placement.messages import BATCH_PODS, Nesting
 from reconciler.placement.packing import Draft
 from tests.placement.builders import RoleSet, group, node, role, within
@@ -75,20 +76,38 @@ def test_a_group_that_does_not_fit_says_all_that_it_lacks_and_starts_once_it_doe
     assert len(world.pods) == 40
 
 
-def test_replicas_that_keep_their_own_members_apart_may_share_nodes():
+def members_apart(replicas, gpus):
     term = {
         "topologyKey": keys.HOSTNAME,
         "labelSelector": {"matchLabels": {keys.ROLE_NAME: "w"}},
         "matchLabelKeys": [keys.PODSET_NAME],
     }
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    world = Counting(racks(2))
-
-    assert world.ask(RoleSet("big", {"w": role(8, 1, size=2, affinity=apart)})).reason == "Planned"
+    return {"w": role(replicas, gpus, size=2, affinity=apart)}
 
 
-def test_a_group_far_beyond_the_cluster_is_refused_without_packing(seated):
-    assert Counting(racks(4)).ask(group("big", 5000, 0, colocation=None)).reason == "Held"
+def test_replicas_that_keep_their_own_members_apart_may_share_nodes():
+    assert Counting(racks(2)).ask(RoleSet("big", members_apart(8, 1))).reason == "Planned"
+
+
+def test_terms_of_their_own_are_kept_for_a_bounded_number_of_unnamed_replicas():
+    world = Counting(racks(100))
+
+    assert world.ask(RoleSet("big", members_apart(2500, 0), colocation=None)).reason == "Planned"
+
+    assert len(world.engine.state.ledger.census.repellers.by_term) == LARGE + 2
+
+
+@pytest.mark.parametrize(
+    "roles",
+    [
+        pytest.param({"w": role(5000, 0)}, id="alike"),
+        pytest.param({f"w{n}": role(200, 0) for n in range(25)}, id="many-roles"),
+        pytest.param(members_apart(2500, 0), id="every-replica-its-own"),
+    ],
+)
+def test_a_group_far_beyond_the_cluster_is_refused_without_packing(seated, roles):
+    assert Counting(racks(4)).ask(RoleSet("big", roles, colocation=None)).reason == "Held"
     assert not seated
 
 

@@ -7,9 +7,9 @@ import pytest
 from reconciler.plan.group import Snapshot, plan_group
 from reconciler.runtime.config import Config
 from reconciler.runtime.demand import Demand
-from reconciler.runtime.openings import Openings
+from reconciler.runtime.openings import NewReplica, Openings
 from tests.api.builders import ROLESET, blueprint, role
-from tests.plan.builders import pod, snapshot
+from tests.plan.builders import pod, podset, snapshot
 
 NOTHING = Snapshot([], [], {})
 GANG = {"schedulingStrategy": {"volcanoSchedulingStrategy": {"minMember": 2}}}
@@ -60,3 +60,15 @@ def test_a_random_name_is_kept_until_its_pod_exists():
     first = names(3)
     assert names(1) == first[:1]
     assert names(2, snapshot(pod(role(), first[0]))) == first[1:]
+
+
+def test_a_podset_that_cannot_be_repaired_hides_no_other_replica():
+    grouped = role(replicas=1000, podGroupSize=2)
+    plan, sets = blueprint(grouped), [podset(grouped, f"set-{index}", index) for index in range(2)]
+    repairs = [NewReplica(plan.roles["decode"], each.name, members=[1], podset=each) for each in sets]
+    seen = snapshot(*sets)
+
+    found = Openings(Random(0)).name(ROLESET, seen, plan_group(plan, seen).create, repairs, limit=0)
+
+    assert [each.index for each in found.named] == [None, None, 2]
+    assert found.unnamed == {"decode": 2 * 997}
