@@ -47,7 +47,9 @@ def has_been_whole(podset: Document, pods: Sequence[PodView]) -> bool:
 
 
 def degradation(podset: Document, pods: Sequence[PodView]) -> Condition | None:
-    """The record that it has been ready, which outlasts the members that were."""
+    """The record for its RoleSet's rollouts that it has been ready, which outlasts the members that were."""
+    if podset.owner_kind != "RoleSet":
+        return None
     if is_whole(podset_outline(podset.spec).pod_group_size, pods) or not has_been_whole(podset, pods):
         return None
     return condition(DEGRADED, True, "ReadinessLost", "it has been ready, and not all its members are now")
