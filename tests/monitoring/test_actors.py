@@ -47,6 +47,8 @@ async def test_series_start_at_zero_and_counters_outlast_a_term(space, fleet, co
         await eventually(
             lambda: values(families(parts), "relists_total", "actor").keys() == {"placement", "shard-0"}
         )
+        # A report may reuse the figures by zone from before the nodes were listed.
+        await eventually(lambda: values(families(parts), "placement_zone_gpus"))
         before = series(parts, "counter", "histogram")
         assert {name for name, *_ in series(parts).keys() - unstarted.keys()} == {
             f"stormray_placement_zone_{each}gpus" for each in ("", "free_", "fragmented_", "unavailable_")
