@@ -217,7 +217,8 @@ class GroupWorld:
     def _start(self, role: Role, pod: PodView) -> None:
         """The patch carries the resource version that it was worked out from."""
         if self.pods.true.get(pod.name) == pod:
-            closed = pod if pod.gate is None else replace(pod, gate="False", ready=False)
+            unready = {"gate": "False", "ready": False, "lost_readiness": pod.has_been_ready}
+            closed = pod if pod.gate is None else replace(pod, **unready)
             self.pods.write(pod.name, self._admitted(patched(closed, in_place.start_patch(pod, role))))
 
     def _finish(self, role: Role, pod: PodView) -> None:
