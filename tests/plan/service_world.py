@@ -125,7 +125,8 @@ class ServiceWorld:
     def _check_partition(self, view: Document, lineage: revisions.Lineage) -> None:
         """A vacancy may stand for a kept one that was lost or added. An undo fills its target's share."""
         if revision_of(view) != lineage.update.name:
-            vacancies = max(self.service.spec.replicas - len(self._live()) - 1, 0)
+            others = sum(each.name != view.name for each in self._live())
+            vacancies = max(self.service.spec.replicas - others - 1, 0)
             kept, running = Counter(self.status.partitioned_replicas), Counter(map(revision_of, self._live()))
             added = max(self.service.spec.replicas - self.status.replicas, 0) if kept else 0
             lost = min(vacancies, (kept - running).total() + added)
