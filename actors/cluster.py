@@ -16,9 +16,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from actors.janitor import janitor
-from actors.lifeline import lifeline
-from actors.private import at_home_in, private_folder, without_extras
+from actors.local_ray.cleanup import janitor
+from actors.local_ray.driver_watch import lifeline
+from actors.local_ray.environment import at_home_in, private_folder, without_extras
 from actors.versions import mismatch
 from reconciler.api.errors import StormrayError, one_line
 

@@ -1,11 +1,11 @@
 """The controller's actors: one for placement, and one for each shard."""
 
 from actors.host import Host
-from actors.keeper import ActorSpec
-from actors.port import PLACEMENT, RayPlacement
+from actors.placement_handle import PLACEMENT, RayPlacement
+from actors.restarter import ActorSpec
 from reconciler.runtime.config import Config
-from reconciler.runtime.placement_service import PlacementService
-from reconciler.runtime.shard import Shard
+from reconciler.runtime.placement.service import PlacementService
+from reconciler.runtime.shard.shard import Shard
 
 
 class ShardActor(Host[Shard]):

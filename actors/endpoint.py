@@ -11,16 +11,16 @@ from typing import Protocol
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 
-from reconciler.runtime.election import Election
-from reconciler.runtime.metrics import Report, counter, gauge
-from reconciler.runtime.vitals import Vitals
+from reconciler.runtime.leadership.election import Election
+from reconciler.runtime.metrics.instruments import ActorReport, counter, gauge
+from reconciler.runtime.metrics.process import ProcessMetrics
 
 
 class Reporter(Protocol):
     name: str
     restarts: int
 
-    async def report(self) -> Report | None: ...
+    async def report(self) -> ActorReport | None: ...
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Merged:
 
 class Endpoint:
     def __init__(self, election: Election | None = None) -> None:
-        self._election, self._vitals = election, Vitals("supervisor")
+        self._election, self._vitals = election, ProcessMetrics("supervisor")
         # Empty until Ray is up.
         self.actors: Sequence[Reporter] = ()
 
@@ -75,7 +75,7 @@ class Endpoint:
             if not (report and (report.ready or self.rival))
         ]
 
-    async def _reports(self) -> list[tuple[Reporter, Report | None]]:
+    async def _reports(self) -> list[tuple[Reporter, ActorReport | None]]:
         actors = self.actors
         return list(zip(actors, await asyncio.gather(*(actor.report() for actor in actors)), strict=True))
 

@@ -6,20 +6,20 @@ import os
 from collections.abc import Mapping
 from typing import Generic, Protocol, TypeVar
 
-from actors.lifeline import follow_driver
+from actors.local_ray.driver_watch import follow_driver
 from actors.logs import Line, Outbox, set_level, trace_of
 from reconciler.api.errors import StormrayError
-from reconciler.runtime.collector import tune_collector
-from reconciler.runtime.metrics import Report
+from reconciler.runtime.gc_tuning import tune_gc
+from reconciler.runtime.metrics.instruments import ActorReport
 
 
-class Service(Protocol):
+class HostedService(Protocol):
     async def run(self) -> None: ...
 
-    def report(self) -> Report: ...
+    def report(self) -> ActorReport: ...
 
 
-S = TypeVar("S", bound=Service)
+S = TypeVar("S", bound=HostedService)
 
 
 class Host(Generic[S]):
@@ -32,7 +32,7 @@ class Host(Generic[S]):
 
     async def start(self, environment: Mapping[str, str], log_level: int) -> int:
         """Start the service, and return the process id."""
-        tune_collector()
+        tune_gc()
         os.environ.update(environment)
         follow_driver()
         logging.basicConfig(handlers=[self._outbox], force=True)
@@ -64,5 +64,5 @@ class Host(Generic[S]):
     async def logs(self) -> list[Line]:
         return await self._outbox.next_batch()
 
-    async def report(self) -> Report:
+    async def report(self) -> ActorReport:
         return self.service.report()

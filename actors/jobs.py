@@ -23,7 +23,7 @@ class _Client(JobSubmissionClient):
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobProgress:
     # PENDING, RUNNING, STOPPED, SUCCEEDED or FAILED.
     state: str
     ended: bool
@@ -54,12 +54,12 @@ class JobServer:
         with self._explained():
             return bool(self._client._do_request("GET", f"/api/jobs/{name}").ok)
 
-    def progress(self, name: str) -> Progress:
+    def progress(self, name: str) -> JobProgress:
         """The log is read last, so that of a job which has ended is whole."""
         with self._explained():
             job = self._client.get_job_info(name)
             log = self._client.get_job_logs(name)
-        return Progress(job.status.value, job.status.is_terminal(), job.message or "", log)
+        return JobProgress(job.status.value, job.status.is_terminal(), job.message or "", log)
 
     def discard(self, name: str) -> None:
         """Stops the job, or if it has ended, takes it off the list."""

@@ -20,7 +20,7 @@ STRIKES = 2
 
 
 @dataclass(frozen=True)
-class Node:
+class RayNode:
     id: str
     host: str
     port: int
@@ -36,10 +36,10 @@ class Node:
         return {"label_selector": {"ray.io/node-id": self.id}}
 
 
-def live_nodes() -> list[Node]:
+def live_nodes() -> list[RayNode]:
     listing: Any = ray.nodes
     return [
-        Node(
+        RayNode(
             each["NodeID"],
             each["NodeManagerAddress"],
             each["NodeManagerPort"],
@@ -51,30 +51,30 @@ def live_nodes() -> list[Node]:
     ]
 
 
-def eligible(nodes: list[Node], selector: NodeSelector) -> list[Node]:
+def eligible(nodes: list[RayNode], selector: NodeSelector) -> list[RayNode]:
     """Never empty."""
     selector.require_one_of([node.labels for node in nodes])
     return [node for node in nodes if selector.matches(node.labels)]
 
 
-class Nodes:
+class RayNodes:
     def __init__(self, selector: NodeSelector) -> None:
         self._selector = selector
         # By actor: its class, and its node's id.
         self._homes: dict[str, tuple[type, str]] = {}
         self._choosing = asyncio.Lock()
 
-    async def eligible(self) -> list[Node]:
+    async def eligible(self) -> list[RayNode]:
         return eligible(await asyncio.to_thread(live_nodes), self._selector)
 
-    async def choose(self, name: str, kind: type, failures: Mapping[str, int]) -> Node:
+    async def choose(self, name: str, kind: type, failures: Mapping[str, int]) -> RayNode:
         """The node with the fewest actors of this kind, then of any kind, that answers."""
         async with self._choosing:
             self._homes.pop(name, None)
             alike = Counter(node for other, node in self._homes.values() if other is kind)
             every = Counter(node for _, node in self._homes.values())
 
-            def rank(node: Node) -> tuple[int, int, bool, int, str]:
+            def rank(node: RayNode) -> tuple[int, int, bool, int, str]:
                 struck = failures.get(node.id, 0) // STRIKES
                 return struck, alike[node.id], node.has_gpu, every[node.id], node.id
 
@@ -84,7 +84,7 @@ class Nodes:
             return chosen
 
 
-async def answers(node: Node) -> bool:
+async def answers(node: RayNode) -> bool:
     try:
         _, writer = await asyncio.wait_for(asyncio.open_connection(node.host, node.port), PROBE_SECONDS)
     except OSError:

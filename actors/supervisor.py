@@ -11,11 +11,11 @@ from actors.endpoint import Endpoint, Reporter
 from actors.selector import NodeSelector
 from reconciler.api.errors import StormrayError
 from reconciler.runtime.config import Config
-from reconciler.runtime.election import Election
+from reconciler.runtime.leadership.election import Election
 
 if TYPE_CHECKING:
-    from actors.keeper import ActorSpec
-    from reconciler.runtime.dry_run_summary import Summary
+    from actors.restarter import ActorSpec
+    from reconciler.runtime.shard.dry_run_summary import DryRunSummary
 
 log = logging.getLogger(__name__)
 # `stormray submit` waits for a line of this logger.
@@ -28,7 +28,7 @@ MOST_DRY_RUN_RESTARTS = 2
 
 async def run_controller(
     config: Config, listener: socket.socket, ray_address: str | None, selector: NodeSelector
-) -> "Summary | None":
+) -> "DryRunSummary | None":
     """Run until cancelled, or until a dry run with `once` has its summary."""
 
     def actors() -> Sequence["ActorSpec"]:
@@ -70,20 +70,20 @@ async def supervise(
     election: Election | None = None,
     resign: Callable[[], Awaitable[None]] | None = None,
     once: bool = False,
-) -> "Summary | None":
+) -> "DryRunSummary | None":
     """`actors` is called once Ray is up: nothing may import Ray before `ray_cluster` has configured it."""
     endpoint = Endpoint(election)
     async with endpoint.serving(listener):
         log.info("serving /metrics, /healthz and /readyz at %s", _url(listener))
         log.info("%s", f"joining Ray at {ray_address}" if ray_address else "starting a private Ray cluster")
         async with ray_cluster(ray_address) as environment:
-            from actors.keeper import Keeper
-            from actors.nodes import Nodes
+            from actors.nodes import RayNodes
+            from actors.restarter import Restarter
 
             try:
-                if nodes := Nodes(selector) if ray_address else None:
+                if nodes := RayNodes(selector) if ray_address else None:
                     await nodes.eligible()
-                endpoint.actors = keepers = [Keeper(spec, environment, nodes) for spec in actors()]
+                endpoint.actors = keepers = [Restarter(spec, environment, nodes) for spec in actors()]
                 async with asyncio.TaskGroup() as tasks:
                     keeping = [tasks.create_task(each.run(), name=f"keep {each.name}") for each in keepers]
                     if once:
@@ -101,8 +101,8 @@ async def supervise(
     return None
 
 
-async def _summary(actors: Sequence[Reporter]) -> "Summary":
-    from reconciler.runtime.dry_run_end import FinalReport
+async def _summary(actors: Sequence[Reporter]) -> "DryRunSummary":
+    from reconciler.runtime.shard.dry_run_end import FinalReport
 
     while True:
         for actor in actors:

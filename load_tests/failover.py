@@ -24,11 +24,11 @@ from reconciler.api.jsontypes import Json
 from reconciler.kube.leases import Lease
 from reconciler.kube.resources import LEASES, PODS, STORMSERVICES
 from reconciler.runtime.config import Config
-from reconciler.runtime.election import job_lease
+from reconciler.runtime.leadership.election import job_lease
 from stormray.cli import PLAIN, run_app
+from stormray.common.signals import run_until_signalled
 from stormray.launch import ControllerProcess
 from stormray.sandbox import GPU, RACK, Sandbox, Topology
-from stormray.signals import run_until_signalled
 
 NAMESPACE = "default"
 GROUPS, PODS_IN_GROUP = 4, 2

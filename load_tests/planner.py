@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK, Group, mixed_fleet
 from load_tests.results import OURS, THROUGHPUT, Figure, Packing, Run
 from reconciler.api import keys
-from reconciler.api.cluster_views import Node, Tenant
-from reconciler.api.pod_requests import amounts
+from reconciler.api.cluster_views import ClusterPod, Node
+from reconciler.api.placement import Colocation, Decision, GroupRequest, PendingPod, RoleDemand, Spread
+from reconciler.api.pods.requests import amounts
+from reconciler.api.pods.shape import shape_of
 from reconciler.api.shared_labels import shared_labels
 from reconciler.placement.engine import Engine
-from reconciler.placement.messages import Colocation, Decision, GroupRequest, RoleDemand, Spread, Wanted
-from reconciler.placement.shape import shape_of
 from stormray.sandbox.topology import GPU, RACK
 
 ZONES = 3
@@ -67,7 +67,7 @@ class Workload:
             for index in range(role.replicas):
                 replica = f"{name}-{role.name}-{index}"
                 wanted += [
-                    Wanted(f"{replica}-{n}", role.name, shape, labels, replica)
+                    PendingPod(f"{replica}-{n}", role.name, shape, labels, replica)
                     for n in range(role.group_size)
                 ]
         policy = Colocation("RoleSet", RACK, required=True)
@@ -146,7 +146,7 @@ def _run_pods(
 ) -> float:
     """The CPU time for seeing the pods created, bound and Ready, and for their groups' last requests."""
     created = [
-        Tenant(
+        ClusterPod(
             request.namespace,
             pod.name,
             pod.name,

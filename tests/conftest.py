@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resources import NAMESPACES, OUR_KINDS, PODS, SERVICE_ACCOUNTS, Resource
 from stormray.sandbox import Sandbox, SimNode
+from tests.support.dumps import Desk
 from tests.support.waiting import eventually
 
 AddNodes = Callable[[Iterable[SimNode]], Awaitable[list[SimNode]]]
@@ -19,14 +21,16 @@ _numbers = itertools.count(1)
 # `make test` runs these beside each other and beside the remaining packages. The lanes take about as long.
 _LANES = {
     "first": {"e2e", "compat"},
-    "second": {"api", "deploy", "docs", "kube", "restarts", "sandbox", "survey"},
+    "second": {"api", "deploy", "docs", "inventory", "kube", "restarts", "sandbox", "simulate", "topology"},
 }
+_TESTS = Path(__file__).parent
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
-        lane = next((name for name, packages in _LANES.items() if item.path.parent.name in packages), "third")
+        package = item.path.relative_to(_TESTS).parts[0]
+        lane = next((name for name, packages in _LANES.items() if package in packages), "third")
         item.add_marker(pytest.mark.xdist_group(lane))
 
 
@@ -87,6 +91,13 @@ async def nodes(sandbox: Sandbox) -> AsyncIterator[AddNodes]:
     yield add
     await sandbox.remove_nodes(added)
     sandbox.kubelet.reset()
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch, capsys) -> Desk:
+    """An empty working directory, in which commands that read dumps run in this process."""
+    monkeypatch.chdir(tmp_path)
+    return Desk(monkeypatch, capsys)
 
 
 async def _purge(client: Client, resource: Resource, namespace: str) -> bool:

@@ -15,7 +15,7 @@ from load_tests.chaos.stage import Pace
 from load_tests.chaos.trial import Result, run_trial
 from reconciler.api.errors import StormrayError
 from stormray.cli import run_app
-from stormray.signals import run_until_signalled
+from stormray.common.signals import run_until_signalled
 
 SHOWN = 10
 

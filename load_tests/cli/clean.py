@@ -6,7 +6,7 @@ import typer
 
 from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName
 from reconciler.api.selectors import is_dns_label
-from stormray.signals import run_until_signalled
+from stormray.common.signals import run_until_signalled
 
 if TYPE_CHECKING:
     from load_tests.targets import Choice
@@ -47,7 +47,7 @@ async def _clean(choice: "Choice", run: str | None, dry_run: bool) -> None:
     from load_tests.targets import RUN_LABEL, kubeconfig_for
     from load_tests.targets.existing import unlimited_client
     from load_tests.targets.leftovers import find_leftovers, remove_leftovers
-    from reconciler.placement.wording import plural
+    from reconciler.api.text import plural
 
     kubeconfig = kubeconfig_for(choice)
     assert kubeconfig is not None

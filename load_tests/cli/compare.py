@@ -28,7 +28,7 @@ def compare(
     from load_tests.report.comparison import compare_reports
     from load_tests.report.table import changes_of
     from load_tests.results import read
-    from reconciler.placement.wording import plural
+    from reconciler.api.text import plural
 
     found = compare_reports(read(before), read(after), tolerance / 100)
     for line in changes_of(found, everything):

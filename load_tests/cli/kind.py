@@ -8,7 +8,7 @@ import typer
 
 from load_tests.cli.options import KIND_NAME
 from stormray.cli import PLAIN
-from stormray.signals import run_until_signalled
+from stormray.common.signals import run_until_signalled
 
 kind = typer.Typer(name="kind", help="Create or delete a kind cluster for load runs.", **PLAIN)
 

@@ -12,7 +12,7 @@ from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName
 from load_tests.harness.plan import SCENARIOS, Policy, Settings, plan
 from reconciler.api.errors import StormrayError
 from reconciler.render.slots import SLOTS
-from stormray.signals import run_until_signalled
+from stormray.common.signals import run_until_signalled
 
 
 def _finite(number: float) -> float:

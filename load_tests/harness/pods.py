@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from load_tests.harness.workload import Service
-from reconciler.kube.store import Store
+from reconciler.kube.cache.store import Store
 
 
 class _Labels(Struct):

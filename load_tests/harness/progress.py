@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from load_tests.results import Run
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 REDRAW_SECONDS = 0.5
 LOG_SECONDS = 10.0

@@ -20,9 +20,9 @@ from load_tests.targets.leftovers import Leftovers, find_leftovers, remove_lefto
 from load_tests.targets.target import alongside
 from reconciler.api.errors import StormrayError
 from reconciler.api.views import View, decode_view
-from reconciler.kube.informer import Informer
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.store import Store
 from reconciler.kube.resources import LEASES, NAMESPACES, PODS, SERVICE_ACCOUNTS
-from reconciler.kube.store import Store
 from stormray.sandbox import Topology
 
 POLL_SECONDS = 0.02

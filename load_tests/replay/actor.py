@@ -17,11 +17,11 @@ import psutil
 from aiohttp import web
 from msgspec import Struct, json
 
-from reconciler.runtime.collector import tune_collector
 from reconciler.runtime.config import Config
-from reconciler.runtime.placement_service import PlacementService
-from reconciler.runtime.port import PlacementUnavailable
-from reconciler.runtime.shard import Shard
+from reconciler.runtime.gc_tuning import tune_gc
+from reconciler.runtime.placement.protocol import PlacementUnavailable
+from reconciler.runtime.placement.service import PlacementService
+from reconciler.runtime.shard.shard import Shard
 
 TICK_SECONDS = 0.02
 # The label by which a metric is kept apart in a reading. Its other labels are summed over.
@@ -127,7 +127,7 @@ class _Metered:
 
 
 async def _serve(order: Order) -> None:
-    tune_collector()
+    tune_gc()
     async with aiohttp.ClientSession(order.placement_url) as session, asyncio.TaskGroup() as tasks:
         actor = _Metered(order, _Port(session))
         runner = web.ServerRunner(web.Server(actor.handle, access_log=None))

@@ -13,20 +13,20 @@ from load_tests.replay.sizes import GROUP_PODS, Sizes
 from load_tests.replay.tape import Tape
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.models import PodSetSpec
+from reconciler.api.models.specs import PodSetSpec
+from reconciler.api.models.statuses import RoleSetStatus, StormServiceStatus
 from reconciler.api.pins import Pin
-from reconciler.api.statuses import RoleSetStatus, StormServiceStatus
+from reconciler.api.text import noun
 from reconciler.api.views import Document, decode_document, decode_pod
-from reconciler.placement.wording import noun
 from reconciler.plan.conditions import condition
-from reconciler.plan.group import Snapshot
-from reconciler.plan.group_status import Placed, group_status
-from reconciler.plan.service_status import concluded, counted
+from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.roleset.status import Placed, group_status
+from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from reconciler.render import names, replicas
 from reconciler.render import service as render
 from reconciler.render.affinity import pinned
-from reconciler.render.blueprint import Blueprint, Role, read_service
 from reconciler.render.slots import slot_of
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec, read_service
 from stormray.sandbox.topology import GPU, RACK, SimNode
 
 REGION = "topology.kubernetes.io/region"
@@ -104,8 +104,8 @@ class _Builder:
             if (owner.namespace, name) not in tape.objects["rolesets"]:
                 roleset = render.roleset(owner, name, index, service.spec.replicas, revision, revision)
                 rolesets.append(self._add_roleset(tape.stamped(roleset), service.template.blueprint))
-        counts = counted(owner, rolesets, revision.name, revision.name, 0)
-        status = concluded(counts, service, rolesets, "", StormServiceStatus(), tape.now())
+        counts = count_replicas(owner, rolesets, revision.name, revision.name, 0)
+        status = with_conditions(counts, service, rolesets, "", StormServiceStatus(), tape.now())
         tape.load("stormservices", body | {"status": status.to_json()})
 
     def add_nodes(self) -> None:
@@ -124,7 +124,7 @@ class _Builder:
                 node = SimNode(name, {REGION: "west", keys.ZONE: f"z{number % 3}", RACK: rack}, resources)
                 self.tape.load("nodes", self.tape.stamped(node.manifest(self.tape.now())))
 
-    def _add_roleset(self, body: Json, blueprint: Blueprint) -> Document:
+    def _add_roleset(self, body: Json, blueprint: ValidRoleSetSpec) -> Document:
         tape, policy = self.tape, blueprint.spec.topology_policy
         roleset = decode_document(tape.load("rolesets", body))
         domain, nodes = next(self._domains[policy.key if policy else REGION])
@@ -164,7 +164,7 @@ class _Builder:
         status = group_status(1, blueprint, seen, placed, "", RoleSetStatus(), tape.now())
         return decode_document(tape.load("rolesets", body | {"status": status.to_json()}))
 
-    def _replica_name(self, roleset: Document, role: Role, index: int) -> str:
+    def _replica_name(self, roleset: Document, role: ValidRole, index: int) -> str:
         if role.indexed:
             return names.replica_name(roleset.name, role.name, role.hash, index, role.size)
         while True:

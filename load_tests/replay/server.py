@@ -20,7 +20,7 @@ from load_tests.replay.tape import Key, Tape, key_of, selector
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.runtime.config import Config
-from reconciler.runtime.election import job_lease
+from reconciler.runtime.leadership.election import job_lease
 
 # From a pod's creation to its binding, and from that to its readiness.
 STEP_SECONDS = 0.05

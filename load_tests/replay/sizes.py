@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from reconciler.api import limits
 from reconciler.api.errors import StormrayError
+from reconciler.api.models import limits
 
 # A router, three prefill workers and a decode worker of two pods. Larger groups have more routers.
 GROUP_PODS = 6

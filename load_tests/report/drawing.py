@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from load_tests.report.charts import Bars, Chart, Lines, Shares
 from load_tests.report.wording import number
 from load_tests.results import OURS, Spread
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 _COLOURS = {OURS: "#2f6fde", "deployment": "#ee8420", "bare": "#6b7482", "affinity": "#8e4fd0"}
 _STATES = {"whole": "#1a9152", "partial": "#d1342f", "unplaced": "#aab1bb"}

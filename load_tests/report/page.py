@@ -9,7 +9,7 @@ from load_tests.report.charts import Chart, Entry, charts_of
 from load_tests.report.wording import REPLAYED, number, range_of, setting, sizes_text
 from load_tests.results import Report, Spread, replace_file
 from reconciler.api.errors import StormrayError
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 try:
     from load_tests.report.drawing import colours_of, svg_of

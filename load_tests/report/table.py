@@ -7,8 +7,8 @@ from load_tests.report.blocks import Block, blocks_of
 from load_tests.report.comparison import Change, Comparison
 from load_tests.report.wording import case_text, median_and_range, setting
 from load_tests.results import Report
-from stormray.operate.output import aligned
-from stormray.terminal import printable
+from stormray.common.tables import aligned
+from stormray.common.terminal import printable
 
 
 def print_table(report: Report) -> None:

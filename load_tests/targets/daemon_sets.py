@@ -7,8 +7,8 @@ No taint stops those that tolerate everything. Most of them, kube-proxy and kind
 import msgspec
 
 from reconciler.api.errors import StormrayError
-from reconciler.api.pod_spec import PodSpec
-from reconciler.api.scheduling_rules import Taint, untolerated
+from reconciler.api.pods.scheduling_rules import Taint, untolerated
+from reconciler.api.pods.spec import PodSpec
 from reconciler.kube.client import Client
 from reconciler.kube.resources import Resource
 from stormray.sandbox import SimNode

@@ -11,20 +11,20 @@ from msgspec.json import Decoder
 from msgspec.structs import force_setattr
 
 from reconciler.api import keys
-from reconciler.api.pod_requests import Amounts, HostPort, amounts, host_ports_of, requests_of
-from reconciler.api.pod_spec import NodeTerms, PodSpec, Quantities, Resources, Wire
-from reconciler.api.scheduling_rules import NodeSelector, PodTerm, Taint, Toleration
+from reconciler.api.pods.requests import Amounts, HostPort, amounts, host_ports_of, requests_of
+from reconciler.api.pods.scheduling_rules import NodeSelector, PodTerm, Taint, Toleration
+from reconciler.api.pods.spec import NodeTerms, PodSpec, Quantities, Resources, Wire
 from reconciler.api.shared_labels import shared_labels
 
 
-class View(Struct, frozen=True, gc=False):
+class ClusterView(Struct, frozen=True, gc=False):
     namespace: str
     name: str
     uid: str
     version: str
 
 
-class Node(View, frozen=True):
+class Node(ClusterView, frozen=True):
     labels: dict[str, str]
     # With those that the control plane is about to add for a cordoned or unready node.
     taints: tuple[Taint, ...]
@@ -52,7 +52,7 @@ class Extras(Struct, frozen=True, gc=False, kw_only=True):
     gated: bool = False
 
 
-class Tenant(View, frozen=True):
+class ClusterPod(ClusterView, frozen=True):
     """Any pod of the cluster, ours or not."""
 
     labels: dict[str, str]
@@ -90,22 +90,22 @@ class Tenant(View, frozen=True):
         return self.extras.unschedulable
 
 
-class Claim(View, frozen=True):
+class Claim(ClusterView, frozen=True):
     # Empty until it is bound.
     volume: str
 
 
-class Volume(View, frozen=True):
+class Volume(ClusterView, frozen=True):
     # Empty if any node can mount it.
     nodes: NodeSelector
 
 
-class PriorityClass(View, frozen=True):
+class PriorityClass(ClusterView, frozen=True):
     value: int
     default: bool
 
 
-class RuntimeClass(View, frozen=True):
+class RuntimeClass(ClusterView, frozen=True):
     overhead: Amounts
     node_selector: dict[str, str]
     tolerations: tuple[Toleration, ...]
@@ -205,7 +205,7 @@ def decode_node(raw: bytes | Raw) -> Node:
     return Node(*meta.identity(), shared_labels(meta.labels), tuple(taints), amounts(status.allocatable))
 
 
-def decode_tenant(raw: bytes | Raw) -> Tenant:
+def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
     pod = _POD.decode(raw)
     meta, spec, status = pod.metadata, pod.spec or PodSpec(), pod.status or _Status()
     running = {each.name: each.resources.requests for each in status.container_statuses if each.resources}
@@ -224,7 +224,7 @@ def decode_tenant(raw: bytes | Raw) -> Tenant:
         unschedulable=unbound and status.condition("PodScheduled").reason == "Unschedulable",
         gated=bool(spec.scheduling_gates),
     )
-    return Tenant(
+    return ClusterPod(
         *meta.identity(),
         labels=shared_labels(meta.labels),
         requests=requests_of(spec, running),
@@ -241,7 +241,7 @@ def _shared(extras: Extras) -> Extras:
     return extras
 
 
-def share_between(old: Tenant, new: Tenant) -> None:
+def share_between(old: ClusterPod, new: ClusterPod) -> None:
     """Has a pod's new view use the old one's copies, which others still hold. No value changes."""
     force_setattr(new, "name", old.name)
     if new.labels is not old.labels and new.labels == old.labels:

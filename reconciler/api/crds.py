@@ -8,11 +8,11 @@ from pathlib import Path
 
 import yaml
 
-from reconciler.api.fields import Model
 from reconciler.api.jsontypes import Json
 from reconciler.api.keys import GROUP, VERSION
-from reconciler.api.models import PodSetSpec, RoleSetSpec, StormServiceSpec
-from reconciler.api.statuses import PodSetStatus, RoleSetStatus, StormServiceStatus
+from reconciler.api.models.fields import Model
+from reconciler.api.models.specs import PodSetSpec, RoleSetSpec, StormServiceSpec
+from reconciler.api.models.statuses import PodSetStatus, RoleSetStatus, StormServiceStatus
 
 
 def _structural(node: Json, definitions: Json) -> Json:

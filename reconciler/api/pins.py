@@ -1,6 +1,6 @@
 """The vocabulary that specs, the placement actor and rendered pods share."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -22,3 +22,10 @@ class Pin(Struct, frozen=True):
     kind: PinKind
     node: str = ""
     labels: tuple[tuple[str, str], ...] = ()
+
+
+class PlacementDefaults(NamedTuple):
+    """What a spec gets for the placement fields that it leaves unset."""
+
+    pin: PinMode = "Auto"
+    when_unplaceable: WhenUnplaceable = "Delegate"

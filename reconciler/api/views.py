@@ -57,7 +57,7 @@ class RevisionView(View, frozen=True, gc=False):
     data: bytes
 
 
-class Container(Struct, frozen=True, gc=False):
+class ContainerView(Struct, frozen=True, gc=False):
     name: str
     image: str
     # None until the kubelet reports on the container.
@@ -73,7 +73,7 @@ class PodView(View, frozen=True, gc=False):
     node: str
     unschedulable: bool
     grace: int | None
-    containers: tuple[Container, ...]
+    containers: tuple[ContainerView, ...]
     # The in-place readiness gate's status: "" before it is set, None if the pod does not declare it.
     gate: str | None
     pod_affinity: bytes
@@ -319,15 +319,15 @@ def _address_hash(spec: _PodSpec) -> str:
 
 
 @lru_cache(maxsize=256)
-def _alike(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+def _alike(containers: tuple[ContainerView, ...]) -> tuple[ContainerView, ...]:
     return containers
 
 
-def _container(image: _Image, report: _ContainerStatus | None) -> Container:
+def _container(image: _Image, report: _ContainerStatus | None) -> ContainerView:
     name, reference = intern(image.name), intern(image.image)
     if report is None:
-        return Container(name, reference)
-    return Container(name, reference, intern(report.image_id), report.ready, report.restart_count)
+        return ContainerView(name, reference)
+    return ContainerView(name, reference, intern(report.image_id), report.ready, report.restart_count)
 
 
 def as_json(encoded: bytes) -> Json:

@@ -22,7 +22,7 @@ from reconciler.kube.resources import LEASES
 
 
 @dataclass(frozen=True)
-class Pace:
+class LeaseTiming:
     # Whole seconds, as a Lease stores them.
     duration: int
 
@@ -74,7 +74,7 @@ class Lease:
 class Leases:
     """With connections of its own and no retries, so that no burst or hung call delays a renewal."""
 
-    def __init__(self, access: Access, pace: Pace) -> None:
+    def __init__(self, access: Access, pace: LeaseTiming) -> None:
         self.pace = pace
         patience = pace.deadline / 2
         unlimited = Access(access.kubeconfig, access.context)
@@ -125,7 +125,7 @@ class Leases:
         return Lease(body, asked_at, self._first_seen[lease.key][1])
 
 
-class Claim:
+class LeaseLock:
     """One Lease that this process wants to hold."""
 
     def __init__(

@@ -16,9 +16,9 @@ import aiohttp
 
 from reconciler.api.errors import one_line
 from reconciler.kube.access import Access, Timeouts
+from reconciler.kube.concurrency import WIDEST, ConcurrencyLimit
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
-from reconciler.kube.window import WIDEST, Window
 
 JSON = "application/json"
 
@@ -63,7 +63,7 @@ class Transport:
         self._agent = "stormray"
         self._may_write: Callable[[], None] | None = None
         # Requests queue here and not inside aiohttp, where the wait would count against their timeout.
-        self.window = Window()
+        self.window = ConcurrencyLimit()
 
     def act_as(self, identity: str, may_write: Callable[[], None]) -> None:
         """`identity` shows in audit logs. `may_write` raises to stop a write that is about to be sent."""

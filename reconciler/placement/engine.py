@@ -12,21 +12,28 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from reconciler.api.cluster_views import Node, Tenant, View
+from reconciler.api.cluster_views import ClusterPod, ClusterView, Node
 from reconciler.api.pins import PlacedReason
-from reconciler.placement.clerk import Clerk
-from reconciler.placement.culling import choose
-from reconciler.placement.drains import note_node
-from reconciler.placement.explaining import explanation
-from reconciler.placement.groups import Group
-from reconciler.placement.messages import Cull, Decision, Explanation, GroupRequest, Relocation, Survey
-from reconciler.placement.nodes import EVERY
-from reconciler.placement.rebalancing import Scout
-from reconciler.placement.roster import observe_tenant
-from reconciler.placement.state import Service, State
-from reconciler.placement.timing import Timing
-from reconciler.placement.upkeep import accept
-from reconciler.placement.victims import Sentence
+from reconciler.api.placement import (
+    Decision,
+    Explanation,
+    GroupRequest,
+    RebalanceRequest,
+    Relocation,
+    ScaleInRequest,
+)
+from reconciler.placement.cluster.timeouts import Timing
+from reconciler.placement.cluster.topology import EVERY
+from reconciler.placement.cycle.requests import accept
+from reconciler.placement.cycle.scheduler import Scheduler
+from reconciler.placement.diagnostics.explain import explanation
+from reconciler.placement.disruption.rebalance import Rebalancer
+from reconciler.placement.disruption.scale_in import choose
+from reconciler.placement.groups.events import observe_pod
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.location import note_node
+from reconciler.placement.groups.pending_deletions import PendingDeletion
+from reconciler.placement.groups.state import ServiceState, State
 
 __all__ = ["Engine", "Stats", "Timing"]
 
@@ -55,14 +62,14 @@ class Engine:
         on_fault: Callable[[GroupRequest, Exception], None] | None = None,
     ) -> None:
         self._state = State(timing)
-        self._clerk = Clerk(self._state, on_fault)
+        self._clerk = Scheduler(self._state, on_fault)
         self._by_uid: dict[str, Group] = {}
 
-    def observe(self, old: View | None, new: View | None, now: float) -> None:
+    def observe(self, old: ClusterView | None, new: ClusterView | None, now: float) -> None:
         """Takes in one change of a watched object."""
         state, view = self._state, new or old
-        if isinstance(view, Tenant):
-            observe_tenant(state, old if isinstance(old, Tenant) else None, view if new else None, now)
+        if isinstance(view, ClusterPod):
+            observe_pod(state, old if isinstance(old, ClusterPod) else None, view if new else None, now)
         elif isinstance(view, Node):
             known = state.ledger.table.get(view.name)
             if not (new and known and replace(view, version=known.version) == known):
@@ -83,7 +90,7 @@ class Engine:
         self._clerk.woken.difference_update(asked)
         return {uid: group.decision or _SUPERSEDED for uid, group in asked.items()}
 
-    def cull(self, cull: Cull, now: float) -> tuple[str, ...] | None:
+    def cull(self, cull: ScaleInRequest, now: float) -> tuple[str, ...] | None:
         """The names that should go. None, only just after a start, means "ask again shortly"."""
         self._clerk.recovery.begin(now)
         names = [cull.name] if cull.kind == "Pod" else [n for each in cull.choices for n in each.candidates]
@@ -93,7 +100,7 @@ class Engine:
         self._begin_call(now)
         return choose(self._state, cull, now)
 
-    def survey(self, survey: Survey, now: float, most: int = 1) -> tuple[Relocation, ...] | None:
+    def survey(self, survey: RebalanceRequest, now: float, most: int = 1) -> tuple[Relocation, ...] | None:
         """The next moves that would repair a service. None, while some group has not asked, is "not yet".
 
         It reserves nothing. For `most` above 1 the moves are those of a cluster that holds still.
@@ -104,7 +111,7 @@ class Engine:
         if self._clerk.recovery.holds_back(now) or len(known) < len(groups):
             return None
         self._begin_call(now)
-        scout = Scout(self._state, self._register, self.release, now)
+        scout = Rebalancer(self._state, self._register, self.release, now)
         if survey.move:
             move = scout.gain(*(self._state.groups[survey.namespace, name] for name in survey.move))
             return (move,) if move else ()
@@ -129,7 +136,7 @@ class Engine:
         if service.rolls or group.request.spreads:
             # Its pods are about to be deleted, and its successor must not count them.
             names = {group.request.name}
-            state.condemn(uid, Sentence(key[0], "RoleSet", key[1], names, now + state.timing.victim))
+            state.condemn(uid, PendingDeletion(key[0], "RoleSet", key[1], names, now + state.timing.victim))
         if not service.names:
             state.services.pop(key).spares.trim(state.ledger, {})
         del state.groups[group.key]
@@ -172,7 +179,7 @@ class Engine:
         if (group := self._by_uid.get(request.uid)) is None:
             group = Group(request, state.members.setdefault(key, {}), now)
             self._by_uid[request.uid] = state.groups[key] = group
-            state.services.setdefault((key[0], intern(request.service)), Service()).names[key[1]] = None
+            state.services.setdefault((key[0], intern(request.service)), ServiceState()).names[key[1]] = None
             if key not in self._clerk.recovery.awaited:
                 # It is back after a release, or it has taken the name of one that has gone.
                 state.victims.forget("RoleSet", *key)

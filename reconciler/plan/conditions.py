@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from reconciler.api.statuses import Condition, Status
+from reconciler.api.models.statuses import Condition, Status
 
 MESSAGE_LIMIT = 1024
 
@@ -14,7 +14,7 @@ def condition(kind: str, holds: bool, reason: str, message: str = "") -> Conditi
     return Condition(type=kind, status=str(holds), reason=reason, message=short)
 
 
-def stamped(conditions: Iterable[Condition | None], before: Status, now: str) -> list[Condition]:
+def with_timestamps(conditions: Iterable[Condition | None], before: Status, now: str) -> list[Condition]:
     result = []
     for new in filter(None, conditions):
         old = before.condition(new.type)

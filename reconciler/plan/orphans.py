@@ -3,12 +3,12 @@
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
-from reconciler.api.parse import podset_status, roleset_status, service_status
+from reconciler.api.models.parse import podset_status, roleset_status, service_status
 from reconciler.api.views import Document, RevisionView, View, as_json
-from reconciler.render.blueprint import podset_outline, read_revision, read_roleset, read_service
 from reconciler.render.metadata import child_metadata
 from reconciler.render.service import headless_spec
 from reconciler.render.slots import slot_of
+from reconciler.render.specs import podset_outline, read_revision, read_roleset, read_service
 
 # An owner's kind, namespace and name.
 Claimant = tuple[str, str, str]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from reconciler.api.budget import Budget
+from reconciler.api.models.budget import Budget
 
 
 class Replica(Struct, frozen=True, gc=False):
@@ -33,7 +33,7 @@ class Replica(Struct, frozen=True, gc=False):
         return self.ready or self.lost_readiness
 
 
-class Opening(Struct, frozen=True, gc=False):
+class ReplicaToCreate(Struct, frozen=True, gc=False):
     """A replica to create."""
 
     index: int | None = None
@@ -45,7 +45,7 @@ class Opening(Struct, frozen=True, gc=False):
 @dataclass
 class Steps:
     delete: list[Replica] = field(default_factory=list)
-    create: list[Opening] = field(default_factory=list)
+    create: list[ReplicaToCreate] = field(default_factory=list)
 
 
 def by_expendability(replicas: Iterable[Replica]) -> list[Replica]:
@@ -76,7 +76,7 @@ def ties(replicas: Sequence[Replica], going: Sequence[Replica]) -> list[Tie]:
     return [Tie(counts[kind], tuple(names)) for kind, names in alike.items() if 0 < counts[kind] < len(names)]
 
 
-class Allowance:
+class UnavailableBudget:
     """How many more outdated replicas may be taken down.
 
     The floor holds twice: for the ready replicas, and for those together with the outdated ones that have
@@ -115,7 +115,7 @@ def plan_interchangeable(replicas: Sequence[Replica], budget: Budget, quota: int
     live = [replica for replica in replicas if not replica.leaving]
     old = by_expendability(replica for replica in live if not replica.updated)
     new = by_expendability(replica for replica in live if replica.updated)
-    allowance = Allowance(live, budget)
+    allowance = UnavailableBudget(live, budget)
     steps = Steps()
 
     old_may_stay = max(budget.desired - max(quota, len(new)), 0)
@@ -127,7 +127,7 @@ def plan_interchangeable(replicas: Sequence[Replica], budget: Budget, quota: int
 
     wanted = max(budget.desired - len(old), quota) - len(new)
     count = min(wanted, budget.ceiling - len(replicas))
-    steps.create = [Opening(surge=len(old) + len(new) + n >= budget.desired) for n in range(count)]
+    steps.create = [ReplicaToCreate(surge=len(old) + len(new) + n >= budget.desired) for n in range(count)]
     return steps
 
 
@@ -155,7 +155,7 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
             del old[index]
         steps.delete += [replica for replica in sharing if replica not in (new.get(index), old.get(index))]
 
-    allowance = Allowance((*new.values(), *old.values(), *strays), budget, indexed=True)
+    allowance = UnavailableBudget((*new.values(), *old.values(), *strays), budget, indexed=True)
     room = budget.ceiling - len(replicas)
 
     for index in sorted(old.keys() & new.keys()):
@@ -170,7 +170,9 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
     plain = max(len(empty) - len(strays), 0)
     # A stray's successor takes a turn only if it can start, or it would hold up those who can.
     filling = empty[: max(plain, min(quota - len(new), room))]
-    steps.create = [Opening(index, surge=n >= plain) for n, index in enumerate(filling[: max(room, 0)])]
+    steps.create = [
+        ReplicaToCreate(index, surge=n >= plain) for n, index in enumerate(filling[: max(room, 0)])
+    ]
     room -= len(filling)
 
     untouched = sorted(old.keys() - new.keys(), key=lambda i: (old[i].ready, old[i].has_been_ready, i))
@@ -178,7 +180,7 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
         if allowance.take(old[index]):
             steps.delete.append(old[index])
         elif room > 0:
-            steps.create.append(Opening(index, surge=True))
+            steps.create.append(ReplicaToCreate(index, surge=True))
             room -= 1
     # A surge replica with nowhere to run gets its predecessor's room, if the floor can spare that.
     for index in sorted(old.keys() & new.keys()):

@@ -2,7 +2,7 @@
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.models import ReplicaTopologyPolicy, TopologyPolicy
+from reconciler.api.models.specs import ReplicaTopologyPolicy, TopologyPolicy
 from reconciler.api.pins import Pin
 from reconciler.render.canonical import canonical
 from reconciler.render.spread import for_one_node

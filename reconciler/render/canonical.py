@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from reconciler.api.jsontypes import Json
-from reconciler.api.models import RoleSetSpec, RoleSetTemplate, RoleSpec
-from reconciler.api.quantity import parse_quantity
+from reconciler.api.models.specs import RoleSetSpec, RoleSetTemplate, RoleSpec
+from reconciler.api.pods.quantity import parse_quantity
 
 ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 

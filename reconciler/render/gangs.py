@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.scheduling import SchedulingStrategy
+from reconciler.api.models.gang_strategies import SchedulingStrategy
 from reconciler.api.views import View
 from reconciler.render.canonical import digest
 from reconciler.render.metadata import child_metadata
 
 
 @dataclass(frozen=True)
-class Scheduler:
+class GangScheduler:
     # Its field in `SchedulingStrategy`.
     field: str
     api_version: str
@@ -20,18 +20,18 @@ class Scheduler:
     annotates: bool
 
 
-VOLCANO = Scheduler(
+VOLCANO = GangScheduler(
     "volcano_scheduling_strategy", "scheduling.volcano.sh/v1beta1", "scheduling.k8s.io/group-name", True
 )
 SCHEDULERS = (
     VOLCANO,
-    Scheduler(
+    GangScheduler(
         "coscheduling_scheduling_strategy",
         "scheduling.x-k8s.io/v1alpha1",
         "scheduling.x-k8s.io/pod-group",
         False,
     ),
-    Scheduler(
+    GangScheduler(
         "godel_scheduling_strategy",
         "scheduling.godel.kubewharf.io/v1alpha1",
         "godel.bytedance.com/pod-group-name",
@@ -43,7 +43,7 @@ MARKERS = frozenset(scheduler.marker for scheduler in SCHEDULERS)
 
 @dataclass(frozen=True)
 class Gang:
-    scheduler: Scheduler
+    scheduler: GangScheduler
     name: str
     # Every field that a strategy can set, None where this one does not.
     fields: Json

@@ -10,13 +10,13 @@ import msgspec
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.models import PodSetSpec
+from reconciler.api.models.specs import PodSetSpec
 from reconciler.api.selectors import is_dns_label
 from reconciler.api.views import View
 from reconciler.render import gangs, names, spread
 from reconciler.render.affinity import Term, colocation_term, with_term
-from reconciler.render.blueprint import Blueprint, Role
 from reconciler.render.metadata import RESERVED, child_metadata, record_of, service_of
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 
 # The label behind each variable, from which a replica that lost its labels can be recognised.
 ROLE_VARIABLES = {
@@ -39,11 +39,11 @@ class Address(NamedTuple):
     hostname: str
 
 
-def term_for(roleset: View, blueprint: Blueprint, role: str) -> Term | None:
+def term_for(roleset: View, blueprint: ValidRoleSetSpec, role: str) -> Term | None:
     return colocation_term(blueprint.spec.topology_policy, service_of(roleset), roleset.name, role)
 
 
-def version_labels(roleset: View, role: Role) -> dict[str, str]:
+def version_labels(roleset: View, role: ValidRole) -> dict[str, str]:
     labels = {keys.TEMPLATE_HASH: role.hash}
     for key in (keys.ROLE_REVISION, keys.ROLE_REVISION_NAME):
         if value := roleset.annotations.get(names.role_key(key, role.name)):
@@ -58,14 +58,14 @@ class TemplateImages(msgspec.Struct):
     images: dict[str, str]
 
 
-def images_annotation(role: Role) -> dict[str, str]:
+def images_annotation(role: ValidRole) -> dict[str, str]:
     """Where a webhook rewrites images, only this tells an update in place which containers to leave alone."""
     if role.spec.update_strategy.type != "InPlaceIfPossible" or len(images := role.images) < 2:
         return {}
     return {keys.TEMPLATE_IMAGES: msgspec.json.encode(TemplateImages(role.hash, images)).decode()}
 
 
-def _identity(roleset: View, role: Role, index: int | None) -> tuple[dict[str, str], dict[str, str]]:
+def _identity(roleset: View, role: ValidRole, index: int | None) -> tuple[dict[str, str], dict[str, str]]:
     """A replica's labels and annotations."""
     position = {} if index is None else {keys.REPLICA_INDEX: str(index)}
     labels = {
@@ -96,7 +96,7 @@ def _with_variables(spec: Json, field: str, variables: dict[str, str], reserved:
     return spec | {field: containers}
 
 
-def _role_spec(roleset: View, blueprint: Blueprint, role: Role, values: dict[str, str]) -> Json:
+def _role_spec(roleset: View, blueprint: ValidRoleSetSpec, role: ValidRole, values: dict[str, str]) -> Json:
     variables = {name: values[key] for name, key in ROLE_VARIABLES.items() if key in values}
     spec = _with_variables(role.spec.template["spec"], "containers", variables, ROLE_VARIABLES)
     service = service_of(roleset)
@@ -124,8 +124,8 @@ def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str
 
 def direct_pod(
     roleset: View,
-    blueprint: Blueprint,
-    role: Role,
+    blueprint: ValidRoleSetSpec,
+    role: ValidRole,
     name: str,
     index: int | None,
     address: Address | None = None,
@@ -155,7 +155,12 @@ def direct_pod(
 
 
 def podset(
-    roleset: View, blueprint: Blueprint, role: Role, name: str, index: int, address: Address | None = None
+    roleset: View,
+    blueprint: ValidRoleSetSpec,
+    role: ValidRole,
+    name: str,
+    index: int,
+    address: Address | None = None,
 ) -> Json:
     address = address or Address(role.hash, name)
     labels, annotations = _identity(roleset, role, index)
@@ -248,7 +253,7 @@ def preview(body: Json) -> View:
     )
 
 
-def sample_pod(roleset: View, blueprint: Blueprint, role: Role) -> Json:
+def sample_pod(roleset: View, blueprint: ValidRoleSetSpec, role: ValidRole) -> Json:
     """A pod like those that the role would get next, under a name that none of them has."""
     name = names.fit(f"{roleset.name}-{role.name}", "sample")
     if not role.grouped:
@@ -259,5 +264,5 @@ def sample_pod(roleset: View, blueprint: Blueprint, role: Role) -> Json:
     )
 
 
-def outer_gangs(roleset: View, blueprint: Blueprint) -> list[gangs.Gang]:
+def outer_gangs(roleset: View, blueprint: ValidRoleSetSpec) -> list[gangs.Gang]:
     return gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name)

@@ -6,10 +6,10 @@ from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import View
 from reconciler.render import names
-from reconciler.render.blueprint import Template
 from reconciler.render.canonical import digest
 from reconciler.render.metadata import child_metadata, home_slot
 from reconciler.render.slots import slot_of
+from reconciler.render.specs import ValidTemplate
 from reconciler.render.spread import uses_spread
 
 
@@ -17,10 +17,10 @@ from reconciler.render.spread import uses_spread
 class Revision:
     name: str
     number: int
-    template: Template
+    template: ValidTemplate
 
 
-def controller_revision(service: View, template: Template, number: int, collisions: int) -> Json:
+def controller_revision(service: View, template: ValidTemplate, number: int, collisions: int) -> Json:
     hashed = digest([template.form, collisions])
     labels = {keys.REVISION_OWNER: service.name, keys.REVISION_HASH: hashed}
     return {
@@ -61,13 +61,13 @@ def roleset_labels(service: View, name: str, revision: str) -> dict[str, str]:
     } | ({keys.SERVICE_REVISION: revision} if revision else {})
 
 
-def shares_domain(template: Template) -> bool:
+def shares_domain(template: ValidTemplate) -> bool:
     """Whether placing one RoleSet needs to know how many the service has."""
     policy = template.model.spec.topology_policy
     return policy is not None and policy.scope != "RoleSet"
 
 
-def placement_notes(template: Template, replicas: int, replaced: bool) -> dict[str, str | None]:
+def placement_annotations(template: ValidTemplate, replicas: int, replaced: bool) -> dict[str, str | None]:
     """What placement must know of a RoleSet's service. `replaced` is whether rollouts replace RoleSets."""
     spreads = replaced and uses_spread(template.model.spec)
     return {
@@ -87,7 +87,9 @@ def roleset(
 ) -> Json:
     template = revision.template
     annotations = {keys.REVISION: revision.name, keys.ROLESET_INDEX: str(index)}
-    annotations |= {key: note for key, note in placement_notes(template, replicas, replaced).items() if note}
+    annotations |= {
+        key: note for key, note in placement_annotations(template, replicas, replaced).items() if note
+    }
     for role in (each.name for each in template.model.spec.roles):
         same = current is revision or current.template.pod_templates.get(role) == template.pod_templates[role]
         source = current if same else revision

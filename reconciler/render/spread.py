@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.models import RoleSetSpec, RoleSpec
+from reconciler.api.models.specs import RoleSetSpec, RoleSpec
 from reconciler.render.canonical import canonical_pod_template
 
 FIELD = "topologySpreadConstraints"

@@ -5,7 +5,7 @@ import re
 import uuid
 from dataclasses import dataclass, field
 
-from reconciler.api.pins import PinMode, WhenUnplaceable
+from reconciler.api.pins import PinMode, PlacementDefaults, WhenUnplaceable
 from reconciler.kube.access import Access, Timeouts
 
 
@@ -37,6 +37,10 @@ class Config:
     trusted_lease_namespaces: tuple[str, ...] = ()
     # Whether a dry run ends by itself, with a summary.
     once: bool = False
+
+    @property
+    def defaults(self) -> PlacementDefaults:
+        return PlacementDefaults(self.pin, self.when_unplaceable)
 
     @property
     def timeouts(self) -> Timeouts:

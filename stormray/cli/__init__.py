@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from reconciler.api.errors import StormrayError, one_line
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 COMMANDS = (
     "demo",

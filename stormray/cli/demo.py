@@ -26,8 +26,8 @@ def demo(
     """
     from rich.console import Console
 
+    from stormray.common.signals import run_until_signalled
     from stormray.demo.show import load, show
-    from stormray.signals import run_until_signalled
 
     demands, others = load(file)
     if cause := run_until_signalled(show(demands, others, timeout, Console(markup=False, emoji=False))):

@@ -77,10 +77,10 @@ def doctor(
     """Check the cluster, rights and Ray, and say how to fix each fault. Status 1 if a check fails."""
     account = _account(service_account)
 
+    from stormray.common.connection import pod_namespace
     from stormray.doctor.examination import examine, examine_hand_back, has_failed
     from stormray.doctor.findings import Setup
     from stormray.doctor.output import report_json, report_text
-    from stormray.operate.target import pod_namespace
 
     leases = lease_namespace or (account[0] if account else pod_namespace())
     setup = Setup(namespace, account, leases, ray_address or None, tuple(trusted_lease_namespace or ()))

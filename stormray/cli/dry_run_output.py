@@ -5,19 +5,19 @@ from dataclasses import asdict
 
 import typer
 
-from reconciler.runtime.dry_run_summary import Summary
-from stormray.operate.output import aligned
-from stormray.terminal import printable
+from reconciler.runtime.shard.dry_run_summary import DryRunSummary
+from stormray.common.tables import aligned
+from stormray.common.terminal import printable
 
 _VERBS = ("create", "patch", "status", "delete")
 
 
-def conclude(summary: Summary, log_format: str) -> int:
+def conclude(summary: DryRunSummary, log_format: str) -> int:
     typer.echo(json.dumps(asdict(summary)) if log_format == "json" else _text(summary))
     return int(bool(summary.incomplete or summary.pods_deleted or summary.pods_deleted_later))
 
 
-def _text(summary: Summary) -> str:
+def _text(summary: DryRunSummary) -> str:
     rows = [(kind, *(str(counts.get(verb, 0)) for verb in _VERBS)) for kind, counts in summary.writes.items()]
     table = [*aligned([("KIND", *map(str.upper, _VERBS)), *rows]), ""] if rows else []
     now, later = summary.pods_deleted, summary.pods_deleted_later

@@ -21,7 +21,7 @@ from stormray.cli.options import (
     absolute_kubeconfig,
     service_name,
 )
-from stormray.terminal import print_notes
+from stormray.common.terminal import print_notes
 
 _ROLESET = re.compile(r"^rolesets?(\.[a-z.]+)?/", re.IGNORECASE)
 
@@ -44,14 +44,14 @@ def explain(
 
     Give --pin and --when-unplaceable the values that your controller has. Exits 0 whether or not groups fit.
     """
-    from stormray.operate.fleet import Fleet
-    from stormray.operate.output import as_json
-    from stormray.operate.target import connect
-    from stormray.survey.answer_text import answers_text
-    from stormray.survey.cluster import Cluster, read_cluster
-    from stormray.survey.inquiry import inquire, read_subjects
+    from stormray.common.connection import connect
+    from stormray.common.tables import as_json
+    from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
+    from stormray.simulate.explain import inquire, read_subjects
+    from stormray.simulate.text import answers_text
+    from stormray.status.workloads import Fleet
 
-    async def read() -> tuple[Fleet, Cluster]:
+    async def read() -> tuple[Fleet, ClusterSnapshot]:
         access = Access(absolute_kubeconfig(kubeconfig), context)
         async with connect(access, namespace, all_namespaces) as scope:
             return await read_subjects(scope, name), await read_cluster(scope.client)

@@ -6,7 +6,7 @@ import typer
 
 from reconciler.kube.access import Access
 from stormray.cli.options import Context, Kubeconfig, absolute_kubeconfig
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 
 def install(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
@@ -19,8 +19,8 @@ async def _install(access: Access) -> None:
     from reconciler.kube.client import Client
     from reconciler.kube.install import install_crds
     from reconciler.kube.resources import OUR_KINDS
-    from stormray.operate.webhooks import webhook_warnings
-    from stormray.preflight import IMPATIENT
+    from stormray.common.aibrix_webhook import webhook_warnings
+    from stormray.common.preflight import IMPATIENT
 
     async with Client(access, IMPATIENT) as client:
         await install_crds(client)

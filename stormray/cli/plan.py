@@ -20,7 +20,7 @@ from stormray.cli.options import (
     Unplaceable,
     absolute_kubeconfig,
 )
-from stormray.terminal import print_notes
+from stormray.common.terminal import print_notes
 
 
 class _NoAnswer(typer.TyperException):
@@ -56,20 +56,20 @@ def plan(
     Exits 0 if every group fits, even if split, and 1 if some group would be held or delegated. Exits 2 if
     there is no answer: wrong arguments, a bad file, or a cluster that cannot be read.
     """
-    from stormray.manifest_files import read_manifests
-    from stormray.operate.output import as_json
-    from stormray.operate.target import connect
-    from stormray.survey.answer_text import answers_text
-    from stormray.survey.cluster import Cluster, read_cluster
-    from stormray.survey.dump import read_dump
-    from stormray.survey.forecast import forecast
-    from stormray.survey.workloads import select, workloads_of
+    from stormray.common.connection import connect
+    from stormray.common.manifests import read_manifests
+    from stormray.common.tables import as_json
+    from stormray.inventory.dump import read_dump
+    from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
+    from stormray.simulate.plan import forecast
+    from stormray.simulate.text import answers_text
+    from stormray.simulate.workloads import select, workloads_of
 
     if [*files, cluster_file].count("-") > 1:
         raise typer.BadParameter("only one file can be standard input")
     config = Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable])
 
-    async def read() -> tuple[Cluster, str | None]:
+    async def read() -> tuple[ClusterSnapshot, str | None]:
         async with connect(Access(absolute_kubeconfig(kubeconfig), context), namespace) as scope:
             return await read_cluster(scope.client), scope.namespace
 

@@ -8,7 +8,7 @@ import typer
 from reconciler.api.keys import GROUP
 from reconciler.kube.access import Access
 from stormray.cli.options import Context, Kubeconfig, Namespace, Output, absolute_kubeconfig, service_name
-from stormray.terminal import print_notes, printable
+from stormray.common.terminal import print_notes, printable
 
 
 def rebalance(
@@ -23,11 +23,11 @@ def rebalance(
 
     The controller makes them one at a time, successor first, until none would be a gain.
     """
-    from stormray.operate.fleet import read_fleet
-    from stormray.operate.output import as_json
-    from stormray.operate.target import connect
-    from stormray.survey.cluster import read_cluster
-    from stormray.survey.rebalancing import Outlook, ask_for_round, outlook
+    from stormray.common.connection import connect
+    from stormray.common.tables import as_json
+    from stormray.inventory.snapshot import read_cluster
+    from stormray.simulate.rebalance import Outlook, ask_for_round, outlook
+    from stormray.status.workloads import read_fleet
 
     async def act() -> Outlook | None:
         async with connect(Access(absolute_kubeconfig(kubeconfig), context), namespace) as scope:

@@ -21,7 +21,7 @@ from stormray.cli.options import (
     absolute_kubeconfig,
     service_name,
 )
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 if TYPE_CHECKING:
     from reconciler.kube.client import Client
@@ -65,8 +65,8 @@ def status(
     It has also finished once only the groups that a partition holds are left. It fails if the service's
     progressDeadlineSeconds is exceeded.
     """
-    from stormray.operate.output import as_json
-    from stormray.operate.progress import Progress, follow
+    from stormray.common.tables import as_json
+    from stormray.rollout.status import Progress, follow
 
     said = [""]
 
@@ -103,8 +103,9 @@ def history(
     """List a service's revisions, with what each changed."""
     import yaml
 
-    from stormray.operate import history as revisions
-    from stormray.operate.output import as_json, history_table
+    from stormray.common.tables import as_json
+    from stormray.rollout import history as revisions
+    from stormray.rollout.history import history_table
 
     entries = _on_service(revisions.history, name, namespace, kubeconfig, context, all_namespaces)
     if not revision:
@@ -132,7 +133,7 @@ def undo(
     context: Context = None,
 ) -> None:
     """Restore the whole template of an earlier revision."""
-    from stormray.operate import history as revisions
+    from stormray.rollout import history as revisions
 
     async def restore(client: "Client", service: Json) -> revisions.Undone:
         return await revisions.undo(client, service, to_revision or None)
@@ -150,9 +151,9 @@ def promote(
     name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
     """Finish a partitioned rollout, by removing updateStrategy.partition."""
-    from stormray.operate import promoting
+    from stormray.rollout import actions
 
-    _on_service(promoting.promote, name, namespace, kubeconfig, context)
+    _on_service(actions.promote, name, namespace, kubeconfig, context)
     _done(name, "promoted")
 
 
@@ -181,7 +182,7 @@ def resume(
 def _set_paused(
     paused: bool, name: str, namespace: str | None, kubeconfig: str | None, context: str | None
 ) -> None:
-    from stormray.operate.pausing import set_paused
+    from stormray.rollout.actions import set_paused
 
     _on_service(
         lambda client, service: set_paused(client, service, paused), name, namespace, kubeconfig, context
@@ -197,7 +198,7 @@ def _on_service(
     context: str | None,
     everywhere: bool = False,
 ) -> T:
-    from stormray.operate.target import connect
+    from stormray.common.connection import connect
 
     async def act() -> T:
         async with connect(Access(absolute_kubeconfig(kubeconfig), context), namespace, everywhere) as scope:

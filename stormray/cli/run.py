@@ -24,11 +24,11 @@ from stormray.cli.options import (
     absolute_kubeconfig,
     checked_namespace,
 )
+from stormray.common.signals import run_until_signalled
 from stormray.logs.failure import LoggingCommand, fail
-from stormray.signals import run_until_signalled
 
 if TYPE_CHECKING:
-    from reconciler.runtime.dry_run_summary import Summary
+    from reconciler.runtime.shard.dry_run_summary import DryRunSummary
 
 log = logging.getLogger(__name__)
 
@@ -216,8 +216,8 @@ def _command(
     stop_on_eof: Annotated[bool, typer.Option("--stop-on-eof", hidden=True)] = False,
 ) -> None:
     """Run the controller until SIGTERM or Ctrl-C."""
+    from stormray.common.connection import pod_namespace
     from stormray.logs.stream import logging_everything
-    from stormray.operate.target import pod_namespace
 
     access = Access(absolute_kubeconfig(kubeconfig), context, qps, burst)
     config = Config(
@@ -237,7 +237,7 @@ def _command(
         once=once,
     )
     selector = NodeSelector(ray_node_selector or ())
-    summaries: list[Summary] = []
+    summaries: list[DryRunSummary] = []
 
     async def work() -> None:
         if summary := await _run(config, metrics_address, ray_address, selector, log_readiness):
@@ -259,10 +259,10 @@ def _command(
 
 async def _run(
     config: Config, metrics_address: str, ray_address: str | None, selector: NodeSelector, log_readiness: bool
-) -> "Summary | None":
+) -> "DryRunSummary | None":
     from actors.cluster import surrounding_cluster
     from actors.supervisor import readiness, run_controller
-    from stormray import preflight
+    from stormray.common import preflight
 
     if log_readiness:
         readiness.setLevel(logging.INFO)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from stormray.common.signals import run_until_signalled
 from stormray.sandbox import GPU, RACK, Sandbox, Topology
-from stormray.signals import run_until_signalled
 
 
 def sandbox(

@@ -31,10 +31,11 @@ def status(
     context: Context = None,
 ) -> None:
     """Show a tree of groups and roles, with readiness and domains."""
-    from stormray.operate.fleet import read_fleet
-    from stormray.operate.output import as_json, tree_table
-    from stormray.operate.target import connect
-    from stormray.operate.tree import tree_of
+    from stormray.common.connection import connect
+    from stormray.common.tables import as_json
+    from stormray.status.text import tree_table
+    from stormray.status.tree import tree_of
+    from stormray.status.workloads import read_fleet
 
     async def report() -> None:
         access = Access(absolute_kubeconfig(kubeconfig), context)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 _URL = re.compile(r"https?://[^\s/@?#]+(/[^\s?#]*)?")
 _ID = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
@@ -61,6 +61,6 @@ def submit(
         raise typer.BadParameter(problem, param_hint="'--once'")
     selector = ",".join(checked["ray_node_selector"] or ())
 
-    from stormray.submission import Submission
+    from stormray.job.submit import Submission
 
     Submission(address, name, timeout, lambda line: typer.echo(printable(line))).run(flags, selector)

@@ -17,7 +17,7 @@ from stormray.cli.options import (
     absolute_kubeconfig,
     checked_namespace,
 )
-from stormray.terminal import print_notes, printable
+from stormray.common.terminal import print_notes, printable
 
 
 def topology(
@@ -54,20 +54,20 @@ def topology(
 ) -> None:
     """Draw zones, racks and nodes, with their GPUs and the groups on them."""
     from reconciler.kube.resources import NODES, PODS
-    from stormray.operate.output import as_json
-    from stormray.operate.target import connect
-    from stormray.survey.cluster import Cluster, read_cluster
-    from stormray.survey.dump import read_dump
-    from stormray.survey.layout import layout_of
-    from stormray.survey.layout_text import layout_table
-    from stormray.survey.levels import checked_levels, default_levels, policy_keys
-    from stormray.survey.page import page_of
+    from stormray.common.connection import connect
+    from stormray.common.tables import as_json
+    from stormray.inventory.dump import read_dump
+    from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
+    from stormray.topology.html import page_of
+    from stormray.topology.levels import checked_levels, default_levels, policy_keys
+    from stormray.topology.text import layout_table
+    from stormray.topology.tree import layout_of
 
     if html == "-" and output == "json":
         raise typer.BadParameter("--html - and -o json both want standard output")
     asked = [key.strip() for given in level or () for key in given.split(",") if key.strip()]
 
-    async def read() -> tuple[Cluster, set[str]]:
+    async def read() -> tuple[ClusterSnapshot, set[str]]:
         async with connect(Access(absolute_kubeconfig(kubeconfig), context), None, everywhere=True) as scope:
             in_use = set() if asked else await policy_keys(scope.client)
             return await read_cluster(scope.client, (NODES, PODS)), in_use

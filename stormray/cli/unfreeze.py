@@ -12,7 +12,7 @@ def unfreeze(
     name: OneOrAll = None, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
     """Let the controller delete again."""
-    from stormray.operate.freezing import set_frozen
+    from stormray.rollout.actions import set_frozen
 
     access = Access(absolute_kubeconfig(kubeconfig), context)
     typer.echo("\n".join(asyncio.run(set_frozen(access, namespace, name, frozen=False))))

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from reconciler.api.keys import API_VERSION, HOSTNAME
-from reconciler.api.pod_requests import Amounts, host_ports_of, requests_of
-from reconciler.api.pod_spec import PodSpec, Wire
-from reconciler.api.scheduling_rules import Selector
-from stormray.manifest_files import Manifest
+from reconciler.api.pods.requests import Amounts, host_ports_of, requests_of
+from reconciler.api.pods.scheduling_rules import Selector
+from reconciler.api.pods.spec import PodSpec, Wire
+from stormray.common.manifests import Manifest
 
 MAX_PODS = 2000
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from reconciler.api.keys import HOSTNAME, ZONE
-from reconciler.api.pod_requests import amounts
-from reconciler.api.scheduling_rules import Requirement, Selector, matches
+from reconciler.api.pods.requests import amounts
+from reconciler.api.pods.scheduling_rules import Requirement, Selector, matches
 from reconciler.api.selectors import is_label_key, is_label_value
 from stormray.demo.demand import Demand, Pod
 from stormray.sandbox.topology import DEFAULT_RESOURCES, GPU, RACK, SimNode

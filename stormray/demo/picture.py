@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from reconciler.api.keys import ZONE
+from stormray.common.terminal import printable
 from stormray.demo.snapshot import Pod, Snapshot, condition, identity, is_ready
 from stormray.sandbox.topology import GPU, RACK, SimNode
-from stormray.terminal import printable
 
 _COLOURS = ("cyan", "magenta", "yellow", "green", "blue", "red")
 _MOST_CELLS = 16

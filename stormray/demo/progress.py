@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from stormray.terminal import printable
+from stormray.common.terminal import printable
 
 
 class Progress:

@@ -12,6 +12,7 @@ from reconciler.api.errors import StormrayError
 from reconciler.api.keys import GROUP
 from reconciler.kube.client import Client
 from reconciler.kube.resources import OUR_KINDS
+from stormray.common.manifests import Manifest, ManifestError, parse_manifests, read_manifests
 from stormray.demo import surroundings
 from stormray.demo.demand import MAX_PODS, Demand, demand_of
 from stormray.demo.fleet import fleet_for
@@ -19,7 +20,6 @@ from stormray.demo.picture import Picture
 from stormray.demo.progress import Progress
 from stormray.demo.snapshot import Snapshot, is_ready, take_snapshot
 from stormray.launch import ControllerProcess
-from stormray.manifest_files import Manifest, ManifestError, parse_manifests, read_manifests
 from stormray.sandbox import Sandbox
 from stormray.sandbox.binaries import KUBERNETES_VERSION, ensure_binaries
 

@@ -7,8 +7,8 @@ import msgspec
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.pod_requests import requests_of
-from reconciler.api.pod_spec import PodSpec
+from reconciler.api.pods.requests import requests_of
+from reconciler.api.pods.spec import PodSpec
 from reconciler.kube.client import Client
 from reconciler.kube.resources import OUR_KINDS, PODS
 from stormray.sandbox.topology import GPU

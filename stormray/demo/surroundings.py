@@ -9,8 +9,8 @@ from reconciler.kube import resources
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Conflict, NotFound
 from reconciler.kube.resources import Resource
+from stormray.common.manifests import Manifest
 from stormray.demo.demand import Demand, claims_of
-from stormray.manifest_files import Manifest
 
 # The demo makes its own: the file's would wait for a kubelet or a storage driver.
 _REPLACED = {"Node", "PersistentVolume", "PersistentVolumeClaim"}

@@ -7,13 +7,13 @@ from reconciler.api import keys
 from reconciler.api.crds import definitions
 from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
+from reconciler.api.text import listed
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.install import require_crds
 from reconciler.kube.resources import CRDS
-from reconciler.placement.wording import listed
+from stormray.common.connection import name_of
 from stormray.doctor.findings import Finding, Setup, Status
-from stormray.operate.target import name_of
 
 INSTALL = "run `stormray install`"
 

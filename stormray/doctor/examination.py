@@ -10,9 +10,9 @@ from reconciler.kube.access import Access
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.install import version_problem
+from stormray.common.preflight import IMPATIENT
 from stormray.doctor import crds, hand_back, ray_setup, rights, rivals, topology
 from stormray.doctor.findings import Finding, Setup
-from stormray.preflight import IMPATIENT
 
 Report = dict[str, list[Finding]]
 

@@ -10,17 +10,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.parse import service_status
+from reconciler.api.models.parse import service_status
+from reconciler.api.text import listed, plural
 from reconciler.api.views import Document, View, decode_document, decode_view
 from reconciler.kube.client import Client
 from reconciler.kube.resources import PODS, PODSETS, ROLESETS, STORMSERVICES
-from reconciler.placement.wording import listed, plural
-from reconciler.plan.adoption import is_foreign
-from reconciler.render.blueprint import Role, Service, read_roleset, read_service
+from reconciler.plan.roleset.adoption import is_foreign
 from reconciler.render.metadata import revision_of
 from reconciler.render.service import controller_revision
+from reconciler.render.specs import ValidRole, ValidServiceSpec, read_roleset, read_service
+from stormray.common.connection import views
 from stormray.doctor.findings import Finding, Setup
-from stormray.operate.listing import views
 
 _SURGE = "give every role `updateStrategy: {maxSurge: 1, maxUnavailable: 0}` and room for one more replica"
 _APPLY = f"{_SURGE}, and let Stormray apply that before you stop it"
@@ -95,13 +95,13 @@ def _judge(
     return None
 
 
-def _exposed(roles: Iterable[Role]) -> str:
+def _exposed(roles: Iterable[ValidRole]) -> str:
     """Names those whose rollout takes a replica down before its successor is ready."""
     names = sorted({role.name for role in roles if role.budget.desired and role.budget.unavailable})
     return f"role{'s' * (len(names) > 1)} {listed(names)}" if names else ""
 
 
-def _carry_our_revision(owner: Document, service: Service, rolesets: Sequence[Document]) -> bool:
+def _carry_our_revision(owner: Document, service: ValidServiceSpec, rolesets: Sequence[Document]) -> bool:
     """As they do after a role was resized, even if that made no pod."""
     collisions = service_status(owner.status).collision_count or 0
     ours = controller_revision(owner, service.template, 0, collisions)["metadata"]["name"]

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
+from stormray.common.tables import aligned, as_json
 from stormray.doctor.examination import Report, has_failed
-from stormray.operate.output import aligned, as_json
 
 
 def report_json(report: Report) -> str:

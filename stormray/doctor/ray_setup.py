@@ -6,9 +6,9 @@ from importlib import metadata
 
 from actors.cluster import ray_cluster
 from reconciler.api.errors import StormrayError, one_line
+from stormray.common.preflight import check_ray
 from stormray.doctor.findings import Finding, Setup
-from stormray.preflight import check_ray
-from stormray.shipping import accepted_versions
+from stormray.job.runtime_env import accepted_versions
 
 
 async def check(setup: Setup) -> list[Finding]:

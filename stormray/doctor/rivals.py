@@ -7,16 +7,16 @@ from datetime import UTC, datetime, timedelta
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
+from reconciler.api.text import listed
 from reconciler.kube.client import Client
 from reconciler.kube.lease_limits import LONGEST_SECONDS
 from reconciler.kube.leases import Lease
 from reconciler.kube.resources import LEASES, PODS
-from reconciler.placement.wording import listed
 from reconciler.runtime.config import Config
-from reconciler.runtime.lease_trust import EVERY_NAMESPACE, competes, trusted_namespaces
+from reconciler.runtime.leadership.lease_trust import EVERY_NAMESPACE, competes, trusted_namespaces
+from stormray.common.aibrix_webhook import webhook_warnings
+from stormray.common.connection import name_of, namespace_of
 from stormray.doctor.findings import Finding, Setup
-from stormray.operate.target import name_of, namespace_of
-from stormray.operate.webhooks import webhook_warnings
 
 # The labels of AIBrix's manager, by its chart and by its kustomization. Many operators share the second.
 _MANAGERS = ("app.kubernetes.io/component=aibrix-controller-manager", "control-plane=controller-manager")

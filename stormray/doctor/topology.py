@@ -7,17 +7,18 @@ from collections.abc import Iterator, Sequence
 from reconciler.api import keys
 from reconciler.api.cluster_views import Node, decode_node
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.models import RoleSetSpec
+from reconciler.api.models.specs import RoleSetSpec
+from reconciler.api.text import listed, plural
 from reconciler.api.views import decode_document
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resources import NODES, ROLESETS, STORMSERVICES
-from reconciler.placement.nodes import Layout, is_accelerator
-from reconciler.placement.wording import listed, plural, unknown_key
-from reconciler.render.blueprint import read_roleset, read_service
+from reconciler.placement.cluster.text import unknown_key
+from reconciler.placement.cluster.topology import Topology, is_accelerator
+from reconciler.render.specs import read_roleset, read_service
+from stormray.common.connection import views
 from stormray.doctor.findings import Finding, Setup
-from stormray.operate.listing import views
-from stormray.survey.levels import default_levels
+from stormray.topology.levels import default_levels
 
 # For each label key: the objects that name it, and whether each cannot do without it.
 Uses = dict[str, dict[str, bool]]
@@ -30,7 +31,7 @@ async def check(client: Client, setup: Setup) -> list[Finding]:
 def judge(nodes: Sequence[Node], uses: Uses) -> list[Finding]:
     if not nodes:
         return [Finding("warning", "the cluster has no nodes", "add some, or wait for the autoscaler")]
-    layout, findings = Layout(list(nodes)), []
+    layout, findings = Topology(list(nodes)), []
     for key, users in sorted(uses.items()):
         if said := unknown_key(layout, key):
             message = f"{said}, which is named by {listed(sorted(users))}"

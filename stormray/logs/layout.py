@@ -5,8 +5,8 @@ import logging
 from datetime import UTC, datetime
 
 from actors.logs import Line, line_of
+from stormray.common.terminal import printable
 from stormray.logs.redact import redact
-from stormray.terminal import printable
 
 
 class Layout(logging.Formatter):

@@ -7,14 +7,20 @@ from typing import NamedTuple
 
 from pydantic.json_schema import models_json_schema
 
-from reconciler.api import limits
-from reconciler.api.fields import Model
 from reconciler.api.jsontypes import Json
 from reconciler.api.keys import API_VERSION
-from reconciler.api.models import PodSetSpec, RoleSetSpec, RoleSpec, StormServiceSpec
-from reconciler.api.scheduling import SchedulingStrategy
-from reconciler.api.spread import LabelSelector, SpreadConstraint, SpreadPolicy
-from reconciler.api.statuses import Condition, PodSetStatus, RoleSetStatus, RoleStatus, StormServiceStatus
+from reconciler.api.models import limits
+from reconciler.api.models.fields import Model
+from reconciler.api.models.gang_strategies import SchedulingStrategy
+from reconciler.api.models.specs import PodSetSpec, RoleSetSpec, RoleSpec, StormServiceSpec
+from reconciler.api.models.spread import LabelSelector, SpreadConstraint, SpreadPolicy
+from reconciler.api.models.statuses import (
+    Condition,
+    PodSetStatus,
+    RoleSetStatus,
+    RoleStatus,
+    StormServiceStatus,
+)
 from stormray.reference.markdown import bounds, code, link, prose, table
 
 # The fields of any other model are listed where it is used.

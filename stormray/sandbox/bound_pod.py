@@ -3,7 +3,7 @@
 import msgspec
 
 from reconciler.api.jsontypes import Json
-from reconciler.api.pod_spec import Wire
+from reconciler.api.pods.spec import Wire
 
 
 class BoundPod(msgspec.Struct, frozen=True, gc=False):

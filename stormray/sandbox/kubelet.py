@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 from reconciler.api.jsontypes import Json
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.store import Key, Store
+from reconciler.kube.cache.workqueue import WorkQueue
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
 from reconciler.kube.events import timestamp
-from reconciler.kube.informer import Informer
-from reconciler.kube.queue import WorkQueue
 from reconciler.kube.resources import PODS
-from reconciler.kube.store import Key, Store
 from stormray.sandbox import pod_status
 from stormray.sandbox.bound_pod import BoundPod, decode_pod
 from stormray.sandbox.controls import Behaviour, Controls

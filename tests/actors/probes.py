@@ -14,10 +14,10 @@ from pathlib import Path
 from actors.host import Host
 from actors.selector import NodeSelector
 from actors.supervisor import supervise
-from reconciler.runtime.metrics import Report, counter
-from reconciler.runtime.port import PlacementUnavailable
+from reconciler.runtime.metrics.instruments import ActorReport, counter
+from reconciler.runtime.placement.protocol import PlacementUnavailable
+from stormray.common.signals import run_until_signalled
 from stormray.logs.stream import logging_everything
-from stormray.signals import run_until_signalled
 
 log = logging.getLogger("reconciler.probe")
 
@@ -31,7 +31,7 @@ class Probe:
         self._folder, self._name, self._calls = folder, name, Counter({"answered": 0, "unavailable": 0})
 
     async def run(self) -> None:
-        from actors.port import RayPlacement
+        from actors.placement_handle import RayPlacement
 
         placement = RayPlacement()
         log.info("HOME is %s, 100%% sure", os.environ["HOME"])
@@ -47,10 +47,10 @@ class Probe:
         finally:
             log.info("cleaned up")
 
-    def report(self) -> Report:
+    def report(self) -> ActorReport:
         calls = [({"probe": self._name, "outcome": outcome}, n) for outcome, n in self._calls.items()]
         ready = not (self._folder / f"{self._name}.unready").exists()
-        return Report(ready, [counter("probe_calls", "Calls made.", calls)])
+        return ActorReport(ready, [counter("probe_calls", "Calls made.", calls)])
 
 
 class ProbeActor(Host[Probe]):
@@ -63,7 +63,7 @@ class ProbeActor(Host[Probe]):
 
 def main(folder: str, ray_address: str | None = None) -> None:
     def actors():
-        from actors.keeper import ActorSpec
+        from actors.restarter import ActorSpec
 
         return [ActorSpec(name, ProbeActor, (Path(folder), name)) for name in ("placement", "shard-0")]
 

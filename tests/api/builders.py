@@ -7,7 +7,7 @@ import msgspec
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import Document, PodView, decode_document, decode_pod
-from reconciler.render.blueprint import Blueprint, Service, read_roleset, read_service
+from reconciler.render.specs import ValidRoleSetSpec, ValidServiceSpec, read_roleset, read_service
 
 encode = msgspec.json.encode
 RACK = "example.com/rack"
@@ -36,11 +36,11 @@ def service_spec(group: Json | None = None, **fields: Any) -> Json:
     }
 
 
-def blueprint(*roles: Json, **fields: Any) -> Blueprint:
+def blueprint(*roles: Json, **fields: Any) -> ValidRoleSetSpec:
     return read_roleset(encode(roleset_spec(*roles, **fields)))
 
 
-def service(group: Json | None = None, **fields: Any) -> Service:
+def service(group: Json | None = None, **fields: Any) -> ValidServiceSpec:
     return read_service(encode(service_spec(group, **fields)))
 
 

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from reconciler.api.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
+from reconciler.api.models.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import OUR_KINDS, STORMSERVICES
 from tests.api.builders import RACK, manifest, role, roleset_spec, service_spec, template

@@ -4,10 +4,10 @@ from fractions import Fraction
 
 import pytest
 
-from reconciler.api.budget import resolve_budget
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.models import Budgets
-from reconciler.api.quantity import parse_quantity
+from reconciler.api.models.budget import resolve_budget
+from reconciler.api.models.specs import Budgets
+from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.selectors import is_label_key, is_label_value, meets, selects
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from reconciler.api import keys
-from reconciler.api.parse import podset_status, roleset_status
-from reconciler.api.views import Container, as_json, decode_revision, index_in
+from reconciler.api.models.parse import podset_status, roleset_status
+from reconciler.api.views import ContainerView, as_json, decode_revision, index_in
 from tests.api.builders import document, encode, manifest, owned_by, pod_view, stored, template
 
 GOING = {"deletionTimestamp": "2025-01-01T00:00:00Z"}
@@ -45,7 +45,7 @@ def test_the_gate_tells_undeclared_from_unset():
 
 def test_containers_are_joined_with_their_reports_by_name():
     reports = [{"name": "other"}, {"name": "engine", "imageID": "sha", "ready": True, "restartCount": 2}]
-    assert pod(reports=reports).containers == (Container("engine", "engine:v1", "sha", True, 2),)
+    assert pod(reports=reports).containers == (ContainerView("engine", "engine:v1", "sha", True, 2),)
     assert pod().containers[0].image_id is None
 
 

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from stormray import cli, operate, survey
+from stormray import cli, common, inventory, rollout, simulate, status, topology
 from tests.support.command import Outcome
 
 _server = multiprocessing.get_context("forkserver")
@@ -24,7 +24,7 @@ _server.set_forkserver_preload(
         "stormray.demo.show",
         *(
             module.name
-            for package in (cli, operate, survey)
+            for package in (cli, common, inventory, rollout, simulate, status, topology)
             for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
         ),
     ]

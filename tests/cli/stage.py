@@ -8,8 +8,8 @@ import msgspec
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import Document, decode_document
 from reconciler.kube.resources import REVISIONS, STORMSERVICES
-from reconciler.render.blueprint import read_service
 from reconciler.render.service import Revision, controller_revision
+from reconciler.render.specs import read_service
 from stormray.sandbox import Sandbox
 from tests.cli.forked import stormray
 from tests.cli.workloads import role, service

@@ -14,10 +14,10 @@ from reconciler.api.keys import API_VERSION
 from reconciler.kube.access import Access
 from reconciler.kube.client import Client
 from reconciler.kube.resources import STORMSERVICES
+from stormray.common.manifests import ManifestError
 from stormray.demo import surroundings
 from stormray.demo.show import load
 from stormray.demo.snapshot import Snapshot, identity, take_snapshot
-from stormray.manifest_files import ManifestError
 from stormray.sandbox import GPU
 from stormray.sandbox.identity import ADMIN
 from tests.cli.workloads import role, service, written

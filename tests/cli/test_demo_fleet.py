@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api.errors import StormrayError
 from reconciler.api.keys import HOSTNAME
-from reconciler.api.quantity import parse_quantity
+from reconciler.api.pods.quantity import parse_quantity
 from stormray.demo.fleet import fleet_for
 from stormray.demo.show import load
 from stormray.sandbox import GPU, RACK

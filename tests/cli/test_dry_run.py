@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from reconciler.runtime.dry_run_summary import Summary
+from reconciler.runtime.shard.dry_run_summary import DryRunSummary
 from stormray.cli.dry_run_output import conclude
 from stormray.sandbox import CONTROLLER, RACK, Topology
 from tests.cli import forked
@@ -54,10 +54,10 @@ async def test_once_cannot_be_submitted():
 @pytest.mark.parametrize(
     ("summary", "status"),
     [
-        (Summary({}, 0, 0, 3), 0),
-        (Summary({}, 1, 0, 0), 1),
-        (Summary({}, 0, 1, 0), 1),
-        (Summary({}, 0, 0, 0, "it waited"), 1),
+        (DryRunSummary({}, 0, 0, 3), 0),
+        (DryRunSummary({}, 1, 0, 0), 1),
+        (DryRunSummary({}, 0, 1, 0), 1),
+        (DryRunSummary({}, 0, 0, 0, "it waited"), 1),
     ],
 )
 def test_only_a_complete_dry_run_that_deletes_no_pod_succeeds(summary, status, capsys):

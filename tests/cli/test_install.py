@@ -4,7 +4,7 @@ import pytest
 
 from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.api.keys import GROUP
-from stormray.operate.webhooks import WEBHOOKS
+from stormray.common.aibrix_webhook import WEBHOOKS
 from tests.cli.forked import stormray
 
 RULES = {

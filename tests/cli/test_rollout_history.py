@@ -7,8 +7,8 @@ import yaml
 
 from load_tests.chaos.proxy import FaultProxy, hold, lose_response, refuse
 from reconciler.kube.resources import REVISIONS, STORMSERVICES
-from reconciler.render.blueprint import read_service
-from stormray.operate.changes import changes
+from reconciler.render.specs import read_service
+from stormray.rollout.template_diff import changes
 from stormray.sandbox import RACK
 from tests.cli.stage import engine, view
 from tests.cli.workloads import role, service

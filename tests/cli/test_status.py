@@ -7,8 +7,8 @@ import pytest
 from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.kube.resources import PODS, PODSETS, ROLESETS
 from reconciler.render import replicas
-from reconciler.render.blueprint import read_podset, read_roleset
 from reconciler.render.service import roleset
+from reconciler.render.specs import read_podset, read_roleset
 from stormray.sandbox import RACK, Topology
 from tests.cli.stage import view
 from tests.cli.workloads import role

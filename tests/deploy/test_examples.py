@@ -7,11 +7,8 @@ import yaml
 
 from reconciler.api.keys import HOSTNAME, ZONE
 from stormray.sandbox import RACK
+from tests.support.dumps import fleet
 from tests.support.shipped import MANIFESTS
-from tests.survey.builders import fleet
-from tests.survey.conftest import desk
-
-__all__ = ["desk"]
 
 LABELS = {each["metadata"]["name"]: each["metadata"]["labels"] for each in fleet()}
 IN_Z2 = {"nodeSelectorTerms": [{"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["z2"]}]}]}

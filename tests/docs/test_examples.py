@@ -9,7 +9,7 @@ import yaml
 from reconciler.api.errors import InvalidSpec
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import OUR_KINDS
-from reconciler.render.blueprint import read_podset, read_roleset, read_service
+from reconciler.render.specs import read_podset, read_roleset, read_service
 from tests.docs.pages import PAGES, Excerpt
 from tests.docs.reader import Reader
 from tests.support.manifests import roleset, three_forms

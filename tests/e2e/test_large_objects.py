@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.kube.resources import PODS, ROLESETS, STORMSERVICES
-from reconciler.runtime.openings import PODS_PER_PASS
+from reconciler.plan.roleset.new_replicas import PODS_PER_PASS
 from tests.support.manifests import role, roleset, service
 from tests.support.places import pin_of
 from tests.support.space import condition, name_of, uids

@@ -5,10 +5,10 @@ import time
 
 from load_tests.chaos.proxy import FaultProxy, expire, refuse
 from reconciler.runtime.config import Config
-from reconciler.runtime.metrics import Rationed
-from reconciler.runtime.placement_service import PlacementService
-from reconciler.runtime.shard import Shard
-from reconciler.runtime.vitals import PULSE_SECONDS, Vitals
+from reconciler.runtime.metrics.instruments import TimeBudgetCache
+from reconciler.runtime.metrics.process import PULSE_SECONDS, ProcessMetrics
+from reconciler.runtime.placement.service import PlacementService
+from reconciler.runtime.shard.shard import Shard
 from tests.monitoring.tools import values
 from tests.restarts.conftest import controller
 from tests.support.fixtures import fleet, space
@@ -81,7 +81,7 @@ async def test_a_failing_watch_falls_silent_and_an_idle_one_does_not(sandbox, co
 
 
 async def test_a_blocked_event_loop_shows_as_lag():
-    vitals = Vitals("shard-0")
+    vitals = ProcessMetrics("shard-0")
     async with vitals.taken():
         await asyncio.sleep(0)
         time.sleep(PULSE_SECONDS + 0.1)
@@ -95,5 +95,5 @@ def test_a_costly_answer_is_reused():
             pass
         return object()
 
-    rationed = Rationed(costly)
+    rationed = TimeBudgetCache(costly)
     assert rationed() is rationed()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.pins import PinMode, Scope
-from reconciler.placement.messages import Colocation, Nesting, Spread
+from reconciler.api.placement import Colocation, Nesting, Spread
 
 GPU = "nvidia.com/gpu"
 RACK = "example.com/rack"

@@ -6,11 +6,11 @@ from uuid import UUID
 from msgspec import json, msgpack
 
 from reconciler.api import keys
-from reconciler.api.cluster_views import decode_node, decode_tenant
-from reconciler.kube.store import Store
+from reconciler.api.cluster_views import decode_cluster_pod, decode_node
+from reconciler.api.placement import GroupRequest, RoleDemand
+from reconciler.api.pods.shape import shape_of
+from reconciler.kube.cache.store import Store
 from reconciler.placement.engine import Engine
-from reconciler.placement.messages import GroupRequest, RoleDemand
-from reconciler.placement.shape import shape_of
 from tests.placement.builders import node, spec, within
 
 ROLES = {"prefill": 3, "decode": 2, "router": 1}
@@ -44,7 +44,7 @@ def test_a_pod_of_a_six_pod_service_takes_under_a_kibibyte():
         for part in (fleet[:SERVICES], fleet[SERVICES:]):
             for request, pods in part:
                 for pod in pods:
-                    store.put(decode_tenant(pod))
+                    store.put(decode_cluster_pod(pod))
                 engine.decide([msgpack.decode(request, type=GroupRequest)], 0)
             # Without the tables of interned strings, which grow in steps that depend on other tests.
             snapshot = tracemalloc.take_snapshot()

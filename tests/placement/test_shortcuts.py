@@ -8,22 +8,14 @@ import pytest
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import Node
+from reconciler.api.placement import Candidates, ScaleInRequest, Spread
 from reconciler.api.shared_labels import shared_labels
-from reconciler.placement import (
-    census,
-    clerk,
-    domains,
-    engine,
-    occupants,
-    packing,
-    roster,
-    serving,
-    table,
-    verdict,
-    waitlist,
-)
-from reconciler.placement.attempt import Attempt
-from reconciler.placement.messages import Choice, Cull, Spread
+from reconciler.placement import engine
+from reconciler.placement.cluster import allocations, capacity, pod_index
+from reconciler.placement.cycle import assign, decision, queue, scheduler
+from reconciler.placement.groups import events
+from reconciler.placement.solver import bin_packing, domain_search
+from reconciler.placement.solver.attempt import Attempt
 from tests.placement.builders import (
     GPU,
     HOST,
@@ -43,22 +35,22 @@ from tests.placement.test_properties import MISHAPS, ORDERLY, play
 from tests.placement.world import TIMING, World, nodes_of
 
 WITHOUT = (
-    (domains, "_GUESSES", 0),
-    (packing, "_FEW_NODES", 0),
-    (packing, "_MANY_NODES", 10**6),
+    (domain_search, "_GUESSES", 0),
+    (bin_packing, "_FEW_NODES", 0),
+    (bin_packing, "_MANY_NODES", 10**6),
     # Every count is made anew in each call.
-    (census, "_KEPT", 0),
-    (roster, "_is_routine", lambda *_: False),
-    (waitlist, "_waits_only_for_room", lambda _: False),
-    (verdict, "is_plainly_even", lambda *_: False),
+    (pod_index, "_KEPT", 0),
+    (events, "_is_routine", lambda *_: False),
+    (queue, "_waits_only_for_room", lambda _: False),
+    (decision, "is_plainly_even", lambda *_: False),
 )
 # These let a small cluster take the paths of a large one.
 AS_IF_LARGE = (
-    (census, "_FEW", 2),
-    (occupants, "_LISTED", 2),
-    (table, "_REPLAYED", 8),
-    (packing, "_MANY_NODES", 1),
-    (domains, "_VAST", 1),
+    (pod_index, "_FEW", 2),
+    (allocations, "_LISTED", 2),
+    (capacity, "_REPLAYED", 8),
+    (bin_packing, "_MANY_NODES", 1),
+    (domain_search, "_VAST", 1),
 )
 
 
@@ -95,14 +87,16 @@ def history(seed: int) -> list[object]:
             chance.choice(groups),
         )
         if kind == "cull" and chosen.name in world.groups:
-            pods = Cull(
+            pods = ScaleInRequest(
                 chosen.name,
                 "ns",
                 chosen.name,
                 "Pod",
-                (Choice(1, tuple(p.name for p in world.members(chosen.name))),),
+                (Candidates(1, tuple(p.name for p in world.members(chosen.name))),),
             )
-            sets = Cull(chosen.service, "ns", chosen.service, "RoleSet", (Choice(1, (chosen.name,)),))
+            sets = ScaleInRequest(
+                chosen.service, "ns", chosen.service, "RoleSet", (Candidates(1, (chosen.name,)),)
+            )
             seen.append(world.engine.cull(chance.choice([pods, sets]), world.now))
         elif kind == "revise":
             chosen.cohort += "x"
@@ -130,7 +124,7 @@ def test_shortcuts_change_no_decision(seed, monkeypatch):
 
 
 def test_totals_by_domain_follow_every_change():
-    chance, nodes = Random(1), table.NodeTable()
+    chance, nodes = Random(1), capacity.NodeTable()
     for number in range(9):
         nodes.put(f"n{number}", Node("", f"n{number}", "", "", {RACK: str(number % 3)}, (), ((GPU, 8),)))
     by_rack = nodes.layout.domains(RACK)
@@ -181,7 +175,7 @@ def test_many_replicas_take_all_the_room_in_few_attempts(hold, attempts):
 
 
 def test_a_large_group_keeps_room_only_for_the_pods_that_it_still_wants(monkeypatch):
-    for module in (clerk, roster):
+    for module in (scheduler, events):
         monkeypatch.setattr(module, "LARGE", 2)
     world = World(racks([8]))
     world.run(large := group("g", 8, 1))
@@ -202,7 +196,7 @@ def test_a_pod_that_arrives_as_planned_is_still_given_up_if_it_is_never_bound():
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(engine, "accept"), (clerk, "review"), (serving._Turn, "serve"), (clerk, "verdict")],
+    [(engine, "accept"), (scheduler, "review"), (assign._Turn, "serve"), (scheduler, "verdict")],
 )
 def test_a_group_that_raises_is_held_and_harms_no_other(module, step, monkeypatch):
     world, faults, real = World(), [], getattr(module, step)
@@ -229,9 +223,11 @@ def test_a_fault_in_a_tick_leaves_no_seat_behind_and_wakes_the_group(monkeypatch
     world, faults = World(), []
     world.engine = engine.Engine(TIMING, on_fault=lambda request, error: faults.append(request.name))
     world.ask(group("bad", 2, 2), group("good", 1, 1))
-    fill = packing.Draft.fill
+    fill = bin_packing.TentativeAssignment.fill
     monkeypatch.setattr(
-        packing.Draft, "fill", lambda self, batch, rows: fill(self, batch, rows) and 1 / (2 - batch.count)
+        bin_packing.TentativeAssignment,
+        "fill",
+        lambda self, batch, rows: fill(self, batch, rows) and 1 / (2 - batch.count),
     )
     world.put_node(racks([8])[0])
     assert (world.engine.tick(1), faults) == ({"bad", "good"}, ["bad"])

@@ -10,13 +10,20 @@ from collections.abc import Iterable
 from msgspec.json import encode
 
 from reconciler.api import keys
-from reconciler.api.cluster_views import Claim, Node, Tenant, Volume, decode_node, decode_tenant
+from reconciler.api.cluster_views import Claim, ClusterPod, Node, Volume, decode_cluster_pod, decode_node
 from reconciler.api.jsontypes import Json
 from reconciler.api.pins import Pin
-from reconciler.api.scheduling_rules import NodeTerm, equalities
+from reconciler.api.placement import (
+    Candidates,
+    Decision,
+    GroupRequest,
+    PendingPod,
+    RoleDemand,
+    ScaleInRequest,
+)
+from reconciler.api.pods.scheduling_rules import NodeTerm, equalities
+from reconciler.api.pods.shape import shape_of
 from reconciler.placement.engine import Engine, Timing
-from reconciler.placement.messages import Choice, Cull, Decision, GroupRequest, RoleDemand, Wanted
-from reconciler.placement.shape import shape_of
 from reconciler.render.affinity import pinned
 from tests.placement.builders import GPU, RoleSet, spec
 
@@ -28,7 +35,7 @@ class World:
         self.engine = Engine(TIMING)
         self.now = 0.0
         self.nodes: dict[str, Node] = {}
-        self.pods: dict[str, Tenant] = {}
+        self.pods: dict[str, ClusterPod] = {}
         self.groups: dict[str, RoleSet] = {}
         self.decisions: dict[str, Decision] = {}
         # Nodes whose kubelet fails every pod at admission.
@@ -62,7 +69,7 @@ class World:
         metadata = {"name": name, "namespace": "ns", "uid": name, "labels": labels or {}}
         self._put({"metadata": metadata, "spec": spec(gpus, nodeName=node, **fields), "status": {}})
 
-    def create(self, group: RoleSet, pod: Wanted, pin: Pin) -> None:
+    def create(self, group: RoleSet, pod: PendingPod, pin: Pin) -> None:
         uid = f"uid-{next(self._uids)}"
         metadata = {"name": pod.name, "namespace": "ns", "uid": uid, "labels": pod.labels, "annotations": {}}
         self.created.append((self.now, pod.name, pin))
@@ -100,7 +107,9 @@ class World:
                 own |= {keys.REPLICA_INDEX: str(index)} if role.indexed else {}
                 for pod in [f"{replica}-{n}" for n in range(role.size)] if role.size > 1 else [replica]:
                     if pod not in self.pods:
-                        wanted.append(Wanted(pod, name, shape, own, replica, place >= role.replicas, index))
+                        wanted.append(
+                            PendingPod(pod, name, shape, own, replica, place >= role.replicas, index)
+                        )
         terms = (group.service, group.colocation, group.pin, group.hold, roles, tuple(wanted))
         fleet = (group.service_replicas, group.has_been_ready, group.spread, group.cohort)
         succeeds = "" if group.has_been_ready else group.succeeds
@@ -111,7 +120,9 @@ class World:
     ) -> list[str]:
         """Asks which of a RoleSet's pods, or which of a service's RoleSets, should go."""
         kind = "Pod" if owner in self.groups else "RoleSet"
-        cull = Cull(owner, "ns", owner, kind, (Choice(count, tuple(candidates)),), tuple(doomed))
+        cull = ScaleInRequest(
+            owner, "ns", owner, kind, (Candidates(count, tuple(candidates)),), tuple(doomed)
+        )
         chosen = self.engine.cull(cull, self.now)
         assert chosen is not None
         assert len(set(chosen)) == count
@@ -203,7 +214,7 @@ class World:
             serving = Counter(pod.labels[keys.ROLE_NAME] for pod in self.members(group.name) if pod.ready)
             group.has_been_ready |= all(serving[n] >= r.replicas * r.size for n, r in group.roles.items())
 
-    def admits(self, name: str, pod: Tenant) -> bool:
+    def admits(self, name: str, pod: ClusterPod) -> bool:
         node = self.nodes[name]
         return (
             not any(taint.effect == "NoSchedule" for taint in node.taints)
@@ -216,14 +227,14 @@ class World:
         bound = (pod for pod in self.pods.values() if pod.node == node and not pod.finished)
         return dict(self.nodes[node].allocatable)[GPU] - sum(dict(pod.requests).get(GPU, 0) for pod in bound)
 
-    def members(self, group: str) -> list[Tenant]:
+    def members(self, group: str) -> list[ClusterPod]:
         return [pod for pod in self.pods.values() if pod.labels.get(keys.ROLESET_NAME) == group]
 
     def hosts(self, group: str) -> list[str]:
         """An unbound pod's host is empty."""
         return sorted(pod.node for pod in self.members(group))
 
-    def _meets_colocation(self, node: Node, pod: Tenant) -> bool:
+    def _meets_colocation(self, node: Node, pod: ClusterPod) -> bool:
         group = self.groups.get(pod.labels[keys.ROLESET_NAME])
         if not (group and group.service and (policy := group.colocation) and policy.required):
             return True
@@ -238,7 +249,7 @@ class World:
         return policy.key in node.labels and (not anchors or node.labels[policy.key] in anchors)
 
     def _put(self, raw: Json) -> None:
-        new = decode_tenant(encode(raw))
+        new = decode_cluster_pod(encode(raw))
         self._raw[new.name] = raw
         self.engine.observe(self.pods.get(new.name), new, self.now)
         self.pods[new.name] = new

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.parse import roleset_status
-from reconciler.api.statuses import Condition, RoleSetStatus, RoleStatus
+from reconciler.api.models.parse import roleset_status
+from reconciler.api.models.statuses import Condition, RoleSetStatus, RoleStatus
 from reconciler.api.views import Document, PodView
-from reconciler.plan.group import Snapshot
+from reconciler.plan.roleset.plan import Snapshot
 from reconciler.plan.rollout import Replica
 from reconciler.render import replicas
-from reconciler.render.blueprint import read_podset, read_roleset
+from reconciler.render.specs import read_podset, read_roleset
 from tests.api.builders import ROLESET, blueprint, document, encode, pod_view
 from tests.plan.kubelet import Kubelet
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from reconciler.api.jsontypes import Json
-from reconciler.api.views import Container, PodView
+from reconciler.api.views import ContainerView, PodView
 
 BROKEN = "engine:broken"
 # Another tag of the same content as engine:v1.
@@ -39,7 +39,7 @@ class Kubelet:
     def sync(self, pod: PodView, ready: bool = True, crash: bool = False) -> PodView:
         """Starts each container whose image is not the one that runs, and reports."""
 
-        def run(container: Container) -> Container:
+        def run(container: ContainerView) -> ContainerView:
             before = self.running.get((pod.uid, container.name))
             self.running[pod.uid, container.name] = container.image
             restarted = before is not None and (crash or before != container.image)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reconciler.api.budget import Budget
-from reconciler.plan.order import quotas
+from reconciler.api.models.budget import Budget
+from reconciler.plan.roleset.update_order import quotas
 from reconciler.plan.rollout import plan_indexed, plan_interchangeable
 from tests.api.builders import blueprint, role
 from tests.plan.builders import sketch

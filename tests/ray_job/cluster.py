@@ -21,8 +21,8 @@ from pathlib import Path
 
 import psutil
 
-from actors.janitor import janitor
-from actors.private import seclude
+from actors.local_ray.cleanup import janitor
+from actors.local_ray.environment import seclude
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]

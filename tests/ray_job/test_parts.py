@@ -11,11 +11,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from actors import nodes
-from actors.jobs import Progress
+from actors.jobs import JobProgress
 from actors.selector import NodeSelector
 from reconciler.api.errors import StormrayError
-from stormray import shipping
-from stormray.submission import last_words
+from stormray.job import runtime_env
+from stormray.job.submit import last_words
 from tests.support.command import stormray
 
 
@@ -47,7 +47,7 @@ async def test_actors_spread_and_shun_gpus_dead_nodes_and_their_own_failures(mon
     with socket.create_server(("127.0.0.1", 0)) as up, socket.socket() as down:
         down.bind(("127.0.0.1", 0))
         listed = [
-            nodes.Node(name, *held.getsockname(), {"pool": pool}, name == "2-gpu")
+            nodes.RayNode(name, *held.getsockname(), {"pool": pool}, name == "2-gpu")
             for name, held, pool in [
                 ("0-dead", down, "x"),
                 ("1-other", up, "y"),
@@ -57,7 +57,7 @@ async def test_actors_spread_and_shun_gpus_dead_nodes_and_their_own_failures(mon
             ]
         ]
         monkeypatch.setattr(nodes, "live_nodes", lambda: listed)
-        chooser = nodes.Nodes(NodeSelector(["pool=x"]))
+        chooser = nodes.RayNodes(NodeSelector(["pool=x"]))
         assert (await chooser.choose("placement", str, {})).id == "3"
         assert [(await chooser.choose(f"shard-{n}", int, {})).id for n in range(3)] == ["4", "3", "2-gpu"]
         assert (await chooser.choose("shard-0", int, {"4": 1})).id == "4"
@@ -68,10 +68,10 @@ async def test_actors_spread_and_shun_gpus_dead_nodes_and_their_own_failures(mon
 
 
 def test_only_what_some_node_lacks_is_installed():
-    here = {library: metadata.version(library) for library in shipping.LIBRARIES}
+    here = {library: metadata.version(library) for library in runtime_env.LIBRARIES}
     without_typer = {name: version for name, version in here.items() if name != "typer"}
-    assert shipping.lacking([here, here | {"numpy": "2.0.1"}]) == []
-    assert shipping.lacking([here | {"numpy": "1.26.4"}, without_typer]) == [
+    assert runtime_env.lacking([here, here | {"numpy": "2.0.1"}]) == []
+    assert runtime_env.lacking([here | {"numpy": "1.26.4"}, without_typer]) == [
         f"numpy=={here['numpy']}",
         f"typer=={here['typer']}",
     ]
@@ -79,8 +79,8 @@ def test_only_what_some_node_lacks_is_installed():
 
 def test_every_library_that_a_job_imports_can_be_shipped():
     probe = (
-        "import sys, stormray.cli.run, stormray.preflight, stormray.operate.target, stormray.logs.stream, "
-        "actors.supervisor, actors.controller; print(*sys.modules)"
+        "import sys, stormray.cli.run, stormray.common.preflight, stormray.common.connection, "
+        "stormray.logs.stream, actors.supervisor, actors.controller; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
     owners = metadata.packages_distributions()
@@ -89,12 +89,12 @@ def test_every_library_that_a_job_imports_can_be_shipped():
     # Ray and the libraries bring their own dependencies.
     brought = {
         canonicalize_name(each.name)
-        for library in ("ray", *shipping.LIBRARIES)
+        for library in ("ray", *runtime_env.LIBRARIES)
         for each in map(Requirement, metadata.requires(library) or ())
         if not each.marker or each.marker.evaluate({"extra": "default" if library == "ray" else ""})
     }
     assert "msgspec" in used
-    assert used & declared <= {"ray", *shipping.LIBRARIES, *brought}
+    assert used & declared <= {"ray", *runtime_env.LIBRARIES, *brought}
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_every_library_that_a_job_imports_can_be_shipped():
     ],
 )
 def test_a_job_that_is_not_ready_is_explained(state, message, log, words):
-    assert last_words(Progress(state, state == "FAILED", message, log)) == words
+    assert last_words(JobProgress(state, state == "FAILED", message, log)) == words
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.api.errors import InvalidSpec
-from reconciler.render.blueprint import read_revision, read_roleset, read_service
+from reconciler.render.specs import read_revision, read_roleset, read_service
 from tests.api.builders import encode, role, roleset_spec, service, template
 
 POD = "spec.roles[0].template"

@@ -6,14 +6,14 @@ from random import Random
 import pytest
 
 from reconciler.api import keys
-from reconciler.api.models import PodSetSpec
+from reconciler.api.models.specs import PodSetSpec
 from reconciler.api.pins import Pin
 from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES
 from reconciler.render import gangs, names, replicas
 from reconciler.render import service as children
 from reconciler.render.affinity import pinned
-from reconciler.render.blueprint import read_revision
 from reconciler.render.slots import slot_of
+from reconciler.render.specs import read_revision
 from tests.api.builders import (
     RACK,
     ROLESET,

@@ -7,12 +7,12 @@ import pytest
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.keys import HOSTNAME, ZONE
-from reconciler.api.models import ReplicaTopologyPolicy
+from reconciler.api.models.specs import ReplicaTopologyPolicy
 from reconciler.api.pins import Pin
 from reconciler.api.views import decode_view
 from reconciler.render.affinity import REQUIRED, pinned
-from reconciler.render.blueprint import read_roleset
 from reconciler.render.replicas import sample_pod
+from reconciler.render.specs import read_roleset
 from reconciler.render.spread import generation_of
 from tests.support.manifests import pod_template, role
 

@@ -7,9 +7,9 @@ import logging
 import pytest
 
 from reconciler.runtime.config import Config
-from reconciler.runtime.election import Election
-from reconciler.runtime.placement_service import PlacementService
-from reconciler.runtime.shard import Shard
+from reconciler.runtime.leadership.election import Election
+from reconciler.runtime.placement.service import PlacementService
+from reconciler.runtime.shard.shard import Shard
 from tests.support.fixtures import fleet, space
 from tests.support.waiting import eventually
 

@@ -21,8 +21,8 @@ from reconciler.kube.resources import (
     STORMSERVICES,
 )
 from reconciler.runtime.config import Config
-from reconciler.runtime.dispatcher import Dispatcher
-from reconciler.runtime.placer import Placer
+from reconciler.runtime.placement.server import PlacementServer
+from reconciler.runtime.shard.manager import Manager
 from tests.support.manifests import BY_RACK, pod_template, role, service
 from tests.support.space import Space, image_of, is_ready, label
 from tests.support.waiting import eventually
@@ -77,9 +77,7 @@ async def shard(space, placer, index, allowance):
         client.transport.once = rationed
         config = Config(space.sandbox.controller_access, space.name, shards=1)
         async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(
-                Dispatcher(config, 0, client, Numbered(placer, index), Counter()).run()
-            )
+            running = tasks.create_task(Manager(config, 0, client, Numbered(placer, index), Counter()).run())
             await spent.wait()
             running.cancel()
 
@@ -145,7 +143,7 @@ async def life(sandbox, placer, prefix, allowance):
 
 @pytest.mark.long
 async def test_the_end_is_the_same_wherever_the_shard_stops(sandbox, namespace, fleet):
-    placer = Placer(Config(sandbox.controller_access), sandbox.client)
+    placer = PlacementServer(Config(sandbox.controller_access), sandbox.client)
     placing = asyncio.create_task(placer.run())
     try:
         expected, _ = await life(sandbox, placer, namespace, None)

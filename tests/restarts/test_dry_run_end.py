@@ -6,10 +6,10 @@ import pytest
 
 from load_tests.chaos.proxy import FaultProxy, refuse
 from reconciler.api import keys
-from reconciler.runtime import dry_run_end
 from reconciler.runtime.config import Config
-from reconciler.runtime.placement_service import PlacementService
-from reconciler.runtime.shard import Shard
+from reconciler.runtime.placement.service import PlacementService
+from reconciler.runtime.shard import dry_run_end
+from reconciler.runtime.shard.shard import Shard
 from tests.restarts.conftest import gauge
 from tests.restarts.test_leases import running
 from tests.support.aibrix import AIBrix

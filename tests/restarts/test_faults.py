@@ -9,7 +9,7 @@ from reconciler.api import keys
 from reconciler.kube.access import Access
 from reconciler.kube.resources import PODS, PODSETS, ROLESETS
 from reconciler.render.slots import SLOTS
-from reconciler.runtime.port import PlacementUnavailable
+from reconciler.runtime.placement.protocol import PlacementUnavailable
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service, three_forms
 from tests.support.space import annotation, by_group, condition, label, name_of, uids
 

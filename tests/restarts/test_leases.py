@@ -8,11 +8,11 @@ import pytest
 
 from load_tests.chaos.proxy import FaultProxy, hang, hold, refuse
 from reconciler.kube.client import Client
+from reconciler.kube.concurrency import WIDEST, ConcurrencyLimit
 from reconciler.kube.resources import LEASES, NAMESPACES
-from reconciler.kube.window import WIDEST, Window
 from reconciler.runtime.config import Config
-from reconciler.runtime.election import Election
-from reconciler.runtime.tenure import NotHeld, Tenure
+from reconciler.runtime.leadership.election import Election
+from reconciler.runtime.leadership.lease_guard import LeaseGuard, NotHeld
 from tests.restarts.conftest import gauge
 from tests.support.manifests import role, service
 from tests.support.space import name_of
@@ -85,7 +85,7 @@ async def test_of_jobs_that_start_together_only_those_with_separate_namespaces_l
 async def test_a_shard_that_is_cut_off_stops_before_the_next_job_leads(sandbox, config, successor_manages):
     async with FaultProxy(sandbox) as proxy:
         old = config("a", proxy.access)
-        tenure, successor = Tenure(old, 0), Election(config(successor_manages))
+        tenure, successor = LeaseGuard(old, 0), Election(config(successor_manages))
         async with running(Election(old).run()), running(tenure.serve(asyncio.Event().wait)):
             await eventually(lambda: tenure.held)
             async with running(successor.run()):
@@ -102,7 +102,7 @@ async def test_a_shard_that_is_cut_off_stops_before_the_next_job_leads(sandbox, 
 
 async def test_a_frozen_writer_is_stopped_by_the_clock_before_any_timer_runs(config):
     settings = config("a")
-    tenure = Tenure(settings, 0)
+    tenure = LeaseGuard(settings, 0)
     async with running(Election(settings).run()), running(tenure.serve(asyncio.Event().wait)):
         await eventually(lambda: tenure.held)
 
@@ -115,8 +115,8 @@ async def test_a_frozen_writer_is_stopped_by_the_clock_before_any_timer_runs(con
 
 async def test_a_shard_sends_less_at_once_while_its_renewals_are_slow(sandbox, config):
     async with FaultProxy(sandbox) as proxy:
-        settings, window = config("a", proxy.access), Window()
-        tenure = Tenure(settings, 0, window)
+        settings, window = config("a", proxy.access), ConcurrencyLimit()
+        tenure = LeaseGuard(settings, 0, window)
         async with running(Election(settings).run()), running(tenure.serve(asyncio.Event().wait)):
             await eventually(lambda: tenure.held)
             slow = proxy.inject(hold(answer := asyncio.Event()), times=None)
@@ -144,7 +144,7 @@ async def test_no_byte_of_a_write_is_sent_without_the_lease(sandbox, namespace):
 
 async def test_a_second_process_for_one_shard_waits_for_the_first(config, client, namespace):
     settings = config("a")
-    first, second = Tenure(settings, 0), Tenure(settings, 0)
+    first, second = LeaseGuard(settings, 0), LeaseGuard(settings, 0)
     async with running(Election(settings).run()), running(first.serve(asyncio.Event().wait)) as serving:
         await eventually(lambda: first.held)
         async with running(second.serve(asyncio.Event().wait)):

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api import keys
 from reconciler.kube.resources import OUR_KINDS, PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, STORMSERVICES
-from reconciler.runtime.batches import for_each
+from reconciler.runtime.access.parallel import for_each
 from stormray.sandbox import SimNode
 from tests.support.backups import as_new
 from tests.support.command import Controller

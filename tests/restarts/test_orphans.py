@@ -16,7 +16,7 @@ from reconciler.kube.resources import (
     SERVICES,
     STORMSERVICES,
 )
-from reconciler.runtime import restores
+from reconciler.runtime.shard import restores
 from tests.conftest import _purge
 from tests.support.aibrix import AIBrix
 from tests.support.backups import (

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api import keys
 from reconciler.kube.resources import OUR_KINDS, PODS, PODSETS, ROLESETS, STORMSERVICES
-from reconciler.runtime import rivals
+from reconciler.runtime.shard import rivals
 from tests.restarts.conftest import gauge
 from tests.support.aibrix import AIBrix, rival, signing_as, write_status
 from tests.support.backups import as_new

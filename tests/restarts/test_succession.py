@@ -9,8 +9,8 @@ from load_tests.chaos.proxy import FaultProxy, hang, refuse
 from reconciler.api import keys
 from reconciler.kube.errors import Conflict
 from reconciler.kube.resources import LEASES, NAMESPACES
-from reconciler.runtime.election import Election
-from reconciler.runtime.tenure import Tenure
+from reconciler.runtime.leadership.election import Election
+from reconciler.runtime.leadership.lease_guard import LeaseGuard
 from tests.restarts.test_leases import config, running
 from tests.support.shipped import NAMESPACE as SYSTEM
 from tests.support.waiting import eventually
@@ -152,7 +152,7 @@ async def test_a_job_from_a_shell_steps_down_before_the_installed_one_leads(clie
     with contextlib.suppress(Conflict):
         await client.create(NAMESPACES, {"metadata": {"name": SYSTEM}})
     settings = config("a", lease_namespace="default", lease_seconds=6)
-    shell, shard = Election(settings), Tenure(settings, 0)
+    shell, shard = Election(settings), LeaseGuard(settings, 0)
     installed = Election(own := config(None, lease_namespace=SYSTEM, lease_seconds=6))
 
     async with running(shell.run()), running(shard.serve(asyncio.Event().wait)):

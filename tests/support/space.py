@@ -14,9 +14,9 @@ from urllib.parse import unquote
 
 from reconciler.api import keys
 from reconciler.api.views import decode_pod
-from reconciler.kube.informer import Informer
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.store import Store
 from reconciler.kube.resources import EVENTS, OUR_KINDS, PODS, PODSETS, ROLESETS, STORMSERVICES
-from reconciler.kube.store import Store
 from stormray.sandbox import CONTROLLER
 from tests.support import manifests
 from tests.support.shipped import ACCOUNT

@@ -11,7 +11,7 @@ from load_tests.harness.stage import Stage
 from load_tests.harness.workload import Manifests, Service
 from load_tests.mixed_fleet import Role
 from load_tests.results import Figure, Run
-from reconciler.api.limits import PODS_IN_ROLESET, PODS_IN_SERVICE
+from reconciler.api.models.limits import PODS_IN_ROLESET, PODS_IN_SERVICE
 from reconciler.kube.resources import PODS, STORMSERVICES
 
 _LARGEST = Service(

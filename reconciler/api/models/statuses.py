@@ -1,0 +1,146 @@
+"""The statuses of StormService, RoleSet and PodSet. Fields at their defaults are not written."""
+
+from pydantic import Field
+
+from reconciler.api.models.fields import Int32, Int64, Model, Time
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Frozen,
+    Contested, Placed, Waiting, Stranded, Reconciled, Degraded, SpecWarning or ReplicaFailure."""
+    status: str
+    """True, False or Unknown."""
+    reason: str = ""
+    """The cause, for programs."""
+    message: str = ""
+    """The cause, for people."""
+    last_transition_time: Time | None = None
+    """When the status last changed."""
+    last_update_time: Time | None = None
+    """When the status, reason or message last changed."""
+    last_update_micro_time: Time | None = None
+    """No effect. It is never written."""
+
+
+class Status(Model):
+    conditions: list[Condition] = Field(default_factory=list)
+    """The object's state, and the reasons for it."""
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+    def holds(self, kind: str) -> bool:
+        return any(c.type == kind and c.status == "True" for c in self.conditions)
+
+
+class RoleStatus(Model):
+    name: str = ""
+    """The role that is counted."""
+    replicas: Int32
+    """Active pods, or PodSets for a grouped role."""
+    ready_replicas: Int32 = 0
+    """Replicas that are ready and not terminating."""
+    not_ready_replicas: Int32 = 0
+    """Replicas that do not count as ready."""
+    updated_replicas: Int32 = 0
+    """Replicas that run the present template."""
+    updated_ready_replicas: Int32 = 0
+    """Replicas that are both updated and ready."""
+
+
+class RoleSetStatus(Status):
+    roles: list[RoleStatus] = Field(default_factory=list)
+    """Each role's counts, in spec order."""
+    observed_generation: Int64 = 0
+    """The generation that this status describes."""
+    placement: dict[str, list[str]] = Field(default_factory=dict)
+    """The topology domains in use, by node label."""
+    started_roles: list[str] = Field(default_factory=list)
+    """The roles with startsAfter that have started, and so never wait again."""
+
+    @property
+    def handled_generation(self) -> int:
+        """AIBrix's CRDs prune `observedGeneration`, so the Reconciled condition repeats it."""
+        reconciled = self.condition("Reconciled")
+        number = reconciled.message.removeprefix("generation ") if reconciled else ""
+        return int(number) if number.isdecimal() else 0
+
+    @property
+    def has_been_ready(self) -> bool:
+        reconciled = self.condition("Reconciled")
+        return reconciled.reason != "Starting" if reconciled else self.holds("Ready")
+
+    @property
+    def resizing(self) -> bool:
+        """It was ready until its spec asked for more, and every role that served still does."""
+        reconciled = self.condition("Reconciled")
+        return reconciled is not None and reconciled.reason == "Resizing"
+
+
+class PlacementCounts(Model):
+    planned: Int32 = 0
+    """RoleSets placed as they asked."""
+    split: Int32 = 0
+    """RoleSets over more domains than they prefer."""
+    delegated: Int32 = 0
+    """RoleSets left to the scheduler."""
+    held: Int32 = 0
+    """RoleSets whose pods wait for room."""
+
+
+class RolloutProgress(Model):
+    revision: str = ""
+    """The revision that is being rolled out."""
+    updated_replicas: Int32 = 0
+    """The most replicas, of all roles, that have been updated at once."""
+    updated_ready_replicas: Int32 = 0
+    """The most that have been updated and ready at once."""
+    waited_seconds: Int32 = 0
+    """Time without progress that passed before the last pause."""
+    waiting_since: Time | None = None
+    """The last progress or resumption. Absent while the rollout is paused or frozen."""
+
+
+class StormServiceStatus(Status):
+    observed_generation: Int64 = 0
+    """The generation that this status describes."""
+    replicas: Int32 = 0
+    """All RoleSets, terminating ones included."""
+    ready_replicas: Int32 = 0
+    """RoleSets whose roles are all ready."""
+    not_ready_replicas: Int32 = 0
+    """RoleSets that do not count as ready, which terminating ones never do."""
+    current_replicas: Int32 = 0
+    """RoleSets at currentRevision."""
+    updated_replicas: Int32 = 0
+    """RoleSets at updateRevision whose replicas are all updated."""
+    updated_ready_replicas: Int32 = 0
+    """RoleSets at updateRevision whose replicas are all updated and ready."""
+    current_revision: str = ""
+    """The revision that a rollout started from."""
+    update_revision: str = ""
+    """The revision of the present template."""
+    partitioned_replicas: dict[str, Int32] = Field(default_factory=dict)
+    """How many RoleSets updateStrategy.partition keeps on each revision."""
+    collision_count: Int32 | None = None
+    """How often a revision's name was already taken."""
+    scaling_target_selector: str = ""
+    """The label selector of the service's pods, for autoscalers: storm-service-name=<name>."""
+    role_statuses: list[RoleStatus] = Field(default_factory=list)
+    """Each role's counts, summed over the RoleSets."""
+    placement: PlacementCounts = PlacementCounts()
+    """Planned RoleSets, counted by the reason of their Placed condition."""
+    progress: RolloutProgress | None = None
+    """The clock of progressDeadlineSeconds, while a rollout is under way."""
+    last_move_time: Time | None = None
+    """When rebalancing last began or ended a move."""
+
+
+class PodSetStatus(Status):
+    total_pods: Int32
+    """Members that have neither succeeded nor failed."""
+    ready_pods: Int32
+    """Members that are ready and not terminating."""
+    phase: str = ""
+    """Ready when every member is, Running when some are, otherwise Pending."""

@@ -1,0 +1,116 @@
+"""What a pod takes from its node, added up the way kube-scheduler does it."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+
+from reconciler.api.pods.quantity import parse_quantity
+from reconciler.api.pods.spec import Container, PodSpec, Quantities, Resources
+
+# Sorted by resource name. CPU is in thousandths, everything else in whole units, rounded up.
+Amounts = tuple[tuple[str, int], ...]
+# Protocol, port and address. An empty address means all of them.
+HostPort = tuple[str, int, str]
+
+# 64 PiB. Larger amounts are cut to it, so that sums stay inside 64 bits.
+LARGEST = 2**56
+
+
+def amounts(quantities: Quantities) -> Amounts:
+    return _shared(tuple(sorted(_whole(name, _thousandths(value)) for name, value in quantities.items())))
+
+
+def requests_of(spec: PodSpec, running: Mapping[str, Quantities] = {}) -> Amounts:
+    """The pod's effective requests, with one of `pods`. Raises ValueError on a bad quantity.
+
+    `running` holds, by container, what the kubelet still grants during a resize.
+    """
+    total: dict[str, int] = {}
+    for container in spec.containers:
+        _add(total, _container(container, running))
+
+    # An init container runs alone, but for the sidecars that started before it.
+    sidecars: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container in spec.init_containers:
+        own = _container(container, running)
+        if container.restart_policy == "Always":
+            _add(total, own)
+            _add(sidecars, own)
+        else:
+            _add(own, sidecars)
+            _raise_to(peak, own)
+    _raise_to(total, peak)
+
+    if spec.resources:
+        _apply_pod_level(total, spec.resources)
+    _add(total, _parsed(spec.overhead))
+    total["pods"] = 1000
+    return _shared(tuple(sorted([_whole(name, value) for name, value in total.items() if value > 0])))
+
+
+def host_ports_of(spec: PodSpec) -> tuple[HostPort, ...]:
+    """Ports held for the pod's whole life. On the host's network every container port is one."""
+    lasting = (*spec.containers, *(each for each in spec.init_containers if each.restart_policy == "Always"))
+    return tuple(
+        (port.protocol or "TCP", number, "" if port.host_ip == "0.0.0.0" else port.host_ip)
+        for container in lasting
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
+    )
+
+
+def _container(container: Container, running: Mapping[str, Quantities]) -> dict[str, int]:
+    resources = container.resources
+    own = _parsed(resources.limits | resources.requests) if resources else {}
+    if granted := running.get(container.name):
+        _raise_to(own, _parsed(granted))
+    return own
+
+
+def _apply_pod_level(total: dict[str, int], resources: Resources) -> None:
+    for name, value in _parsed(resources.limits).items():
+        if name.startswith("hugepages-") or (name in ("cpu", "memory") and name not in total):
+            total[name] = value
+    for name, value in _parsed(resources.requests).items():
+        if name.startswith("hugepages-") or name in ("cpu", "memory"):
+            total[name] = value
+
+
+def _parsed(quantities: Quantities) -> dict[str, int]:
+    return {name: _thousandths(value) for name, value in quantities.items()}
+
+
+def _add(total: dict[str, int], more: dict[str, int]) -> None:
+    for name, value in more.items():
+        total[name] = total.get(name, 0) + value
+
+
+def _raise_to(total: dict[str, int], floor: dict[str, int]) -> None:
+    for name, value in floor.items():
+        total[name] = max(total.get(name, 0), value)
+
+
+def _whole(name: str, thousandths: int) -> tuple[str, int]:
+    return name, min(thousandths if name == "cpu" else -(-thousandths // 1000), LARGEST)
+
+
+@lru_cache(maxsize=4096)
+def _thousandths(value: str | float) -> int:
+    try:
+        return math.ceil(parse_quantity(value) * 1000)
+    except ValueError:
+        # The API server also takes spellings that no cluster needs, such as "1e300" and "1e-300".
+        try:
+            number = float(value)
+        except ValueError:
+            number = math.nan
+        if math.isnan(number):
+            raise
+        return math.ceil(max(0.0, min(number, LARGEST)) * 1000)
+
+
+@lru_cache(maxsize=4096)
+def _shared(value: Amounts) -> Amounts:
+    """One copy for all the pods that ask for the same."""
+    return value

@@ -1,0 +1,226 @@
+"""List, then watch, into a store."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Generic
+
+import msgspec
+
+from reconciler.kube.cache.store import Key, Store, T
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError, Gone, KubeError, Unreachable, refusal
+from reconciler.kube.resources import Resource
+from reconciler.kube.verbs import PAGE_SIZE, metadata_only
+
+log = logging.getLogger(__name__)
+
+RECHECK_SECONDS = 1.0
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Version(msgspec.Struct):
+    version: str = msgspec.field(name="resourceVersion")
+
+
+class _Bookmark(msgspec.Struct):
+    metadata: _Version
+
+
+_events = msgspec.json.Decoder(_Event)
+
+
+class Informer(Generic[T]):
+    """Keeps `store` equal to the server's objects. Only a complete listing ever reaches the store.
+
+    A selector watch reports an object that lost its label as deleted. Where `doubt(last_seen)` is
+    true, the object therefore stays in the store until a GET shows it gone, and is polled until the
+    watch reports it again.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        decode: Callable[[bytes | msgspec.Raw], T],
+        store: Store[T],
+        namespace: str | None = None,
+        labels: str = "",
+        fields: str = "",
+        slim: bool = False,
+        doubt: Callable[[T], bool] = lambda item: False,
+        page_size: int = PAGE_SIZE,
+    ) -> None:
+        self.resource, self.decode, self.store = resource, decode, store
+        self.synced = asyncio.Event()
+        self.relists = 0
+        # The version of the last change watched. Unlike a list's or a bookmark's, every watch will reach it.
+        self.last_event = 0
+        # When the server last showed life to the list or watch.
+        self.heard_at: float | None = None
+        self._client, self._namespace, self._labels, self._fields = client, namespace, labels, fields
+        self._slim, self._doubt, self._page_size = slim, doubt, page_size
+        self._doubted: dict[Key, T] = {}
+        self._new_doubt = asyncio.Event()
+        # Stored ahead of the watch, which has yet to report them.
+        self._unconfirmed: dict[Key, T] = {}
+        self._resume_from = ""
+
+    def assume(self, item: T) -> None:
+        """Store an object that was just written or read live."""
+        if self.store.assume(item):
+            self._unconfirmed[item.namespace, item.name] = item
+
+    def vouch(self, item: T) -> None:
+        """Store an object that was just read live and that the selector does not match."""
+        known = self.store.get(item.namespace, item.name)
+        if known is None or int(known.version) < int(item.version):
+            self.store.put(item)
+            self._suspect(item)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._settle_doubts(), name=f"confirm {self.resource.plural}")
+            await self._follow()
+
+    async def _follow(self) -> None:
+        self.heard_at = time.monotonic()
+        failures = 0
+        while True:
+            started, pause = time.monotonic(), 0.0
+            before = self._resume_from
+            try:
+                await (self._watch() if self._resume_from else self._list())
+                self.heard_at = time.monotonic()
+            except KubeError as error:
+                if isinstance(error, Gone) or "Too large resource version" in str(error):
+                    self._resume_from = ""
+                else:
+                    log.warning("watching %s: %s", self.resource.plural, error)
+                    pause = error.retry_after or 0.0 if isinstance(error, ApiError) else 0.0
+            if self._resume_from and not before:
+                continue  # A good list does not end the back-off: its watch may expire at once, again.
+            progressed = self._resume_from not in ("", before) or time.monotonic() - started > 1
+            failures = 0 if progressed else failures + 1
+            if failures:
+                pause = max(pause, min(0.05 * 2 ** min(failures, 8), 5.0) * random.uniform(0.5, 1))
+            await asyncio.sleep(pause)
+
+    async def _list(self) -> None:
+        items: list[T] = []
+        version = ""
+        async for page in self._client.raw.pages(
+            self.resource, self._namespace, self._labels, self._fields, self._slim, self._page_size
+        ):
+            items += map(self.decode, page.items or ())
+            version, self.heard_at = page.metadata.version, time.monotonic()
+        # Nobody acts on a store before it is synced, and a Lease must be renewed while a large one fills.
+        for start in () if self.synced.is_set() else range(0, len(items), self._page_size):
+            for item in items[start : start + self._page_size]:
+                self.store.put(item)
+            await asyncio.sleep(0)
+        # No await from here on: a reconcile sees the store before the listing or after it.
+        self.last_event = 0
+        for item in items if self._doubted else ():
+            self._doubted.pop((item.namespace, item.name), None)
+        self._unconfirmed = {k: v for k, v in self._unconfirmed.items() if int(v.version) > int(version)}
+        for missing in self.store.merge_listing(items, int(version)):
+            self._vanished(missing)
+        self._resume_from = version
+        self.relists += self.synced.is_set()
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        params = {
+            "labelSelector": self._labels,
+            "fieldSelector": self._fields,
+            "resourceVersion": self._resume_from,
+            "allowWatchBookmarks": "true",
+        }
+        headers = metadata_only() if self._slim else None
+        stream = self._client.transport.lines(self.resource.path(self._namespace), params, headers)
+        async with aclosing(stream):
+            async for lines in stream:
+                for line in filter(None, lines):
+                    try:
+                        event = _events.decode(line)
+                    except msgspec.DecodeError as error:
+                        raise Unreachable(f"the watch sent something other than an event: {error}") from error
+                    self._handle(event)
+                self.heard_at = time.monotonic()
+                await asyncio.sleep(0)
+
+    def _handle(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise refusal(0, bytes(event.object))
+        if event.type == "BOOKMARK":
+            self._reach(msgspec.json.decode(event.object, type=_Bookmark).metadata.version)
+            for key, item in list(self._unconfirmed.items()):
+                if int(item.version) <= self.store.version:
+                    self._vanished(self._unconfirmed.pop(key))
+            return
+        item = self.decode(event.object)
+        key = (item.namespace, item.name)
+        self._reach(item.version)
+        self.last_event = self.store.version
+        if (ahead := self._unconfirmed.get(key)) and int(ahead.version) <= self.store.version:
+            del self._unconfirmed[key]
+        if event.type == "DELETED":
+            self._vanished(item)
+        else:
+            if (doubted := self._doubted.get(key)) and doubted.uid == item.uid:
+                del self._doubted[key]
+            self.store.put(item)
+
+    def _reach(self, version: str) -> None:
+        self._resume_from, self.store.version = version, int(version)
+
+    def _vanished(self, item: T) -> None:
+        known = self.store.get(item.namespace, item.name)
+        if known is None or known.uid != item.uid:
+            return
+        if self._doubt(item):
+            self._suspect(item)
+        else:
+            self.store.remove(item)
+
+    def _suspect(self, item: T) -> None:
+        self._doubted[item.namespace, item.name] = item
+        self._new_doubt.set()
+
+    async def _settle_doubts(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(RECHECK_SECONDS if self._doubted else None):
+                    await self._new_doubt.wait()
+            except TimeoutError:
+                log.debug("%d %s exist outside the watch", len(self._doubted), self.resource.plural)
+            self._new_doubt.clear()
+            await asyncio.gather(*map(self._settle, list(self._doubted.values())))
+
+    async def _settle(self, item: T) -> None:
+        key = (item.namespace, item.name)
+        try:
+            found = await self._client.raw.find(self.resource, item.namespace, item.name)
+        except KubeError as error:
+            kind = self.resource.kind
+            log.warning(
+                "confirming that %s %s/%s is gone: %s", kind, *key, error, extra={"subject": (kind, *key)}
+            )
+            return
+        if self._doubted.get(key) is not item:
+            return
+        live = None if found is None else self.decode(found)
+        known = self.store.get(*key)
+        if not (live and known and live.uid == known.uid == item.uid and self._doubt(live)):
+            del self._doubted[key]
+            self.store.remove(item)
+        else:
+            self.store.put(live)

@@ -1,0 +1,156 @@
+"""Free capacity: by node, and added up by domain."""
+
+import numpy as np
+
+from reconciler.api.cluster_views import Node
+from reconciler.api.pods.requests import Amounts
+from reconciler.api.pods.scheduling_rules import NodeSelector, Toleration
+from reconciler.placement.cluster.topology import Domains, Floats, Ints, Mask, Rows, Topology, is_accelerator
+
+# Totals that have missed more changes than this are added up anew.
+_REPLAYED = 256
+
+# What decides which nodes a pod may use, as the arguments of `Topology.usable`.
+Access = tuple[tuple[NodeSelector, ...], tuple[Toleration, ...]]
+ANY_NODE: Access = ((), (Toleration(operator="Exists"),))
+
+
+class _Totals:
+    """By domain, how many pieces of one size its usable nodes have free."""
+
+    def __init__(self, domains: Domains, free: Ints, unit: int, usable: Mask) -> None:
+        self._domains, self._free, self._unit, self._usable = domains, free, unit, usable
+        self._views = free.data, usable.data, domains.of_row.data
+        # How many of the table's changes it has taken in.
+        self.seen = -1
+
+    def add_up(self) -> None:
+        pieces = np.maximum(self._free, 0) // self._unit * self._usable
+        self.by_domain: Floats = self._domains.total(pieces)
+        self._pieces, self._totals = pieces.data, self.by_domain.data
+
+    def follow(self, rows: list[int]) -> None:
+        (free, usable, of_row), pieces, unit = self._views, self._pieces, self._unit
+        for row in set(rows):
+            if (now := free[row] // unit) < 0:
+                now = 0
+            if (more := now - pieces[row]) and usable[row]:
+                self._totals[of_row[row]] += more
+                pieces[row] = now
+
+
+class NodeTable:
+    """A node keeps its row for life. Rows without a node are usable by no pod."""
+
+    def __init__(self) -> None:
+        self.row: dict[str, int] = {}
+        self.nodes: list[Node | None] = []
+        self.layout = Topology(self.nodes)
+        self._vacant: list[int] = []
+        self._free: dict[str, Ints] = {}
+        # The same memory, for single cells: numpy is slow at those.
+        self._cells: dict[str, memoryview] = {}
+        self._accelerators: list[str] = []
+        # The rows that changed last, and how many changes came before them.
+        self._changed: list[int] = []
+        self._forgotten = 0
+
+    def get(self, name: str) -> Node | None:
+        return self.nodes[self.row[name]] if name in self.row else None
+
+    def at(self, row: int) -> Node:
+        node = self.nodes[row]
+        assert node is not None
+        return node
+
+    def label(self, name: str, key: str) -> str | None:
+        node = self.nodes[self.row[name]] if name in self.row else None
+        return None if node is None else node.labels.get(key)
+
+    def free(self, resource: str) -> Ints:
+        """By row. Negative where more is bound and promised than the node has."""
+        if (column := self._free.get(resource)) is None:
+            column = self._free[resource] = np.zeros(len(self.nodes), np.int64)
+            self._cells[resource] = column.data
+            if is_accelerator(resource):
+                self._accelerators.append(resource)
+        return column
+
+    def cells(self, resource: str) -> memoryview:
+        """`free`, for reading single rows."""
+        if resource not in self._cells:
+            self.free(resource)
+        return self._cells[resource]
+
+    def free_accelerators(self, rows: Rows) -> Ints:
+        total = np.zeros(len(self.nodes) if isinstance(rows, slice) else len(rows), np.int64)
+        for resource in self._accelerators:
+            total += np.maximum(self._free[resource][rows], 0)
+        return total
+
+    def has_room(self, row: int, requests: Amounts) -> bool:
+        cells = self._cells
+        for resource, amount in requests:
+            if resource not in cells or cells[resource][row] < amount:
+                return False
+        return True
+
+    def pieces(self, domains: Domains, resource: str, unit: int = 1, access: Access = ANY_NODE) -> Floats:
+        """By domain, how many times `unit` its nodes have free, node by node. To be read at once."""
+        layout, key = self.layout, (domains, resource, unit, access)
+        totals: _Totals | None = layout.kept.get(key)
+        if totals is None:
+            # Most kinds of access come to the same nodes.
+            usable = layout.usable(*access)
+            alike = (domains, resource, unit, usable.tobytes())
+            totals = layout.kept.get(alike) or _Totals(domains, self.free(resource), unit, usable)
+            layout.keep(alike, layout.keep(key, totals))
+        if totals.seen < self._forgotten:
+            totals.add_up()
+        elif missed := self._changed[totals.seen - self._forgotten :]:
+            totals.follow(missed)
+        totals.seen = self._forgotten + len(self._changed)
+        return totals.by_domain
+
+    def take(self, row: int, requests: Amounts, step: int) -> None:
+        """Takes the room (+1) or gives it back (-1)."""
+        cells = self._cells
+        for resource, amount in requests:
+            try:
+                cells[resource][row] -= step * amount
+            except (KeyError, ValueError):
+                # A new resource, or absurd requests. In numpy they wrap around, and back when they go.
+                self.free(resource)[row : row + 1] -= step * amount
+        self._note(row)
+
+    def put(self, name: str, node: Node | None) -> None:
+        """Adds, replaces or removes a node. It must have nothing counted against it."""
+        before = self.get(name)
+        if name not in self.row:
+            self.row[name] = self._vacant_row()
+        row = self.row[name]
+        self.nodes[row] = node
+        for column in self._free.values():
+            column[row] = 0
+        for resource, amount in node.allocatable if node else ():
+            self.free(resource)[row] = amount
+        self._note(row)
+        if node is None:
+            self._vacant.append(self.row.pop(name))
+        if not (before and node and before.labels == node.labels and before.taints == node.taints):
+            self.layout = Topology(self.nodes)
+
+    def _note(self, row: int) -> None:
+        self._changed.append(row)
+        if len(self._changed) > 2 * _REPLAYED:
+            del self._changed[:_REPLAYED]
+            self._forgotten += _REPLAYED
+
+    def _vacant_row(self) -> int:
+        if not self._vacant:
+            size, more = len(self.nodes), max(8, len(self.nodes) // 8)
+            self.nodes.extend([None] * more)
+            self._vacant.extend(reversed(range(size, size + more)))
+            self._free = {name: np.pad(column, (0, more)) for name, column in self._free.items()}
+            self._cells = {name: column.data for name, column in self._free.items()}
+        return self._vacant.pop()

@@ -1,0 +1,131 @@
+"""A shape completed with what the cluster adds to it: classes and bound volumes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from reconciler.api.cluster_views import Claim, ClusterView, PriorityClass, RuntimeClass, Volume
+from reconciler.api.pods.scheduling_rules import NodeSelector, NodeTerm, equalities
+from reconciler.api.pods.shape import Shape
+from reconciler.placement.cluster.capacity import Access
+from reconciler.placement.cluster.topology import is_accelerator
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_CACHED_NEEDS = 2048
+_RECENT_SHAPES = 512
+
+
+class Devices(NamedTuple):
+    """How many of which device one pod takes, and on which nodes."""
+
+    resource: str
+    amount: int
+    access: Access
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PodInfo:
+    shape: Shape
+    priority: int
+    # The device that such pods are packed by. Empty if they need none.
+    scarce: str
+    # Devices, CPU and memory: the order in which pods and groups count as larger.
+    size: tuple[int, int, int]
+    # The node affinity of its bound volumes, which ends `shape.required_nodes`.
+    volumes: tuple[NodeSelector, ...]
+    devices: Devices
+
+    @property
+    def selectors(self) -> tuple[NodeSelector, ...]:
+        """What the pod itself requires of a node."""
+        return self.shape.required_nodes[: len(self.shape.required_nodes) - len(self.volumes)]
+
+
+class PodInfoResolver:
+    def __init__(self) -> None:
+        self._claims: dict[tuple[str, str], Claim] = {}
+        self._volumes: dict[str, Volume] = {}
+        self._priorities: dict[str, PriorityClass] = {}
+        self._runtimes: dict[str, RuntimeClass] = {}
+        self._needs: dict[tuple[str, Shape], PodInfo] = {}
+        # By id, since comparing a shape with an equal one is slow. Holding it keeps the id from being reused.
+        self._recent: dict[int, tuple[Shape, PodInfo]] = {}
+
+    def put(self, view: ClusterView, present: bool) -> None:
+        match view:
+            case Claim():
+                _put(self._claims, (view.namespace, view.name), view, present)
+            case Volume():
+                _put(self._volumes, view.name, view, present)
+            case PriorityClass():
+                _put(self._priorities, view.name, view, present)
+            case RuntimeClass():
+                _put(self._runtimes, view.name, view, present)
+            case _:
+                raise TypeError(f"placement does not read a {type(view).__name__}")
+        self._needs.clear()
+        self._recent.clear()
+
+    def need(self, namespace: str, shape: Shape) -> PodInfo:
+        if (known := self._recent.get(id(shape))) is not None:
+            return known[1]
+        need = self._need(namespace, shape)
+        if not shape.claims:
+            if len(self._recent) >= _RECENT_SHAPES:
+                self._recent.clear()
+            self._recent[id(shape)] = shape, need
+        return need
+
+    def _need(self, namespace: str, shape: Shape) -> PodInfo:
+        key = (namespace if shape.claims else "", shape)
+        if (need := self._needs.get(key)) is None:
+            if len(self._needs) >= _CACHED_NEEDS:
+                self._needs.clear()
+            admitted = self._with_runtime(shape)
+            full = self._with_volumes(namespace, admitted)
+            volumes = full.required_nodes[len(admitted.required_nodes) :]
+            requests = dict(full.requests)
+            scarce = max([name for name in requests if "/" in name], key=is_accelerator, default="")
+            size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
+            devices = Devices(scarce, size[0], (full.required_nodes, full.tolerations))
+            need = self._needs[key] = PodInfo(full, self._priority(shape), scarce, size, volumes, devices)
+        return need
+
+    def _priority(self, shape: Shape) -> int:
+        if named := self._priorities.get(shape.priority_class):
+            return named.value
+        return min((each.value for each in self._priorities.values() if each.default), default=0)
+
+    def _with_runtime(self, shape: Shape) -> Shape:
+        if (runtime := self._runtimes.get(shape.runtime_class)) is None:
+            return shape
+        requests = dict(shape.requests)
+        for name, amount in () if shape.has_overhead else runtime.overhead:
+            requests[name] = requests.get(name, 0) + amount
+        selector = (NodeTerm(equalities(runtime.node_selector)),)
+        return replace(
+            shape,
+            requests=tuple(sorted(item for item in requests.items() if item[1] > 0)),
+            required_nodes=shape.required_nodes + ((selector,) if runtime.node_selector else ()),
+            tolerations=shape.tolerations + runtime.tolerations,
+        )
+
+    def _with_volumes(self, namespace: str, shape: Shape) -> Shape:
+        for name in shape.claims:
+            claim = self._claims.get((namespace, name))
+            volume = self._volumes.get(claim.volume) if claim else None
+            if volume is None:
+                shape = replace(shape, unmodelled=(*shape.unmodelled, f"an unbound volume claim, {name}"))
+            elif volume.nodes:
+                shape = replace(shape, required_nodes=(*shape.required_nodes, volume.nodes))
+        return shape
+
+
+def _put(store: dict[K, V], key: K, view: V, present: bool) -> None:
+    if present:
+        store[key] = view
+    else:
+        store.pop(key, None)

@@ -1,0 +1,137 @@
+"""Why a group is where it is, or what it lacks, and how the nearest domains would do. Changes nothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from reconciler.api import keys
+from reconciler.api.placement import Explanation, GroupRequest, NearestDomain, PendingPod
+from reconciler.api.text import listed, noun
+from reconciler.placement.cluster.topology import Mask
+from reconciler.placement.cycle.decision import delegated_pods
+from reconciler.placement.groups.colocation import colocation_domains, colocation_set
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.location import current_domains
+from reconciler.placement.groups.state import State
+from reconciler.placement.solver.attempt import Attempt
+from reconciler.placement.solver.relaxations import Relaxation
+from reconciler.placement.spread.policy import SpreadPolicyFilter, kept_together, open_nodes
+
+_NEAREST = 5
+
+
+def explanation(state: State, group: Group, now: float) -> Explanation:
+    waiting = [pod for name, pod in group.pending.items() if name not in group.reservations]
+    waiting += delegated_pods(group)
+    reasons = tuple(dict.fromkeys(each for each in _reasons(state, group) if each))
+    key = _key(group.request)
+    homes = current_domains(state, group, key)
+    if waiting:
+        terms = Relaxation(whole=not group.request.has_been_ready)
+        return Explanation(reasons, _nearest(state, group, key, homes, waiting, terms, now))
+    # A placed group is compared with the domains as they would be without it.
+    with state.ledger.without([occupant for _, occupant in group.seats()]):
+        return Explanation(
+            reasons, _nearest(state, group, key, homes, [], Relaxation(True, afresh=True), now)
+        )
+
+
+def _key(request: GroupRequest) -> str:
+    """The key whose domains are worth comparing."""
+    rules = (rule for role in request.roles.values() for rule in role.shape.spread)
+    policies = (request.colocation, *request.spread, *map(request.nesting, request.roles), *rules)
+    return next((each.key for each in policies if each), keys.HOSTNAME)
+
+
+def _reasons(state: State, group: Group) -> Iterator[str]:
+    request, policy = group.request, group.request.colocation
+    if group.decision:
+        yield group.decision.message
+    if together := kept_together(state, group):
+        yield together
+    elif policy:
+        verb = "requires" if policy.required else "prefers"
+        whom = "each role's pods" if policy.scope == "Role" else "its pods"
+        yield f"topologyPolicy {verb} {whom} in one {noun(policy.key)}, and takes the tightest that fits"
+    for spread in request.spread:
+        balance = SpreadPolicyFilter(state, group, spread)
+        if balance.homes:
+            yield f"under spreadPolicy (maxSkew {spread.max_skew}), {balance.standing(balance.homes[0])}"
+        elif spread.required and balance.limit() not in (group.decision.message if group.decision else ""):
+            yield balance.limit()
+    for name, role in request.roles.items():
+        if role.nesting:
+            verb = "requires" if role.nesting.required else "prefers"
+            yield f"role {name} {verb} each replica in one {noun(role.nesting.key)}"
+        for rule in role.shape.spread:
+            verb = "must spread" if rule.hard else "prefers to spread"
+            yield f"role {name} {verb} by {noun(rule.key)} with maxSkew {rule.max_skew}"
+        if role.pods and state.catalog.need(request.namespace, role.shape).volumes:
+            yield f"role {name} must run where the volume of claim {listed(role.shape.claims)} is"
+    if group.failures.avoid:
+        yield f"its pods failed on node {listed(sorted(group.failures.avoid))}"
+
+
+def _nearest(
+    state: State,
+    group: Group,
+    key: str,
+    homes: list[str],
+    pods: list[PendingPod],
+    terms: Relaxation,
+    now: float,
+) -> tuple[NearestDomain, ...]:
+    request = group.request
+    domains = state.ledger.table.layout.domains(key)
+    if not (domains.values and any(role.pods for role in request.roles.values())):
+        return tuple(NearestDomain(key, home, "it has no node") for home in homes)
+    balances = [
+        SpreadPolicyFilter(state, group, each, terms.afresh) for each in request.spread if each.required
+    ]
+    share = Attempt(state, group, pods, terms, now).shares(domains)[:-1]
+    closed = domains.total(open_nodes(balances))[:-1] == 0 if balances else np.zeros(len(share), np.bool_)
+    away = ~np.isin(np.arange(len(share)), [domains.number.get(home, -1) for home in homes])
+    found = [
+        NearestDomain(key, each.names[number], "it has no node")
+        for each in balances
+        if each.policy.key == key
+        for number in range(domains.unlabelled + 1, len(each.names))
+        if each.allowed[number]
+    ]
+    for number in np.lexsort((-share, closed, away))[:_NEAREST]:
+        name, nodes = domains.values[number], domains.of_row == number
+        obstacle = ""
+        if pods or name not in homes:
+            obstacle = _forbidden(state, group, balances, name, nodes, terms) or Attempt(
+                state, group, pods, terms, now
+            ).shortage_in(key, name)
+        found.append(NearestDomain(key, name, obstacle))
+    found.sort(key=lambda each: (each.domain not in homes, bool(each.obstacle)))
+    return tuple(found[:_NEAREST])
+
+
+def _forbidden(
+    state: State, group: Group, balances: list[SpreadPolicyFilter], name: str, nodes: Mask, terms: Relaxation
+) -> str:
+    """The policy that keeps the group out of a domain, whatever room it has."""
+    request, policy = group.request, group.request.colocation
+    if policy and policy.required:
+        for cohort in filter(None, (colocation_set(request, role) for role in request.roles)):
+            homes = colocation_domains(state.ledger.census, request, cohort).homes
+            if homes and name not in homes:
+                return kept_together(state, group) or f"the group is in {noun(policy.key)} {homes[0]}"
+    for each in balances:
+        if (open_nodes([each]) & nodes).any():
+            continue
+        word, number = noun(each.policy.key), int(each.domains.of_row[nodes].min())
+        if each.homes:
+            return f"the group is in {word} {each.homes[0]}"
+        if number == each.domains.unlabelled:
+            return f"its nodes lack the label {each.policy.key}"
+        if not each.counted[number]:
+            why = "is not among spreadPolicy's domains" if each.policy.domains else "has no usable node"
+            return f"{word} {each.names[number]} {why}"
+        if each.tied_to_volume:
+            return f"its volume is not in {word} {each.names[number]}"
+        return f"it would exceed maxSkew {each.policy.max_skew}: {each.standing(each.names[number], 0)}"
+    return ""

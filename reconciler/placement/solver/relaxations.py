@@ -1,0 +1,36 @@
+"""What one attempt asks for, and what a group's preferences let it give up."""
+
+from itertools import product
+
+from msgspec import Struct
+
+from reconciler.api.placement import GroupRequest
+
+
+class Relaxation(Struct, frozen=True, gc=False):
+    # Also find room for the group's pods that are not wanted yet and, in a service's first
+    # domain, for its siblings. Otherwise a first domain is the roomiest, for those that follow.
+    whole: bool = False
+    # Use several domains if one will not do.
+    split: bool = False
+    # Go anywhere but where the group is now.
+    move: bool = False
+    # Let replicas with a preferred nesting use several inner domains.
+    loose: bool = False
+    # Use several domains of a preferred spread policy's key.
+    straddle: bool = False
+    # Seat the group as if it had no pods. The caller has taken them out of the ledger.
+    afresh: bool = False
+
+
+def relaxations(request: GroupRequest, whole: bool) -> list[Relaxation]:
+    """What the group's preferences let it settle for, the least first."""
+    preferred = (
+        any(not each.required for each in request.spread),
+        any(role.nesting and not role.nesting.required for role in request.roles.values()),
+        request.colocation is not None and not request.colocation.required,
+    )
+    options = product(*((False, True) if each else (False,) for each in preferred))
+    return [Relaxation(whole, split, loose=loose, straddle=straddle) for straddle, loose, split in options][
+        1:
+    ]

@@ -1,0 +1,292 @@
+"""How evenly a service's groups lie over the domains of a spread policy."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from reconciler.api.placement import GroupRequest, Spread
+from reconciler.api.text import listed, noun, plural
+from reconciler.placement.cluster.domain_counts import Counts
+from reconciler.placement.cluster.topology import Domains, Floats, Mask
+from reconciler.placement.groups.colocation import colocation_domains, colocation_set, is_service_wide
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.location import current_domains, former_domain, group_counts
+from reconciler.placement.groups.state import State
+
+
+class GroupSkew:
+    """How a service's other groups lie under one policy, as one group sees it.
+
+    Arrays are by domain, followed by the domains without nodes. `homes` is where the group is, and
+    `roams` lets it leave its service's domain.
+    """
+
+    def __init__(
+        self, state: State, group: Group, policy: Spread, homes: list[str], roams: bool = False
+    ) -> None:
+        self.policy, self.homes, self._state, self._group = policy, homes, state, group
+        self.domains = domains = state.ledger.table.layout.domains(policy.key)
+        absent = (
+            sorted({name for name in (*policy.domains, *homes) if name not in domains.number})
+            if policy.domains or homes
+            else ()
+        )
+        self._absent = {name: domains.unlabelled + 1 + offset for offset, name in enumerate(absent)}
+        self._size = domains.unlabelled + 1 + len(absent)
+        # Those that will remain, and all of them.
+        self.remaining, self.total = self._siblings()
+        # The domains of which the emptiest sets the limit.
+        self.counted = self._marked(policy.domains) if policy.domains else self._usable(roams)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [*self.domains.values, "", *self._absent]
+
+    def number(self, name: str) -> int | None:
+        return self.domains.number.get(name, self._absent.get(name))
+
+    def standing(self, name: str, joined: int = 1) -> str:
+        """Compares a domain, with `joined` more groups in it, to the emptiest."""
+        word, number = noun(self.policy.key), self.number(name)
+        counts = self.remaining.copy()
+        if number is None:
+            return ""
+        counts[number] += joined
+        text = f"{word} {name} has {plural(int(counts[number]), 'group')} of the service"
+        lowest = int(np.where(self.counted, counts, np.inf).argmin())
+        if not self.counted.any() or counts[lowest] >= counts[number]:
+            return f"{text}, and no {word} has fewer"
+        return f"{text}, and {word} {self.names[lowest]} has {int(counts[lowest])}"
+
+    def exceeded(self) -> bool:
+        """Whether the group's own domain is beyond `maxSkew`, with and without outgoing groups."""
+        number = self.number(self.homes[0]) if self.homes else None
+        if number is None:
+            return False
+        most = self.policy.max_skew - 1
+        return all(each[number] - _least(each, self.counted) > most for each in (self.remaining, self.total))
+
+    def _within(self, counts: Floats, among: Mask) -> Mask:
+        return counts <= _least(counts, among) + self.policy.max_skew - 1
+
+    def _siblings(self) -> tuple[Floats, Floats]:
+        request = self._group.request
+        if not request.service:
+            return np.zeros(self._size), np.zeros(self._size)
+        roll = group_counts(self._state, request.namespace, request.service, self.policy.key)
+        total = self._array(roll.total).copy()
+        remaining = total.copy()
+        for cohort, counts in roll.counts.items():
+            if cohort is not None and cohort != request.cohort:
+                remaining -= self._array(counts)
+        for name in (request.name, request.succeeds) if request.succeeds else (request.name,):
+            if (entry := roll.entries.get(name)) and (number := self.number(entry[1])) is not None:
+                remaining[number] -= name == request.name or entry[0] in (None, request.cohort)
+                total[number] -= 1
+        return remaining, total
+
+    def _usable(self, roams: bool) -> Mask:
+        """The domains that have a usable node for each role."""
+        state, request = self._state, self._group.request
+        layout, need = state.ledger.table.layout, state.catalog.need
+        required = tuple([each.key for each in request.spread if each.required])
+        needs = [need(request.namespace, role.shape) for role in request.roles.values() if role.pods]
+        kinds = frozenset([(each.selectors, each.shape.tolerations) for each in needs])
+
+        def among(nodes: Mask) -> Mask:
+            found = self._having(nodes)
+            for kind in kinds:
+                found &= self._having(nodes & layout.usable(*kind))
+            return found
+
+        # A service that is kept in one zone spreads over that zone's racks, not over all racks.
+        home = None if roams else service_domain(state, self._group)
+        if home is not None and self._having(home := home & layout.carrying(required)).sum() > 1:
+            return among(home)
+        return layout.mask(
+            (self.domains, self._size, required, kinds), lambda: among(layout.carrying(required))
+        )
+
+    def _having(self, nodes: Mask) -> Mask:
+        found = np.zeros(self._size, np.bool_)
+        found[self.domains.of_row[nodes]] = True
+        found[self.domains.unlabelled] = False
+        return found
+
+    def _marked(self, names: Sequence[str]) -> Mask:
+        marked = np.zeros(self._size, np.bool_)
+        marked[[number for name in names if (number := self.number(name)) is not None]] = True
+        return marked
+
+    def _array(self, counts: Counts) -> Floats:
+        array = counts.array(self.domains)
+        return np.append(array, [counts.get(name, 0) for name in self._absent]) if self._absent else array
+
+
+def is_plainly_even(state: State, request: GroupRequest, policy: Spread, home: str) -> bool:
+    """A cheap test that the group in `home` has not `exceeded` the policy. Most pass it."""
+    domains = state.ledger.table.layout.domains(policy.key)
+    if policy.domains or home not in domains.number or not request.service:
+        return False
+    roll = group_counts(state, request.namespace, request.service, policy.key)
+    counts = roll.total.array(domains)[:-1]
+    counted = roll.entries.get(request.name) == (request.cohort, home)
+    return counted and roll.total[home] - float(counts[counts.argmin()]) <= policy.max_skew
+
+
+def _least(counts: Floats, among: Mask) -> float:
+    counts = counts[among]
+    return float(counts[counts.argmin()]) if len(counts) else np.inf
+
+
+def service_domains(state: State, group: Group) -> list[str]:
+    """The domains in which a service-wide topology policy has settled the group's roles."""
+    request = group.request
+    if not is_service_wide(request):
+        return []
+    cohorts = {colocation_set(request, name) for name, role in request.roles.items() if role.pods}
+    census = state.ledger.census
+    return sorted(
+        {home for each in cohorts if each for home in colocation_domains(census, request, each).homes[:1]}
+    )
+
+
+def service_domain(state: State, group: Group) -> Mask | None:
+    """The nodes of `service_domains`, if there are any."""
+    if not (group.request.colocation and (homes := service_domains(state, group))):
+        return None
+    domains = state.ledger.table.layout.domains(group.request.colocation.key)
+    return np.isin(domains.of_row, [domains.number[home] for home in homes])
+
+
+# Worse than any count.
+_UNCOUNTED = 2.0**30
+
+
+class SpreadPolicyFilter(GroupSkew):
+    """Which domains the policy leaves open to the group. `afresh` ignores where the group is."""
+
+    def __init__(
+        self, state: State, group: Group, policy: Spread, afresh: bool = False, roams: bool = False
+    ) -> None:
+        super().__init__(
+            state, group, policy, [] if afresh else current_domains(state, group, policy.key), roams
+        )
+        reach = (
+            self._reach() if [each for each in group.request.roles.values() if each.shape.claims] else None
+        )
+        self.tied_to_volume = reach is not None and bool((self.counted & ~reach).any())
+        options = self.counted if reach is None else self.counted & reach
+        if reach is not None and not options.any():
+            options = reach
+        self.rank: Floats = self.remaining + _penalties(options.tobytes())
+        if self.homes:
+            self.allowed = self._marked(self.homes[:1])
+            return
+        former = (
+            former_domain(state, group, policy.key) if group.request.has_been_ready and not afresh else None
+        )
+        if policy.required or former is not None:
+            self.allowed = options & self._within(self.remaining, options)
+        if former is not None:
+            # A group that only replaces its pods is no newcomer, whichever cohort it has joined.
+            back = self._marked([former]) & options & (self.allowed | self._within(self.total, options))
+            self.allowed |= back
+            self.rank[back] = -1
+        if not policy.required:
+            self.allowed = _all_but(self.domains.unlabelled, self._size)
+
+    def open_nodes(self) -> Mask:
+        layout = self._state.ledger.table.layout
+        return layout.mask((self.domains, self.allowed.tobytes()), lambda: self.allowed[self.domains.of_row])
+
+    def choices(self) -> list[str]:
+        return sorted(self.names[number] for number in np.flatnonzero(self.allowed))
+
+    def limit(self) -> str:
+        """What the policy leaves open to a group that has no domain yet."""
+        word, choices = noun(self.policy.key), self.choices()
+        if not choices:
+            return f"spreadPolicy finds no {word} with usable nodes"
+        return f"spreadPolicy allows only {word} {listed(choices)} (maxSkew {self.policy.max_skew})"
+
+    def _reach(self) -> Mask | None:
+        """The domains from which its bound volumes can be mounted. None if it has none."""
+        state, request, key = self._state, self._group.request, self.policy.key
+        if not (volumes := state.volumes_of(request)):
+            return None
+        layout = state.ledger.table.layout
+        nodes = layout.selected(volumes)
+        reach = self._having(nodes)
+        for name, number in self._absent.items():
+            reach[number] = all(
+                any(
+                    all(each.met_by({key: name}) for each in term.match_expressions if each.key == key)
+                    and (
+                        nodes.sum() == len(layout.by_name)
+                        or any(e.key == key for e in term.match_expressions)
+                    )
+                    for term in volume
+                )
+                for volume in volumes
+            )
+        return reach
+
+
+@lru_cache(maxsize=64)
+def _penalties(options: bytes) -> Floats:
+    return np.where(np.frombuffer(options, np.bool_), 0.0, _UNCOUNTED)
+
+
+@lru_cache(maxsize=64)
+def _all_but(number: int, size: int) -> Mask:
+    mask: Mask = np.arange(size) != number
+    mask.flags.writeable = False
+    return mask
+
+
+def open_nodes(balances: Sequence[SpreadPolicyFilter]) -> Mask:
+    """The nodes that every policy allows. Read-only."""
+    mask = balances[0].open_nodes()
+    for each in balances[1:]:
+        mask = mask & each.open_nodes()
+    return mask
+
+
+def cell_ranks(balances: Sequence[SpreadPolicyFilter], cells: Domains) -> list[Floats]:
+    """`node_ranks` by cell, for cells of the policies' keys. Layers that rank nothing are left out."""
+    layers: dict[int, Floats] = {}
+    for each in balances:
+        holder = cells.inside(each.domains)
+        assert holder is not None
+        for layer, counts in ((int(not each.policy.required), each.rank), (2, each.total)):
+            layers[layer] = layers[layer] + counts[holder] if layer in layers else counts[holder]
+    return [layers[layer] for layer in sorted(layers)]
+
+
+def node_ranks(balances: Sequence[SpreadPolicyFilter]) -> Floats:
+    """Three layers by node, lower is better: under required policies, under preferred ones, in total."""
+    layers = np.zeros((3, len(balances[0].domains.of_row)))
+    for each in balances:
+        layers[0 if each.policy.required else 1] += each.rank[each.domains.of_row]
+        layers[2] += each.total[each.domains.of_row]
+    return layers
+
+
+def kept_together(state: State, group: Group) -> str:
+    """Names the service-wide topology policy, once it has settled."""
+    policy, homes = group.request.colocation, service_domains(state, group)
+    if not (policy and homes):
+        return ""
+    return f"topologyPolicy (scope {policy.scope}) keeps the service in {noun(policy.key)} {listed(homes)}"
+
+
+def contradiction(state: State, group: Group, balances: Sequence[SpreadPolicyFilter]) -> str:
+    """Says so if the service must stay where the spread lets no more of its groups in."""
+    policy, home = group.request.colocation, service_domain(state, group)
+    if policy and policy.required and home is not None:
+        for each in balances:
+            if each.policy.required and not each.homes and not (open_nodes([each]) & home).any():
+                return f"{kept_together(state, group)}, but {each.limit()}"
+    return ""

@@ -1,0 +1,190 @@
+"""Disruption budgets that count whole groups, although Kubernetes counts pods.
+
+A budget selects, by name, only the groups that are whole, and asks for all their pods but one for each
+group that may still go. One eviction so spends one unit, and the group then drops out of the selector and
+evicts freely. Statuses lag, but Kubernetes counts the pods itself, so a stale budget only refuses more.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
+from reconciler.api.models.parse import podset_status
+from reconciler.api.models.statuses import Condition
+from reconciler.api.views import Document
+from reconciler.plan.conditions import condition
+from reconciler.plan.roleset.status_summary import StatusSummary, summary_of
+from reconciler.render.specs import (
+    ValidRole,
+    ValidRoleSetSpec,
+    ValidServiceSpec,
+    pod_count,
+    podset_outline,
+    read_roleset,
+)
+
+DISRUPTION_ALLOWED = "DisruptionAllowed"
+OVERLAP = "Overlap"
+
+
+@dataclass(frozen=True)
+class PdbSpec:
+    """What one PodDisruptionBudget should say."""
+
+    # Empty for the budget of a whole service.
+    role: str
+    # None selects no pod.
+    selector: Json | None
+    min_available: int
+    # In RoleSets, or in the role's replicas: how many may go now, and how many there should be.
+    allowed: int
+    desired: int
+    # The selected pods that are ready, if the statuses are up to date.
+    healthy: int = 0
+
+    def __str__(self) -> str:
+        units = f"replicas of {self.role}" if self.role else "RoleSets"
+        return f"{self.allowed} of {self.desired} {units} may be evicted"
+
+
+def service_pdb(
+    name: str,
+    service: ValidServiceSpec,
+    rolesets: Iterable[Document],
+    going: Container[str],
+    changing: Container[str],
+) -> PdbSpec:
+    """`going` and `changing` name those about to be deleted and rewritten. Both count as down already."""
+    whole: dict[str, int] = {}
+    # Those that serve while they roll or resize, each with the most pods that it could come to have.
+    restless: dict[str, int] = {}
+    healthy: dict[str, int] = {}
+    for roleset, blueprint in _with_blueprints(rolesets):
+        standing = summary_of(roleset.status)
+        healthy[roleset.name] = _pods(blueprint, {role.name: role.ready for role in standing.roles})
+        if roleset.name in changing or _is_changing(roleset, blueprint, standing):
+            if standing.has_been_ready:
+                counted = _pods(blueprint, {role.name: role.replicas for role in standing.roles})
+                restless[roleset.name] = counted + _ceiling(blueprint) + _ceiling(service.template.blueprint)
+        elif standing.ready:
+            whole[roleset.name] = pod_count(blueprint.spec)
+    desired = service.budget.desired
+    spare = sum(each not in going for each in whole) - max(desired - (service.tolerance or 0), 0)
+    # An update in place unsettles every group at once, which must not leave them all unprotected.
+    selected = whole | restless if spare < 0 else whole
+    return PdbSpec(
+        "",
+        _selector({keys.SERVICE_NAME: name}, keys.ROLESET_NAME, selected),
+        max(sum(selected.values()) - max(spare, 0), 0),
+        max(spare, 0),
+        desired,
+        sum(healthy[each] for each in selected),
+    )
+
+
+def pdb_roles(service: ValidServiceSpec, rolesets: Iterable[Document]) -> list[ValidRole]:
+    """Those of the template, and those that it has dropped and an earlier revision still runs."""
+    if not service.guarded_roles:
+        return []
+    known = service.template.blueprint.roles
+    dropped = {
+        r.name: r for _, each in _with_blueprints(rolesets) for r in each.guarded if r.name not in known
+    }
+    return [*service.guarded_roles, *(dropped[name] for name in sorted(dropped))]
+
+
+def role_pdb(
+    role: ValidRole,
+    labels: Mapping[str, str],
+    groups: int,
+    rolesets: Iterable[Document],
+    podsets: Iterable[Document],
+    going: Container[str] = (),
+) -> PdbSpec:
+    """Over `groups` RoleSets, whose pods have `labels`. A missing one counts at the size of `role`."""
+    present = list(_with_blueprints(rolesets))
+    forms = [each.roles[role.name] for _, each in present if role.name in each.roles]
+    sizes = sorted((each.budget.desired for each in forms), reverse=True)[:groups]
+    desired = sum(sizes) + role.budget.desired * max(groups - len(present), 0)
+    floor, labels = max(desired - (role.tolerance(desired) or 0), 0), {**labels, keys.ROLE_NAME: role.name}
+    if any(each.grouped != role.grouped for each in forms):
+        # No one count of pods stands for replicas of both forms, so none may go until one form is left.
+        most = sum(map(_most_pods, forms)) + groups * _most_pods(role)
+        return PdbSpec(role.name, {"matchLabels": labels}, most, 0, desired)
+    if not role.grouped:
+        counts = [
+            (each, r) for each, _ in present for r in summary_of(each.status).roles if r.name == role.name
+        ]
+        ready = sum(count.ready for _, count in counts)
+        floor += sum(count.ready for each, count in counts if each.name in going)
+        return PdbSpec(role.name, {"matchLabels": labels}, floor, max(ready - floor, 0), desired, ready)
+    stays = {roleset.uid: roleset.name not in going for roleset, _ in present}
+    whole = [
+        each
+        for each in podsets
+        if each.owner_uid in stays
+        and each.labels.get(keys.ROLE_NAME) == role.name
+        and not each.terminating
+        and podset_status(each.status).phase == "Ready"
+    ]
+    spare = max(sum(stays[each.owner_uid] for each in whole) - floor, 0)
+    pods = sum(podset_outline(each.spec).pod_group_size for each in whole)
+    selector = _selector(labels, keys.PODSET_NAME, (each.name for each in whole))
+    return PdbSpec(role.name, selector, pods - spare, spare, desired, pods)
+
+
+def pdb_condition(shields: Sequence[PdbSpec], rivals: Sequence[str], failure: str) -> Condition | None:
+    """`rivals` names other budgets that select the same pods."""
+    if failure:
+        return condition(DISRUPTION_ALLOWED, False, "Failure", failure)
+    if rivals:
+        problem = f"PodDisruptionBudget {', '.join(rivals)} selects the same pods, so none can be evicted"
+        return condition(DISRUPTION_ALLOWED, False, OVERLAP, f"{problem}; delete it, or disruptionTolerance")
+    if not shields:
+        return None
+    allowed = all(each.allowed or not each.desired for each in shields)
+    reason = "WithinBudget" if allowed else "BudgetSpent"
+    return condition(DISRUPTION_ALLOWED, allowed, reason, "; ".join(map(str, shields)))
+
+
+def _with_blueprints(rolesets: Iterable[Document]) -> Iterable[tuple[Document, ValidRoleSetSpec]]:
+    """One that is terminating, or whose size cannot be told, counts as down."""
+    for roleset in rolesets:
+        try:
+            if not roleset.terminating:
+                yield roleset, read_roleset(roleset.spec)
+        except InvalidSpec:
+            continue
+
+
+def _is_changing(roleset: Document, blueprint: ValidRoleSetSpec, standing: StatusSummary) -> bool:
+    """Whether it may have more ready pods than its spec says, or fewer through no fault."""
+    return (
+        standing.handled_generation != roleset.generation
+        or standing.resizing
+        or any(
+            role.name not in blueprint.roles
+            or role.replicas > min(role.updated, blueprint.roles[role.name].budget.desired)
+            for role in standing.roles
+        )
+    )
+
+
+def _pods(blueprint: ValidRoleSetSpec, replicas: Mapping[str, int]) -> int:
+    return sum(replicas.get(name, 0) * role.size for name, role in blueprint.roles.items())
+
+
+def _ceiling(blueprint: ValidRoleSetSpec) -> int:
+    return sum(map(_most_pods, blueprint.roles.values()))
+
+
+def _most_pods(role: ValidRole) -> int:
+    """However large `maxSurge` is, a rollout adds no more than one replica for each that is desired."""
+    return min(role.budget.ceiling, 2 * role.budget.desired) * role.size
+
+
+def _selector(labels: Mapping[str, str], key: str, names: Iterable[str]) -> Json | None:
+    expression = {"key": key, "operator": "In", "values": sorted(names)}
+    return {"matchLabels": dict(labels), "matchExpressions": [expression]} if expression["values"] else None

@@ -1,0 +1,21 @@
+"""What a valid spec says that its author is unlikely to mean."""
+
+from reconciler.api.models.specs import RoleSetSpec
+from reconciler.api.models.statuses import Condition
+from reconciler.plan.conditions import condition
+
+SPEC_WARNING = "SpecWarning"
+
+
+def spec_warning(spec: RoleSetSpec) -> Condition | None:
+    """A count is left out for an autoscaler to set, but until one does, the role has no pods."""
+    problems = [
+        f"role {role.name} sets no replicas, so it has 0"
+        for role in spec.roles
+        if "replicas" not in role.model_fields_set
+    ]
+    if not problems:
+        return None
+    return condition(
+        SPEC_WARNING, True, "ReplicasNotSet", f"{'; '.join(problems)}; set it, or have an autoscaler do so"
+    )

@@ -1,0 +1,46 @@
+"""Whose turn it is: how far each role's rollout may go."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+
+from reconciler.plan.rollout import Replica
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec
+
+
+def _finished(role: ValidRole, replicas: Sequence[Replica]) -> bool:
+    return len(replicas) == role.budget.desired and all(
+        r.updated and r.ready and not r.leaving for r in replicas
+    )
+
+
+def quotas(
+    blueprint: ValidRoleSetSpec, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str] = ()
+) -> dict[str, int]:
+    """A role that is `waiting` to start takes no turn, or the one that it waits for could never be fixed."""
+    roles = list(blueprint.roles.values())
+    unfinished = [
+        role for role in roles if role.name not in waiting and not _finished(role, replicas[role.name])
+    ]
+    match blueprint.spec.update_strategy:
+        case "Parallel":
+            return {role.name: role.budget.desired for role in roles}
+        case "Sequential":
+            turn = min(unfinished, key=lambda role: role.spec.upgrade_order or math.inf, default=None)
+            return {role.name: role.budget.desired if role is turn else 0 for role in roles}
+        case "Interleave":
+            step = 1 + min((_steps_done(role, replicas[role.name]) for role in unfinished), default=0)
+            return {role.name: min(step * _stride(role), role.budget.desired) for role in roles}
+
+
+def _stride(role: ValidRole) -> int:
+    return role.budget.surge + role.budget.unavailable
+
+
+def _steps_done(role: ValidRole, replicas: Sequence[Replica]) -> int:
+    """Outdated unready replicas hold nothing up, or a fix could never replace them."""
+    updated = [replica for replica in replicas if replica.updated and not replica.leaving]
+    ready = sum(replica.ready for replica in updated)
+    done = ready // _stride(role)
+    if ready < len(updated) or any(replica.leaving for replica in replicas):
+        done = min(done, (len(updated) - 1) // _stride(role))
+    return max(done, 0)

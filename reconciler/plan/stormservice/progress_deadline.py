@@ -1,0 +1,65 @@
+"""The clock of `progressDeadlineSeconds`. It lives in the status, so a restart does not reset it."""
+
+from datetime import datetime
+
+from reconciler.api.models.statuses import RolloutProgress, StormServiceStatus
+
+EXCEEDED = "ProgressDeadlineExceeded"
+
+
+def seconds_between(earlier: str | None, later: str) -> int:
+    """0 if either is not a time, or if the clock has been set back."""
+    try:
+        return max(
+            int((datetime.fromisoformat(later) - datetime.fromisoformat(earlier or "")).total_seconds()), 0
+        )
+    except (ValueError, TypeError):
+        return 0
+
+
+def waited(clock: RolloutProgress, now: str) -> int:
+    return clock.waited_seconds + seconds_between(clock.waiting_since, now)
+
+
+def advance_deadline(
+    before: StormServiceStatus, counts: StormServiceStatus, desired: int, kept: int, halted: bool, now: str
+) -> RolloutProgress | None:
+    """For a service that is not settled. None if what unsettles it is no rollout.
+
+    `kept` is how many of the `desired` RoleSets may stay on the current revision.
+    """
+    clock = before.progress
+    if clock is None and not _begins(before, counts, desired, kept):
+        return None
+    updated = sum(role.updated_replicas for role in counts.role_statuses)
+    ready = sum(role.updated_ready_replicas for role in counts.role_statuses)
+    if clock is None or clock.revision != counts.update_revision:
+        spent, since = 0, now
+    else:
+        if updated > clock.updated_replicas or ready > clock.updated_ready_replicas:
+            spent, since = 0, now
+        else:
+            spent = waited(clock, now) if halted else clock.waited_seconds
+            since = clock.waiting_since or now
+        # A crash loop raises neither mark. After a scale-in the old ones could be out of reach.
+        if before.observed_generation == counts.observed_generation:
+            updated, ready = max(updated, clock.updated_replicas), max(ready, clock.updated_ready_replicas)
+    return RolloutProgress(
+        revision=counts.update_revision,
+        updated_replicas=updated,
+        updated_ready_replicas=ready,
+        waited_seconds=spent,
+        waiting_since=None if halted else since,
+    )
+
+
+def _begins(before: StormServiceStatus, counts: StormServiceStatus, desired: int, kept: int) -> bool:
+    """With a new revision, or with an edit that leaves RoleSets to update and is not just a scaling."""
+    if before.update_revision != counts.update_revision:
+        return True
+    return (
+        before.observed_generation != counts.observed_generation
+        and before.current_revision != before.update_revision
+        and before.current_replicas > kept
+        and (before.replicas == desired or not before.holds("Ready"))
+    )

@@ -1,0 +1,41 @@
+"""Replacing a RoleSet whose domain can no longer hold it, successor first and one at a time."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from reconciler.api import keys
+from reconciler.api.views import Document
+from reconciler.plan.roleset import node_loss
+from reconciler.plan.roleset.status_summary import summary_of
+
+
+@dataclass(frozen=True)
+class Move:
+    """The RoleSet is left out of its service's count, which is what brings the successor."""
+
+    roleset: Document
+    successor: Document | None
+
+
+def present(rolesets: Sequence[Document]) -> list[Document]:
+    """Without those that wait only on lost nodes, which may never finish terminating."""
+    return [
+        each
+        for each in rolesets
+        if not (each.terminating and summary_of(each.status).stranding == node_loss.ABANDONED)
+    ]
+
+
+def next_move(rolesets: Sequence[Document], exempt: Collection[str]) -> Move | None:
+    """One that is under way comes first."""
+    live = [each for each in rolesets if not each.terminating]
+    stranded = [
+        each
+        for each in live
+        if summary_of(each.status).stranding == node_loss.MOVING and each.name not in exempt
+    ]
+    if not stranded:
+        return None
+    successors = {each.annotations.get(keys.SUCCEEDS): each for each in live}
+    first = min(stranded, key=lambda each: (each.name not in successors, each.name))
+    return Move(first, successors.get(first.name))

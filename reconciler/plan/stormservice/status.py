@@ -1,0 +1,170 @@
+"""A StormService's status."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.models.parse import roleset_status
+from reconciler.api.models.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
+from reconciler.api.views import Document, View
+from reconciler.plan.conditions import condition, with_timestamps
+from reconciler.plan.roleset.node_loss import STRANDED
+from reconciler.plan.roleset.status_summary import summary_of
+from reconciler.plan.stormservice.progress_deadline import EXCEEDED, advance_deadline, waited
+from reconciler.render.metadata import revision_of
+from reconciler.render.specs import ValidServiceSpec, read_roleset
+
+_name = attrgetter("name")
+
+
+def count_replicas(
+    owner: View, rolesets: Sequence[Document], current: str, update: str, collisions: int
+) -> StormServiceStatus:
+    """The status without its conditions."""
+    roles: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    placement: Counter[str] = Counter()
+    updated = updated_ready = ready = 0
+    # However many RoleSets a service has, few differ in these.
+    alike = Counter(
+        (summary_of(each.status), each.spec, each.generation, revision_of(each), each.terminating)
+        for each in rolesets
+    )
+    revisions: Counter[str] = Counter()
+    for (standing, spec, generation, revision, terminating), count in alike.items():
+        revisions[revision] += count
+        serves = standing.ready and not terminating
+        ready += count * serves
+        # A status from before the RoleSet was rewritten calls the old template's replicas updated.
+        fresh = revision == update and standing.handled_generation == generation
+        for role in standing.roles:
+            sums = roles[role.name]
+            sums["replicas"] += count * role.replicas
+            sums["ready_replicas"] += count * role.ready
+            sums["not_ready_replicas"] += count * role.not_ready
+            sums["updated_replicas"] += count * role.updated * fresh
+            sums["updated_ready_replicas"] += count * role.updated_ready * fresh
+        if fresh and (desired := _desired(spec)) is not None:
+            updated += count * (desired == {role.name: role.updated for role in standing.roles})
+            serving = {role.name: role.updated_ready for role in standing.roles}
+            updated_ready += count * (serves and desired == serving)
+        if standing.placement is not None:
+            placement[standing.placement.lower()] += count
+    return StormServiceStatus(
+        observed_generation=owner.generation,
+        replicas=len(rolesets),
+        ready_replicas=ready,
+        not_ready_replicas=len(rolesets) - ready,
+        current_replicas=revisions[current],
+        updated_replicas=updated,
+        updated_ready_replicas=updated_ready,
+        current_revision=current,
+        update_revision=update,
+        collision_count=collisions,
+        scaling_target_selector=f"{keys.SERVICE_NAME}={owner.name}",
+        role_statuses=[RoleStatus(name=name, **counts) for name, counts in sorted(roles.items())],
+        placement=PlacementCounts.model_validate(placement),
+    )
+
+
+def _desired(spec: bytes) -> dict[str, int] | None:
+    try:
+        return {name: role.budget.desired for name, role in read_roleset(spec).roles.items()}
+    except InvalidSpec:
+        return None
+
+
+def with_conditions(
+    counts: StormServiceStatus,
+    service: ValidServiceSpec | None,
+    rolesets: Sequence[Document],
+    failure: str,
+    before: StormServiceStatus,
+    now: str,
+    frozen: bool = False,
+    others: Iterable[Condition | None] = (),
+) -> StormServiceStatus:
+    """`counts` with conditions. `service` is None if its spec is not valid, and `failure` then says why."""
+    live = [each for each in rolesets if not each.terminating]
+    # The first by name of those that stand alike speaks for them.
+    speakers = {summary_of(each.status): each for each in sorted(live, key=_name, reverse=True)}
+    leaving, live = counts.replicas - len(live), sorted(speakers.values(), key=_name)
+    failure = failure or _first(live, "ReplicaFailure", "True")
+    holding = (
+        service is not None and service.partitioned and counts.current_revision != counts.update_revision
+    )
+    shares, update = counts.partitioned_replicas, counts.update_revision
+    kept = service.partition - shares.get(update, 0) if service and holding else 0
+    held = min(sum(revision_of(each) != update for each in rolesets), kept) if kept else 0
+    waiting = failure or (_waiting_for(counts, service, live, leaving, kept, held) if service else "")
+    conditions: list[Condition | None]
+    if failure or service is None:
+        conditions = [
+            condition("ReplicaFailure", True, "Failure", failure),
+            condition("Ready", False, "Failure", failure),
+        ]
+    elif waiting:
+        conditions = [
+            condition("Progressing", True, "Processing", waiting),
+            condition("Ready", False, "Processing", waiting),
+        ]
+    else:
+        conditions = [condition("Ready", True, "Ready")]
+    clock = None if service else before.progress
+    if service and waiting and (deadline := service.spec.progress_deadline_seconds):
+        clock = advance_deadline(
+            before, counts, service.budget.desired, kept, frozen or service.spec.paused, now
+        )
+        if clock and waited(clock, now) > deadline:
+            late = condition("Progressing", False, EXCEEDED, f"no progress for {deadline} s: {waiting}")
+            conditions = [late, *(each for each in conditions if each and each.type != late.type)]
+    if holding:
+        revisions = " and ".join(sorted(shares.keys() - {update})) or counts.current_revision
+        staying = f"{kept} RoleSets stay at revision {revisions} until `stormray rollout promote`"
+        conditions.append(condition("Partitioned", True, "Partitioned", staying))
+    conditions += others
+    if frozen:
+        conditions.append(
+            condition("Frozen", True, "Frozen", "nothing is deleted or rolled until `stormray unfreeze`")
+        )
+    return counts.model_copy(
+        update={"conditions": with_timestamps(conditions, before, now), "progress": clock}
+    )
+
+
+def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
+    for roleset in rolesets:
+        if (kind, status) in summary_of(roleset.status).conditions and (
+            found := roleset_status(roleset.status).condition(kind)
+        ):
+            return f"RoleSet {roleset.name}: {found.message}"
+    return ""
+
+
+def _waiting_for(
+    counts: StormServiceStatus,
+    service: ValidServiceSpec,
+    live: Sequence[Document],
+    leaving: int,
+    kept: int,
+    held: int,
+) -> str:
+    """Empty when the service is settled. `kept` RoleSets may stay on an earlier revision, and `held` do."""
+    desired = service.budget.desired
+    caught_up = counts.current_revision == counts.update_revision
+    if caught_up and counts.replicas == counts.updated_replicas == counts.updated_ready_replicas == desired:
+        return ""
+    if (
+        service.partitioned
+        and counts.replicas == counts.ready_replicas == counts.updated_ready_replicas + held == desired
+    ):
+        return ""
+    progress = f"{counts.updated_ready_replicas} of {desired - kept} RoleSets are updated and ready"
+    causes = (
+        "the rollout is paused" if service.spec.paused and not caught_up else "",
+        _first(live, STRANDED, "False") or _first(live, STRANDED, "True"),
+        _first(live, "Placed", "False") or _first(live, "Ready", "False"),
+        f"{leaving} terminating" if leaving else "",
+    )
+    return "; ".join(filter(None, (progress, *causes)))

@@ -1,0 +1,300 @@
+"""Specs that have been checked, with their hashes and budgets worked out once."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from reconciler.api.encoded import remembered
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
+from reconciler.api.models import limits
+from reconciler.api.models.budget import Budget, resolve_budget, rounded_up
+from reconciler.api.models.parse import parse
+from reconciler.api.models.specs import (
+    PodSetSpec,
+    RecoveryPolicy,
+    ReplicaTopologyPolicy,
+    RoleSetSpec,
+    RoleSetTemplate,
+    RoleSpec,
+    StormServiceSpec,
+)
+from reconciler.api.selectors import selects
+from reconciler.api.views import as_json
+from reconciler.render import canonical
+from reconciler.render.spread import generation_of
+from reconciler.render.validation.pod_template import check_label_value, check_labels, check_pod_template
+from reconciler.render.validation.start_order import check_start_order
+from reconciler.render.validation.topology import check_topology
+
+_PARTITION = "spec.updateStrategy.partition"
+_TOLERANCE = "disruptionTolerance.maxUnavailable"
+
+
+@dataclass(frozen=True)
+class ValidRole:
+    spec: RoleSpec
+    path: str
+    budget: Budget
+    hash: str
+    imageless: str
+    recovery: RecoveryPolicy | None
+    nesting: ReplicaTopologyPolicy | None = None
+    # The value of its pods' generation label, if they get one.
+    generation: str | None = None
+    starts_after: tuple[str, ...] = ()
+
+    @cached_property
+    def name(self) -> str:
+        return self.spec.name
+
+    @cached_property
+    def size(self) -> int:
+        return self.spec.pod_group_size
+
+    @cached_property
+    def grouped(self) -> bool:
+        return self.size > 1
+
+    @cached_property
+    def indexed(self) -> bool:
+        return self.grouped or self.spec.stateful
+
+    def tolerance(self, desired: int) -> int | None:
+        """How many of `desired` replicas evictions may take down. None if they are not limited."""
+        value, field = self.spec.disruption_tolerance.max_unavailable, f"{self.path}.{_TOLERANCE}"
+        return None if value is None else rounded_up(value, desired, field)
+
+    @property
+    def images(self) -> dict[str, str]:
+        return {c["name"]: c.get("image", "") for c in self.spec.template["spec"]["containers"]}
+
+
+@dataclass(frozen=True)
+class ValidRoleSetSpec:
+    """A valid RoleSet spec."""
+
+    spec: RoleSetSpec
+    roles: dict[str, ValidRole]
+
+    @cached_property
+    def ordered(self) -> list[ValidRole]:
+        """The roles that start after others."""
+        return [role for role in self.roles.values() if role.starts_after]
+
+    @cached_property
+    def guarded(self) -> list[ValidRole]:
+        """The roles that limit their evictions."""
+        return [role for role in self.roles.values() if role.tolerance(0) is not None]
+
+
+def pod_count(spec: RoleSetSpec) -> int:
+    return sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles)
+
+
+@lru_cache(maxsize=256)
+def _hashes(encoded: bytes, size: int, path: str) -> tuple[str, str]:
+    """Of a pod template, which is checked first. Services often have one in common."""
+    template = msgspec.json.decode(encoded)
+    check_pod_template(template, path)
+    return canonical.role_hash(template, size), canonical.imageless_hash(template)
+
+
+def validate_roleset_spec(spec: RoleSetSpec, path: str = "spec") -> ValidRoleSetSpec:
+    limits.check(len(spec.roles), limits.ROLES, f"{path}.roles", "roles")
+    limits.check(pod_count(spec), limits.PODS_IN_ROLESET, f"{path}.roles", "pods in one RoleSet")
+    roles: dict[str, ValidRole] = {}
+    for position, role in enumerate(spec.roles):
+        here = f"{path}.roles[{position}]"
+        if not role.name or role.name in roles:
+            problem = f"repeats the name {role.name!r}" if role.name else "is empty"
+            raise InvalidSpec(f"{here}.name", problem, "give each role its own name")
+        check_label_value(role.name, f"{here}.name")
+        hashes = _hashes(msgspec.json.encode(role.template), role.pod_group_size, f"{here}.template")
+        options = spec.role_options.get(role.name)
+        roles[role.name] = ValidRole(
+            role,
+            here,
+            resolve_budget(role.replicas, role.update_strategy, f"{here}.updateStrategy"),
+            *hashes,
+            options.recovery_policy if options else None,
+            options.topology_policy if options else None,
+            generation_of(role.template) if spec.pod_template_generation_label else None,
+            tuple(dict.fromkeys(options.starts_after)) if options else (),
+        )
+        roles[role.name].tolerance(0)
+    for name in sorted(spec.role_options.keys() - roles.keys()):
+        known = ", ".join(roles) or "none"
+        raise InvalidSpec(f"{path}.roleOptions.{name}", "names no role", f"use a role's name ({known})")
+    check_topology(spec, path)
+    check_start_order(spec, path)
+    return ValidRoleSetSpec(spec, roles)
+
+
+@dataclass(frozen=True)
+class ValidTemplate:
+    """A StormService's template, from its spec or from one of its revisions. It may be invalid."""
+
+    model: RoleSetTemplate
+    # As it was written, which is what RoleSets and revisions get.
+    source: Json
+
+    @cached_property
+    def blueprint(self) -> ValidRoleSetSpec:
+        check_labels(self.model.metadata.labels, "spec.template.metadata.labels")
+        roles = self.rolesets_blueprint.roles
+        return ValidRoleSetSpec(
+            self.model.spec,
+            {name: replace(role, path=f"spec.template.{role.path}") for name, role in roles.items()},
+        )
+
+    @cached_property
+    def rolesets_blueprint(self) -> ValidRoleSetSpec:
+        """The one that its RoleSets share, for as long as it is kept here."""
+        try:
+            return _blueprint(self.source.get("spec") or {}, self.model.spec)
+        except InvalidSpec:
+            return validate_roleset_spec(
+                self.model.spec, "spec.template.spec"
+            )  # Raises it again, with our path.
+
+    @property
+    def form(self) -> Json:
+        return canonical.revision_form(self.model)
+
+    @cached_property
+    def identity(self) -> str:
+        return canonical.digest(self.form, 32)
+
+    @cached_property
+    def replacing(self) -> str:
+        """RoleSets move between two templates in place when this is equal."""
+        return canonical.digest(
+            [canonical.metadata_form(self.model), canonical.replacing_form(self.model.spec)], 32
+        )
+
+    def replaces_nothing_of(self, other: "ValidTemplate") -> bool:
+        return self is other or self.replacing == other.replacing
+
+    @cached_property
+    def pod_templates(self) -> dict[str, str]:
+        """A digest of each role's, by its name."""
+        return {
+            role.name: canonical.digest(canonical.canonical_pod_template(role.template), 32)
+            for role in self.model.spec.roles
+        }
+
+
+@dataclass(frozen=True)
+class ValidServiceSpec:
+    spec: StormServiceSpec
+    template: ValidTemplate
+
+    @cached_property
+    def budget(self) -> Budget:
+        """Raises InvalidSpec for anything in the spec that must stop the controller from acting."""
+        if not selects(self.spec.selector.to_json(), self.spec.template.metadata.labels):
+            raise InvalidSpec(
+                "spec.selector",
+                "does not match spec.template.metadata.labels",
+                "give the template those labels",
+            )
+        limits.check(self.spec.replicas, limits.ROLESETS, "spec.replicas", "RoleSets")
+        pods = self.spec.replicas * pod_count(self.template.blueprint.spec)
+        limits.check(pods, limits.PODS_IN_SERVICE, "spec.replicas", "pods in all")
+        self.partition, self.tolerance  # noqa: B018
+        if self.spec.update_strategy.type == "InPlaceUpdate":
+            desired = max(self.spec.replicas, 0)
+            return Budget(desired, surge=0, unavailable=desired)
+        return resolve_budget(self.spec.replicas, self.spec.update_strategy, "spec.updateStrategy")
+
+    @property
+    def partitioned(self) -> bool:
+        """Also at 0 replicas, from which the split must return."""
+        return rounded_up(self.spec.update_strategy.partition, 1, _PARTITION) > 0
+
+    @property
+    def partition(self) -> int:
+        """How many RoleSets a rollout leaves on the current revision."""
+        desired, value = max(self.spec.replicas, 0), self.spec.update_strategy.partition
+        return min(rounded_up(value, desired, _PARTITION), desired)
+
+    @property
+    def tolerance(self) -> int | None:
+        """How many RoleSets evictions may take down. None if they are not limited by the RoleSet."""
+        value = self.spec.disruption_tolerance.max_unavailable
+        return None if value is None else rounded_up(value, max(self.spec.replicas, 0), f"spec.{_TOLERANCE}")
+
+    @property
+    def guarded_roles(self) -> list[ValidRole]:
+        """A pod under two budgets could not be evicted at all, so the service's overrides those of roles."""
+        return self.template.blueprint.guarded if self.tolerance is None else []
+
+
+# By content. A service, its revision and its RoleSets hold the same template, which is parsed once.
+_blueprints: WeakValueDictionary[bytes, ValidRoleSetSpec] = WeakValueDictionary()
+_templates: WeakValueDictionary[bytes, ValidTemplate] = WeakValueDictionary()
+
+
+def _content(source: Json) -> bytes:
+    return hashlib.sha256(msgspec.json.encode(source, order="sorted")).digest()
+
+
+def _blueprint(source: Json, parsed: RoleSetSpec | None = None) -> ValidRoleSetSpec:
+    key = _content(source)
+    return _blueprints.get(key) or _blueprints.setdefault(
+        key, validate_roleset_spec(parsed or parse(RoleSetSpec, source))
+    )
+
+
+def _template(source: Json, parsed: RoleSetTemplate | None = None) -> ValidTemplate:
+    key = _content(source)
+    return _templates.get(key) or _templates.setdefault(
+        key, ValidTemplate(parsed or parse(RoleSetTemplate, source), source)
+    )
+
+
+@remembered
+def read_roleset(spec: bytes) -> ValidRoleSetSpec:
+    return _blueprint(as_json(spec))
+
+
+@lru_cache(maxsize=32)
+def read_podset(spec: bytes) -> PodSetSpec:
+    return parse(PodSetSpec, as_json(spec))
+
+
+@remembered
+def podset_outline(spec: bytes) -> PodSetSpec:
+    """Without the template, which is large, differs for each PodSet, and is needed only to make pods."""
+    return _outline(msgspec.json.encode(as_json(spec) | {"template": {}}))
+
+
+@lru_cache(maxsize=256)
+def _outline(spec: bytes) -> PodSetSpec:
+    return parse(PodSetSpec, as_json(spec))
+
+
+@remembered
+def read_service(spec: bytes) -> ValidServiceSpec:
+    source = as_json(spec)
+    model = parse(StormServiceSpec, source)
+    template = _template(source["template"], model.template)
+    return ValidServiceSpec(model.model_copy(update={"template": template.model}), template)
+
+
+@remembered
+def read_revision(data: bytes) -> ValidTemplate | None:
+    """None if the data holds no template."""
+    spec = as_json(data).get("spec")
+    source = spec.get("template") if isinstance(spec, dict) else None
+    if not isinstance(source, dict):
+        return None
+    source.pop("$patch", None)
+    try:
+        return _template(source)
+    except InvalidSpec:
+        return None

@@ -1,0 +1,48 @@
+"""Whether a shard is in a burst: making pressing writes, or seeing its new pods bound and started."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+QUIET_SECONDS = 0.4
+
+
+class BurstDetector:
+    def __init__(self) -> None:
+        self._quiet_at = -math.inf
+        self._pressing = 0
+        self._waiting: set[Callable[[], None]] = set()
+
+    @property
+    def quiet(self) -> bool:
+        return not self._pressing and time.monotonic() >= self._quiet_at
+
+    @contextmanager
+    def disturbed(self) -> Iterator[None]:
+        """For as long as a pressing write takes, and a little longer."""
+        self._pressing += 1
+        try:
+            yield
+        finally:
+            self._pressing -= 1
+            self.disturb()
+
+    def disturb(self) -> None:
+        self._quiet_at = time.monotonic() + QUIET_SECONDS
+
+    def when_quiet(self, call: Callable[[], None]) -> None:
+        """Calls it once, however often it is given. One timer serves all, so that waiting costs nothing."""
+        first = not self._waiting
+        self._waiting.add(call)
+        if first:
+            self._check()
+
+    def _check(self) -> None:
+        if not self.quiet:
+            asyncio.get_running_loop().call_later(QUIET_SECONDS / 4, self._check)
+            return
+        waiting, self._waiting = self._waiting, set()
+        for call in waiting:
+            call()

@@ -1,0 +1,77 @@
+"""Writing statuses only when they change, and a burst of changes as one."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
+
+from reconciler.api.models.statuses import Status
+from reconciler.api.views import Document, decode_document
+from reconciler.kube.resources import Resource
+from reconciler.runtime.access.writer import Writer
+
+COALESCE_SECONDS = 0.5
+# In a burst, pods come before the news of how far new objects have got. This is how long that can wait.
+BURST_SECONDS = 30.0
+_VERDICTS = ("Ready", "ReplicaFailure", "Stranded", "Frozen", "Contested", "Rebalancing")
+
+
+class StatusWriter:
+    """The statuses that one reconcile key writes, by UID."""
+
+    def __init__(self, writer: Writer, look_again: Callable[[float], None]) -> None:
+        self._writer, self._look_again = writer, look_again
+        # Since when each has had something to say.
+        self._since: dict[str, float] = {}
+        # What was sent and what the server kept of it. AIBrix's CRDs prune our fields, and without
+        # this the difference would be written again for ever.
+        self._pruned: dict[str, tuple[Status, bytes]] = {}
+
+    async def write(
+        self,
+        resource: Resource,
+        view: Document,
+        read: Callable[[bytes], Status],
+        status: Status,
+        urgent: bool,
+    ) -> None:
+        if status == read(view.status) or self._pruned.get(view.uid) == (status, view.status):
+            self._since.pop(view.uid, None)
+            return
+        if not urgent and self._can_wait(view, status):
+            return
+        replacement = {"op": "add", "path": "/status", "value": status.to_json()}
+        with self._writer.lull.disturbed() if urgent else nullcontext():
+            kept = decode_document(await self._writer.edit(resource, view, [replacement], "status")).status
+        self._since.pop(view.uid, None)
+        self._pruned.pop(view.uid, None)
+        if read(kept) != status:
+            self._pruned[view.uid] = status, kept
+
+    def keep_only(self, uids: Collection[str]) -> None:
+        self._since = {uid: since for uid, since in self._since.items() if uid in uids}
+        self._pruned = {uid: pair for uid, pair in self._pruned.items() if uid in uids}
+
+    def _can_wait(self, view: Document, status: Status) -> bool:
+        now, lull = time.monotonic(), self._writer.lull
+        waited = now - self._since.setdefault(view.uid, now)
+        if waited < BURST_SECONDS and not lull.quiet and _is_starting(view, status):
+            lull.when_quiet(self._resume)
+            self._look_again(BURST_SECONDS - waited)
+            return True
+        if waited < COALESCE_SECONDS:
+            self._look_again(COALESCE_SECONDS - waited)
+        return waited < COALESCE_SECONDS
+
+    def _resume(self) -> None:
+        self._look_again(0)
+
+
+def _is_starting(view: Document, status: Status) -> bool:
+    """No rollout waits for the counts of a first generation. Finding no room is news, though."""
+    placed = status.condition("Placed")
+    return view.generation == 1 and not status.holds("Ready") and (placed is None or placed.status == "True")
+
+
+def verdict_changed(before: Status, after: Status) -> bool:
+    """Budgets and users act on these conditions, so a change in one is written at once."""
+    return any(before.holds(kind) != after.holds(kind) for kind in _VERDICTS)

@@ -1,0 +1,35 @@
+"""What a shard lends to its reconcilers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+
+from reconciler.kube.events import Recorder
+from reconciler.kube.verbs import Verbs
+from reconciler.runtime.access.admission_check import AdmissionCheck
+from reconciler.runtime.access.caches import Caches
+from reconciler.runtime.access.freeze import FreezeSwitch
+from reconciler.runtime.access.ownership import Ownership
+from reconciler.runtime.access.pod_groups import PodGroups
+from reconciler.runtime.access.writer import Writer
+from reconciler.runtime.config import Config
+from reconciler.runtime.placement.client import PlacementClient
+
+# Asks for another pass over the same object, at most this many seconds from now.
+LookAgain = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class ReconcileContext:
+    config: Config
+    # For live reads. Every write goes through `writer`.
+    verbs: Verbs
+    caches: Caches
+    writer: Writer
+    brake: FreezeSwitch
+    events: Recorder
+    guard: AdmissionCheck
+    ownership: Ownership
+    pod_groups: PodGroups
+    placement: PlacementClient
+    random: Random

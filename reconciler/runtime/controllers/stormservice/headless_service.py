@@ -1,0 +1,87 @@
+"""A StormService's headless Service. Trouble with it is reported and stops nothing else."""
+
+import math
+import time
+
+from reconciler.api.views import Document, View, as_json, decode_document
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.resources import SERVICES
+from reconciler.kube.transport import is_transient
+from reconciler.render.service import headless_service, headless_spec
+from reconciler.runtime.access.freeze import Frozen
+from reconciler.runtime.access.writer import NameTaken, StaleCache
+from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+
+RETRY_SECONDS = 1.0
+RECHECK_SECONDS = 30.0
+
+
+class Headless:
+    def __init__(self, tools: ReconcileContext, look_again: LookAgain) -> None:
+        self._tools, self._look_again = tools, look_again
+        self._not_before = 0.0
+        # The UID of the foreign Service that has the name. No watch of ours reports when it goes.
+        self._squatter = ""
+
+    async def sync(self, owner: View) -> None:
+        if time.monotonic() >= self._not_before:
+            self._not_before = await self._attempt(owner) + time.monotonic()
+        if 0 < (wait := self._not_before - time.monotonic()) < math.inf:
+            self._look_again(wait)
+
+    async def _attempt(self, owner: View) -> float:
+        """How long to wait before the next."""
+        try:
+            return 0 if await self._sync(owner) else RECHECK_SECONDS
+        except Frozen:
+            return 0
+        except StaleCache:
+            return RETRY_SECONDS
+        except NameTaken as taken:
+            if (taken.holder.owner_kind, taken.holder.owner_name) == ("StormService", owner.name):
+                return RETRY_SECONDS  # That of a deleted namesake, about to be collected.
+            self._squatter = taken.holder.uid
+            self._warn(owner, f"Service {owner.name} is someone else's, so pods may have no DNS names")
+            return RECHECK_SECONDS
+        except KubeError as error:
+            self._warn(owner, f"the headless Service was not synced: {error}")
+            hopeless = isinstance(error, ApiError) and error.code == 422 and "metadata.name" in error.message
+            return math.inf if hopeless else RETRY_SECONDS if is_transient(error) else RECHECK_SECONDS
+
+    async def _sync(self, owner: View) -> bool:
+        """False while a foreign Service has the name."""
+        tools = self._tools
+        present = next((each for each in tools.caches.headless.of(owner) if each.name == owner.name), None)
+        if present is None and self._squatter:
+            live = await tools.verbs.find(SERVICES, owner.namespace, owner.name)
+            if live and decode_document(live).uid == self._squatter:
+                return False
+        self._squatter = ""
+        if present is None:
+            await tools.writer.create(SERVICES, headless_service(owner))
+            tools.events.normal(
+                "StormService", owner, "HeadlessServiceSynced", f"created Service {owner.name}"
+            )
+        elif not present.terminating:
+            await self._repair(owner, present)
+        return True
+
+    async def _repair(self, owner: View, present: Document) -> None:
+        spec = as_json(present.spec)
+        drifted = {
+            field: value for field, value in headless_spec(owner.name).items() if spec.get(field) != value
+        }
+        if drifted.keys() & {"type", "clusterIP"}:
+            # The address cannot be changed, so the Service is made again.
+            await self._tools.writer.delete(SERVICES, present)
+        elif drifted:
+            operations = [
+                {"op": "add", "path": f"/spec/{field}", "value": value} for field, value in drifted.items()
+            ]
+            await self._tools.writer.edit(SERVICES, present, operations)
+            self._tools.events.normal(
+                "StormService", owner, "HeadlessServiceSynced", f"repaired Service {owner.name}"
+            )
+
+    def _warn(self, owner: View, message: str) -> None:
+        self._tools.events.warning("StormService", owner, "HeadlessServiceUnavailable", message)

@@ -1,0 +1,54 @@
+"""How a shard reaches the placement actor, wherever that runs, and what they send each other."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from reconciler.api.outage import Outage
+from reconciler.api.placement import Decision, GroupRequest, RebalanceRequest, Relocation, ScaleInRequest
+
+
+class PlacementUnavailable(Exception):
+    """The placement actor is starting, restarting or gone."""
+
+
+def is_repair(request: GroupRequest) -> bool:
+    """A group that was serving lacks pods. New groups pack better together, but this waits for none."""
+    return request.has_been_ready and bool(request.wanted)
+
+
+class PlacementCall(Struct):
+    shard: int
+    # The shard's process. A new one knows nothing of what its predecessor asked for.
+    incarnation: str
+    requests: list[GroupRequest]
+    # UIDs of groups that are gone, or no longer planned.
+    released: list[str]
+    # The newest pod version that these requests take for granted.
+    pod_version: int
+    culls: list[ScaleInRequest] = []
+    surveys: list[RebalanceRequest] = []
+
+
+class PlacementAnswer(Struct):
+    # The placement actor's process. A new one must be sent every request again.
+    epoch: str
+    decisions: dict[str, Decision] = {}
+    # By the owner's UID. None while placement cannot tell yet.
+    victims: dict[str, tuple[str, ...] | None] = {}
+    # UIDs of groups that should ask again.
+    woken: list[str] = []
+    # Only with wake-ups.
+    outage: Outage | None = None
+    # What the next poll passes, to be answered only when there is more news.
+    cursor: str = ""
+    # By the service's UID. None while placement cannot tell yet.
+    moves: dict[str, tuple[Relocation, ...] | None] = {}
+
+
+class PlacementPort(Protocol):
+    """Takes an encoded `PlacementCall`, and returns encoded `PlacementAnswer`s."""
+
+    async def place(self, batch: bytes) -> bytes: ...
+
+    async def wakeups(self, shard: int, cursor: str) -> bytes: ...

@@ -1,0 +1,40 @@
+"""The placement actor: while its job leads, it answers the shards."""
+
+from reconciler.kube.client import Client
+from reconciler.runtime.config import Config
+from reconciler.runtime.leadership.lease_guard import LeaseGuard
+from reconciler.runtime.metrics.instruments import ActorReport
+from reconciler.runtime.metrics.process import READS, ApiUse, ProcessMetrics
+from reconciler.runtime.placement.metrics import Work
+from reconciler.runtime.placement.server import PlacementServer
+
+
+class PlacementService:
+    def __init__(self, config: Config) -> None:
+        self._config, self._tenure = config, LeaseGuard(config, None)
+        self._client = Client(config.access, config.timeouts)
+        self._vitals, self._api = ProcessMetrics("placement"), ApiUse("placement", self._client, READS)
+        self._work = Work()
+        self._placer = PlacementServer(config, self._client, self._work)
+
+    async def run(self) -> None:
+        async with self._client, self._vitals.taken():
+            await self._tenure.serve(self._term)
+
+    async def place(self, batch: bytes) -> bytes:
+        return await self._placer.place(batch)
+
+    async def wakeups(self, shard: int, cursor: str) -> bytes:
+        return await self._placer.wakeups(shard, cursor)
+
+    def report(self) -> ActorReport:
+        placer = self._placer
+        api = self._api.families(list(placer.informers.values()))
+        return ActorReport(placer.synced, [*placer.families(), *api, *self._vitals.families()])
+
+    async def _term(self) -> None:
+        try:
+            await self._placer.run()
+        finally:
+            self._api.count_relists(self._placer.informers.values())
+            self._placer = PlacementServer(self._config, self._client, self._work)

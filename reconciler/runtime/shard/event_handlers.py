@@ -1,0 +1,183 @@
+"""Which owners need a pass after a change, and how soon."""
+
+import time
+from collections.abc import Hashable
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconciler.api import keys
+from reconciler.api.outage import Outage
+from reconciler.api.views import Document, PodView, View
+from reconciler.kube.cache.workqueue import WorkQueue
+from reconciler.plan.orphans import claimant
+from reconciler.plan.stormservice.plan import is_ready
+from reconciler.runtime.access.caches import Cache, Caches
+
+# Kind, namespace and name.
+Key = tuple[str, str, str]
+
+
+class EventHandlers:
+    """A loss and a changed spec are acted on at once. Other news may wait for a large owner's pace."""
+
+    def __init__(self, caches: Caches, queue: WorkQueue[Key]) -> None:
+        self._caches, self._queue, self._pacing = caches, queue, RateLimiter()
+
+    def changed(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
+        if isinstance(old, PodView) and new and replace(old, version=new.version) == new:
+            return None
+        if cache is self._caches.all_budgets:
+            return self._foreign_budget(old, new) if cache.informer.synced.is_set() else None
+        if cache is self._caches.guarded:
+            return self._guarded(old or new)
+        kind = cache.resource.kind
+        if new and claimant(kind, new):
+            self._orphan(kind, new)
+        own = cache is self._caches.owners.get(kind)
+        edited = own and old is not None and new is not None and old.generation != new.generation
+        pressing = edited or _is_lost(cache, old, new) or self._ends_readiness(old, new)
+        moved = old and new and old.owner_uid != new.owner_uid
+        for view in filter(None, (old, new) if moved else (new or old,)):
+            if own:
+                self._owner(kind, view, pressing)
+            else:
+                self._owner_of(view, pressing)
+        return None
+
+    def everything(self) -> None:
+        for kind, cache in self._caches.owners.items():
+            for view in cache.store:
+                self._owner(kind, view)
+
+    def outage(self, outage: Outage | None) -> None:
+        """None when placement is silent. A lost node may then return unseen, so none counts as lost."""
+        caches, before = self._caches, self._caches.outage
+        outage = caches.outage = outage or Outage(doubted=before.doubted, stale=True)
+        if bool(before.doubted) != bool(outage.doubted) or (outage.stale and not before.stale):
+            return self.everything()
+        changed = (before.lost ^ outage.lost) | (before.doubted ^ outage.doubted)
+        # While placement was silent, all that was held back was the deletion of what is not ready.
+        resumed = before.stale and not outage.stale
+        if changed or resumed:
+            for pod in caches.pods.store:
+                if pod.node in changed or (resumed and not pod.ready):
+                    self._owner_of(pod)
+            # The pods of a node that was deleted have gone with it.
+            for roleset in caches.rolesets.store:
+                if not is_ready(roleset):
+                    self._owner("RoleSet", roleset)
+        for roleset in caches.owned.store if resumed else ():
+            if not is_ready(roleset):
+                self._owner_of(roleset)
+        return None
+
+    def passing(self, key: Key, owner: View | None) -> None:
+        """A pass over `owner` begins. None if that has gone."""
+        if owner is None:
+            return self._pacing.forget(key)
+        caches = self._caches
+        if owner.terminating:
+            children = sum(cache.store.count("owner", owner.uid) for cache in caches.children[key[0]])
+        elif key[0] == "StormService":
+            children = caches.owned.store.count("owner", owner.uid)
+        else:
+            children = sum(
+                caches.pods.store.count("owner", each.uid) for each in (owner, *caches.podsets.of(owner))
+            )
+        return self._pacing.charge(key, children, time.monotonic())
+
+    def budget_owners(self, namespace: str | None = None) -> None:
+        for budget in self._caches.budgets.store:
+            if namespace in (None, budget.namespace):
+                self._owner_of(budget, pressing=False)
+
+    def _foreign_budget(self, old: View | None, new: View | None) -> None:
+        """Only its spec can make it overlap ours."""
+        view = new or old
+        if view and not view.owner_kind and not (old and new and old.generation == new.generation):
+            self.budget_owners(view.namespace)
+
+    def _guarded(self, podset: View | None) -> None:
+        if podset and (service := podset.labels.get(keys.SERVICE_NAME)):
+            self._add(("StormService", podset.namespace, service), pressing=False)
+
+    def _orphan(self, kind: str, orphan: View) -> None:
+        """A RoleSet adopts for its PodSets."""
+        for key in (
+            claimant(kind, orphan),
+            ("RoleSet", orphan.namespace, orphan.labels.get(keys.ROLESET_NAME, "")),
+        ):
+            if key and self._caches.owners[key[0]].get(*key[1:]):
+                self._add(key, pressing=False)
+
+    def _ends_readiness(self, old: View | None, new: View | None) -> bool:
+        """A service spends its budget on its RoleSets' word that they are Ready, so that must not lag."""
+        if not (isinstance(old, PodView) and old.ready) or (isinstance(new, PodView) and new.ready):
+            return False
+        owner = self._caches.owner_of(old)
+        if owner and old.owner_kind == "PodSet":
+            owner = self._caches.owner_of(owner)
+        return isinstance(owner, Document) and is_ready(owner)
+
+    def _owner_of(self, child: View, pressing: bool = True) -> None:
+        if child.owner_kind == "PodSet":
+            if podset := self._caches.owner_of(child):
+                self._owner("PodSet", podset, pressing)
+        elif child.owner_kind:
+            pressing = pressing and not self._is_going(child)
+            self._add((child.owner_kind, child.namespace, child.owner_name), pressing)
+
+    def _owner(self, kind: str, view: View, pressing: bool = True) -> None:
+        """A RoleSet's pass covers its PodSets, except for their teardown."""
+        shared = kind == "PodSet" and view.owner_kind == "RoleSet"
+        if shared:
+            self._add(("RoleSet", view.namespace, view.owner_name), pressing and not self._is_going(view))
+        if not shared or view.terminating:
+            self._add((kind, view.namespace, view.name), pressing)
+
+    def _is_going(self, child: View) -> bool:
+        """Whether its owner is being deleted, and so replaces nothing that it loses."""
+        owner = self._caches.owner_of(child)
+        return owner is not None and owner.terminating
+
+    def _add(self, key: Key, pressing: bool) -> None:
+        if not pressing and (delay := self._pacing.delay(key, time.monotonic())):
+            self._queue.add_after(key, delay)
+        else:
+            self._queue.add(key)
+
+
+def _is_lost(cache: Cache[Any], old: View | None, new: View | None) -> bool:
+    """Whether it has just ended, gone or changed owner, and not because this shard deleted it."""
+    return (
+        old is not None
+        and old.uid not in cache.dismissed
+        and (new is None or old.owner_uid != new.owner_uid or (_is_live(old) and not _is_live(new)))
+    )
+
+
+def _is_live(view: View) -> bool:
+    return view.active if isinstance(view, PodView) else not view.terminating
+
+
+CHILDREN_PER_SECOND = 5_000
+# An owner that has been quiet may read this many seconds' worth at once. Small ones never read more.
+CREDIT_SECONDS = 1.0
+
+
+class RateLimiter:
+    def __init__(self) -> None:
+        # By owner, when its passes so far will have been paid for.
+        self._paid_at: dict[Hashable, float] = {}
+
+    def charge(self, owner: Hashable, children: int, now: float) -> None:
+        """The debt is never more than one pass beyond the credit, however many were let through."""
+        owed = min(max(self._paid_at.get(owner, now) - now, 0.0), CREDIT_SECONDS)
+        self._paid_at[owner] = now + owed + children / CHILDREN_PER_SECOND
+
+    def delay(self, owner: Hashable, now: float) -> float:
+        return max(self._paid_at.get(owner, now) - now - CREDIT_SECONDS, 0.0)
+
+    def forget(self, owner: Hashable) -> None:
+        self._paid_at.pop(owner, None)

@@ -1,0 +1,293 @@
+"""One shard's part of the fleet, counted from the changes of its caches.
+
+It reads what users read, the stored statuses.
+"""
+
+import time
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+from prometheus_client import Metric
+
+from reconciler.api import keys
+from reconciler.api.views import Document, PodView, View
+from reconciler.plan.pdb import DISRUPTION_ALLOWED, OVERLAP
+from reconciler.plan.roleset.start_order import WAITING
+from reconciler.plan.stormservice.progress_deadline import EXCEEDED
+from reconciler.plan.stormservice.rebalance import REBALANCING
+from reconciler.runtime.access.caches import Cache, Caches
+from reconciler.runtime.metrics.instruments import Histogram, by, counter, gauge
+from reconciler.runtime.shard.status_views import (
+    ABSENT,
+    Conditions,
+    ConditionView,
+    RoleView,
+    ServiceSpec,
+    ServiceStatus,
+    read,
+    seconds,
+)
+
+READY_BOUNDS = (1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0)
+POD_STATES = ("Pending", "Unschedulable", "Unready", "Ready", "Finished", "Terminating")
+GROUP_STATES = ("Starting", "Ready", "Degraded", "Stranded", "Failing", "Terminating")
+PLACEMENTS = ("Planned", "Split", "Delegated", "Unbound", "Held")
+SERVICE_STATES = ("Progressing", "Ready", "Failing", "Terminating")
+ROLLOUT_STATES = ("Running", "Paused", "Frozen")
+# The placements in which a group should not stay.
+_TIMED = ("Split", "Unbound", "Held")
+
+
+class _Group(Struct, gc=False):
+    state: str
+    placement: str
+    started: bool
+    ready: ConditionView
+
+
+class _Rollout(Struct, gc=False):
+    state: str
+    revision: str
+    # The most replicas that have been updated, and updated and ready. A crash loop raises neither.
+    updated: int
+    ready: int
+
+
+class FleetMetrics:
+    def __init__(self, time_to_ready: Histogram, moves: dict[str, int] | None = None) -> None:
+        self._time_to_ready = time_to_ready
+        self._operations = Operations(dict.fromkeys(MOVE_CAUSES, 0) if moves is None else moves)
+        self._pod_states = dict.fromkeys(POD_STATES, 0)
+        self._group_states = dict.fromkeys(GROUP_STATES, 0)
+        self._placements = dict.fromkeys(PLACEMENTS, 0)
+        self._service_states = dict.fromkeys(SERVICE_STATES, 0)
+        self._rollout_states = dict.fromkeys(ROLLOUT_STATES, 0)
+        # The topmost owners that are left alone because of a rival, which may erase their condition.
+        self.contested: set[tuple[str, str, str]] = set()
+        # These are by UID.
+        self._groups: dict[str, _Group] = {}
+        self._placed_at: dict[str, dict[str, float]] = {placement: {} for placement in _TIMED}
+        self._services: dict[str, tuple[str, str]] = {}
+        self._rollouts: dict[str, _Rollout] = {}
+        self._advanced_at: dict[str, float] = {}
+
+    def observe(self, caches: Caches, cache: Cache[Any], old: Any, new: Any) -> None:
+        """Only an object's own shard counts it, although its service's caches it too."""
+        if cache is caches.pods:
+            self.pod(old, new)
+        elif cache is caches.rolesets:
+            ours = new and (new.uid in self._groups or caches.is_home(new))
+            self.group((new or old).uid, new if ours else None)
+        elif cache is caches.services:
+            ours = new and (new.uid in self._services or caches.is_home(new))
+            self.service((new or old).uid, new if ours else None)
+
+    def pod(self, old: PodView | None, new: PodView | None) -> None:
+        if old and old.owner_kind:
+            self._pod_states[_pod_state(old)] -= 1
+        if new and new.owner_kind:
+            self._pod_states[_pod_state(new)] += 1
+
+    def group(self, uid: str, roleset: Document | None) -> None:
+        """None for one that has gone, or is another shard's."""
+        before = self._groups.pop(uid, None)
+        since = self._placed_at.get(before.placement, {}).pop(uid, None) if before else None
+        if before:
+            self._count_group(before, -1)
+        if roleset is None:
+            self._operations.note(uid, None)
+            return
+        self._operations.note(uid, status := read(roleset.status, Conditions))
+        holding, placed, reconciled = status.holding(), status.get("Placed"), status.get("Reconciled")
+        started = "Ready" in holding if reconciled is ABSENT else reconciled.reason != "Starting"
+        placement = "Unbound" if (placed.reason, placed.status) == ("Delegated", "False") else placed.reason
+        group = self._groups[uid] = _Group(
+            _group_state(roleset, holding, started),
+            placement if placement in PLACEMENTS and not roleset.terminating else "",
+            started,
+            status.get("Ready"),
+        )
+        self._count_group(group, 1)
+        if group.placement in _TIMED:
+            if since is None or before is None or before.placement != group.placement:
+                # From Planned to Split the status stays True, so its transition says nothing.
+                stamp = placed.last_update_time if placement == "Split" else placed.last_transition_time
+                since = seconds(stamp)
+            self._placed_at[placement][uid] = since
+        # Only a change counts, so a listing after a restart observes nothing again.
+        if before and started and not before.started and "Ready" in holding:
+            self._operations.started(roleset)
+            # A later generation may have asked for its first pods long after it was created.
+            began = roleset.created if roleset.generation == 1 else _unready_since(before.ready)
+            if began:
+                ended = seconds(group.ready.last_transition_time)
+                self._time_to_ready.observe(max(ended - seconds(began), 0.0))
+
+    def service(self, uid: str, service: Document | None) -> None:
+        """None for one that has gone, or is another shard's."""
+        was, revision = self._services.pop(uid, ("", ""))
+        before, advanced_at = self._rollouts.pop(uid, None), self._advanced_at.pop(uid, None)
+        if was:
+            self._service_states[was] -= 1
+        if before:
+            self._rollout_states[before.state] -= 1
+        if service is None:
+            self._operations.note(uid, None)
+            return
+        self._operations.note(uid, status := read(service.status, ServiceStatus))
+        holding, roles = status.holding(), status.role_statuses
+        state = _service_state(service, holding)
+        self._services[uid] = state, status.update_revision
+        self._service_states[state] += 1
+        # An update in place rewrites every RoleSet at once, so the two revisions alone do not show it.
+        # If its start was not seen, outdated replicas do.
+        begun = revision != status.update_revision if revision else any(map(_is_outdated, roles))
+        rolling = before or begun or status.current_revision != status.update_revision
+        if not rolling or state in ("Ready", "Terminating"):
+            return
+        paused = read(service.spec, ServiceSpec).paused
+        rollout = self._rollouts[uid] = _Rollout(
+            "Frozen" if "Frozen" in holding else "Paused" if paused else "Running",
+            status.update_revision,
+            sum(role.updated_replicas for role in roles),
+            sum(role.updated_ready_replicas for role in roles),
+        )
+        self._rollout_states[rollout.state] += 1
+        if before and before.revision == rollout.revision:
+            rollout.updated = max(rollout.updated, before.updated)
+            rollout.ready = max(rollout.ready, before.ready)
+        if rollout.state == "Running":
+            self._advanced_at[uid] = advanced_at if advanced_at and rollout == before else time.time()
+
+    def families(self, **who: str) -> list[Metric]:
+        now = time.time()
+        longest = {
+            key: max(now - min(times.values(), default=now), 0) for key, times in self._placed_at.items()
+        }
+        stalled = max(now - min(self._advanced_at.values(), default=now), 0)
+        return [
+            gauge("pods", "Pods of RoleSets and PodSets.", by("state", self._pod_states, **who)),
+            gauge("groups", "RoleSets.", by("state", self._group_states, **who)),
+            gauge(
+                "group_placements",
+                "RoleSets, by their Placed condition.",
+                by("placement", self._placements, **who),
+            ),
+            gauge(
+                "group_placement_oldest_seconds",
+                "The longest that a RoleSet has had this placement.",
+                by("placement", longest, **who),
+            ),
+            gauge("services", "StormServices.", by("state", self._service_states, **who)),
+            gauge("rollouts", "Changes of template under way.", by("state", self._rollout_states, **who)),
+            gauge(
+                "rollout_stalled_seconds",
+                "The longest that a running rollout has gone without progress.",
+                [(who, stalled)],
+            ),
+            gauge(
+                "contested_services",
+                "StormServices, and RoleSets and PodSets that stand alone, that a rival controller writes.",
+                [(who, len(self.contested))],
+            ),
+            *self._operations.families(**who),
+        ]
+
+    def _count_group(self, group: _Group, step: int) -> None:
+        self._group_states[group.state] += step
+        if group.placement:
+            self._placements[group.placement] += step
+
+
+def _is_outdated(role: RoleView) -> bool:
+    return role.updated_replicas < role.replicas
+
+
+def _unready_since(ready: ConditionView) -> str | None:
+    return ready.last_transition_time if ready.status == "False" else None
+
+
+def _pod_state(pod: PodView) -> str:
+    if pod.ready:
+        return "Ready"
+    if pod.terminating:
+        return "Terminating"
+    if pod.finished:
+        return "Finished"
+    return "Unready" if pod.node else "Unschedulable" if pod.unschedulable else "Pending"
+
+
+def _group_state(roleset: Document, holding: set[str], started: bool) -> str:
+    if roleset.terminating:
+        return "Terminating"
+    if "ReplicaFailure" in holding:
+        return "Failing"
+    if "Ready" in holding:
+        return "Ready"
+    return "Stranded" if "Stranded" in holding else "Degraded" if started else "Starting"
+
+
+def _service_state(service: Document, holding: set[str]) -> str:
+    if service.terminating:
+        return "Terminating"
+    return "Failing" if "ReplicaFailure" in holding else "Ready" if "Ready" in holding else "Progressing"
+
+
+MOVE_CAUSES = ("Stranded", "Skewed", "Split")
+# Each metric with its description, its condition, and the reasons that it counts. Several make a label.
+_GAUGES = {
+    "disruption_budgets": (
+        "Owners with a disruptionTolerance.",
+        DISRUPTION_ALLOWED,
+        ("WithinBudget", "BudgetSpent", OVERLAP, "Failure"),
+    ),
+    "rebalancing_services": (
+        "StormServices that rebalance.",
+        REBALANCING,
+        ("Moving", "CoolingDown", "Halted", "Idle"),
+    ),
+    "partitioned_services": (
+        "StormServices whose rollout a partition holds.",
+        "Partitioned",
+        ("Partitioned",),
+    ),
+    "deadline_exceeded_services": (
+        "StormServices past their progress deadline.",
+        "Progressing",
+        (EXCEEDED,),
+    ),
+    "waiting_groups": ("RoleSets with a role that waits to start.", WAITING, ("StartsAfter",)),
+}
+_COUNTED = frozenset((kind, reason) for _, kind, reasons in _GAUGES.values() for reason in reasons)
+
+
+class Operations:
+    def __init__(self, moves: dict[str, int]) -> None:
+        self._moves = moves
+        self._counts: Counter[tuple[str, str]] = Counter()
+        # By UID, for the few that have any.
+        self._said: dict[str, list[tuple[str, str]]] = {}
+
+    def note(self, uid: str, status: Conditions | None) -> None:
+        """None for an object that has gone, or is another shard's."""
+        if before := self._said.pop(uid, None):
+            self._counts.subtract(before)
+        conditions = status.conditions if status else ()
+        if said := [pair for each in conditions if (pair := (each.type, each.reason)) in _COUNTED]:
+            self._said[uid] = said
+            self._counts.update(said)
+
+    def started(self, roleset: View) -> None:
+        """It has become ready for the first time."""
+        cause = roleset.annotations.get(keys.REBALANCES, "Stranded")
+        if keys.SUCCEEDS in roleset.annotations and cause in self._moves:
+            self._moves[cause] += 1
+
+    def families(self, **who: str) -> list[Metric]:
+        found = [counter("group_moves", "Successors that became ready.", by("cause", self._moves, **who))]
+        for name, (about, kind, reasons) in _GAUGES.items():
+            counts = {reason: self._counts[kind, reason] for reason in reasons}
+            samples = by("state", counts, **who) if len(reasons) > 1 else [(who, counts[reasons[0]])]
+            found.append(gauge(name, about, samples))
+        return found

@@ -1,0 +1,213 @@
+"""Leaving a service alone while a rival controller writes its objects.
+
+A shard that sees such a write holds the service at once, and keeps a label on it changing. Every shard
+watches that label, and the service's own removes it once it has stopped changing. A RoleSet or PodSet that
+stands alone is on one shard, and needs no label.
+"""
+
+import asyncio
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconciler.api import keys
+from reconciler.api.models.parse import podset_status, roleset_status, service_status
+from reconciler.api.models.statuses import Status
+from reconciler.api.views import Document, View, decode_view
+from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.store import Store
+from reconciler.kube.cache.workqueue import WorkQueue
+from reconciler.kube.client import Client
+from reconciler.kube.events import stamp, timestamp
+from reconciler.kube.resources import OUR_KINDS, STORMSERVICES
+from reconciler.plan.conditions import condition, with_timestamps
+from reconciler.plan.rivals import CONTESTED, RIVAL, controller_writes, is_aibrix
+from reconciler.runtime.access.caches import Cache
+from reconciler.runtime.access.writer import StaleCache
+from reconciler.runtime.controllers.context import ReconcileContext
+from reconciler.runtime.shard.event_handlers import Key
+
+# A rival that has written nothing for this long has stopped.
+QUIET_SECONDS = 30.0
+# The label changes, and a condition that the rival has erased is written again, at most this often.
+RENEW_SECONDS = 5.0
+_SUSPECTS = 4096
+
+
+@dataclass
+class _Hold:
+    manager: str = ""
+    # When this shard last saw the rival write, and last saw the label change.
+    seen_at: float = float("-inf")
+    labelled_at: float = float("-inf")
+    said_at: float = float("-inf")
+    # The passes that were skipped.
+    skipped: set[Key] = field(default_factory=set)
+
+
+class Rivals:
+    def __init__(
+        self, client: Client, tools: ReconcileContext, queue: WorkQueue[Key], contested: set[Key]
+    ) -> None:
+        """`contested` is kept equal to the services of this shard that are held."""
+        self._tools, self._queue, self._contested = tools, queue, contested
+        self._started = timestamp()
+        # By the topmost owner.
+        self._holds: dict[Key, _Hold] = {}
+        # When a manager of another name last wrote an object's status, or gave it a child.
+        self._suspects: OrderedDict[tuple[str, str, str], str] = OrderedDict()
+        self._labelled: Store[View] = Store(self._label_changed)
+        self.informer = Informer(
+            client,
+            STORMSERVICES,
+            decode_view,
+            self._labelled,
+            tools.config.namespace,
+            keys.CONTESTED,
+            slim=True,
+        )
+
+    async def start(self, tasks: asyncio.TaskGroup) -> None:
+        tasks.create_task(self.informer.run(), name="watch contested stormservices")
+        await self.informer.synced.wait()
+
+    def observe(self, cache: Cache[Any], old: View | None, new: View) -> None:
+        """Only what is written during this term counts, so a fleet's past does not."""
+        if not cache.informer.synced.is_set():
+            return
+        kind, recently = cache.resource.kind, stamp(int(time.time() - QUIET_SECONDS))
+        for write in controller_writes(
+            kind, old, new, self._started if old else max(self._started, recently)
+        ):
+            if not is_aibrix(write.manager):
+                # One write may be a person's or a restore's. A controller keeps at it.
+                subject = write.manager, write.part, new.uid if write.part == "status" else new.owner_uid
+                before = self._suspects.pop(subject, "")
+                self._suspects[subject] = write.time
+                if len(self._suspects) > _SUSPECTS:
+                    self._suspects.popitem(last=False)
+                if not recently < before < write.time:
+                    continue
+            top, witness = self._lineage(kind, new)
+            if witness:
+                hold = self._holds.setdefault(top, _Hold())
+                hold.manager, hold.seen_at = write.manager, time.monotonic()
+                self._queue.add(witness)
+                asyncio.get_running_loop().call_later(QUIET_SECONDS, self._expire, top, hold.seen_at)
+
+    def check(self, kind: str, owner: View) -> None:
+        """Ends a pass that was under way when the rival appeared."""
+        if self._holds and self._lineage(kind, owner)[0] in self._holds:
+            raise StaleCache("a rival controller has appeared")
+
+    def forget(self, key: Key) -> None:
+        """Its object has gone, or is going."""
+        self._contested.discard(key)
+
+    async def holds(self, kind: str, owner: Document) -> bool:
+        """Whether the owner's pass must be skipped. If so, this makes the only writes that are due."""
+        key = kind, owner.namespace, owner.name
+        top = self._lineage(kind, owner)[0] if self._holds else key
+        if (hold := self._holds.get(top)) is None:
+            return False
+        hold.skipped.add(key)
+        now = time.monotonic()
+        left = max(hold.seen_at, hold.labelled_at) + QUIET_SECONDS - now
+        if key == top and left <= 0:
+            if keys.CONTESTED in owner.labels:
+                await self._label(owner, None, None, unchanged=True)
+            self._release(top)
+            return True
+        if key == top:
+            self._contested.add(key)
+            self._queue.add_after(key, left)
+        if top[0] == "StormService" and hold.seen_at > hold.labelled_at:
+            if (due := hold.labelled_at + RENEW_SECONDS - now) > 0:
+                self._queue.add_after(key, due)
+            else:
+                service = owner if key == top else replace(owner, name=top[2], uid=owner.owner_uid)
+                await self._label(service, str(time.time_ns()), hold.manager)
+                hold.labelled_at = time.monotonic()
+                self._queue.add(key)
+                return True
+        if key == top:
+            await self._report(key, owner, hold)
+        return True
+
+    async def _label(
+        self, service: View, value: str | None, manager: str | None, unchanged: bool = False
+    ) -> None:
+        metadata = {"labels": {keys.CONTESTED: value}, "annotations": {keys.CONTESTED: manager}}
+        await self._tools.writer.patch(STORMSERVICES, service, {"metadata": metadata}, unchanged=unchanged)
+
+    async def _report(self, key: Key, owner: Document, hold: _Hold) -> None:
+        """Adds the condition to the status as the rival has left it."""
+        kind, tools = key[0], self._tools
+        message = (
+            f"another controller, the field manager {hold.manager!r}, is writing this {kind}'s objects. "
+            f"Stormray changes nothing until it has been quiet for {QUIET_SECONDS:g} s. "
+            "Turn off AIBrix's stormservice-controller"
+        )
+        tools.events.warning(kind, owner, RIVAL, message)
+        before = _status(kind, owner)
+        if before.holds(CONTESTED):
+            return
+        if (due := hold.said_at + RENEW_SECONDS - time.monotonic()) > 0:
+            self._queue.add_after(key, due)
+            return
+        others = [each for each in before.conditions if each.type != CONTESTED]
+        said = with_timestamps([condition(CONTESTED, True, RIVAL, message)], before, timestamp())
+        status = before.model_copy(update={"conditions": others + said}).to_json()
+        await tools.writer.patch(
+            OUR_KINDS[kind], owner, {"status": status}, subresource="status", unchanged=True
+        )
+        hold.said_at = time.monotonic()
+
+    def _lineage(self, kind: str, view: View) -> tuple[Key, Key | None]:
+        """An object's topmost owner, and the topmost that this shard reconciles, if any."""
+        caches = self._tools.caches
+        while owner := caches.owner_of(view):
+            kind, view = view.owner_kind, owner
+        key = kind, view.namespace, view.name
+        if view.owner_kind == "StormService":
+            here = kind == "RoleSet" and caches.is_home(view)
+            return ("StormService", view.namespace, view.owner_name), key if here else None
+        return key, key if kind in OUR_KINDS and not view.owner_kind else None
+
+    def _label_changed(self, old: View | None, new: View | None) -> None:
+        if new and (old is None or old.labels.get(keys.CONTESTED) != new.labels.get(keys.CONTESTED)):
+            key = "StormService", new.namespace, new.name
+            hold = self._holds.setdefault(key, _Hold())
+            hold.manager, hold.labelled_at = new.annotations.get(keys.CONTESTED, ""), time.monotonic()
+            self._queue.add(key)
+        elif old and not new and (found := self._holds.get(key := ("StormService", old.namespace, old.name))):
+            # A shard that has seen the rival lately labels the service again.
+            if found.seen_at + QUIET_SECONDS > time.monotonic():
+                found.labelled_at = float("-inf")
+                for skipped in found.skipped:
+                    self._queue.add(skipped)
+            else:
+                self._release(key)
+
+    def _expire(self, top: Key, seen_at: float) -> None:
+        hold = self._holds.get(top)
+        if (
+            hold
+            and hold.seen_at == seen_at
+            and not (top[0] == "StormService" and self._labelled.get(*top[1:]))
+        ):
+            self._release(top)
+
+    def _release(self, top: Key) -> None:
+        self._contested.discard(top)
+        for key in self._holds.pop(top, _Hold()).skipped:
+            self._queue.add(key)
+
+
+def _status(kind: str, owner: Document) -> Status:
+    if kind == "StormService":
+        return service_status(owner.status)
+    return roleset_status(owner.status) if kind == "RoleSet" else podset_status(owner.status)

@@ -1,0 +1,120 @@
+"""A cluster from a file: what `kubectl get nodes,pods -A -o yaml` prints, or one written by hand."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from reconciler.api.cluster_views import ClusterView, Node
+from reconciler.api.jsontypes import Json
+from reconciler.api.models.parse import without_nulls
+from reconciler.api.pods.quantity import parse_quantity
+from stormray.common.manifests import MAX_BYTES, ManifestError, decode_text, parse_manifests, read_bytes
+from stormray.common.yaml_documents import BadDocument
+from stormray.inventory.dump_items import dumped_items
+from stormray.inventory.snapshot import DECODERS, ClusterSnapshot
+from stormray.inventory.validation import meant_kind
+
+MAX_DUMP_BYTES = 2**30
+
+# Makes the error for a problem with a field of one object.
+_Blame = Callable[[str, str], ManifestError]
+
+_KINDS = {(resource.api_version, resource.kind): resource for resource in DECODERS}
+_HOW = "make it with `kubectl get nodes,pods -A -o yaml`"
+
+
+def read_dump(path: str) -> ClusterSnapshot:
+    return parse_dump(*read_bytes(path, MAX_DUMP_BYTES))
+
+
+def parse_dump(data: bytes, source: str) -> ClusterSnapshot:
+    if len(data) > MAX_DUMP_BYTES:
+        raise ManifestError(source, None, f"larger than {MAX_DUMP_BYTES // 2**30} GiB")
+    try:
+        cluster = _cluster_of(_dumped(data, source), source)
+    except ManifestError:
+        if len(data) > MAX_BYTES:
+            raise
+        # The slow reader takes all of YAML, and finds a mistake's exact line.
+        cluster = _cluster_of(((each.body, each.error) for each in parse_manifests(data, source)), source)
+    if not cluster.nodes:
+        raise ManifestError(source, None, f"holds no Node; {_HOW}")
+    if not cluster.pods:
+        cluster.notes.append(f"{source} holds no Pod, so every node counts as empty")
+    return cluster
+
+
+def _dumped(data: bytes, source: str) -> Iterator[tuple[Json, _Blame]]:
+    def blame(item: Json, line: Callable[[], int], problem: str, field: str) -> ManifestError:
+        return ManifestError(source, line(), f"{item['kind']} {item['metadata']['name']}: {problem}")
+
+    try:
+        for item, line in dumped_items(decode_text(data)):
+            if not _is_object(item):
+                raise BadDocument(line(), "not a Kubernetes object with apiVersion, kind and metadata.name")
+            yield item, partial(blame, item, line)
+    except BadDocument as error:
+        raise ManifestError(source, error.line, error.problem) from error
+
+
+def _is_object(item: Any) -> bool:
+    if not (isinstance(item, dict) and isinstance(item.get("metadata"), dict)):
+        return False
+    identity = item.get("apiVersion"), item.get("kind"), item["metadata"].get("name")
+    return all(part and isinstance(part, str) for part in identity)
+
+
+def _cluster_of(objects: Iterable[tuple[Json, _Blame]], source: str) -> ClusterSnapshot:
+    # Dumps that were joined may overlap. The later copy counts.
+    found: dict[tuple[str, str, str], ClusterView] = {}
+    skipped: Counter[str] = Counter()
+    for body, blame in objects:
+        if (resource := _KINDS.get((body["apiVersion"], body["kind"]))) is None:
+            kinds = [kind for version, kind in _KINDS if version == body["apiVersion"]]
+            if meant := meant_kind(body["kind"], kinds):
+                raise blame(f"kind is {body['kind']}; write {meant}", "kind")
+            skipped[body["kind"]] += 1
+            continue
+        namespace = (body["metadata"].get("namespace") or "default") if resource.namespaced else ""
+        view = _view(body | {"metadata": body["metadata"] | {"namespace": namespace}}, blame)
+        if isinstance(view, Node) and not view.allocatable:
+            raise blame("status.allocatable is missing, so the node has no size", "status.allocatable")
+        found[resource.kind, view.namespace, view.name] = view
+    cluster = ClusterSnapshot()
+    for view in found.values():
+        cluster.add(view)
+    if skipped:
+        cluster.notes.append(f"{source}: skipped {', '.join(f'{n} {kind}' for kind, n in skipped.items())}")
+    return cluster
+
+
+def _view(body: Json, blame: _Blame) -> ClusterView:
+    decode = DECODERS[_KINDS[body["apiVersion"], body["kind"]]]
+    try:
+        try:
+            return decode(msgspec.json.encode(body))
+        except msgspec.ValidationError:
+            return decode(msgspec.json.encode(without_nulls(body)))
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        field = path.rstrip("`").replace("[...]", "")
+    except (ValueError, OverflowError) as error:
+        problem, field = str(error), next(_bad_quantities(body, ""), "spec")
+    raise blame(f"{field} is not valid ({problem})", field)
+
+
+def _bad_quantities(value: Any, path: str) -> Iterator[str]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _bad_quantities(item, f"{path}[{index}]")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _bad_quantities(item, f"{path}.{key}".lstrip("."))
+    elif any(f".{key}." in f".{path}" for key in ("allocatable", "requests", "limits", "overhead")):
+        try:
+            parse_quantity(value)
+        except ValueError:
+            yield path

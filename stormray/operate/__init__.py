@@ -1,1 +1,0 @@
-"""What `stormray status`, `rollout` and `install` read and change. None of it needs the controller."""

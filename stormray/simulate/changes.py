@@ -1,0 +1,91 @@
+"""What applying a workload asks for, given the pods that it already has.
+
+Only pods are read, because a dump holds nothing else. Those that are bound and run the file's
+template stay where they are. The others give up their room, as they would by the end of a rollout.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count, islice
+
+from msgspec.structs import replace
+
+from reconciler.api import keys
+from reconciler.api.cluster_views import ClusterPod
+from reconciler.api.placement import GroupRequest
+from reconciler.plan.roleset.placement_request import first_request
+from reconciler.plan.roleset.plan import Snapshot
+from reconciler.render import names
+from reconciler.runtime.config import Config
+from stormray.simulate.workloads import Workload
+
+_NOTHING = Snapshot((), (), {})
+
+
+@dataclass
+class WorkloadChange:
+    requests: list[GroupRequest] = field(default_factory=list)
+    staying: list[ClusterPod] = field(default_factory=list)
+    leaving: list[ClusterPod] = field(default_factory=list)
+
+
+def change_of(workload: Workload, pods: Iterable[ClusterPod], config: Config) -> WorkloadChange:
+    present = _groups_of(workload, pods)
+    current = {name: kept for name, held in present.items() if (kept := _current(workload, held))}
+    # A scale-in takes the least healthy groups.
+    order = sorted(current, key=lambda name: (-sum(pod.ready for pod in current[name]), name))
+    group_names = sorted(order[: workload.groups])
+    width = len(str(workload.groups))
+    fresh = (names.fit(workload.document.name, f"new-{number:0{width}}") for number in count(1))
+    group_names += islice(fresh, workload.groups - len(group_names))
+
+    change = WorkloadChange()
+    for index, name in enumerate(group_names):
+        request = first_request(workload.roleset(name, index), workload.blueprint, config.defaults, _NOTHING)
+        request, staying = _less(request, current.get(name, []))
+        change.requests.append(request)
+        change.staying += staying
+    kept_names = {pod.name for pod in change.staying}
+    change.leaving = [pod for held in present.values() for pod in held if pod.name not in kept_names]
+    return change
+
+
+def _groups_of(workload: Workload, pods: Iterable[ClusterPod]) -> dict[str, list[ClusterPod]]:
+    owner, label = workload.document, keys.SERVICE_NAME if workload.service else keys.ROLESET_NAME
+    groups = defaultdict(list)
+    for pod in pods:
+        ours = pod.namespace == owner.namespace and pod.labels.get(label) == owner.name
+        if ours and (group := pod.labels.get(keys.ROLESET_NAME)):
+            groups[group].append(pod)
+    return groups
+
+
+def _current(workload: Workload, pods: Sequence[ClusterPod]) -> list[ClusterPod]:
+    hashes = {name: role.hash for name, role in workload.blueprint.roles.items()}
+    live = [pod for pod in pods if not (pod.terminating or pod.finished)]
+    same = [
+        pod
+        for pod in live
+        if hashes.get(pod.labels.get(keys.ROLE_NAME, "")) == pod.labels.get(keys.TEMPLATE_HASH, "")
+    ]
+    return [] if workload.replaces_groups and len(same) < len(live) else [pod for pod in same if pod.node]
+
+
+def _less(request: GroupRequest, pods: Sequence[ClusterPod]) -> tuple[GroupRequest, list[ClusterPod]]:
+    """The request without the pods that exist, and those of them that it still has a place for."""
+    unclaimed = defaultdict(list)
+    for pod in sorted(pods, key=lambda pod: (pod.ready, pod.name)):
+        unclaimed[_position(pod.labels)].append(pod)
+    wanted, staying = [], []
+    for each in request.wanted:
+        if existing := unclaimed[_position(each.labels)]:
+            staying.append(existing.pop())
+        else:
+            wanted.append(each)
+    # A group that has been ready is never moved.
+    return replace(request, wanted=tuple(wanted), has_been_ready=bool(staying)), staying
+
+
+def _position(labels: Mapping[str, str]) -> tuple[str | None, ...]:
+    return tuple(map(labels.get, (keys.ROLE_NAME, keys.REPLICA_INDEX, keys.MEMBER_INDEX)))

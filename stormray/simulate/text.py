@@ -1,0 +1,68 @@
+"""The answers of `stormray plan` and `stormray explain`, for a terminal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from reconciler.api.text import noun, plural
+from stormray.common.tables import aligned
+from stormray.common.terminal import printable
+from stormray.simulate.plan import Answer
+from stormray.simulate.simulator import Outcome
+
+_MOST = 8
+
+
+def answers_text(answers: Sequence[Answer]) -> str:
+    return "\n\n".join("\n".join(map(printable, _answer(each))) for each in answers)
+
+
+def _answer(answer: Answer) -> Iterator[str]:
+    fitting, total = sum(group.fits for group in answer.groups), len(answer.groups)
+    verdict = f"{fitting} of {plural(total, 'group')} {'fits' if total == 1 else 'fit'}"
+    yield f"{answer.kind.lower()}/{answer.name} in {answer.namespace}: {verdict if total else 'no groups'}"
+    yield from (f"  Note: {note}" for note in answer.notes)
+    if not total:
+        return
+    runs = [list(run) for _, run in groupby(answer.groups, key=_likeness)]
+    rows = [
+        (run[0].name, run[0].placed, str(run[0].pods), str(run[0].gpus), _where(run[0]) or "-")
+        for run in runs
+    ]
+    heading, *lines = aligned([("GROUP", "PLACED", "PODS", "GPUS", "WHERE"), *rows])
+    yield f"  {heading}"
+    for line, run in zip(lines, runs, strict=True):
+        yield f"  {line}"
+        yield from (f"      {detail}" for detail in _details(run[0]))
+        if len(run) > 1:
+            yield f"      the same for {_listed([each.name for each in run[1:]], ', ')}"
+
+
+def _likeness(group: Outcome) -> object:
+    return group.name if group.seats or group.fits else (group.placed, group.message, group.reasons)
+
+
+def _where(group: Outcome) -> str:
+    return " ".join(f"{noun(key)}={_listed(values, ',')}" for key, values in group.domains.items())
+
+
+def _details(group: Outcome) -> Iterator[str]:
+    roles: dict[str, Counter[str]] = defaultdict(Counter)
+    for seat in group.seats:
+        added = seat.new and not all(each.new for each in group.seats)
+        roles[f"{seat.role} (new)" if added else seat.role][seat.node] += seat.pods
+    for role, nodes in sorted(roles.items()):
+        yield f"{role}: {_listed([node if n == 1 else f'{node} x{n}' for node, n in nodes.items()], ', ')}"
+    # "placed in rack r1" would only repeat the row. What follows a semicolon is a caveat.
+    if group.reasons:
+        yield from group.reasons
+    elif not group.fits or group.placed == "Split" or ";" in group.message:
+        yield group.message
+    if group.nearest:
+        yield "nearest:"
+        rows = [(f"{noun(each.key)} {each.domain}", each.obstacle or "has room") for each in group.nearest]
+        yield from (f"  {line}" for line in aligned(rows))
+
+
+def _listed(values: Sequence[str], comma: str) -> str:
+    return comma.join(values[:_MOST]) + (f" and {len(values) - _MOST} more" if len(values) > _MOST else "")

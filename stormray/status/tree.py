@@ -1,0 +1,184 @@
+"""Services, groups and roles as a tree.
+
+Readiness and domains come from pods and nodes, so they are true while the controller is down, and on
+AIBrix's CRDs, which prune `status.placement`.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.jsontypes import Json
+from reconciler.api.models.parse import parse, podset_status, roleset_status, service_status
+from reconciler.api.models.specs import RoleSetSpec, RoleSpec
+from reconciler.api.models.statuses import Status
+from reconciler.api.views import Document, PodView, as_json, index_in
+from reconciler.plan.roleset.spec_warnings import SPEC_WARNING
+from stormray.rollout.actions import is_frozen
+from stormray.rollout.status import is_paused, progress_of
+from stormray.status.workloads import Fleet
+
+
+class Row(msgspec.Struct, kw_only=True):
+    # StormService, RoleSet, Role or PodSet.
+    kind: str
+    namespace: str
+    name: str
+    ready: int
+    desired: int
+    # What the two numbers count: groups, pods or podsets.
+    unit: str
+    state: str
+    # Any of: paused, frozen, outdated.
+    notes: list[str] = []
+    # The reason of the Placed condition.
+    placed: str = ""
+    domains: dict[str, list[str]] = {}
+    message: str = ""
+    children: list["Row"] = []
+
+
+def tree_of(fleet: Fleet) -> list[Row]:
+    rows = [
+        *(_service(fleet, each) for each in fleet.services),
+        *(_group(fleet, each) for each in fleet.rolesets),
+        *(_podset(fleet, each) for each in fleet.podsets),
+    ]
+    return sorted(rows, key=lambda row: (row.namespace, row.name))
+
+
+def _service(fleet: Fleet, service: Json) -> Row:
+    progress = progress_of(service)
+    rolesets = sorted(
+        fleet.documents.get(service["metadata"]["uid"], ()),
+        key=lambda each: (index_in(each.annotations, keys.ROLESET_INDEX) or 0, each.name),
+    )
+    groups = [_group(fleet, each, progress.revision) for each in rolesets]
+    ready = sum(group.state == "Ready" for group in groups)
+    return Row(
+        kind="StormService",
+        namespace=progress.namespace,
+        name=progress.name,
+        ready=ready,
+        desired=progress.desired,
+        unit="groups",
+        state="NotReady" if progress.state == "Ready" and ready < progress.desired else progress.state,
+        notes=["paused"] * (is_paused(service) and progress.state != "Paused")
+        + ["frozen"] * is_frozen(service),
+        message=progress.message
+        or _warning(service_status(msgspec.json.encode(service.get("status") or {}))),
+        children=groups,
+    )
+
+
+def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
+    status = roleset_status(roleset.status)
+    try:
+        spec, problem = parse(RoleSetSpec, as_json(roleset.spec)), _failure(status)
+    except InvalidSpec as error:
+        spec, problem = RoleSetSpec(), str(error)
+    policy, placed = spec.topology_policy, status.condition("Placed")
+    topology = list(dict.fromkeys([*([policy.key] if policy else ()), *status.placement])) or [keys.ZONE]
+    outdated = {role.name for role in status.roles if role.updated_replicas < role.replicas}
+    roles = [_role(fleet, roleset, role, topology, role.name in outdated) for role in spec.roles]
+    pods = [*fleet.pods.get(roleset.uid, ())]
+    pods += [pod for each in fleet.documents.get(roleset.uid, ()) for pod in fleet.pods.get(each.uid, ())]
+    waiting = "".join(each.message for each in status.conditions if each.type == "Waiting")
+    # A service says it once for all its groups.
+    warning = "" if roleset.owner_kind else _warning(status)
+    ready = all(role.state == "Ready" for role in roles) and bool(roles or not problem)
+    return Row(
+        kind="RoleSet",
+        namespace=roleset.namespace,
+        name=roleset.name,
+        ready=sum(pod.ready for pod in pods),
+        desired=sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles),
+        unit="pods",
+        state=_state(roleset, ready, problem),
+        notes=["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else [],
+        placed=placed.reason if placed else "",
+        domains=status.placement if fleet.node_labels is None else _domains(fleet, pods, topology),
+        message=problem
+        or (placed.message if placed and placed.reason != "Planned" else "")
+        or waiting
+        or warning,
+        children=roles,
+    )
+
+
+def _role(fleet: Fleet, roleset: Document, role: RoleSpec, topology: list[str], outdated: bool) -> Row:
+    """Replicas of either form count, since a role that is changing form has both."""
+    podsets = [p for p in fleet.documents.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
+    direct = [p for p in fleet.pods.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
+    members = [pod for each in podsets for pod in fleet.pods.get(each.uid, ())]
+    ready = sum(pod.ready for pod in direct) + sum(_is_whole(fleet, each) for each in podsets)
+    return Row(
+        kind="Role",
+        namespace=roleset.namespace,
+        name=role.name,
+        ready=ready,
+        desired=max(role.replicas, 0),
+        unit="podsets" if role.pod_group_size > 1 else "pods",
+        state="Ready" if ready >= role.replicas else "NotReady",
+        notes=["outdated"] if outdated else [],
+        domains=_domains(fleet, direct + members, topology),
+        message=_trouble(direct + members) if ready < role.replicas else "",
+    )
+
+
+def _podset(fleet: Fleet, podset: Document) -> Row:
+    pods, problem = fleet.pods.get(podset.uid, ()), _failure(podset_status(podset.status))
+    return Row(
+        kind="PodSet",
+        namespace=podset.namespace,
+        name=podset.name,
+        ready=sum(pod.ready for pod in pods),
+        desired=_size(podset),
+        unit="pods",
+        state=_state(podset, _is_whole(fleet, podset), problem),
+        domains=_domains(fleet, pods, [keys.ZONE]),
+        message=problem or _trouble(pods),
+    )
+
+
+def _size(podset: Document) -> int:
+    return int(as_json(podset.spec).get("podGroupSize", 1))
+
+
+def _is_whole(fleet: Fleet, podset: Document) -> bool:
+    ready = sum(pod.ready for pod in fleet.pods.get(podset.uid, ()))
+    return ready >= _size(podset) and not podset.terminating
+
+
+def _state(item: Document, ready: bool, problem: str) -> str:
+    return "Terminating" if item.terminating else "Ready" if ready else "Failing" if problem else "NotReady"
+
+
+def _failure(status: Status) -> str:
+    failure = status.condition("ReplicaFailure")
+    return failure.message if failure and failure.status == "True" else ""
+
+
+def _warning(status: Status) -> str:
+    warning = status.condition(SPEC_WARNING)
+    return warning.message if warning else ""
+
+
+def _trouble(pods: Sequence[PodView]) -> str:
+    unready = [pod for pod in pods if not pod.ready]
+    if not unready:
+        return ""
+    first = unready[0]
+    cause = "" if first.phase == "Running" else first.phase
+    cause = "terminating" if first.terminating else "unschedulable" if first.unschedulable else cause
+    if len(unready) == 1:
+        return f"pod {first.name} is {cause or 'not ready'}"
+    return f"{len(unready)} pods are not ready, such as {first.name}" + (f" ({cause})" if cause else "")
+
+
+def _domains(fleet: Fleet, pods: Sequence[PodView], topology: Sequence[str]) -> dict[str, list[str]]:
+    nodes = [(fleet.node_labels or {}).get(pod.node, {}) for pod in pods if not pod.finished]
+    found = {key: sorted({labels[key] for labels in nodes if key in labels}) for key in topology}
+    return {key: values for key, values in found.items() if values}

@@ -1,0 +1,74 @@
+"""When a status is written. How it is written is tested against the API server."""
+
+import asyncio
+
+import pytest
+from msgspec import json
+
+from reconciler.api.models.parse import roleset_status
+from reconciler.api.models.statuses import RoleSetStatus
+from reconciler.api.views import decode_document
+from reconciler.kube.resources import ROLESETS
+from reconciler.plan.conditions import condition
+from reconciler.runtime.access import burst, status_writer
+from tests.support.waiting import eventually
+
+STARTING = RoleSetStatus(conditions=[condition("Ready", False, "Starting")])
+HELD = RoleSetStatus(conditions=[condition("Placed", False, "Held")])
+
+
+class Recording:
+    def __init__(self):
+        self.lull, self.written, self.wakes = burst.BurstDetector(), 0, []
+        self._gate = status_writer.StatusWriter(self, self.wakes.append)
+
+    async def edit(self, _, view, operations, subresource):
+        self.written += 1
+        return encoded(view.generation, operations[0]["value"])
+
+    async def offer(self, said, generation=1, urgent=False):
+        await self._gate.write(
+            ROLESETS, decode_document(encoded(generation, {})), roleset_status, said, urgent
+        )
+
+
+def encoded(generation, stored):
+    metadata = {"name": "chat", "uid": "1", "resourceVersion": "1", "generation": generation}
+    return json.encode({"metadata": metadata, "status": stored})
+
+
+@pytest.fixture
+def shard(monkeypatch):
+    monkeypatch.setattr(status_writer, "COALESCE_SECONDS", 0)
+    monkeypatch.setattr(burst, "QUIET_SECONDS", 0.01)
+    return Recording()
+
+
+async def test_the_progress_of_a_new_object_waits_for_the_end_of_a_burst(shard):
+    with shard.lull.disturbed():
+        await shard.offer(STARTING)
+        await asyncio.sleep(0)
+        assert (shard.written, 0 in shard.wakes) == (0, False)
+    await eventually(lambda: 0 in shard.wakes, interval=0.01)
+    await shard.offer(STARTING)
+    assert shard.written == 1
+
+
+async def test_it_does_not_wait_for_ever(shard, monkeypatch):
+    with shard.lull.disturbed():
+        await shard.offer(STARTING)
+        assert 0 < max(shard.wakes) <= status_writer.BURST_SECONDS
+        monkeypatch.setattr(status_writer, "BURST_SECONDS", 0)
+        await shard.offer(STARTING)
+    assert shard.written == 1
+
+
+@pytest.mark.parametrize(
+    "offer",
+    [{"said": STARTING, "urgent": True}, {"said": STARTING, "generation": 2}, {"said": HELD}],
+    ids=["a verdict", "a rollout's counts", "no room"],
+)
+async def test_news_does_not_wait_for_a_burst(shard, offer):
+    with shard.lull.disturbed():
+        await shard.offer(**offer)
+    assert shard.written == 1
