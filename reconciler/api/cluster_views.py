@@ -18,6 +18,8 @@ from reconciler.api.shared_labels import shared_labels
 
 
 class ClusterView(Struct, frozen=True, gc=False):
+    """The identity and version of one watched object."""
+
     namespace: str
     name: str
     uid: str
@@ -25,6 +27,8 @@ class ClusterView(Struct, frozen=True, gc=False):
 
 
 class Node(ClusterView, frozen=True):
+    """A node's labels, taints and allocatable resources."""
+
     labels: dict[str, str]
     # With those that the control plane is about to add for a cordoned or unready node.
     taints: tuple[Taint, ...]
@@ -32,9 +36,9 @@ class Node(ClusterView, frozen=True):
 
 
 class Extras(Struct, frozen=True, gc=False, kw_only=True):
-    """What most pods lack, so that they can share one copy."""
+    """The fields of a pod that most pods lack, kept apart so that those can share one copy."""
 
-    # Where it failed or succeeded, it takes no room.
+    # Where it failed or succeeded, it takes no capacity.
     finished: bool = False
     failed: bool = False
     terminating: bool = False
@@ -91,21 +95,29 @@ class ClusterPod(ClusterView, frozen=True):
 
 
 class Claim(ClusterView, frozen=True):
+    """A PersistentVolumeClaim."""
+
     # Empty until it is bound.
     volume: str
 
 
 class Volume(ClusterView, frozen=True):
+    """A PersistentVolume."""
+
     # Empty if any node can mount it.
     nodes: NodeSelector
 
 
 class PriorityClass(ClusterView, frozen=True):
+    """A PriorityClass: its value, and whether pods that name none get it."""
+
     value: int
     default: bool
 
 
 class RuntimeClass(ClusterView, frozen=True):
+    """What a RuntimeClass adds to the pods that name it."""
+
     overhead: Amounts
     node_selector: dict[str, str]
     tolerations: tuple[Toleration, ...]

@@ -1,13 +1,15 @@
 """What shards and the placement actor say to each other.
 
-A request is a group's whole present wish, not a command. It replaces the one before, so repeating
-it is harmless, and sending every request again rebuilds a restarted placement actor.
+A request is a group's whole desired state, not a command. It replaces the one before, so repeating it is
+harmless, and sending every request again rebuilds a restarted placement actor.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
+from reconciler.api import keys
 from reconciler.api.pins import Pin, PinMode, PlacedReason, Scope
 from reconciler.api.pods.shape import Shape
 
@@ -16,20 +18,22 @@ BATCH_PODS = 1000
 
 
 class Colocation(Struct, frozen=True):
+    """A topology policy: the pods of one `scope` in one domain of `key`."""
+
     scope: Scope
     key: str
     required: bool
 
 
 class Nesting(Struct, frozen=True):
-    """Each replica of a role in one domain of `key`, inside its group's domain."""
+    """A role's policy that puts each replica in one domain of `key`, inside its group's domain."""
 
     key: str
     required: bool
 
 
 class Spread(Struct, frozen=True):
-    """A service's whole groups over the domains of `key`."""
+    """A spread policy: a service's whole groups over the domains of `key`."""
 
     key: str
     max_skew: int = 1
@@ -58,14 +62,14 @@ class PendingPod(Struct, frozen=True):
     labels: dict[str, str]
     # The pod's own name, or its PodSet's. A replica is placed whole or not at all.
     replica: str
-    # Beyond the role's desired size, so it never takes room from a pod that is not.
+    # Beyond the role's desired size, so it never takes capacity from a pod that is not.
     surge: bool = False
     # Its replica's index. Indexed roles scale in from the highest, so every prefix should be even.
     index: int | None = None
 
 
 class GroupRequest(Struct, frozen=True):
-    """One RoleSet. Its pods are those in `namespace` whose `roleset-name` label is `name`."""
+    """One RoleSet's request. Its pods are those in `namespace` whose `roleset-name` label is `name`."""
 
     uid: str
     namespace: str
@@ -81,7 +85,7 @@ class GroupRequest(Struct, frozen=True):
     service_replicas: int = 1
     has_been_ready: bool = False
     spread: tuple[Spread, ...] = ()
-    # Groups of one service that differ in this are replacing each other in a rollout.
+    # Its rollout generation. Groups of one service that differ in it are replacing each other.
     cohort: str = ""
     # Roles whose wanted pods will not be created yet. Their reservations last for as long as that takes.
     waiting: tuple[str, ...] = ()
@@ -99,22 +103,44 @@ class GroupRequest(Struct, frozen=True):
         return self.roles[role].nesting if role in self.roles else None
 
     @property
+    def required_key(self) -> str:
+        """The key of its topology policy, if that is required. Otherwise empty."""
+        return self.colocation.key if self.colocation and self.colocation.required else ""
+
+    def labelled(self, role: str, labels: Mapping[str, str]) -> dict[str, str]:
+        """A pod's labels, with those that tie it to the group whatever its template says."""
+        service = {keys.SERVICE_NAME: self.service} if self.service else {}
+        return {**labels, **service, keys.ROLESET_NAME: self.name, keys.ROLE_NAME: role}
+
+    def delegated_pin(self, domains: Mapping[str, str], by_affinity: bool) -> Pin | None:
+        """The pin that leaves a pod to kube-scheduler inside `domains`. None if that could break a policy.
+
+        kube-scheduler knows no spread policy, so each that is required needs its domain. So does a required
+        topology policy if the pod finds its replica's inner domain `by_affinity`: a pod with two affinity
+        terms is let in anywhere until one pod matches both.
+        """
+        needed = [each.key for each in self.spread if each.required] + [self.required_key] * by_affinity
+        if not all(key in domains for key in needed if key):
+            return None
+        return Pin("None") if self.pin == "None" else Pin("Delegated", labels=tuple(domains.items()))
+
+    @property
     def spreads(self) -> bool:
         """Whether where it may go depends on how many others are where."""
         return bool(self.spread or [role for role in self.roles.values() if role.shape.spread])
 
 
 class Candidates(Struct, frozen=True):
-    """`count` of the candidates must go. They are alike in revision and readiness, newest first."""
+    """Replicas that are alike in revision and readiness, newest first, of which `count` must go."""
 
     count: int
     candidates: tuple[str, ...]
 
 
 class ScaleInRequest(Struct, frozen=True):
-    """Which pods of a RoleSet, or which RoleSets of a service, should go so that spread holds?
+    """The question which pods of a RoleSet, or which RoleSets of a service, should go so that spread holds.
 
-    Like a request, it replaces its owner's previous one.
+    Like a group's request, it replaces its owner's previous one.
     """
 
     # The owner's.
@@ -128,7 +154,8 @@ class ScaleInRequest(Struct, frozen=True):
 
 
 class RebalanceRequest(Struct, frozen=True):
-    """Which RoleSet of a service would be better off elsewhere? Or, with a `move`: is that one a gain?"""
+    """The question which RoleSet of a service would be better off elsewhere, or whether one `move` is a gain.
+    """
 
     # The service's.
     uid: str
@@ -143,6 +170,8 @@ class RebalanceRequest(Struct, frozen=True):
 
 
 class Relocation(Struct, frozen=True):
+    """A move of one RoleSet that would rebalance its service."""
+
     roleset: str
     # What it repairs.
     reason: Literal["Skewed", "Split"]
@@ -160,6 +189,8 @@ class StalePod(Struct, frozen=True):
 
 
 class Decision(Struct, frozen=True):
+    """The answer to a `GroupRequest`: the pins, the pods to delete and the `Placed` condition."""
+
     reason: PlacedReason
     # The `Placed` condition's status: False while pods are held, or delegated and not yet bound.
     placed: bool
@@ -183,6 +214,8 @@ class NearestDomain(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True):
+    """What `stormray explain` says about one group."""
+
     # Why the group is where it is, or what it lacks, one clause each.
     reasons: tuple[str, ...]
     # The domains that come nearest to holding it, best first.

@@ -13,7 +13,6 @@ from reconciler.api.views import decode_document
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resources import NODES, ROLESETS, STORMSERVICES
-from reconciler.placement.cluster.text import unknown_key
 from reconciler.placement.cluster.topology import Topology, is_accelerator
 from reconciler.render.specs import read_roleset, read_service
 from stormray.common.connection import views
@@ -33,7 +32,7 @@ def judge(nodes: Sequence[Node], uses: Uses) -> list[Finding]:
         return [Finding("warning", "the cluster has no nodes", "add some, or wait for the autoscaler")]
     layout, findings = Topology(list(nodes)), []
     for key, users in sorted(uses.items()):
-        if said := unknown_key(layout, key):
+        if said := layout.unknown_key(key):
             message = f"{said}, which is named by {listed(sorted(users))}"
             fix = f"correct the key, or {_labelling(key)}"
             findings.append(Finding("failed" if any(users.values()) else "warning", message, fix))

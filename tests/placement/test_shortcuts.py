@@ -39,9 +39,9 @@ WITHOUT = (
     (bin_packing, "_FEW_NODES", 0),
     (bin_packing, "_MANY_NODES", 10**6),
     # Every count is made anew in each call.
-    (pod_index, "_KEPT", 0),
+    (pod_index, "_MAX_COUNTERS", 0),
     (events, "_is_routine", lambda *_: False),
-    (queue, "_waits_only_for_room", lambda _: False),
+    (queue, "_waits_only_for_capacity", lambda _: False),
     (decision, "is_plainly_even", lambda *_: False),
 )
 # These let a small cluster take the paths of a large one.
@@ -106,7 +106,9 @@ def history(seed: int) -> list[object]:
         world.engine.tick(world.now)
         seen += [world.engine.stats(), dict(world.decisions)]
         known = world.engine.state.groups.values()
-        assert world.engine.stats().reservations == sum(bool(p.occupant) for g in known for p in g.promises())
+        assert world.engine.stats().reservations == sum(
+            bool(p.allocation) for g in known for p in g.all_reservations()
+        )
         assert sum(world.engine.stats().groups.values()) == len(known)
     return seen
 
@@ -127,7 +129,7 @@ def test_totals_by_domain_follow_every_change():
     chance, nodes = Random(1), capacity.NodeTable()
     for number in range(9):
         nodes.put(f"n{number}", Node("", f"n{number}", "", "", {RACK: str(number % 3)}, (), ((GPU, 8),)))
-    by_rack = nodes.layout.domains(RACK)
+    by_rack = nodes.topology.domains(RACK)
     for changes in [1, 2, 3, 600, 1, 300, 300, 5] * 2:
         for _ in range(changes):
             row = chance.randrange(9)
@@ -196,7 +198,12 @@ def test_a_pod_that_arrives_as_planned_is_still_given_up_if_it_is_never_bound():
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(engine, "accept"), (scheduler, "review"), (assign._Turn, "serve"), (scheduler, "verdict")],
+    [
+        (scheduler, "accept"),
+        (scheduler, "validate_pins"),
+        (assign._SchedulingCycle, "schedule"),
+        (scheduler, "build_decision"),
+    ],
 )
 def test_a_group_that_raises_is_held_and_harms_no_other(module, step, monkeypatch):
     world, faults, real = World(), [], getattr(module, step)
@@ -206,7 +213,7 @@ def test_a_group_that_raises_is_held_and_harms_no_other(module, step, monkeypatc
 
     def broken(*arguments):
         result = real(*arguments)
-        if (arguments[0]._group if step == "serve" else arguments[1]).request.name == "bad":
+        if (arguments[0]._group if step == "schedule" else arguments[1]).request.name == "bad":
             raise KeyError("broken")
         return result
 

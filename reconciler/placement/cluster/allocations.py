@@ -1,4 +1,4 @@
-"""Whatever takes room on a node: a pod, a reservation or a kept place."""
+"""Whatever takes capacity on a node: a pod, an assumed pod, or reserved capacity."""
 
 from enum import IntEnum
 from typing import Final
@@ -10,29 +10,33 @@ from reconciler.api.cluster_views import ClusterPod, Extras
 from reconciler.api.pods.requests import Amounts, HostPort
 from reconciler.api.pods.scheduling_rules import Labels, PodTerm
 
-# A longer shelf is a dict, from which one can be taken without a search.
+# A longer bucket is a dict, from which one can be taken without a search.
 _LISTED = 64
 
 
 class AllocationStatus(IntEnum):
+    """How firmly an allocation holds its node."""
+
     BOUND = 0
     # Bound and terminating.
-    LEAVING = 1
-    # Reserved, or created with a pin and not yet bound.
-    PROMISED = 2
+    TERMINATING = 1
+    # Given a pin, whether or not it has been created, and not yet bound.
+    ASSUMED = 2
     # Kept for a pod that nobody has asked for yet.
-    SPARE = 3
+    RESERVED = 3
 
 
 # Python is slow to look a member up in its enumeration.
 BOUND: Final = AllocationStatus.BOUND
-LEAVING: Final = AllocationStatus.LEAVING
-PROMISED: Final = AllocationStatus.PROMISED
-SPARE: Final = AllocationStatus.SPARE
+TERMINATING: Final = AllocationStatus.TERMINATING
+ASSUMED: Final = AllocationStatus.ASSUMED
+RESERVED: Final = AllocationStatus.RESERVED
 
 
 class AssumedPod(Struct, gc=False):
-    """What a pod that does not exist yet will have. It stands in for its `ClusterPod`."""
+    """What is known of a pod that has been given a node and does not exist yet. It stands in for its
+    `ClusterPod`.
+    """
 
     namespace: str
     labels: Labels
@@ -43,11 +47,15 @@ class AssumedPod(Struct, gc=False):
 
 
 class Allocation(Struct, eq=False, gc=False):
-    """In the ledger, it must not change, but for exchanging `pod` for one that counts the same."""
+    """One pod's share of one node.
+
+    While it is in the cache it must not change, except that `pod` may be exchanged for one that counts the
+    same.
+    """
 
     pod: ClusterPod | AssumedPod
     node: str
-    standing: AllocationStatus
+    status: AllocationStatus
 
     @property
     def namespace(self) -> str:
@@ -72,7 +80,7 @@ class Allocation(Struct, eq=False, gc=False):
     @property
     def name(self) -> str:
         """That of the pod, while it exists."""
-        return self.pod.name if isinstance(self.pod, ClusterPod) and self.standing is not SPARE else ""
+        return self.pod.name if isinstance(self.pod, ClusterPod) and self.status is not RESERVED else ""
 
     @property
     def revision(self) -> str | None:
@@ -87,21 +95,23 @@ class Allocation(Struct, eq=False, gc=False):
 
 
 class AllocationIndex(dict[str, tuple[Allocation, ...] | dict[Allocation, None]]):
-    """Occupants under names, in order of arrival. A short shelf is a tuple, which takes far less memory."""
+    """Allocations under names, in order of arrival. A short bucket is a tuple, to save memory."""
 
-    def put(self, name: str, occupant: Allocation) -> None:
-        shelf = self.get(name, ())
-        if isinstance(shelf, dict):
-            shelf[occupant] = None
+    def put(self, name: str, allocation: Allocation) -> None:
+        bucket = self.get(name, ())
+        if isinstance(bucket, dict):
+            bucket[allocation] = None
         else:
-            self[name] = (*shelf, occupant) if len(shelf) < _LISTED else dict.fromkeys((*shelf, occupant))
+            self[name] = (
+                (*bucket, allocation) if len(bucket) < _LISTED else dict.fromkeys((*bucket, allocation))
+            )
 
-    def take(self, name: str, occupant: Allocation) -> None:
-        shelf = self[name]
-        if isinstance(shelf, dict):
-            del shelf[occupant]
+    def take(self, name: str, allocation: Allocation) -> None:
+        bucket = self[name]
+        if isinstance(bucket, dict):
+            del bucket[allocation]
         else:
-            place = shelf.index(occupant)
-            shelf = self[name] = shelf[:place] + shelf[place + 1 :]
-        if not shelf:
+            place = bucket.index(allocation)
+            bucket = self[name] = bucket[:place] + bucket[place + 1 :]
+        if not bucket:
             del self[name]

@@ -1,111 +1,172 @@
-"""Who takes room where. Every pod, reservation and kept place goes through `add` and `remove`."""
+"""The cluster cache: which allocations are on which node, and the events that changing them raises."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
+from msgspec import Struct
 
-from reconciler.api.cluster_views import Node
+from reconciler.api.cluster_views import ClusterView, Node
 from reconciler.api.pods.requests import HostPort
-from reconciler.placement.cluster.allocations import PROMISED, Allocation, AllocationIndex
+from reconciler.placement.cluster.allocations import ASSUMED, RESERVED, Allocation, AllocationIndex
+from reconciler.placement.cluster.arrays import Ints
 from reconciler.placement.cluster.capacity import NodeTable
+from reconciler.placement.cluster.node_health import DRAINING, has_taint
 from reconciler.placement.cluster.pod_index import PodIndex
-from reconciler.placement.cluster.topology import Ints
+from reconciler.placement.cluster.pod_info import PodInfoResolver
 
 
-def clash(one: HostPort, other: HostPort) -> bool:
+def ports_conflict(one: HostPort, other: HostPort) -> bool:
     return one[:2] == other[:2] and (one[2] == other[2] or not one[2] or not other[2])
 
 
+class ClusterEvents(Struct):
+    """What has happened since the unschedulable queue last looked. It retries groups for nothing else."""
+
+    capacity_freed: bool = False
+    # A count that spread reads has changed, which can open a domain although no capacity was freed.
+    counts_changed: bool = False
+
+
 class ClusterCache:
-    """An occupant of a node that is not known is remembered, and counted when the node appears."""
+    """The nodes, and every pod, reservation and piece of reserved capacity on them.
+
+    Each method that changes it raises the `events` that follow, so no caller has to. An allocation on a node
+    that is not known is remembered, and counted when the node appears.
+    """
 
     def __init__(self) -> None:
         self.table = NodeTable()
         self._on = AllocationIndex()
-        self.census = PodIndex(self.table, self._on)
-        # Set by whoever gives room back for good, and cleared by whoever offers it to waiting groups.
-        self.room_appeared = False
-        # Pods that have a pin and no node yet.
-        self.promised = 0
-        self._clashes: dict[HostPort, Ints] = {}
+        self.pod_index = PodIndex(self.table, self._on)
+        self.resolver = PodInfoResolver()
+        self.events = ClusterEvents()
+        # How many pods have a pin and no node yet.
+        self.assumed = 0
+        # The names of the nodes that are being drained.
+        self.draining: set[str] = set()
+        self._conflicts: dict[HostPort, Ints] = {}
 
-    def occupants(self, node: str) -> Collection[Allocation]:
+    def allocations(self, node: str) -> Collection[Allocation]:
         return self._on.get(node, ())
 
-    def add(self, occupant: Allocation) -> None:
-        self._on.put(occupant.node, occupant)
-        self._count(occupant, 1)
+    def add(self, allocation: Allocation) -> None:
+        self._apply(allocation, 1)
+        self.events.counts_changed = True
 
-    def remove(self, occupant: Allocation) -> None:
-        self._on.take(occupant.node, occupant)
-        self._count(occupant, -1)
+    def remove(self, allocation: Allocation) -> None:
+        self._apply(allocation, -1)
+        self.events.capacity_freed = True
 
     def swap(self, before: Allocation, after: Allocation) -> None:
-        """The same as removing one and adding the other."""
+        """Removes one allocation and adds another, which is cheaper where both take the same capacity."""
         old, new = before.pod, after.pod
-        if (
-            before.node != after.node
-            or old.requests != new.requests
-            or old.extras.host_ports != new.extras.host_ports
+        if (before.node, old.requests, old.extras.host_ports) != (
+            after.node,
+            new.requests,
+            new.extras.host_ports,
         ):
             self.remove(before)
             self.add(after)
             return
         self._on.put(after.node, after)
         self._on.take(before.node, before)
-        self.promised += (after.standing is PROMISED) - (before.standing is PROMISED)
+        self.assumed += (after.status is ASSUMED) - (before.status is ASSUMED)
         if node := self.table.get(after.node):
-            self.census.count(before, node.labels, -1)
-            self.census.count(after, node.labels, 1)
+            self.pod_index.count(before, node.labels, -1)
+            self.pod_index.count(after, node.labels, 1)
+        self.events.counts_changed = True
+        if before.status is not ASSUMED and old.labels != new.labels:
+            # Anti-affinity may have kept other pods away from the old labels.
+            self.events.capacity_freed = True
 
-    def give_back(self, occupant: Allocation) -> None:
-        self.remove(occupant)
-        self.room_appeared = True
-
-    @contextmanager
-    def without(self, occupants: Collection[Allocation]) -> Iterator[None]:
-        for occupant in occupants:
-            self.remove(occupant)
-        try:
-            yield
-        finally:
-            for occupant in occupants:
-                self.add(occupant)
-
-    def has_room(self, occupant: Allocation) -> bool:
-        row = self.table.row.get(occupant.node)
-        return row is not None and self.table.has_room(row, occupant.requests)
+    def recount(self, allocations: Iterable[Allocation] = ()) -> None:
+        """Follows a change outside the cache in how spread counts these allocations, or pods without one."""
+        self.pod_index.recount(allocations)
+        self.events.counts_changed = True
 
     def set_node(self, name: str, node: Node | None) -> None:
-        with self.without(list(self.occupants(name))):
-            size, layout = len(self.table.nodes), self.table.layout
+        """Adds, replaces or removes a node."""
+        size, topology = len(self.table.nodes), self.table.topology
+        with Transaction(self, without=list(self.allocations(name))):
             self.table.put(name, node)
-            if self.table.layout is not layout:
-                self.census.forget()
+            if self.table.topology is not topology:
+                self.pod_index.forget()
             if len(self.table.nodes) != size:
-                self._clashes.clear()
-        self.room_appeared = True
+                self._conflicts.clear()
+        (self.draining.add if node and has_taint(node, DRAINING) else self.draining.discard)(name)
+        self.events.capacity_freed = True
 
-    def clashes(self, port: HostPort) -> Ints:
+    def set_reference(self, view: ClusterView, present: bool) -> None:
+        """Adds or removes a claim, volume or class that pods refer to. It may change where they fit."""
+        self.resolver.put(view, present)
+        self.events.capacity_freed = True
+
+    def take_events(self) -> ClusterEvents:
+        """The events so far, which are then forgotten."""
+        events, self.events = self.events, ClusterEvents()
+        return events
+
+    def conflicts(self, port: HostPort) -> Ints:
         """By row, how many ports in use rule this one out."""
-        if port not in self._clashes:
-            column = self._clashes[port] = np.zeros(len(self.table.nodes), np.int64)
+        if port not in self._conflicts:
+            column = self._conflicts[port] = np.zeros(len(self.table.nodes), np.int64)
             for name, row in self.table.row.items():
-                for occupant in self.occupants(name):
-                    if occupant.host_ports:
-                        column[row] += sum(clash(port, used) for used in occupant.host_ports)
-        return self._clashes[port]
+                for allocation in self.allocations(name):
+                    if allocation.host_ports:
+                        column[row] += sum(ports_conflict(port, used) for used in allocation.host_ports)
+        return self._conflicts[port]
 
-    def _count(self, occupant: Allocation, step: int) -> None:
+    def _apply(self, allocation: Allocation, step: int) -> None:
+        """Puts the allocation in (+1) or takes it out (-1), and raises no event."""
         table = self.table
-        if occupant.standing is PROMISED:
-            self.promised += step
-        if (row := table.row.get(occupant.node)) is None:
+        (self._on.put if step > 0 else self._on.take)(allocation.node, allocation)
+        if allocation.status is ASSUMED:
+            self.assumed += step
+        if (row := table.row.get(allocation.node)) is None:
             return
-        table.take(row, occupant.pod.requests, step)
-        for used in occupant.pod.extras.host_ports:
-            for port, column in self._clashes.items():
-                if clash(port, used):
+        table.take(row, allocation.pod.requests, step)
+        for used in allocation.pod.extras.host_ports:
+            for port, column in self._conflicts.items():
+                if ports_conflict(port, used):
                     column[row] += step
-        self.census.count(occupant, table.at(row).labels, step)
+        self.pod_index.count(allocation, table.at(row).labels, step)
+
+
+class Transaction:
+    """Changes to the cache that every reader sees at once, and that raise events only if they are committed.
+
+    Leaving its `with` block undoes all that is not committed. It changes the cache in place, because a copy
+    for each decision would cost more than the decision.
+    """
+
+    def __init__(self, cache: ClusterCache, without: Sequence[Allocation] = ()) -> None:
+        self.cache = cache
+        self._log: list[tuple[Allocation, int]] = []
+        for allocation in reversed(without):
+            self.apply(allocation, -1)
+
+    def __enter__(self) -> "Transaction":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._log:
+            self.undo()
+
+    def apply(self, allocation: Allocation, step: int) -> None:
+        """Adds the allocation (+1) or removes it (-1)."""
+        self.cache._apply(allocation, step)
+        self._log.append((allocation, step))
+
+    def undo(self) -> None:
+        """Undoes the last change."""
+        allocation, step = self._log.pop()
+        self.cache._apply(allocation, -step)
+
+    def commit(self) -> None:
+        events = self.cache.events
+        events.counts_changed = True
+        for allocation, step in self._log:
+            # Reserved capacity may be for a service's other groups, which then have more than before.
+            if step < 0 or allocation.status is RESERVED:
+                events.capacity_freed = True
+        self._log.clear()

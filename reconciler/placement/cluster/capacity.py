@@ -5,7 +5,8 @@ import numpy as np
 from reconciler.api.cluster_views import Node
 from reconciler.api.pods.requests import Amounts
 from reconciler.api.pods.scheduling_rules import NodeSelector, Toleration
-from reconciler.placement.cluster.topology import Domains, Floats, Ints, Mask, Rows, Topology, is_accelerator
+from reconciler.placement.cluster.arrays import Floats, Ints, Mask, Rows
+from reconciler.placement.cluster.topology import Domains, Topology, is_accelerator
 
 # Totals that have missed more changes than this are added up anew.
 _REPLAYED = 256
@@ -20,7 +21,7 @@ class _Totals:
 
     def __init__(self, domains: Domains, free: Ints, unit: int, usable: Mask) -> None:
         self._domains, self._free, self._unit, self._usable = domains, free, unit, usable
-        self._views = free.data, usable.data, domains.of_row.data
+        self._memory = free.data, usable.data, domains.of_row.data
         # How many of the table's changes it has taken in.
         self.seen = -1
 
@@ -30,7 +31,7 @@ class _Totals:
         self._pieces, self._totals = pieces.data, self.by_domain.data
 
     def follow(self, rows: list[int]) -> None:
-        (free, usable, of_row), pieces, unit = self._views, self._pieces, self._unit
+        (free, usable, of_row), pieces, unit = self._memory, self._pieces, self._unit
         for row in set(rows):
             if (now := free[row] // unit) < 0:
                 now = 0
@@ -40,16 +41,16 @@ class _Totals:
 
 
 class NodeTable:
-    """A node keeps its row for life. Rows without a node are usable by no pod."""
+    """The nodes and what each has free. A node keeps its row for life, and no pod can use an empty row."""
 
     def __init__(self) -> None:
         self.row: dict[str, int] = {}
         self.nodes: list[Node | None] = []
-        self.layout = Topology(self.nodes)
+        self.topology = Topology(self.nodes)
         self._vacant: list[int] = []
         self._free: dict[str, Ints] = {}
-        # The same memory, for single cells: numpy is slow at those.
-        self._cells: dict[str, memoryview] = {}
+        # The same memory, for single values: numpy is slow at those.
+        self._views: dict[str, memoryview] = {}
         self._accelerators: list[str] = []
         # The rows that changed last, and how many changes came before them.
         self._changed: list[int] = []
@@ -68,19 +69,19 @@ class NodeTable:
         return None if node is None else node.labels.get(key)
 
     def free(self, resource: str) -> Ints:
-        """By row. Negative where more is bound and promised than the node has."""
+        """By row. Negative where more is bound and assumed than the node has."""
         if (column := self._free.get(resource)) is None:
             column = self._free[resource] = np.zeros(len(self.nodes), np.int64)
-            self._cells[resource] = column.data
+            self._views[resource] = column.data
             if is_accelerator(resource):
                 self._accelerators.append(resource)
         return column
 
-    def cells(self, resource: str) -> memoryview:
+    def views(self, resource: str) -> memoryview:
         """`free`, for reading single rows."""
-        if resource not in self._cells:
+        if resource not in self._views:
             self.free(resource)
-        return self._cells[resource]
+        return self._views[resource]
 
     def free_accelerators(self, rows: Rows) -> Ints:
         total = np.zeros(len(self.nodes) if isinstance(rows, slice) else len(rows), np.int64)
@@ -88,23 +89,23 @@ class NodeTable:
             total += np.maximum(self._free[resource][rows], 0)
         return total
 
-    def has_room(self, row: int, requests: Amounts) -> bool:
-        cells = self._cells
+    def fits(self, row: int, requests: Amounts) -> bool:
+        views = self._views
         for resource, amount in requests:
-            if resource not in cells or cells[resource][row] < amount:
+            if resource not in views or views[resource][row] < amount:
                 return False
         return True
 
     def pieces(self, domains: Domains, resource: str, unit: int = 1, access: Access = ANY_NODE) -> Floats:
-        """By domain, how many times `unit` its nodes have free, node by node. To be read at once."""
-        layout, key = self.layout, (domains, resource, unit, access)
-        totals: _Totals | None = layout.kept.get(key)
+        """By domain, how many times `unit` its nodes have free, node by node, as a live view."""
+        topology, key = self.topology, (domains, resource, unit, access)
+        totals: _Totals | None = topology.memo.get(key)
         if totals is None:
             # Most kinds of access come to the same nodes.
-            usable = layout.usable(*access)
+            usable = topology.usable(*access)
             alike = (domains, resource, unit, usable.tobytes())
-            totals = layout.kept.get(alike) or _Totals(domains, self.free(resource), unit, usable)
-            layout.keep(alike, layout.keep(key, totals))
+            totals = topology.memo.get(alike) or _Totals(domains, self.free(resource), unit, usable)
+            topology.memoize(alike, topology.memoize(key, totals))
         if totals.seen < self._forgotten:
             totals.add_up()
         elif missed := self._changed[totals.seen - self._forgotten :]:
@@ -113,15 +114,15 @@ class NodeTable:
         return totals.by_domain
 
     def take(self, row: int, requests: Amounts, step: int) -> None:
-        """Takes the room (+1) or gives it back (-1)."""
-        cells = self._cells
+        """Takes the capacity (+1) or frees it (-1)."""
+        views = self._views
         for resource, amount in requests:
             try:
-                cells[resource][row] -= step * amount
+                views[resource][row] -= step * amount
             except (KeyError, ValueError):
                 # A new resource, or absurd requests. In numpy they wrap around, and back when they go.
                 self.free(resource)[row : row + 1] -= step * amount
-        self._note(row)
+        self._log_change(row)
 
     def put(self, name: str, node: Node | None) -> None:
         """Adds, replaces or removes a node. It must have nothing counted against it."""
@@ -134,13 +135,13 @@ class NodeTable:
             column[row] = 0
         for resource, amount in node.allocatable if node else ():
             self.free(resource)[row] = amount
-        self._note(row)
+        self._log_change(row)
         if node is None:
             self._vacant.append(self.row.pop(name))
         if not (before and node and before.labels == node.labels and before.taints == node.taints):
-            self.layout = Topology(self.nodes)
+            self.topology = Topology(self.nodes)
 
-    def _note(self, row: int) -> None:
+    def _log_change(self, row: int) -> None:
         self._changed.append(row)
         if len(self._changed) > 2 * _REPLAYED:
             del self._changed[:_REPLAYED]
@@ -152,5 +153,5 @@ class NodeTable:
             self.nodes.extend([None] * more)
             self._vacant.extend(reversed(range(size, size + more)))
             self._free = {name: np.pad(column, (0, more)) for name, column in self._free.items()}
-            self._cells = {name: column.data for name, column in self._free.items()}
+            self._views = {name: column.data for name, column in self._free.items()}
         return self._vacant.pop()

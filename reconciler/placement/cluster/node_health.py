@@ -1,4 +1,4 @@
-"""Telling a node that is lost from one that is briefly down, and from a control plane in trouble."""
+"""Whether a node is draining, briefly down or lost, and whether the control plane is in trouble."""
 
 import math
 
@@ -9,11 +9,23 @@ from reconciler.api.outage import Outage
 SUSPICIOUS_SHARE = 0.55
 # A deleted node's pods vanish with it, so its name is all that shows why a group no longer fits.
 REMEMBER_SECONDS = 3600.0
-_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+_CORDONED = "node.kubernetes.io/unschedulable"
+DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+CLOSED = (_CORDONED, *DOWN)
+# The taints of a cordon, of the Cluster Autoscaler and of Karpenter.
+DRAINING = (_CORDONED, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+
+
+def has_taint(node: Node, keys: tuple[str, ...]) -> bool:
+    return any(taint.key in keys for taint in node.taints)
 
 
 class NodeHealth:
-    """The grace period runs from when this process saw the node go down, so a restart only prolongs it."""
+    """The nodes that are down, and whether they count as lost or as a sign of an outage of the control plane.
+
+    The grace period runs from when this process saw the node go down, so a restart only prolongs it.
+    """
 
     def __init__(self, grace: float) -> None:
         self._grace = grace
@@ -25,7 +37,7 @@ class NodeHealth:
     def observe(self, name: str, node: Node | None, now: float) -> None:
         before = name in self._present, name in self._down_since
         (self._present.add if node else self._present.discard)(name)
-        if node is None or any(taint.key in _DOWN for taint in node.taints):
+        if node is None or has_taint(node, DOWN):
             self._down_since.setdefault(name, now)
         else:
             self._down_since.pop(name, None)

@@ -14,7 +14,7 @@ from reconciler.placement.cluster.topology import is_accelerator
 K = TypeVar("K")
 V = TypeVar("V")
 
-_CACHED_NEEDS = 2048
+_RESOLVED = 2048
 _RECENT_SHAPES = 512
 
 
@@ -28,6 +28,8 @@ class Devices(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PodInfo:
+    """A pod's shape as kube-scheduler will see it, with what its classes and bound volumes add."""
+
     shape: Shape
     priority: int
     # The device that such pods are packed by. Empty if they need none.
@@ -45,12 +47,14 @@ class PodInfo:
 
 
 class PodInfoResolver:
+    """The cluster's claims, volumes and classes, which turn a shape into a `PodInfo`."""
+
     def __init__(self) -> None:
         self._claims: dict[tuple[str, str], Claim] = {}
         self._volumes: dict[str, Volume] = {}
         self._priorities: dict[str, PriorityClass] = {}
         self._runtimes: dict[str, RuntimeClass] = {}
-        self._needs: dict[tuple[str, Shape], PodInfo] = {}
+        self._resolved: dict[tuple[str, Shape], PodInfo] = {}
         # By id, since comparing a shape with an equal one is slow. Holding it keeps the id from being reused.
         self._recent: dict[int, tuple[Shape, PodInfo]] = {}
 
@@ -66,24 +70,24 @@ class PodInfoResolver:
                 _put(self._runtimes, view.name, view, present)
             case _:
                 raise TypeError(f"placement does not read a {type(view).__name__}")
-        self._needs.clear()
+        self._resolved.clear()
         self._recent.clear()
 
-    def need(self, namespace: str, shape: Shape) -> PodInfo:
+    def resolve(self, namespace: str, shape: Shape) -> PodInfo:
         if (known := self._recent.get(id(shape))) is not None:
             return known[1]
-        need = self._need(namespace, shape)
+        info = self._resolve(namespace, shape)
         if not shape.claims:
             if len(self._recent) >= _RECENT_SHAPES:
                 self._recent.clear()
-            self._recent[id(shape)] = shape, need
-        return need
+            self._recent[id(shape)] = shape, info
+        return info
 
-    def _need(self, namespace: str, shape: Shape) -> PodInfo:
+    def _resolve(self, namespace: str, shape: Shape) -> PodInfo:
         key = (namespace if shape.claims else "", shape)
-        if (need := self._needs.get(key)) is None:
-            if len(self._needs) >= _CACHED_NEEDS:
-                self._needs.clear()
+        if (info := self._resolved.get(key)) is None:
+            if len(self._resolved) >= _RESOLVED:
+                self._resolved.clear()
             admitted = self._with_runtime(shape)
             full = self._with_volumes(namespace, admitted)
             volumes = full.required_nodes[len(admitted.required_nodes) :]
@@ -91,8 +95,8 @@ class PodInfoResolver:
             scarce = max([name for name in requests if "/" in name], key=is_accelerator, default="")
             size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
             devices = Devices(scarce, size[0], (full.required_nodes, full.tolerations))
-            need = self._needs[key] = PodInfo(full, self._priority(shape), scarce, size, volumes, devices)
-        return need
+            info = self._resolved[key] = PodInfo(full, self._priority(shape), scarce, size, volumes, devices)
+        return info
 
     def _priority(self, shape: Shape) -> int:
         if named := self._priorities.get(shape.priority_class):

@@ -4,9 +4,10 @@ from collections import deque
 
 
 class SchedulerProgress:
-    """It binds several pods at once, so behind a long queue each is briefly overtaken just before its turn.
+    """The latest pod, in order of arrival, that kube-scheduler has bound.
 
-    A binding therefore counts only once it is `lasting` seconds old.
+    It binds several pods at once, so behind a long queue each is briefly overtaken just before its turn. A
+    binding therefore counts only once it is `lasting` seconds old.
     """
 
     def __init__(self, lasting: float) -> None:

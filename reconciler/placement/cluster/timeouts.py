@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Timing:
-    # A promised pod that is neither seen nor asked for again loses its room.
+    """How long the engine waits for each thing that it cannot see."""
+
+    # An assumed pod that is neither seen nor asked for again loses its capacity.
     reservation: float = 30.0
     # A shard may see a pod come or go this much sooner than we do.
     lag: float = 5.0
-    # Room is kept this long for a replacement, or for sibling groups that have not asked yet.
+    # Capacity is reserved this long for a replacement, or for sibling groups that have not asked yet.
     spare: float = 60.0
     # A node must be unfit this long before a pin to it is stale. A binding may be on its way to us.
     misfit: float = 2.0
@@ -17,7 +19,7 @@ class Timing:
     unbound: float = 60.0
     # The scheduler has passed a pod over once it bound a later one this long ago.
     overtaken: float = 15.0
-    # A terminating pod is expected to free its room for this long.
+    # A terminating pod is expected to free its capacity for this long.
     terminating: float = 300.0
     # A group keeps off a node that failed it.
     avoid: float = 60.0
@@ -28,9 +30,9 @@ class Timing:
     max_failures: int = 5
     # Failures are forgotten after this long without one.
     forget: float = 600.0
-    # A pod or RoleSet that was chosen to go counts as gone for this long.
+    # A pod or RoleSet that was chosen for deletion counts as gone for this long.
     victim: float = 30.0
     # After a start, new groups wait at most this long for those that already have pods.
     recovery: float = 5.0
-    # The figures in a message about missing room change no more often than this.
+    # The numbers in a message about missing capacity change no more often than this.
     message: float = 30.0

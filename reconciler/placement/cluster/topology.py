@@ -1,13 +1,12 @@
-"""Nodes as rows of arrays: their domains, and which nodes a pod may use at all."""
+"""Nodes as rows of arrays: their domains, and which of them a selector or a toleration admits."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable
 from difflib import SequenceMatcher
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reconciler.api.cluster_views import Node
 from reconciler.api.pods.scheduling_rules import (
@@ -18,18 +17,15 @@ from reconciler.api.pods.scheduling_rules import (
     Toleration,
     untolerated,
 )
+from reconciler.placement.cluster.arrays import Floats, Ints, Mask
 
 T = TypeVar("T")
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-# Row numbers, or `EVERY` row, which numpy reads without copying.
-Rows = Ints | slice
-EVERY = slice(None)
+# The effects by which a taint keeps a new pod off its node.
+HARD_EFFECTS = ("NoSchedule", "NoExecute")
 
 _ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|mig-|neuron|gaudi|ascend)", re.I)
-_KEPT_ANSWERS = 512
-_KEPT_REACHES = 32
+_MEMOIZED = 512
+_MEMOIZED_REACHES = 32
 _SIMILAR_KEYS = 3
 
 
@@ -38,7 +34,7 @@ def is_accelerator(resource: str) -> bool:
     return _ACCELERATOR.search(resource) is not None
 
 
-def _likeness(one: str, other: str) -> float:
+def _similarity(one: str, other: str) -> float:
     """From 0 to 1, by the names alone: unrelated keys often share a long prefix."""
     first, second = (key.rpartition("/")[2].lower() for key in (one, other))
     contained = min(len(first), len(second)) > 2 and (first in second or second in first)
@@ -67,6 +63,10 @@ class Domains:
         """The domain's nodes, by name."""
         return self._rows[self._starts[number] : self._starts[number + 1]]
 
+    def numbers(self, values: Iterable[str]) -> list[int]:
+        """The numbers of those of the domains that have nodes."""
+        return [self.number[value] for value in values if value in self.number]
+
     def sorting(self, rows: Ints) -> tuple[Ints, Ints]:
         """The stable order that sorts `rows` by domain, and where in it each domain begins and ends."""
         if rows is not self._sorted[0]:
@@ -80,43 +80,52 @@ class Domains:
         if outer not in self._outer:
             holder = np.zeros(self.unlabelled + 1, np.int64)
             holder[self.of_row] = outer.of_row
-            astray = (holder[self.of_row] != outer.of_row) | (outer.of_row == outer.unlabelled)
-            self._outer[outer] = None if (astray & (self.of_row != self.unlabelled)).any() else holder
+            outside = (holder[self.of_row] != outer.of_row) | (outer.of_row == outer.unlabelled)
+            self._outer[outer] = None if (outside & (self.of_row != self.unlabelled)).any() else holder
         return self._outer[outer]
 
     def reached_by(self, nodes: Mask) -> Mask:
         """The domains that have one of the nodes. The mask must never change."""
         if id(nodes) not in self._reaches:
-            if len(self._reaches) >= _KEPT_REACHES:
+            if len(self._reaches) >= _MEMOIZED_REACHES:
                 self._reaches.clear()
             # Holding the mask keeps its id from being reused.
             self._reaches[id(nodes)] = nodes, self.total(nodes) > 0
         return self._reaches[id(nodes)][1]
 
     def total(self, per_row: Ints | Floats | Mask) -> Floats:
+        """By domain, the sum over its nodes."""
         return np.bincount(self.of_row, per_row, self.unlabelled + 1).astype(np.float64, copy=False)
 
     def highest(self, per_row: Floats) -> Floats:
+        """By domain, the maximum over its nodes."""
         best = np.full(self.unlabelled + 1, -np.inf)
         np.maximum.at(best, self.of_row, per_row)
         return best
 
 
 class Topology:
-    """What follows from names, labels and taints. Computed on demand, and dropped when they change."""
+    """The nodes' names, labels and taints, as arrays. Each is computed on demand, and a change replaces the
+    whole.
+    """
 
     def __init__(self, nodes: list[Node | None]) -> None:
         self._nodes = nodes
         self._domains: dict[str, Domains] = {}
-        self._cells: dict[tuple[tuple[str, ...], bool], Domains] = {}
-        # Answers that hold for as long as the layout does. Callers look here first, and then `keep`.
-        self.kept: dict[Hashable, Any] = {}
-        self._similar: dict[str, list[str]] = {}
+        self._intersections: dict[tuple[tuple[str, ...], bool], Domains] = {}
+        # Answers that hold for as long as the topology does. Callers look here first, and then `memoize`.
+        self.memo: dict[Hashable, Any] = {}
+        self._unknown: dict[str, str] = {}
 
     @cached_property
     def by_name(self) -> Ints:
         names = {node.name: row for row, node in enumerate(self._nodes) if node}
         return np.array([names[name] for name in sorted(names)], np.int64)
+
+    @cached_property
+    def present(self) -> Mask:
+        """The rows that have a node."""
+        return self.mask("present", lambda: self._marking(self.by_name))
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
@@ -124,46 +133,48 @@ class Topology:
             self._domains[key] = Domains(key, labels, self.by_name)
         return self._domains[key]
 
-    def cells(self, keys: tuple[str, ...], lenient: bool = False) -> Domains:
+    def intersections(self, keys: tuple[str, ...], lenient: bool = False) -> Domains:
         """The nodes divided by several labels at once. If `lenient`, lacking one is a value too."""
         if len(keys) == 1 and not lenient:
             return self.domains(keys[0])
-        if (keys, lenient) not in self._cells:
+        if (keys, lenient) not in self._intersections:
             labels = [
                 ",".join(node.labels.get(key, "?") for key in keys)
                 if node and (lenient or all(key in node.labels for key in keys))
                 else None
                 for node in self._nodes
             ]
-            self._cells[keys, lenient] = Domains(",".join(keys), labels, self.by_name)
-        return self._cells[keys, lenient]
+            self._intersections[keys, lenient] = Domains(",".join(keys), labels, self.by_name)
+        return self._intersections[keys, lenient]
 
     def carrying(self, keys: tuple[str, ...]) -> Mask:
         """The nodes that have all of these labels."""
-        return self.mask(
-            ("carrying", keys),
-            lambda: self.selected([(NodeTerm((Requirement(key, "Exists"),)),) for key in keys]),
-        )
+        terms = ((NodeTerm((Requirement(key, "Exists"),)),) for key in keys)
+        return self.mask(("carrying", keys), lambda: self.selected(tuple(terms)))
 
-    def similar_keys(self, key: str) -> list[str]:
-        """The nodes' label keys that `key` may be a mistake for, the likeliest first."""
-        if key not in self._similar:
+    def unknown_key(self, key: str) -> str:
+        """Says that no node has this label, and which it may be a mistake for. Empty if a node has it."""
+        if not (self.domains(key).values or key in self._unknown):
             known = {each for node in self._nodes if node for each in node.labels}
-            ranked = sorted((-_likeness(key, each), each) for each in known)
-            self._similar[key] = [each for score, each in ranked[:_SIMILAR_KEYS] if -score >= 0.7]
-        return self._similar[key]
+            ranked = sorted((-_similarity(key, each), each) for each in known)
+            similar = ", ".join(each for score, each in ranked[:_SIMILAR_KEYS] if -score >= 0.7)
+            self._unknown[key] = f"no node has the label {key}" + (similar and f" (similar: {similar})")
+        return self._unknown.get(key, "")
 
     def usable(self, selectors: tuple[NodeSelector, ...], tolerations: tuple[Toleration, ...]) -> Mask:
+        """The nodes that are both `selected` and `tolerated`."""
         return self.mask(
-            (selectors, tolerations),
-            lambda: self.selected(selectors) & ~self.tainted(tolerations, ("NoSchedule", "NoExecute")),
+            (selectors, tolerations), lambda: self.selected(selectors) & self.tolerated(tolerations)
         )
 
-    def selected(self, selectors: Iterable[NodeSelector]) -> Mask:
-        mask = self._marking(self.by_name)
-        for selector in selectors:
-            mask &= np.logical_or.reduce([self.matching(term) for term in selector])
-        return mask
+    def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        """The rows without a hard taint that these do not tolerate."""
+        return self.mask(("tolerated", tolerations), lambda: ~self.tainted(tolerations, HARD_EFFECTS))
+
+    def selected(self, selectors: tuple[NodeSelector, ...]) -> Mask:
+        """The nodes that match a term of every selector."""
+        masks = (np.logical_or.reduce([self.matching(term) for term in each]) for each in selectors)
+        return self.mask(("selected", selectors), lambda: reduce(np.logical_and, masks, self.present))
 
     def matching(self, term: NodeTerm) -> Mask:
         return self.mask(term, lambda: self._match(term))
@@ -171,17 +182,18 @@ class Topology:
     def tainted(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]) -> Mask:
         return self._marking(
             row
-            for taints, rows in self._taints.items()
+            for taints, rows in self.taints.items()
             if any(taint.effect in effects for taint in untolerated(taints, tolerations))
             for row in rows
         )
 
     @cached_property
-    def discourages(self) -> bool:
-        return any(taint.effect == "PreferNoSchedule" for taints in self._taints for taint in taints)
+    def has_soft_taints(self) -> bool:
+        return any(taint.effect == "PreferNoSchedule" for taints in self.taints for taint in taints)
 
     @cached_property
-    def _taints(self) -> dict[tuple[Taint, ...], list[int]]:
+    def taints(self) -> dict[tuple[Taint, ...], list[int]]:
+        """The rows of the tainted nodes, by their taints."""
         rows: dict[tuple[Taint, ...], list[int]] = {}
         for row, node in enumerate(self._nodes):
             if node and node.taints:
@@ -191,7 +203,7 @@ class Topology:
     def _match(self, term: NodeTerm) -> Mask:
         if term.match_fields or not term.match_expressions:
             return np.array([n is not None and term.selects(n.name, n.labels) for n in self._nodes], np.bool_)
-        mask = self._marking(self.by_name)
+        mask = self.present.copy()
         for requirement in term.match_expressions:
             domains = self.domains(requirement.key)
             met = [requirement.met_by({requirement.key: value}) for value in domains.values]
@@ -205,13 +217,13 @@ class Topology:
 
     def mask(self, key: Hashable, compute: Callable[[], Mask]) -> Mask:
         """Computed once for each key, and read-only."""
-        if (mask := self.kept.get(key)) is None:
-            mask = self.keep(key, compute())
+        if (mask := self.memo.get(key)) is None:
+            mask = self.memoize(key, compute())
             mask.flags.writeable = False
         return mask
 
-    def keep(self, key: Hashable, answer: T) -> T:
-        if len(self.kept) >= _KEPT_ANSWERS:
-            self.kept.clear()
-        self.kept[key] = answer
+    def memoize(self, key: Hashable, answer: T) -> T:
+        if len(self.memo) >= _MEMOIZED:
+            self.memo.clear()
+        self.memo[key] = answer
         return answer

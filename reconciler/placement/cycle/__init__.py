@@ -1,0 +1,6 @@
+"""The scheduling cycle: which group is next, and what happens to one that does not fit.
+
+`scheduler` is the loop and `queue` its order. For each group it runs `expiry`, `stale_pins`, `assign` and
+`decision`. `delegation` hands pods to kube-scheduler, and `startup` puts groups that have pods first after
+a restart.
+"""

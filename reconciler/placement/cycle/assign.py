@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from reconciler.api.placement import PendingPod
 from reconciler.placement.cycle.delegation import delegated
 from reconciler.placement.groups.colocation import is_service_wide
-from reconciler.placement.groups.group import PINNED, Group, Reservation
+from reconciler.placement.groups.group import PINNED, Group
+from reconciler.placement.groups.simulation import simulate
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
 from reconciler.placement.solver.relaxations import Relaxation, relaxations
@@ -16,89 +17,88 @@ _FEW_REPLICAS = 16
 
 
 def schedule(state: State, group: Group, now: float) -> None:
-    """Serves the pods that are within their role's desired size."""
-    _Turn(state, group, now).serve()
-    state.unsettle(group.request.namespace, group.request.service, group.request.name)
+    """Schedules the pods that are within their role's desired size."""
+    _SchedulingCycle(state, group, now).schedule()
 
 
 def schedule_surge(state: State, group: Group, now: float) -> None:
-    _Turn(state, group, now).serve_surge()
-    state.unsettle(group.request.namespace, group.request.service, group.request.name)
+    """Schedules the surge pods, once all the others have pins."""
+    _SchedulingCycle(state, group, now).schedule_surge()
 
 
-class _Turn:
+class _SchedulingCycle:
     """One group's turn. The unit of success is the group until it has been Ready, then the replica."""
 
     def __init__(self, state: State, group: Group, now: float) -> None:
         self._state, self._group, self._now = state, group, now
         self._request = group.request
 
-    def serve(self) -> None:
+    def schedule(self) -> None:
         pods = [pod for pod in self._group.pending.values() if not pod.surge]
         if not self._unpinned(pods):
             return
         if not self._request.has_been_ready:
-            self._serve_unit(pods, whole=True)
+            self._schedule_unit(pods, whole=True)
             return
         # Placing them all at once is cheaper, and finds a better domain if the group has lost its own.
-        homeless = not any(self._group.seats())
-        if not (self._may_plan(pods) and self._commit(self._unpinned(pods), Relaxation(whole=homeless))):
-            self._serve_replicas(pods)
+        has_no_domain = not any(self._group.allocations())
+        if not (self._may_plan(pods) and self._commit(self._unpinned(pods), Relaxation(whole=has_no_domain))):
+            self._schedule_replicas(pods)
 
-    def serve_surge(self) -> None:
+    def schedule_surge(self) -> None:
         group = self._group
         if not self._unpinned([pod for pod in group.pending.values() if not pod.surge]):
-            self._serve_replicas([pod for pod in group.pending.values() if pod.surge])
+            self._schedule_replicas([pod for pod in group.pending.values() if pod.surge])
 
-    def _serve_replicas(self, pods: Sequence[PendingPod]) -> None:
+    def _schedule_replicas(self, pods: Sequence[PendingPod]) -> None:
         replicas: dict[str, list[PendingPod]] = {}
         for pod in sorted(pods, key=lambda pod: pod.index or 0):
             replicas.setdefault(pod.replica, []).append(pod)
-        need, namespace = self._state.catalog.need, self._request.namespace
-        kept = self._group.spares.places
+        info, request = self._state.pod_info, self._request
+        kept = self._group.reserved.by_role
         units = sorted(
             replicas.values(),
-            key=lambda unit: (bool(kept.get(unit[0].role)), need(namespace, unit[0].shape).size, len(unit)),
+            key=lambda unit: (bool(kept.get(unit[0].role)), info(request, unit[0].shape).size, len(unit)),
             reverse=True,
         )
-        self._serve_run([unit for unit in units if self._unpinned(unit)], {})
+        self._schedule_run([unit for unit in units if self._unpinned(unit)], {})
 
-    def _serve_run(self, units: list[list[PendingPod]], unplaced: dict[object, bool]) -> None:
-        """`unplaced` has the likeness of each replica that found no room, and whether it was delegated."""
+    def _schedule_run(self, units: list[list[PendingPod]], unplaced: dict[object, bool]) -> None:
+        """`unplaced` has the signature of each replica that did not fit, and whether it was delegated."""
         if len(units) > _FEW_REPLICAS:
             # Each attempt reads the whole group, so one for every replica would be quadratic.
-            if not self._serve_together(units, unplaced):
-                self._serve_run(units[: len(units) // 2], unplaced)
-                self._serve_run(units[len(units) // 2 :], unplaced)
+            if not self._schedule_together(units, unplaced):
+                self._schedule_run(units[: len(units) // 2], unplaced)
+                self._schedule_run(units[len(units) // 2 :], unplaced)
             return
         for unit in units:
-            likeness, missing = self._likeness(unit), self._unpinned(unit)
+            signature, missing = self._signature(unit), self._unpinned(unit)
             # One like it has just been held, and nothing has been freed since.
-            if missing and (unplaced.get(likeness, True) or len(missing) < len(unit)):
-                self._serve_unit(unit, whole=False)
+            if missing and (unplaced.get(signature, True) or len(missing) < len(unit)):
+                self._schedule_unit(unit, whole=False)
                 if not self._unpinned(unit):
-                    if self._group.reservations[missing[0].name].occupant is None:
-                        unplaced[likeness] = True
+                    if self._group.reservations[missing[0].name].allocation is None:
+                        unplaced[signature] = True
                 elif not self._must_wait(unit):
-                    unplaced[likeness] = False
+                    unplaced[signature] = False
 
-    def _serve_together(self, units: list[list[PendingPod]], unplaced: dict[object, bool]) -> bool:
+    def _schedule_together(self, units: list[list[PendingPod]], unplaced: dict[object, bool]) -> bool:
         pods = [pod for unit in units for pod in unit]
         if len(self._unpinned(pods)) < len(pods) or self._must_wait(pods):
             return False
-        outcomes = {unplaced.get(self._likeness(unit)) for unit in units}
+        outcomes = {unplaced.get(self._signature(unit)) for unit in units}
         if outcomes == {None}:
             return self._may_plan(pods) and self._commit(pods, Relaxation())
         if outcomes == {True}:
             self._delegate(pods)
         return len(outcomes) == 1
 
-    def _likeness(self, unit: Sequence[PendingPod]) -> object:
+    def _signature(self, unit: Sequence[PendingPod]) -> object:
         role = self._request.roles.get(unit[0].role)
         tied = role is not None and role.nesting is not None and len(unit) < role.size
         return unit[0].role, unit[0].shape, len(unit), unit[0].replica if tied else ""
 
-    def _serve_unit(self, unit: Sequence[PendingPod], whole: bool) -> None:
+    def _schedule_unit(self, unit: Sequence[PendingPod], whole: bool) -> None:
         group = self._group
         if why := self._must_wait(unit):
             group.waits_for = why
@@ -111,16 +111,16 @@ class _Turn:
             return
         if len(missing) < len(unit):
             # The pins that remain may be what stands in the way, and are no use without the rest.
-            group.cancel(self._state.ledger, (pod.name for pod in unit))
+            group.cancel(self._state.cache, (pod.name for pod in unit))
             if self._commit(unit, Relaxation(whole)):
                 return
-        if self._shard_is_ahead() or self._fits_once_leavers_go(unit, Relaxation(whole)):
+        if self._shard_is_ahead() or self._fits_once_terminated(unit, Relaxation(whole)):
             group.waits_for = OWN_PODS_TO_GO
             return
-        for terms in relaxations(self._request, whole):
-            if self._commit(unit, terms):
+        for relaxation in relaxations(self._request, whole):
+            if self._commit(unit, relaxation):
                 return
-            if self._fits_once_leavers_go(unit, terms):
+            if self._fits_once_terminated(unit, relaxation):
                 group.waits_for = OWN_PODS_TO_GO
                 return
         if whole and self._withdraw():
@@ -132,12 +132,12 @@ class _Turn:
         group = self._group
         if group.unmanaged:
             return ""
-        if group.residents and any(pod.name in group.residents for pod in unit):
+        if group.pods and any(pod.name in group.pods for pod in unit):
             return OWN_PODS_TO_GO
         if (
-            group.residents
+            group.pods
             and not self._request.has_been_ready
-            and any(each.stale and not each.tenant.terminating for each in group.residents.values())
+            and any(each.stale and not each.pod.terminating for each in group.pods.values())
         ):
             return OWN_PODS_TO_GO
         if self._now < group.failures.retry_at:
@@ -155,36 +155,36 @@ class _Turn:
         if request.hold or request.has_been_ready:
             return True
         # Once a new group is with the scheduler, pins for the rest of it could only pull it apart.
-        handed_over = any(each.tenant.pin == "Delegated" for each in group.floating()) or any(
-            each.pin.kind == "Delegated" for each in group.promises()
+        with_scheduler = any(each.pod.pin == "Delegated" for each in group.unpinned_pending()) or any(
+            each.pin.kind == "Delegated" for each in group.all_reservations()
         )
-        return not handed_over
+        return not with_scheduler
 
     def _unpinned(self, pods: Sequence[PendingPod]) -> list[PendingPod]:
         return [pod for pod in pods if pod.name not in self._group.reservations]
 
-    def _commit(self, pods: Sequence[PendingPod], terms: Relaxation) -> bool:
-        return Attempt(self._state, self._group, pods, terms, self._now).commit()
+    def _commit(self, pods: Sequence[PendingPod], relaxation: Relaxation) -> bool:
+        return Attempt(self._state, self._group, pods, relaxation, self._now).commit()
 
     def _shard_is_ahead(self) -> bool:
         since = self._group.ahead_since
         return since is not None and self._now < since + self._state.timing.lag
 
-    def _fits_once_leavers_go(self, unit: Sequence[PendingPod], terms: Relaxation) -> bool:
-        leaving = self._group.leaving(self._now, self._state.timing)
-        if not leaving:
+    def _fits_once_terminated(self, unit: Sequence[PendingPod], relaxation: Relaxation) -> bool:
+        terminating = self._group.terminating(self._now, self._state.timing)
+        if not terminating:
             return False
-        with self._state.ledger.without([each.occupant for each in leaving if each.occupant]):
-            return Attempt(self._state, self._group, unit, terms, self._now).would_fit()
+        with simulate(self._state, without=terminating):
+            return Attempt(self._state, self._group, unit, relaxation, self._now).would_fit()
 
     def _withdraw(self) -> bool:
         """Gives up the pods of a group that cannot be completed where it is and has never served.
 
-        That is worth it if the whole group fits elsewhere, or if it must not hold room in part.
+        That is worth it if the whole group fits elsewhere, or if it must not hold capacity in part.
         """
         group, request = self._group, self._request
-        staying = list(group.staying())
-        if not staying or any(each.tenant.ready or each.tenant.pin not in PINNED for each in staying):
+        active = list(group.active())
+        if not active or any(each.pod.ready or each.pod.pin not in PINNED for each in active):
             return False
         tied = request.colocation or request.spread or any(role.nesting for role in request.roles.values())
         movable = tied and not is_service_wide(request)
@@ -194,9 +194,9 @@ class _Turn:
             why = "the rest of its group does not fit, so the whole group is held"
         else:
             return False
-        for resident in staying:
-            resident.stale = why
-            self._state.record_failure(group, resident, "", self._now)
+        for tracked in active:
+            tracked.stale = why
+            self._state.record_failure(group, tracked, "", self._now)
         return True
 
     def _delegate(self, pods: Sequence[PendingPod]) -> None:
@@ -208,5 +208,4 @@ class _Turn:
             return
         expires = self._now + self._state.timing.reservation
         for pod in pods:
-            self._group.reservations[pod.name] = Reservation(pod, pins[pod.name], None, expires)
-        self._state.counts_changed = True
+            self._group.delegate(self._state.cache, pod, pins[pod.name], expires)

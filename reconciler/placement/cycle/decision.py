@@ -3,44 +3,60 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from reconciler.api import keys
 from reconciler.api.pins import PlacedReason
 from reconciler.api.placement import Decision, PendingPod, Spread, StalePod
 from reconciler.api.text import listed, noun
-from reconciler.placement.cluster.text import unknown_key
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set, is_service_wide
-from reconciler.placement.groups.group import Group
-from reconciler.placement.groups.location import current_domains, drained_around
+from reconciler.placement.groups.group import FitMessage, Group
+from reconciler.placement.groups.location import current_domains, draining_around, replicas_of
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
-from reconciler.placement.solver.pod_classes import labelled
 from reconciler.placement.solver.relaxations import Relaxation, relaxations
-from reconciler.placement.solver.replica_domains import replicas_of
 from reconciler.placement.spread.policy import SpreadPolicyFilter, is_plainly_even, kept_together
 
 
-def build_decision(state: State, group: Group, now: float) -> Decision:
+class Outcome(NamedTuple):
+    """A decision, and what its group must remember so that the next one is cheap and on time."""
+
+    decision: Decision
+    fit_message: FitMessage | None
+    skew_check: float | None
+
+
+def build_decision(state: State, group: Group, now: float) -> Outcome:
+    """The group's decision as things stand. It changes nothing."""
     policy = group.request.colocation
     by_role = _domains_by_role(state, group)
     in_use = sorted([domain for domain in set[str | None]().union(*by_role.values()) if domain is not None])
     domains = {policy.key: in_use} if policy and in_use else {}
-    group.skew_check, spreads = None, []
+    spreads = []
     for spread in group.request.spread:
-        if homes := current_domains(state, group, spread.key):
-            domains[spread.key] = sorted(homes)
-            spreads.append((spread, homes))
-    reason, placed, message = _condition(state, group, by_role, domains, spreads, now)
+        if occupied := current_domains(state, group, spread.key):
+            domains[spread.key] = sorted(occupied)
+            spreads.append((spread, occupied[0]))
+    delegated = [] if group.blocked else delegated_pods(group)
+    placed, skews = not (group.blocked or delegated), list[str]()
+    if placed and not group.unmanaged:
+        skews, fit = list(_skews(state, group, spreads)) if spreads else skews, None
+        reason, message = _placed(state, group, by_role, domains, skews)
+    else:
+        reason, message, fit = _not_placed(state, group, delegated, now)
     stale = [
-        StalePod(name, each.tenant.uid, each.stale)
-        for name, each in group.residents.items()
-        if each.stale and not (each.tenant.ready or each.tenant.terminating)
+        StalePod(name, each.pod.uid, each.stale)
+        for name, each in group.pods.items()
+        if each.stale and not (each.pod.ready or each.pod.terminating)
     ]
-    drained = drained_around(state, group) if state.drained and not placed else ()
-    if not (stale or group.pending or drained):
-        return _at_rest(reason, placed, message, *[(key, *values) for key, values in domains.items()])
-    stale.sort(key=lambda each: each.name)
-    return Decision(reason, placed, message, group.pins(), domains, tuple(stale), drained)
+    drained = draining_around(state, group) if state.cache.draining and not placed else ()
+    if stale or group.pending or drained:
+        stale.sort(key=lambda each: each.name)
+        decision = Decision(reason, placed, message, group.pins(), domains, tuple(stale), drained)
+    else:
+        decision = _at_rest(reason, placed, message, *[(key, *values) for key, values in domains.items()])
+    # Other groups can end a skew without anything happening to this one.
+    return Outcome(decision, fit, now + state.timing.message if skews else None)
 
 
 @lru_cache(maxsize=4096)
@@ -49,42 +65,42 @@ def _at_rest(reason: PlacedReason, placed: bool, message: str, *domains: tuple[s
     return Decision(reason, placed, message, {}, {key: values for key, *values in domains})
 
 
-def _condition(
+def _not_placed(
+    state: State, group: Group, delegated: list[PendingPod], now: float
+) -> tuple[PlacedReason, str, FitMessage | None]:
+    """The condition of a group that is held, or whose pods are up to kube-scheduler."""
+    fit = group.fit_message
+    if group.blocked and group.waits_for:
+        return "Held", group.waits_for, fit
+    if group.blocked:
+        fit = _fit_message(state, group, group.held(), now)
+        return "Held", "; ".join(filter(None, (fit.text, group.not_delegated))) or "waits for its turn", fit
+    if group.unmanaged:
+        return "Delegated", "pin is None, so kube-scheduler places the pods", fit
+    if group.failures.count >= state.timing.max_failures:
+        return "Delegated", "left to kube-scheduler after repeated failures of pinned pods", fit
+    fit = _fit_message(state, group, delegated, now)
+    return "Delegated", fit.text or "left to kube-scheduler", fit
+
+
+def _placed(
     state: State,
     group: Group,
     by_role: dict[str, set[str | None]],
     domains: dict[str, list[str]],
-    spreads: list[tuple[Spread, list[str]]],
-    now: float,
-) -> tuple[PlacedReason, bool, str]:
+    skews: list[str],
+) -> tuple[PlacedReason, str]:
+    """The condition of a group whose pods all have a node."""
     policy = group.request.colocation
-    if group.blocked:
-        held = [pod for name, pod in group.pending.items() if name not in group.reservations]
-        why = group.waits_for or "; ".join(
-            filter(None, (_shortage(state, group, held, now), group.not_delegated))
-        )
-        return "Held", False, why or "waits for its turn"
-
-    unbound = delegated_pods(group)
-    if group.unmanaged:
-        return "Delegated", not unbound, "pin is None, so kube-scheduler places the pods"
-    if unbound and group.failures.count >= state.timing.max_failures:
-        return "Delegated", False, "left to kube-scheduler after repeated failures of pinned pods"
-    if unbound:
-        return "Delegated", False, _shortage(state, group, unbound, now) or "left to kube-scheduler"
-
-    group.shortage = None
     where = " and".join([f" in {noun(key)} {listed(values)}" for key, values in domains.items()])
-    notes = "".join([f"; {note}" for note in _skews(state, group, spreads, now)]) if spreads else ""
-    if [each for each in group.residents.values() if each.tenant.pin == "Delegated" and each.staying]:
-        return "Delegated", True, f"placed by kube-scheduler{where}{notes}"
+    where = "; ".join((where, *skews))
+    if [each for each in group.pods.values() if each.pod.pin == "Delegated" and each.active]:
+        return "Delegated", f"placed by kube-scheduler{where}"
     splits = list(_splits(state, group, domains))
     if policy and _is_split(state, group, by_role):
         splits.insert(0, f"does not fit in one {noun(policy.key)}")
-    message = f"placed{where}{notes}{_caveats(state, group, domains)}"
-    if splits:
-        return "Split", True, "; ".join((*dict.fromkeys(splits), message))
-    return "Planned", True, message
+    message = f"placed{where}{_caveats(state, group, domains)}"
+    return ("Split", "; ".join((*dict.fromkeys(splits), message))) if splits else ("Planned", message)
 
 
 def _splits(state: State, group: Group, domains: dict[str, list[str]]) -> Iterator[str]:
@@ -99,54 +115,53 @@ def _splits(state: State, group: Group, domains: dict[str, list[str]]) -> Iterat
                 yield f"a replica of role {name} does not fit in one {noun(role.nesting.key)}"
 
 
-def _skews(state: State, group: Group, spreads: list[tuple[Spread, list[str]]], now: float) -> Iterator[str]:
-    """`spreads` has each policy with the group's domains under it."""
-    for policy, homes in spreads:
-        if is_plainly_even(state, group.request, policy, homes[0]):
+def _skews(state: State, group: Group, spreads: list[tuple[Spread, str]]) -> Iterator[str]:
+    """The spread policies that the group exceeds. `spreads` has each policy with the group's domain."""
+    for policy, domain in spreads:
+        if is_plainly_even(state, group.request, policy, domain):
             continue
-        if (balance := SpreadPolicyFilter(state, group, policy)).exceeded():
-            # Other groups can end this without anything happening to this one.
-            group.skew_check = now + state.timing.message
-            cause = "its volume keeps it there" if balance.tied_to_volume else kept_together(state, group)
-            text = f"beyond maxSkew {policy.max_skew} of spreadPolicy: {balance.standing(balance.homes[0])}"
+        if (skew := SpreadPolicyFilter(state, group, policy)).exceeded():
+            cause = "its volume keeps it there" if skew.tied_to_volume else kept_together(state, group)
+            text = f"beyond maxSkew {policy.max_skew} of spreadPolicy: {skew.compared(domain)}"
             yield f"{text}; {cause}" if cause else text
 
 
 def delegated_pods(group: Group) -> list[PendingPod]:
-    """The pods that are left to the scheduler and not yet bound."""
+    """The pods that are left to kube-scheduler and not yet bound."""
     request = group.request
-    pods = [each.pod for each in group.promises() if each.occupant is None]
-    for resident in group.floating():
-        tenant, role = resident.tenant, request.roles.get(resident.role)
-        if role and (resident.occupant is None or tenant.pin == "Delegated"):
-            labels = labelled(request, resident.role, tenant.labels)
-            replica = tenant.labels.get(keys.PODSET_NAME, tenant.name)
-            pods.append(PendingPod(tenant.name, resident.role, role.shape, labels, replica))
+    pods = [each.pod for each in group.all_reservations() if each.allocation is None]
+    for tracked in group.unpinned_pending() if group.pods else ():
+        pod, role = tracked.pod, request.roles.get(tracked.role)
+        if role and (tracked.allocation is None or pod.pin == "Delegated"):
+            labels, replica = (
+                request.labelled(tracked.role, pod.labels),
+                pod.labels.get(keys.PODSET_NAME, pod.name),
+            )
+            pods.append(PendingPod(pod.name, tracked.role, role.shape, labels, replica))
     return pods
 
 
-def _shortage(state: State, group: Group, pods: list[PendingPod], now: float) -> str:
-    """Free room changes all the time, so the text is kept for a while if the demand is the same."""
-    request, policy = group.request, group.request.colocation
-    demand = Counter((pod.role, pod.shape, request.nesting(pod.role)) for pod in pods)
-    homes = [current_domains(state, group, each.key) for each in request.spread]
-    about = (demand, policy, request.service_replicas, request.spread, homes)
-    if (
-        group.shortage is None
-        or group.shortage[0] != about
-        or now >= group.shortage[2] + state.timing.message
-    ):
-        whole = not request.has_been_ready
-        terms = [Relaxation(whole), *relaxations(request, whole)][-1]
-        group.shortage = (about, Attempt(state, group, pods, terms, now).shortage(), now)
-    return group.shortage[1]
+def _fit_message(state: State, group: Group, pods: list[PendingPod], now: float) -> FitMessage:
+    """Why the pods do not fit, with every preference given up.
+
+    Free capacity changes all the time, so the text is kept for a while if the demand is the same.
+    """
+    request, known = group.request, group.fit_message
+    counts = Counter((pod.role, pod.shape, request.nesting(pod.role)) for pod in pods)
+    occupied = [current_domains(state, group, each.key) for each in request.spread]
+    demand = (counts, request.colocation, request.service_replicas, request.spread, occupied)
+    if known and known.demand == demand and now < known.expires:
+        return known
+    whole = not request.has_been_ready
+    attempt = Attempt(state, group, pods, [Relaxation(whole), *relaxations(request, whole)][-1], now)
+    return FitMessage(demand, attempt.why_not(), now + state.timing.message)
 
 
 def _domains_by_role(state: State, group: Group) -> dict[str, set[str | None]]:
     found: dict[str, set[str | None]] = {}
     if policy := group.request.colocation:
-        table = state.ledger.table
-        for role, name in {(role, occupant.node) for role, occupant in group.seats()}:
+        table = state.cache.table
+        for role, name in {(role, allocation.node) for role, allocation in group.allocations()}:
             if node := table.get(name):
                 found.setdefault(role, set()).add(node.labels.get(policy.key))
     return found
@@ -156,17 +171,18 @@ def _is_split(state: State, group: Group, by_role: dict[str, set[str | None]]) -
     request = group.request
     if not is_service_wide(request) and len(in_use := set().union(*by_role.values())) <= 1:
         return None in in_use
-    by_cohort: dict[object, set[str | None]] = {}
+    by_set: dict[object, set[str | None]] = {}
     for role, domains in by_role.items():
-        cohort = colocation_set(request, role)
-        together = by_cohort.setdefault(cohort, set())
+        term = colocation_set(request, role)
+        together = by_set.setdefault(term, set())
         together |= domains
-        if cohort and is_service_wide(request):
-            together.update(colocation_domains(state.ledger.census, request, cohort).homes[:1])
-    return any(len(domains) > 1 or None in domains for domains in by_cohort.values())
+        if term and is_service_wide(request):
+            together.update(colocation_domains(state.cache.pod_index, request, term).occupied[:1])
+    return any(len(domains) > 1 or None in domains for domains in by_set.values())
 
 
 def _caveats(state: State, group: Group, domains: dict[str, list[str]]) -> str:
+    """The roles that get no node pins, and the topology keys that no node has."""
     request, text = group.request, ""
     named = [each.key for each in (request.colocation, *request.spread) if each and each.key not in domains]
     for name, role in request.roles.items():
@@ -176,10 +192,10 @@ def _caveats(state: State, group: Group, domains: dict[str, list[str]]) -> str:
             named.append(role.nesting.key)
         for rule in role.shape.spread:
             named.append(rule.key)
-        reasons = state.catalog.need(request.namespace, role.shape).shape.unmodelled
+        reasons = state.pod_info(request, role.shape).shape.unmodelled
         if reasons and request.pin in ("Auto", "Node"):
             text += f"; role {name} is not pinned to nodes because it has {' and '.join(reasons)}"
     for key in dict.fromkeys(named):
-        if unknown := unknown_key(state.ledger.table.layout, key):
+        if unknown := state.topology.unknown_key(key):
             text += f"; {unknown}"
     return text

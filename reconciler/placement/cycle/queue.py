@@ -1,6 +1,8 @@
-"""The groups that wait for room, and which of them are worth trying again."""
+"""The order of groups, and when each is tried again: after an event that could help it, or at a deadline."""
 
+import heapq
 from collections import deque
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from reconciler.api.placement import BATCH_PODS
@@ -14,12 +16,12 @@ from reconciler.placement.solver.prefilter import with_enough_devices
 # than this many seconds for each after the last. So a long queue cannot starve new requests.
 _RETRIES_PER_CALL = 32
 _PAUSE_PER_RETRY = 0.002
-# Testing this many lacks counts as one retry.
-_LACKS_PER_RETRY = 16
+# Testing this many hints counts as one retry.
+_HINTS_PER_RETRY = 16
 
 
-class _Lack(NamedTuple):
-    """Devices that must be free before trying again could change anything for a group."""
+class QueueingHint(NamedTuple):
+    """The devices that must be free before trying again could change anything for a group."""
 
     # In one domain of this key, if any, and in this very domain, if any.
     key: str = ""
@@ -31,110 +33,137 @@ class _Lack(NamedTuple):
 
 
 class UnschedulableQueue:
-    """Groups that lack the same are tested as one, so a full cluster costs little however many wait."""
+    """The groups that wait for capacity.
+
+    Those with the same hint are tested as one, so a full cluster costs little however many wait.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._lack_of: dict[Group, _Lack] = {}
-        self._lacking: dict[_Lack, dict[Group, None]] = {}
+        self._hint_of: dict[Group, QueueingHint] = {}
+        self._by_hint: dict[QueueingHint, dict[Group, None]] = {}
         self._round: deque[Group] = deque()
-        self._next_round = float("-inf")
+        self._next_round, self._activated = float("-inf"), False
+
+    def activate(self) -> None:
+        """Has every group tried again, as if capacity had been freed."""
+        self._activated = True
 
     def put(self, group: Group) -> None:
         """Follows a change in the group. One that waits no more is dropped."""
         self.discard(group)
         if group.blocked:
-            lack = self._lack_of[group] = _lack(self._state, group)
-            self._lacking.setdefault(lack, {})[group] = None
+            hint = self._hint_of[group] = _hint(self._state, group)
+            self._by_hint.setdefault(hint, {})[group] = None
 
     def discard(self, group: Group) -> None:
-        if (lack := self._lack_of.pop(group, None)) is not None:
-            del self._lacking[lack][group]
-            if not self._lacking[lack]:
-                del self._lacking[lack]
+        if (hint := self._hint_of.pop(group, None)) is not None:
+            del self._by_hint[hint][group]
+            if not self._by_hint[hint]:
+                del self._by_hint[hint]
 
     def is_hopeless(self, group: Group) -> bool:
-        """For a group that has not changed since it was put."""
-        return not self._is_met(self._lack_of[group])
+        """Whether its hint is unmet. The group must not have changed since it was put."""
+        return not self._is_met(self._hint_of[group])
 
     def due(self, now: float) -> list[Group]:
-        state, ledger = self._state, self._state.ledger
-        if (ledger.room_appeared or state.counts_changed) and not self._round and now >= self._next_round:
-            lacks = [lack for lack in self._lacking if ledger.room_appeared or lack.spreads]
-            ledger.room_appeared = state.counts_changed = False
-            if not lacks:
+        """The next groups of the round over those that the cache's events concern, in order."""
+        state, events = self._state, self._state.cache.events
+        freed = events.capacity_freed or self._activated
+        if (freed or events.counts_changed) and not self._round and now >= self._next_round:
+            hints = [hint for hint in self._by_hint if freed or hint.spreads]
+            state.cache.take_events()
+            self._activated = False
+            if not hints:
                 return []
-            hopeful = [group for lack in lacks if self._is_met(lack) for group in self._lacking[lack]]
+            hopeful = [group for hint in hints if self._is_met(hint) for group in self._by_hint[hint]]
             self._round.extend(sorted(hopeful, key=lambda group: queue_sort_key(state, group)))
-            work = len(hopeful) + len(lacks) // _LACKS_PER_RETRY
+            work = len(hopeful) + len(hints) // _HINTS_PER_RETRY
             self._next_round = now + _PAUSE_PER_RETRY * max(0, work - _RETRIES_PER_CALL)
-        due, met, pods = list[Group](), dict[_Lack, bool](), 0
+        due, met, pods = list[Group](), dict[QueueingHint, bool](), 0
         while self._round and len(due) < _RETRIES_PER_CALL and pods < BATCH_PODS:
-            if (lack := self._lack_of.get(group := self._round.popleft())) is not None:
-                if lack not in met:
-                    met[lack] = self._is_met(lack)
-                if met[lack]:
+            if (hint := self._hint_of.get(group := self._round.popleft())) is not None:
+                if hint not in met:
+                    met[hint] = self._is_met(hint)
+                if met[hint]:
                     due.append(group)
                     pods += group.request.missing
         return due
 
-    def _is_met(self, lack: _Lack) -> bool:
-        table = self._state.ledger.table
-        domains = table.layout.cells((lack.key,) if lack.key else ())
-        for pods in lack.options:
+    def _is_met(self, hint: QueueingHint) -> bool:
+        table = self._state.cache.table
+        domains = table.topology.intersections((hint.key,) if hint.key else ())
+        for pods in hint.options:
             passed = with_enough_devices(table, domains, pods)[:-1]
-            if passed[domains.number[lack.domain]] if lack.domain in domains.number else passed.any():
+            if passed[domains.number[hint.domain]] if hint.domain in domains.number else passed.any():
                 return True
-        return not lack.options
+        return not hint.options
+
+
+class RequeueTimers:
+    """The earliest moment at which each group must be looked at although no event concerns it."""
+
+    def __init__(self, by_uid: Mapping[str, Group]) -> None:
+        self._by_uid, self._heap = by_uid, list[tuple[float, str]]()
+
+    def add(self, group: Group, moment: float | None) -> None:
+        if moment is not None and (group.requeue_at is None or moment < group.requeue_at):
+            group.requeue_at = moment
+            heapq.heappush(self._heap, (moment, group.request.uid))
+
+    def due(self, now: float) -> Iterator[Group]:
+        while self._heap and self._heap[0][0] <= now:
+            moment, uid = heapq.heappop(self._heap)
+            if (group := self._by_uid.get(uid)) and group.requeue_at == moment:
+                group.requeue_at = None
+                yield group
 
 
 def queue_sort_key(state: State, group: Group) -> tuple[object, ...]:
     """Groups that have pods, then by priority, then the largest, then the longest waiting."""
     devices = cpu = memory = 0
-    pods = _pods_by_need(state, group)
-    for need, count in pods.items():
-        size = need.size
+    pods = _pods_by_info(state, group)
+    for info, count in pods.items():
+        size = info.size
         devices, cpu, memory = devices - size[0] * count, cpu - size[1] * count, memory - size[2] * count
-    started = group.residents or group.reservations or group.unseen
-    priority = max([need.priority for need in pods], default=0)
+    started = group.pods or group.reservations or group.unseen
+    priority = max([info.priority for info in pods], default=0)
     return not started, -priority, devices, cpu, memory, group.since, group.key
 
 
-def _pods_by_need(state: State, group: Group) -> dict[PodInfo, int]:
-    request, need_of = group.request, state.catalog.need
+def _pods_by_info(state: State, group: Group) -> dict[PodInfo, int]:
+    request = group.request
     pods: dict[PodInfo, int] = {}
     for pod in group.pending.values():
-        need = need_of(request.namespace, pod.shape)
-        pods[need] = pods.get(need, 0) + 1
+        info = state.pod_info(request, pod.shape)
+        pods[info] = pods.get(info, 0) + 1
     for role, count in request.unnamed.items():
-        need = need_of(request.namespace, request.roles[role].shape)
-        pods[need] = pods.get(need, 0) + count
+        info = state.pod_info(request, request.roles[role].shape)
+        pods[info] = pods.get(info, 0) + count
     return pods
 
 
-def _lack(state: State, group: Group) -> _Lack:
+def _hint(state: State, group: Group) -> QueueingHint:
     request, policy = group.request, group.request.colocation
-    pods = _pods_by_need(state, group)
+    pods = _pods_by_info(state, group)
     # Claims and classes change what a pod needs, without a word to its group.
-    if not _waits_only_for_room(group) or any(
+    if not _waits_only_for_capacity(group) or any(
         not each.scarce or each.shape.claims or each.shape.runtime_class for each in pods
     ):
-        return _Lack(spreads=request.spreads)
+        return QueueingHint(spreads=request.spreads)
     key = policy.key if policy and policy.required and policy.scope == "RoleSet" else ""
     demand = [(each.devices, pods[each]) for each in sorted(pods, key=lambda each: each.size, reverse=True)]
     if not (request.has_been_ready or any(pod.surge for pod in group.pending.values())):
-        return _Lack(key, None, (tuple(demand),), request.spreads)
-    homes = group.decision.domains.get(key, ()) if group.decision else ()
-    home = homes[0] if len(homes) == 1 else None
-    return _Lack(key, home, tuple(((devices, 1),) for devices, _ in demand), request.spreads)
+        return QueueingHint(key, None, (tuple(demand),), request.spreads)
+    occupied = group.decision.domains.get(key, ()) if group.decision else ()
+    current = occupied[0] if len(occupied) == 1 else None
+    return QueueingHint(key, current, tuple(((devices, 1),) for devices, _ in demand), request.spreads)
 
 
-def _waits_only_for_room(group: Group) -> bool:
-    """Whether it has no room of its own to use, and nothing to do if it finds none."""
+def _waits_only_for_capacity(group: Group) -> bool:
+    """Whether it has no capacity of its own to use, and nothing to do if it finds none."""
     request = group.request
-    if group.waits_for or group.failures.count or group.spares or any(group.promises()):
+    if group.waits_for or group.failures.count or group.reserved or any(group.all_reservations()):
         return False
-    settled = request.has_been_ready and all(
-        each.staying and each.tenant.node for each in group.residents.values()
-    )
-    return request.hold and not is_service_wide(request) and (settled or not group.residents)
+    settled = request.has_been_ready and all(each.active and each.pod.node for each in group.pods.values())
+    return request.hold and not is_service_wide(request) and (settled or not group.pods)

@@ -1,144 +1,141 @@
-"""Takes groups through review, service and verdict, and keeps track of who must be looked at next."""
+"""The scheduling loop: it validates pins, assigns groups' pods in queue order, and records decisions."""
 
-import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from reconciler.api.errors import one_line
 from reconciler.api.placement import BATCH_PODS, Decision, GroupRequest
 from reconciler.placement.cycle.assign import schedule, schedule_surge
 from reconciler.placement.cycle.decision import build_decision
-from reconciler.placement.cycle.queue import UnschedulableQueue, queue_sort_key
-from reconciler.placement.cycle.requests import expire, next_alarm
+from reconciler.placement.cycle.expiry import expire, next_requeue, trim_reserved
+from reconciler.placement.cycle.queue import RequeueTimers, UnschedulableQueue, queue_sort_key
 from reconciler.placement.cycle.stale_pins import validate_pins
-from reconciler.placement.groups.group import LARGE, Group, Key
-from reconciler.placement.groups.state import State
+from reconciler.placement.cycle.startup import Startup
+from reconciler.placement.groups.group import LARGE, Group
+from reconciler.placement.groups.pending_deletions import PendingDeletion
+from reconciler.placement.groups.requests import accept
+from reconciler.placement.groups.state import State, Step
 
-# Events alone have a large group reviewed at most once in this many seconds for each of its pods.
+# Events alone have a large group validated at most once in this many seconds for each of its pods.
 _PAUSE_PER_POD = 0.0002
 
 
-class Recovery:
-    """After a start, new groups wait a little for those that already have pods."""
-
-    def __init__(self, state: State) -> None:
-        self._state, self._begun, self.ends = state, False, float("-inf")
-        # The groups that had pinned pods at the first request and have not asked since.
-        self.awaited: set[Key] = set()
-
-    def begin(self, now: float) -> None:
-        """Only the first call counts."""
-        if not self._begun:
-            self._begun, self.ends = True, now + self._state.timing.recovery
-            self.awaited = {
-                key
-                for key, residents in self._state.members.items()
-                if any(each.tenant.pin and each.staying for each in residents.values())
-            }
-
-    def heard_from(self, key: Key) -> None:
-        if key in self.awaited:
-            self.awaited.remove(key)
-            if not self.awaited:
-                # A set keeps its memory until it is cleared.
-                self.awaited.clear()
-                self._state.ledger.room_appeared = True
-
-    def holds_back(self, now: float) -> bool:
-        return bool(self.awaited) and now < self.ends
-
-
 class Scheduler:
+    """Takes groups through the steps of a scheduling cycle, and knows whose turn is next.
+
+    When capacity is freed, it reserves it for the waiting groups in their order and only then wakes them, so
+    the outcome does not depend on which shard answers first.
+    """
+
     def __init__(self, state: State, on_fault: Callable[[GroupRequest, Exception], None] | None) -> None:
         self._state, self._on_fault = state, on_fault
-        self.recovery = Recovery(state)
+        self.startup = Startup(state)
+        self.by_uid: dict[str, Group] = {}
         # How many decisions have each reason.
         self.reasons = Counter[str]()
-        # All the groups that have promises, and some that had.
-        self.promising: dict[Group, None] = {}
-        # How many promises are for roles that wait to start, in all and by group.
+        # All the groups that have reservations, and some that had.
+        self.reserving: dict[Group, None] = {}
+        # How many assumed pods are of roles that wait to start, in all and by group.
         self.parked = 0
         self._parked: dict[Group, int] = {}
         # Those that have raised in this call.
         self.faulty: set[Group] = set()
         # UIDs of those whose decision has changed since their shard last heard.
         self.woken: set[str] = set()
-        self._waitlist = UnschedulableQueue(state)
-        # When large groups may next be reviewed.
+        self._unschedulable, self._timers = UnschedulableQueue(state), RequeueTimers(self.by_uid)
+        # When large groups may next be validated.
         self._paused: dict[Group, float] = {}
-        self._alarms: list[tuple[float, str]] = []
 
-    def tick(self, by_uid: Mapping[str, Group], now: float) -> set[str]:
-        touched = self._state.touched
-        while self._alarms and self._alarms[0][0] <= now:
-            moment, uid = heapq.heappop(self._alarms)
-            if (group := by_uid.get(uid)) and group.alarm == moment:
-                group.alarm = None
-                touched[group] = None
+    def accept(self, request: GroupRequest, now: float) -> Group:
+        """Takes in a request. One that has another's name, or has changed service, releases the other."""
+        state, key = self._state, (request.namespace, request.name)
+        for known in (state.groups.get(key), self.by_uid.get(request.uid)):
+            if known and (known.request.uid, known.request.service) != (request.uid, request.service):
+                self.release(known.request.uid, now)
+        if (group := self.by_uid.get(request.uid)) is None:
+            if key not in self.startup.awaited:
+                # It is back after a release, or it has taken the name of one that has gone.
+                state.deletions.forget("RoleSet", *key)
+            group = self.by_uid[request.uid] = state.add_group(request, now)
+            if self.startup.heard_from(key):
+                self._unschedulable.activate()
+        self._change(lambda state, group, now: accept(state, group, request, now), group, now)
+        return group
+
+    def release(self, uid: str, now: float) -> None:
+        if (group := self.by_uid.pop(uid, None)) is None:
+            return
+        state, request = self._state, group.request
+        self._give_up(group, None)
+        self._paused.pop(group, None)
+        self.woken.discard(uid)
+        if state.service_of(group).group_counts or request.spreads:
+            # Its pods are about to be deleted, and its successor must not count them.
+            expires = now + state.timing.victim
+            deletion = PendingDeletion(request.namespace, "RoleSet", request.service, {request.name}, expires)
+            state.mark_for_deletion(uid, deletion)
+        state.remove_group(group)
+
+    def tick(self, now: float) -> set[str]:
+        """Runs the groups that an event or a deadline concerns. Returns the UIDs of those to wake."""
+        dirty = self._state.dirty
+        dirty.update(dict.fromkeys(self._timers.due(now)))
         groups, pods = list[Group](), 0
-        for group in touched:
-            # Those that are passed over stay touched, for a later tick.
+        for group in dirty:
+            # Those that are passed over stay dirty, for a later tick.
             if self._paused.get(group, now) <= now and not (group.blocked and pods >= BATCH_PODS):
                 groups.append(group)
                 pods += group.request.missing if group.blocked else 0
-        # Expiry first, so that the room it frees is offered in this same tick.
+        # Expiry first, so that the capacity it frees is offered in this same tick.
         for group in groups:
-            self.guarded(expire, group, now)
-        self.serve(groups, now)
+            self._change(expire, group, now)
+        self.run(groups, now)
         woken, self.woken = self.woken, set()
         return woken
 
-    def forget(self, group: Group) -> None:
-        self._give_up(group, None)
-        self._paused.pop(group, None)
-        self.woken.discard(group.request.uid)
-
-    def serve(self, changed: Iterable[Group], now: float) -> None:
-        """Serves those groups, and the waiting ones whose turn it is."""
+    def run(self, changed: Iterable[Group], now: float) -> None:
+        """One scheduling cycle, for these groups and for the unschedulable ones whose turn it is."""
         groups = dict.fromkeys(changed)
-        retried = [group for group in self._waitlist.due(now) if group not in groups]
+        retried = [group for group in self._unschedulable.due(now) if group not in groups]
         if not (groups or retried):
             return
         idle = set(retried)
         groups.update(dict.fromkeys(retried))
-        places: dict[Group, tuple[object, ...]] = {}
+        order: dict[Group, tuple[object, ...]] = {}
 
         def prepare(state: State, group: Group, now: float) -> None:
             validate_pins(state, group, now)
             if not group.blocked:
                 return
-            if self.recovery.holds_back(now) and not group.residents and not group.unmanaged:
+            if self.startup.holds_back(now) and not group.pods and not group.unmanaged:
                 group.waits_for = "waits while placement finishes the groups that it had begun"
             else:
-                places[group] = queue_sort_key(state, group) if len(groups) > 1 else ()
+                order[group] = queue_sort_key(state, group) if len(groups) > 1 else ()
 
         for group in groups:
-            self.guarded(prepare, group, now)
-        queue = sorted(places, key=places.__getitem__)
+            self._change(prepare, group, now)
+        queue = sorted(order, key=order.__getitem__)
         for group in queue:
-            if group in idle and self._waitlist.is_hopeless(group):
-                # Those before it have taken the room.
+            if group in idle and self._unschedulable.is_hopeless(group):
+                # Those before it have taken the capacity.
                 del groups[group]
             else:
-                self.guarded(schedule, group, now)
+                self._change(schedule, group, now)
         for group in queue:
             if group.blocked and group in groups:
-                self.guarded(schedule_surge, group, now)
+                self._change(schedule_surge, group, now)
         for group in groups:
-            self.guarded(self._conclude, group, now)
+            if group.reserved.by_role:
+                self._change(trim_reserved, group, now)
+            self._isolate(self._conclude, group, now)
 
     def _conclude(self, state: State, group: Group, now: float) -> None:
-        if group.spares.places:
-            group.spares.trim(state.ledger, group.unseated())
-            state.unsettle(group.request.namespace, group.request.service, group.request.name)
-        self._record(group, build_decision(state, group, now))
-        alarm = next_alarm(state, group, now)
-        if group.blocked and self.recovery.holds_back(now):
-            alarm = min(alarm or self.recovery.ends, self.recovery.ends)
-        if alarm is not None and (group.alarm is None or alarm < group.alarm):
-            group.alarm = alarm
-            heapq.heappush(self._alarms, (alarm, group.request.uid))
-        if (size := len(group.residents) + len(group.pending) + sum(group.request.unnamed.values())) > LARGE:
+        decision, group.fit_message, group.skew_check = build_decision(state, group, now)
+        self._record(group, decision)
+        self._timers.add(group, next_requeue(state, group, now))
+        if group.blocked and self.startup.holds_back(now):
+            self._timers.add(group, self.startup.ends)
+        if (size := len(group.pods) + len(group.pending) + sum(group.request.unnamed.values())) > LARGE:
             self._paused[group] = now + _PAUSE_PER_POD * size
 
     def _record(self, group: Group, decision: Decision | None) -> None:
@@ -150,28 +147,33 @@ class Scheduler:
             if before is None or group.outdated or _is_news(before, decision, group):
                 group.outdated = False
                 self.woken.add(group.request.uid)
-        self._waitlist.put(group)
+        self._unschedulable.put(group)
         self.parked -= self._parked.pop(group, 0)
         if waiting := group.request.waiting:
-            seated = (each.pod.role for each in group.reservations.values() if each.occupant)
-            if count := sum(role in waiting for role in seated):
+            assumed = (each.pod.role for each in group.reservations.values() if each.allocation)
+            if count := sum(role in waiting for role in assumed):
                 self._parked[group] = count
                 self.parked += count
         if group.reservations or group.unseen:
-            self.promising[group] = None
+            self.reserving[group] = None
         else:
-            self.promising.pop(group, None)
-            group.rest()
+            self.reserving.pop(group, None)
+            group.shrink()
 
     def _give_up(self, group: Group, decision: Decision | None) -> None:
-        """Frees all that was promised to the group or kept for it."""
-        group.cancel(self._state.ledger, [*group.reservations, *group.unseen])
-        group.spares.trim(self._state.ledger, {})
+        """Frees all that the group holds for pods that do not exist."""
+        group.cancel_all(self._state.cache)
         group.pending, group.outdated = {}, False
-        self._state.touched.pop(group, None)
+        self._state.dirty.pop(group, None)
         self._record(group, decision)
 
-    def guarded(self, step: Callable[[State, Group, float], None], group: Group, now: float) -> None:
+    def _change(self, step: Step, group: Group, now: float) -> None:
+        """Runs a step that may change where the group is. No step has to tell the counts of groups itself."""
+        self._isolate(step, group, now)
+        self._state.invalidate(group.request.namespace, group.request.service, group.request.name)
+
+    def _isolate(self, step: Step, group: Group, now: float) -> None:
+        """Runs a step so that a fault in it holds this group, and harms no other."""
         if group in self.faulty:
             return
         try:
@@ -185,7 +187,7 @@ class Scheduler:
 
 
 def _is_news(before: Decision, after: Decision, group: Group) -> bool:
-    """A pin that has been used, or a stale pod that has gone, is no news to the shard."""
+    """Whether the shard must hear of it. It knows of a pin that it has used, or a pod that it has deleted."""
     return before is not after and (
         (before.reason, before.placed, before.message, before.domains, before.drained)
         != (after.reason, after.placed, after.message, after.domains, after.drained)

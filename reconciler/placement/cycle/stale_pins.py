@@ -1,167 +1,113 @@
-"""Checks pins that were given earlier. A pin reserves nothing in Kubernetes, so any can go bad."""
+"""Checks the pins that were given earlier. A pin reserves nothing in Kubernetes, so any can go stale."""
 
-from collections import Counter
-
-from reconciler.api.pods.scheduling_rules import NodeSelector, Toleration, untolerated
 from reconciler.api.text import noun
-from reconciler.placement.cluster.allocations import Allocation, AllocationStatus
-from reconciler.placement.cluster.cache import ClusterCache, clash
-from reconciler.placement.cycle.requests import expire
+from reconciler.placement.cluster.allocations import ASSUMED, BOUND, TERMINATING, Allocation
+from reconciler.placement.cluster.cache import ClusterCache
+from reconciler.placement.cluster.capacity import ANY_NODE
+from reconciler.placement.cycle.expiry import expire
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set, required_value
-from reconciler.placement.groups.group import PINNED, Group, Reservation, TrackedPod
+from reconciler.placement.groups.group import PINNED, Group, TrackedPod
+from reconciler.placement.groups.reservations import Reservation
 from reconciler.placement.groups.state import State
-from reconciler.placement.solver.filters import repelled_from
+from reconciler.placement.solver.filters import PinnedPod, check_pin
 
-_LASTING = (AllocationStatus.BOUND,)
-_PRESENT = (AllocationStatus.BOUND, AllocationStatus.LEAVING)
-_CLAIMED = (AllocationStatus.BOUND, AllocationStatus.LEAVING, AllocationStatus.PROMISED)
+_LASTING = (BOUND,)
+_PRESENT = (BOUND, TERMINATING)
+_CLAIMED = (BOUND, TERMINATING, ASSUMED)
 
 
 def validate_pins(state: State, group: Group, now: float) -> None:
-    """Brings the group up to date, before it is served."""
-    state.touched.pop(group, None)
+    """Marks the pinned pods that will not be bound, and cancels the reservations whose pods would not be."""
+    state.dirty.pop(group, None)
     expire(state, group, now)
-    if group.residents:
-        _review_pods(state, group, now)
-    if group.suspect and group.reservations:
-        _review_reservations(state, group, now)
-    group.suspect, group.waits_for, group.not_delegated = False, "", ""
-    state.unsettle(group.request.namespace, group.request.service, group.request.name)
-
-
-def _review_reservations(state: State, group: Group, now: float) -> None:
-    """Cancels the reservations whose pods could no longer be bound as pinned."""
-    for name, reservation in list(group.reservations.items()):
+    if group.pods:
+        _validate_pods(state, group, now)
+    for name, reservation in list(group.reservations.items()) if group.needs_validation else ():
         if not _holds(state, group, reservation, now):
-            group.cancel(state.ledger, [name])
+            group.cancel(state.cache, [name])
+    group.needs_validation, group.waits_for, group.not_delegated = False, "", ""
 
 
-def _review_pods(state: State, group: Group, now: float) -> None:
-    """Marks as stale the pinned pods that will not be bound."""
+def _validate_pods(state: State, group: Group, now: float) -> None:
     timing = state.timing
-    if any(resident.stale and resident.tenant.ready for resident in group.residents.values()):
+    if any(tracked.stale and tracked.pod.ready for tracked in group.pods.values()):
         # A move is off: the group has begun to serve where it is.
-        for resident in group.residents.values():
-            if resident.tenant.node:
-                resident.stale = ""
-    for resident in group.residents.values():
-        tenant = resident.tenant
-        if tenant.node or not tenant.pin or tenant.extras.gated or not resident.staying:
+        for tracked in group.pods.values():
+            if tracked.pod.node:
+                tracked.stale = ""
+    for tracked in group.pods.values():
+        pod = tracked.pod
+        if pod.node or not pod.pin or pod.extras.gated or not tracked.active:
             continue
-        overdue = now >= resident.since + timing.unbound
-        if not (group.suspect or overdue or tenant.unschedulable or resident.misfit_since is not None):
+        overdue = now >= tracked.since + timing.unbound
+        if not (group.needs_validation or overdue or pod.unschedulable or tracked.misfit_since is not None):
             continue
-        why = _hopeless(state, group, resident)
+        why = _objection(state, group, tracked)
         if not why:
-            resident.misfit_since = None
-        elif resident.misfit_since is None:
-            resident.misfit_since = now
-        if resident.misfit_since is not None and now >= resident.misfit_since + timing.misfit:
-            _condemn(state, group, resident, why, now)
-        elif overdue and tenant.pin in PINNED and _passed_over(state, resident, now):
-            _condemn(state, group, resident, f"it stayed unbound for {timing.unbound:g} s", now)
-
-
-def _condemn(state: State, group: Group, resident: TrackedPod, why: str, now: float) -> None:
-    resident.stale = why
-    state.stale_pins += 1
-    state.record_failure(group, resident, resident.occupant.node if resident.occupant else "", now)
+            tracked.misfit_since = None
+        elif tracked.misfit_since is None:
+            tracked.misfit_since = now
+        if tracked.misfit_since is not None and now >= tracked.misfit_since + timing.misfit:
+            tracked.stale = why
+        elif overdue and pod.pin in PINNED and _passed_over(state, tracked, now):
+            tracked.stale = f"it stayed unbound for {timing.unbound:g} s"
+        if tracked.stale:
+            state.stale_pins += 1
+            state.record_failure(group, tracked, tracked.allocation.node if tracked.allocation else "", now)
 
 
 def _holds(state: State, group: Group, reservation: Reservation, now: float) -> bool:
-    request, occupant, pod = group.request, reservation.occupant, reservation.pod
-    if occupant is None:
-        domain = dict(reservation.pin.labels).get(request.colocation.key) if request.colocation else None
-        return domain is None or not _astray(state, group, pod.role, domain)
-    shape = state.catalog.need(request.namespace, pod.shape).shape
-    policy = request.colocation
+    """Whether the reservation's pod could still be bound as it is pinned."""
+    key, allocation, pod = group.request.required_key, reservation.allocation, reservation.pod
+    if allocation is None:
+        domain = dict(reservation.pin.labels).get(key)
+        return domain is None or not _outside_domain(state, group, pod.role, domain)
+    info = state.pod_info(group.request, pod.shape)
+    avoided = now < group.failures.avoid.get(allocation.node, now)
     return not (
-        shape.requests != occupant.requests
-        or (shape.unmodelled and reservation.pin.kind == "Node")
-        or now < group.failures.avoid.get(occupant.node, now)
-        or _shut_out(state.ledger, occupant.node, shape.required_nodes, shape.tolerations)
-        or _crowded_out(state.ledger, occupant, _CLAIMED)
-        or (policy and _astray(state, group, pod.role, state.ledger.table.label(occupant.node, policy.key)))
+        info.shape.requests != allocation.requests
+        or (info.shape.unmodelled and reservation.pin.kind == "Node")
+        or check_pin(state.cache, PinnedPod(allocation, info.devices.access, _CLAIMED, avoided))
+        or _outside_domain(state, group, pod.role, state.cache.table.label(allocation.node, key))
     )
 
 
-def _hopeless(state: State, group: Group, resident: TrackedPod) -> str:
-    """Why waiting will not help the pod. Room that a terminating pod holds is no such reason."""
-    tenant, occupant, ledger = resident.tenant, resident.occupant, state.ledger
-    policy = group.request.colocation
-    domain = required_value(tenant, policy.key) if policy else None
-    if tenant.pin == "Node" and occupant:
-        if why := _shut_out(ledger, occupant.node, tenant.required_nodes, tenant.extras.tolerations):
+def _objection(state: State, group: Group, tracked: TrackedPod) -> str:
+    """Why waiting will not help the pod. Capacity that a terminating pod holds is no such reason."""
+    pod, allocation, key = tracked.pod, tracked.allocation, group.request.required_key
+    domain = required_value(pod, key)
+    if pod.pin == "Node" and allocation:
+        # Where kube-scheduler is preempting for it, the other pods are about to go.
+        rivals = () if pod.nominated_node else _LASTING
+        if why := check_pin(
+            state.cache, PinnedPod(allocation, (pod.required_nodes, pod.extras.tolerations), rivals)
+        ):
             return why
-        if not tenant.nominated_node and (why := _crowded_out(ledger, occupant, _LASTING)):
-            return why
-        domain = ledger.table.label(occupant.node, policy.key) if policy else None
-    if policy and domain is not None and _astray(state, group, resident.role, domain):
-        return f"its group is not in {noun(policy.key)} {domain}"
+        domain = state.cache.table.label(allocation.node, key)
+    if domain is not None and _outside_domain(state, group, tracked.role, domain):
+        return f"its group is not in {noun(key)} {domain}"
     return ""
 
 
-def _passed_over(state: State, resident: TrackedPod, now: float) -> bool:
-    """Whether the scheduler has refused the pod or bound a later one, with no room about to be freed."""
-    occupant, tenant = resident.occupant, resident.tenant
-    patient = now < resident.since + state.timing.terminating
-    if patient and (tenant.nominated_node or (occupant and _awaits_leaver(state.ledger, occupant))):
+def _passed_over(state: State, tracked: TrackedPod, now: float) -> bool:
+    """Whether kube-scheduler has refused the pod or bound a later one, with no capacity about to be freed."""
+    allocation, pod = tracked.allocation, tracked.pod
+    patient = now < tracked.since + state.timing.terminating
+    if patient and (pod.nominated_node or (allocation and _awaits_terminating(state.cache, allocation))):
         return False
-    return tenant.unschedulable or state.overtaking.has_passed(resident.arrival, now)
+    return pod.unschedulable or state.scheduler_progress.has_passed(tracked.arrival, now)
 
 
-def _awaits_leaver(ledger: ClusterCache, occupant: Allocation) -> bool:
-    return (
-        occupant.node in ledger.table.row
-        and bool(_crowded_out(ledger, occupant, _PRESENT))
-        and not _crowded_out(ledger, occupant, _LASTING)
-    )
+def _awaits_terminating(cache: ClusterCache, allocation: Allocation) -> bool:
+    """Whether terminating pods are the only ones in its way."""
+    now, later = (check_pin(cache, PinnedPod(allocation, ANY_NODE, each)) for each in (_PRESENT, _LASTING))
+    return bool(now) and not later
 
 
-def _astray(state: State, group: Group, role: str, domain: str | None) -> bool:
+def _outside_domain(state: State, group: Group, role: str, domain: str | None) -> bool:
+    """Whether a required topology policy keeps the role's pods out of this domain."""
     request = group.request
-    if not (request.colocation and request.colocation.required and (cohort := colocation_set(request, role))):
+    if not (request.required_key and (term := colocation_set(request, role))):
         return False
-    homes = colocation_domains(state.ledger.census, request, cohort).homes
-    return domain is None or (bool(homes) and domain not in homes)
-
-
-def _shut_out(
-    ledger: ClusterCache, name: str, selectors: tuple[NodeSelector, ...], tolerations: tuple[Toleration, ...]
-) -> str:
-    if (node := ledger.table.get(name)) is None:
-        return f"node {name} is gone"
-    for taint in untolerated(node.taints, tolerations):
-        if taint.effect != "PreferNoSchedule":
-            return f"node {name} has the taint {taint.key}"
-    if not all(any(term.selects(name, node.labels) for term in selector) for selector in selectors):
-        return f"node {name} no longer has the labels that the pod requires"
-    return ""
-
-
-def _crowded_out(ledger: ClusterCache, occupant: Allocation, by: tuple[AllocationStatus, ...]) -> str:
-    """How the other occupants of these standings keep this one off its node."""
-    row = ledger.table.row[occupant.node]
-    node = ledger.table.at(row)
-    # Where all fit together, no part of them can crowd it out.
-    if occupant.host_ports or not ledger.table.has_room(
-        row, tuple([(name, 0) for name, _ in occupant.requests])
-    ):
-        free = Counter(dict(node.allocatable))
-        for other in ledger.occupants(node.name):
-            if other is not occupant and other.standing in by:
-                free.subtract(dict(other.requests))
-                if any(clash(mine, theirs) for mine in occupant.host_ports for theirs in other.host_ports):
-                    return f"a host port is taken on node {node.name}"
-        for name, amount in occupant.requests:
-            if free[name] < amount:
-                return f"node {node.name} no longer has enough {name}"
-    if occupant.anti_affinity or ledger.census.repellers.by_term:
-        with ledger.without([occupant]):
-            for key, tally in repelled_from(
-                ledger, occupant.namespace, occupant.labels, occupant.anti_affinity
-            ):
-                counts = tally.get(node.labels[key]) if key in node.labels else None
-                if counts and any(counts[standing] for standing in by):
-                    return f"anti-affinity now rules out node {node.name}"
-    return ""
+    occupied = colocation_domains(state.cache.pod_index, request, term).occupied
+    return domain is None or (bool(occupied) and domain not in occupied)

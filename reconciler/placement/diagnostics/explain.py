@@ -7,11 +7,12 @@ import numpy as np
 from reconciler.api import keys
 from reconciler.api.placement import Explanation, GroupRequest, NearestDomain, PendingPod
 from reconciler.api.text import listed, noun
-from reconciler.placement.cluster.topology import Mask
+from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cycle.decision import delegated_pods
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import current_domains
+from reconciler.placement.groups.simulation import simulate
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
 from reconciler.placement.solver.relaxations import Relaxation
@@ -21,19 +22,15 @@ _NEAREST = 5
 
 
 def explanation(state: State, group: Group, now: float) -> Explanation:
-    waiting = [pod for name, pod in group.pending.items() if name not in group.reservations]
-    waiting += delegated_pods(group)
+    waiting = group.held() + delegated_pods(group)
     reasons = tuple(dict.fromkeys(each for each in _reasons(state, group) if each))
     key = _key(group.request)
-    homes = current_domains(state, group, key)
     if waiting:
-        terms = Relaxation(whole=not group.request.has_been_ready)
-        return Explanation(reasons, _nearest(state, group, key, homes, waiting, terms, now))
+        relaxation = Relaxation(whole=not group.request.has_been_ready)
+        return Explanation(reasons, _nearest(state, group, key, waiting, relaxation, now))
     # A placed group is compared with the domains as they would be without it.
-    with state.ledger.without([occupant for _, occupant in group.seats()]):
-        return Explanation(
-            reasons, _nearest(state, group, key, homes, [], Relaxation(True, afresh=True), now)
-        )
+    with simulate(state, without=[allocation for _, allocation in group.allocations()]):
+        return Explanation(reasons, _nearest(state, group, key, [], Relaxation(True, afresh=True), now))
 
 
 def _key(request: GroupRequest) -> str:
@@ -45,8 +42,7 @@ def _key(request: GroupRequest) -> str:
 
 def _reasons(state: State, group: Group) -> Iterator[str]:
     request, policy = group.request, group.request.colocation
-    if group.decision:
-        yield group.decision.message
+    yield (message := group.decision.message if group.decision else "")
     if together := kept_together(state, group):
         yield together
     elif policy:
@@ -54,11 +50,11 @@ def _reasons(state: State, group: Group) -> Iterator[str]:
         whom = "each role's pods" if policy.scope == "Role" else "its pods"
         yield f"topologyPolicy {verb} {whom} in one {noun(policy.key)}, and takes the tightest that fits"
     for spread in request.spread:
-        balance = SpreadPolicyFilter(state, group, spread)
-        if balance.homes:
-            yield f"under spreadPolicy (maxSkew {spread.max_skew}), {balance.standing(balance.homes[0])}"
-        elif spread.required and balance.limit() not in (group.decision.message if group.decision else ""):
-            yield balance.limit()
+        skew = SpreadPolicyFilter(state, group, spread)
+        if skew.occupied:
+            yield f"under spreadPolicy (maxSkew {spread.max_skew}), {skew.compared(skew.occupied[0])}"
+        elif spread.required and skew.limit() not in message:
+            yield skew.limit()
     for name, role in request.roles.items():
         if role.nesting:
             verb = "requires" if role.nesting.required else "prefers"
@@ -66,34 +62,28 @@ def _reasons(state: State, group: Group) -> Iterator[str]:
         for rule in role.shape.spread:
             verb = "must spread" if rule.hard else "prefers to spread"
             yield f"role {name} {verb} by {noun(rule.key)} with maxSkew {rule.max_skew}"
-        if role.pods and state.catalog.need(request.namespace, role.shape).volumes:
+        if role.pods and state.pod_info(request, role.shape).volumes:
             yield f"role {name} must run where the volume of claim {listed(role.shape.claims)} is"
     if group.failures.avoid:
         yield f"its pods failed on node {listed(sorted(group.failures.avoid))}"
 
 
 def _nearest(
-    state: State,
-    group: Group,
-    key: str,
-    homes: list[str],
-    pods: list[PendingPod],
-    terms: Relaxation,
-    now: float,
+    state: State, group: Group, key: str, pods: list[PendingPod], relaxation: Relaxation, now: float
 ) -> tuple[NearestDomain, ...]:
-    request = group.request
-    domains = state.ledger.table.layout.domains(key)
+    request, occupied = group.request, current_domains(state, group, key)
+    domains = state.topology.domains(key)
     if not (domains.values and any(role.pods for role in request.roles.values())):
-        return tuple(NearestDomain(key, home, "it has no node") for home in homes)
-    balances = [
-        SpreadPolicyFilter(state, group, each, terms.afresh) for each in request.spread if each.required
+        return tuple(NearestDomain(key, current, "it has no node") for current in occupied)
+    filters = [
+        SpreadPolicyFilter(state, group, each, relaxation.afresh) for each in request.spread if each.required
     ]
-    share = Attempt(state, group, pods, terms, now).shares(domains)[:-1]
-    closed = domains.total(open_nodes(balances))[:-1] == 0 if balances else np.zeros(len(share), np.bool_)
-    away = ~np.isin(np.arange(len(share)), [domains.number.get(home, -1) for home in homes])
+    share = Attempt(state, group, pods, relaxation, now).shares(domains)[:-1]
+    closed = domains.total(open_nodes(filters))[:-1] == 0 if filters else np.zeros(len(share), np.bool_)
+    away = ~np.isin(np.arange(len(share)), [domains.number.get(current, -1) for current in occupied])
     found = [
         NearestDomain(key, each.names[number], "it has no node")
-        for each in balances
+        for each in filters
         if each.policy.key == key
         for number in range(domains.unlabelled + 1, len(each.names))
         if each.allowed[number]
@@ -101,31 +91,36 @@ def _nearest(
     for number in np.lexsort((-share, closed, away))[:_NEAREST]:
         name, nodes = domains.values[number], domains.of_row == number
         obstacle = ""
-        if pods or name not in homes:
-            obstacle = _forbidden(state, group, balances, name, nodes, terms) or Attempt(
-                state, group, pods, terms, now
-            ).shortage_in(key, name)
+        if pods or name not in occupied:
+            obstacle = _forbidden(state, group, filters, name, nodes, relaxation) or Attempt(
+                state, group, pods, relaxation, now
+            ).why_not_in(key, name)
         found.append(NearestDomain(key, name, obstacle))
-    found.sort(key=lambda each: (each.domain not in homes, bool(each.obstacle)))
+    found.sort(key=lambda each: (each.domain not in occupied, bool(each.obstacle)))
     return tuple(found[:_NEAREST])
 
 
 def _forbidden(
-    state: State, group: Group, balances: list[SpreadPolicyFilter], name: str, nodes: Mask, terms: Relaxation
+    state: State,
+    group: Group,
+    filters: list[SpreadPolicyFilter],
+    name: str,
+    nodes: Mask,
+    relaxation: Relaxation,
 ) -> str:
-    """The policy that keeps the group out of a domain, whatever room it has."""
+    """The policy that keeps the group out of a domain, whatever capacity it has."""
     request, policy = group.request, group.request.colocation
     if policy and policy.required:
-        for cohort in filter(None, (colocation_set(request, role) for role in request.roles)):
-            homes = colocation_domains(state.ledger.census, request, cohort).homes
-            if homes and name not in homes:
-                return kept_together(state, group) or f"the group is in {noun(policy.key)} {homes[0]}"
-    for each in balances:
+        for term in filter(None, (colocation_set(request, role) for role in request.roles)):
+            occupied = colocation_domains(state.cache.pod_index, request, term).occupied
+            if occupied and name not in occupied:
+                return kept_together(state, group) or f"the group is in {noun(policy.key)} {occupied[0]}"
+    for each in filters:
         if (open_nodes([each]) & nodes).any():
             continue
         word, number = noun(each.policy.key), int(each.domains.of_row[nodes].min())
-        if each.homes:
-            return f"the group is in {word} {each.homes[0]}"
+        if each.occupied:
+            return f"the group is in {word} {each.occupied[0]}"
         if number == each.domains.unlabelled:
             return f"its nodes lack the label {each.policy.key}"
         if not each.counted[number]:
@@ -133,5 +128,5 @@ def _forbidden(
             return f"{word} {each.names[number]} {why}"
         if each.tied_to_volume:
             return f"its volume is not in {word} {each.names[number]}"
-        return f"it would exceed maxSkew {each.policy.max_skew}: {each.standing(each.names[number], 0)}"
+        return f"it would exceed maxSkew {each.policy.max_skew}: {each.compared(each.names[number], 0)}"
     return ""

@@ -6,29 +6,45 @@ Nothing here changes a decision.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from reconciler.api import keys
-from reconciler.placement.cluster.topology import EVERY, is_accelerator
+from reconciler.api.pins import PlacedReason
+from reconciler.placement.cluster.arrays import EVERY
+from reconciler.placement.cluster.node_health import CLOSED, has_taint
+from reconciler.placement.cluster.topology import is_accelerator
+from reconciler.placement.cycle.scheduler import Scheduler
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import group_counts
 from reconciler.placement.groups.state import State
-from reconciler.placement.solver.pod_classes import labelled
 from reconciler.placement.spread.pod_counts import counted
 from reconciler.placement.spread.policy import SpreadPolicyFilter
 from reconciler.placement.spread.skew import SkewCounts, eligible
 
 # No label can have this value.
 NO_ZONE = "(none)"
-_CLOSING = {f"node.kubernetes.io/{why}" for why in ("unschedulable", "not-ready", "unreachable")}
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The engine's totals."""
+
+    # By reason. Every reason is present.
+    groups: dict[str, int]
+    reservations: int
+    stale_pins_total: int
+    nodes: int
+    free_gpus: int
 
 
 @dataclass(frozen=True)
 class ZoneGpus:
+    """One zone's accelerators."""
+
     total: int
-    # Neither in use nor promised, on a node that takes new pods.
+    # Neither in use nor assumed, on a node that takes new pods.
     free: int
     # The part of `free` on nodes that are partly taken, which a pod that wants a whole node cannot use.
     fragmented: int
@@ -38,6 +54,8 @@ class ZoneGpus:
 
 @dataclass(frozen=True)
 class Skew:
+    """How uneven the groups under one spread policy are, or the pods under one constraint."""
+
     of: Literal["groups", "pods"]
     # Empty for groups.
     role: str
@@ -48,15 +66,25 @@ class Skew:
     actual: int
 
 
+def stats_of(state: State, scheduler: Scheduler) -> Stats:
+    reservations = (each for group in scheduler.reserving for each in group.all_reservations())
+    return Stats(
+        groups={reason: scheduler.reasons[reason] for reason in get_args(PlacedReason)},
+        reservations=sum(each.allocation is not None for each in reservations),
+        stale_pins_total=state.stale_pins,
+        nodes=len(state.cache.table.row),
+        free_gpus=int(state.cache.table.free_accelerators(EVERY).sum()),
+    )
+
+
 def gpus_by_zone(state: State) -> dict[str, ZoneGpus]:
-    table = state.ledger.table
+    table = state.cache.table
     total, closed = np.zeros(len(table.nodes), np.int64), np.zeros(len(table.nodes), np.bool_)
     for row, node in enumerate(table.nodes):
         if node:
             total[row] = sum([amount for name, amount in node.allocatable if is_accelerator(name)])
-            if node.taints:
-                closed[row] = any(taint.key in _CLOSING for taint in node.taints)
-    zones, idle = table.layout.domains(keys.ZONE), table.free_accelerators(EVERY)
+            closed[row] = has_taint(node, CLOSED)
+    zones, idle = table.topology.domains(keys.ZONE), table.free_accelerators(EVERY)
     free = idle * ~closed
     columns = [zones.total(each) for each in (total, free, free * (idle < total), idle * closed)]
     return {
@@ -86,24 +114,26 @@ def _of_groups(state: State, group: Group) -> Iterator[Skew]:
     request = group.request
     for policy in request.spread if request.service else ():
         counts = Counter(group_counts(state, request.namespace, request.service, policy.key).total)
-        balance = SpreadPolicyFilter(state, group, policy, afresh=True)
+        policy_filter = SpreadPolicyFilter(state, group, policy, afresh=True)
         fullest = max(counts.values(), default=0)
         emptiest = min(
-            (counts[balance.names[each]] for each in np.flatnonzero(balance.counted)), default=fullest
+            (counts[policy_filter.names[each]] for each in np.flatnonzero(policy_filter.counted)),
+            default=fullest,
         )
         yield Skew("groups", "", policy.key, policy.required, policy.max_skew, fullest - emptiest)
 
 
 def _of_pods(state: State, group: Group) -> Iterator[Skew]:
-    request, table = group.request, state.ledger.table
+    request, table = group.request, state.cache.table
     for name, role in request.roles.items():
         if not (role.pods and role.shape.spread):
             continue
-        need = state.catalog.need(request.namespace, role.shape)
-        for rule in need.shape.spread:
-            if term := rule.term(request.namespace, labelled(request, name, role.labels)):
-                scale = SkewCounts(table.layout, rule, eligible(table.layout, need, rule))
-                scale.count([table.row[each.node] for each in counted(state, term)])
-                counts = scale.counts[scale.present]
+        info = state.pod_info(request, role.shape)
+        for rule in info.shape.spread:
+            if term := rule.term(request.namespace, request.labelled(name, role.labels)):
+                skew = SkewCounts(table.topology, rule, eligible(table.topology, info, rule))
+                for each in counted(state, term):
+                    skew.step(table.row[each.node], 1)
+                counts = skew.counts[skew.present]
                 actual = int(np.ptp(counts)) if len(counts) else 0
                 yield Skew("pods", name, rule.key, rule.hard, rule.max_skew, actual)

@@ -1,21 +1,21 @@
-"""The pods that one spread constraint counts, divided in the ways that choosing victims needs.
+"""The pods that one spread constraint counts, divided in the ways that a scale-in needs.
 
-The census keeps it up to date, so each RoleSet of a large service chooses without counting the rest.
+The pod index keeps it up to date, so each RoleSet of a large service chooses without counting the rest.
 """
 
 from collections import Counter
 
 from reconciler.api import keys
 from reconciler.api.pods.scheduling_rules import Labels, PodTerm, SpreadRule
-from reconciler.placement.cluster.allocations import SPARE, Allocation
+from reconciler.placement.cluster.allocations import RESERVED, Allocation
+from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cluster.domain_counts import Counts
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Mask
 from reconciler.placement.groups.state import State
 from reconciler.placement.spread.pod_counts import is_gone
 from reconciler.placement.spread.skew import eligible
 
-# A cohort, a role and a revision.
+# A rollout generation, a role and a revision.
 Generation = tuple[str | None, str | None, str | None]
 Roles = frozenset[str | None]
 
@@ -59,7 +59,7 @@ class _BySize:
 
 
 class RemainingPods:
-    """Kept places, terminating pods and victims are left out."""
+    """One constraint's pods by domain, without reserved capacity, terminating pods and pending deletions."""
 
     def __init__(self, state: State, key: str, nodes: Mask) -> None:
         self._state, self._key, self._nodes = state, key, nodes
@@ -68,25 +68,25 @@ class RemainingPods:
         self.generation_of: dict[Allocation, Generation] = {}
         self._by_size: dict[Roles, _BySize] = {}
 
-    def count(self, occupant: Allocation, node_labels: Labels, step: int) -> None:
-        state, labels = self._state, occupant.labels
+    def count(self, allocation: Allocation, node_labels: Labels, step: int) -> None:
+        state, labels = self._state, allocation.labels
         if step < 0:
-            if (generation := self.generation_of.pop(occupant, None)) is None:
+            if (generation := self.generation_of.pop(allocation, None)) is None:
                 return
         elif (
-            occupant.standing is SPARE
-            or is_gone(state, occupant)
-            or not self._nodes[state.ledger.table.row[occupant.node]]
+            allocation.status is RESERVED
+            or is_gone(state, allocation)
+            or not self._nodes[state.cache.table.row[allocation.node]]
         ):
             return
         else:
-            group = state.groups.get((occupant.namespace, labels.get(keys.ROLESET_NAME, "")))
+            group = state.groups.get((allocation.namespace, labels.get(keys.ROLESET_NAME, "")))
             generation = (
                 group.request.cohort if group else None,
                 labels.get(keys.ROLE_NAME),
-                occupant.revision,
+                allocation.revision,
             )
-            self.generation_of[occupant] = generation
+            self.generation_of[allocation] = generation
         domain = node_labels[self._key]
         self.total.add(domain, step)
         self.by_generation.setdefault(generation, Counts()).add(domain, step)
@@ -96,22 +96,22 @@ class RemainingPods:
             if generation[1] in roles:
                 by_size.add(labels.get(keys.ROLESET_NAME), domain, step)
 
-    def domain_of(self, occupant: Allocation) -> str:
-        table = self._state.ledger.table
-        return table.at(table.row[occupant.node]).labels[self._key]
+    def domain_of(self, allocation: Allocation) -> str:
+        table = self._state.cache.table
+        return table.at(table.row[allocation.node]).labels[self._key]
 
     def by_size(self, roles: Roles) -> _BySize:
         if roles not in self._by_size:
             by_size = self._by_size[roles] = _BySize()
-            for occupant, generation in self.generation_of.items():
+            for allocation, generation in self.generation_of.items():
                 if generation[1] in roles:
-                    by_size.add(occupant.labels.get(keys.ROLESET_NAME), self.domain_of(occupant), 1)
+                    by_size.add(allocation.labels.get(keys.ROLESET_NAME), self.domain_of(allocation), 1)
         return self._by_size[roles]
 
 
-def remaining_pods(state: State, rule: SpreadRule, term: PodTerm, need: PodInfo) -> RemainingPods:
-    """To be read at once."""
-    census, name = state.ledger.census, (RemainingPods, rule, term, need.shape, len(need.volumes))
-    return census.kept(name, RemainingPods) or census.keep(
-        name, term, RemainingPods(state, rule.key, eligible(state.ledger.table.layout, need, rule))
+def remaining_pods(state: State, rule: SpreadRule, term: PodTerm, info: PodInfo) -> RemainingPods:
+    """The constraint's pods, as a live view that the next change overwrites."""
+    pod_index, name = state.cache.pod_index, (RemainingPods, rule, term, info.shape, len(info.volumes))
+    return pod_index.counter(name, RemainingPods) or pod_index.register(
+        name, term, RemainingPods(state, rule.key, eligible(state.topology, info, rule))
     )

@@ -1,7 +1,7 @@
-"""The pods that a topology policy keeps together, and the domains that they have settled in.
+"""Colocation sets: the pods that a topology policy keeps together, and the domains that they occupy.
 
-kube-scheduler admits a pod with a required affinity term to the domains of the bound pods that the
-term selects, terminating ones included, and to any labelled node only if there is no such pod.
+kube-scheduler admits a pod with a required affinity term to the domains of the bound pods that the term
+selects, terminating ones included, and to any labelled node only if there is no such pod.
 """
 
 from functools import lru_cache
@@ -12,19 +12,22 @@ from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod
 from reconciler.api.placement import GroupRequest
 from reconciler.api.pods.scheduling_rules import PodTerm, Requirement
-from reconciler.placement.cluster.allocations import BOUND, LEAVING, PROMISED
+from reconciler.placement.cluster.allocations import ASSUMED, BOUND, TERMINATING
+from reconciler.placement.cluster.domain_counts import by_population
 from reconciler.placement.cluster.pod_index import PodIndex
 
 
 class ColocationDomains(Struct, frozen=True):
-    # Where its lasting pods are bound or promised, the most populous domain first.
-    homes: list[str]
+    """The domains of one colocation set."""
+
+    # Where its lasting pods are bound or assumed, the most populous domain first.
+    occupied: list[str]
     # The only domains that the scheduler would accept. Empty if it would accept any.
     anchors: list[str]
 
     def accepts(self, domain: str | None) -> bool:
-        """Whether a pod of a `Required` cohort may go there now."""
-        return domain is not None and all(domain in each for each in (self.homes, self.anchors) if each)
+        """Whether a pod of a `Required` colocation set may go there now."""
+        return domain is not None and all(domain in each for each in (self.occupied, self.anchors) if each)
 
 
 def is_service_wide(request: GroupRequest) -> bool:
@@ -45,27 +48,27 @@ def siblings_of(request: GroupRequest, key: str) -> PodTerm | None:
     return _term(key, request.namespace, request.service, "", "") if request.service else None
 
 
-def colocation_domains(census: PodIndex, request: GroupRequest, cohort: PodTerm) -> ColocationDomains:
-    if not (tally := census.tally(cohort)):
+def colocation_domains(pod_index: PodIndex, request: GroupRequest, term: PodTerm) -> ColocationDomains:
+    if not (matching := pod_index.counts_of(term)):
         return ColocationDomains([], [])
-    required = request.colocation is not None and request.colocation.required
-    lasting = {domain: counts[BOUND] for domain, counts in tally.items() if counts[BOUND]}
+    required = request.required_key
+    lasting = {domain: counts[BOUND] for domain, counts in matching.items() if counts[BOUND]}
     if not (required and lasting):
-        for domain, counts in tally.items():
-            if counts[PROMISED]:
-                lasting[domain] = counts[BOUND] + counts[PROMISED]
+        for domain, counts in matching.items():
+            if counts[ASSUMED]:
+                lasting[domain] = counts[BOUND] + counts[ASSUMED]
     # A RoleSet that is its own service has no term on its pods.
     anchors = [
         domain
-        for domain, counts in tally.items()
-        if required and request.service and (counts[BOUND] or counts[LEAVING])
+        for domain, counts in matching.items()
+        if required and request.service and (counts[BOUND] or counts[TERMINATING])
     ]
-    return ColocationDomains(sorted(lasting, key=lambda domain: (-lasting[domain], domain)), sorted(anchors))
+    return ColocationDomains(by_population(lasting), sorted(anchors))
 
 
-def required_value(tenant: ClusterPod, key: str, field: bool = False) -> str | None:
+def required_value(pod: ClusterPod, key: str, field: bool = False) -> str | None:
     """The one value of a node's label, or field, that an unbound pod's node affinity allows."""
-    for selector in tenant.required_nodes:
+    for selector in pod.required_nodes:
         values = {
             next(
                 (

@@ -1,4 +1,4 @@
-"""A settled group's request is kept for good, so it shares all that it can with others."""
+"""Requests that share memory with each other, because each settled group keeps its request for good."""
 
 from functools import lru_cache
 from sys import intern
@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from reconciler.api.placement import GroupRequest, RoleDemand
 from reconciler.api.pods.shape import Shape
 from reconciler.api.shared_labels import shared_labels
-from reconciler.placement.groups.group import NOTHING, Group
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.reservations import NOTHING
 
 T = TypeVar("T")
 
 
 def interned(request: GroupRequest, group: Group) -> GroupRequest:
-    """An equal request."""
+    """An equal request, made of shared parts."""
     if request.roles == group.request.roles and not group.request.wanted and group.decision:
         roles = group.request.roles
     else:
@@ -35,8 +36,8 @@ def interned(request: GroupRequest, group: Group) -> GroupRequest:
 
 
 def _role(role: RoleDemand, group: Group) -> RoleDemand:
-    for resident in group.residents.values():
-        if (labels := resident.tenant.labels) == role.labels:
+    for tracked in group.pods.values():
+        if (labels := tracked.pod.labels) == role.labels:
             break
     else:
         labels = shared_labels(role.labels)

@@ -1,6 +1,5 @@
-"""Seats pods on given nodes: the largest first, each on the tightest node that it likes best."""
+"""Assigns pods to given nodes: the largest first, each to the tightest of the nodes that score best."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 
@@ -8,230 +7,233 @@ import numpy as np
 from msgspec import Struct
 
 from reconciler.api.placement import PendingPod
-from reconciler.placement.cluster.allocations import PROMISED, SPARE, Allocation, AssumedPod
-from reconciler.placement.cluster.cache import ClusterCache
-from reconciler.placement.cluster.topology import Ints
+from reconciler.placement.cluster.allocations import ASSUMED, RESERVED, Allocation, AssumedPod
+from reconciler.placement.cluster.arrays import Ints, narrowed
+from reconciler.placement.cluster.cache import Transaction
+from reconciler.placement.cluster.domain_counts import by_population
 from reconciler.placement.groups.group import LARGE
-from reconciler.placement.solver.filters import SAME_NODE, Nest, PodClass, allowed, has_likes, liking, slots
-from reconciler.placement.solver.replica_domains import holding, roomiest
-from reconciler.placement.solver.scores import PEER_SCALE, PLENTY, Shortlist, ranks
+from reconciler.placement.solver.filters import (
+    CHANGING_AS_PODS_LAND,
+    FILTERS,
+    any_applies,
+    filter_nodes,
+    fit_count,
+)
+from reconciler.placement.solver.pod_classes import PodClass, ReplicaDomains, total_requests
+from reconciler.placement.solver.ranking import PEER_SCALE, PLENTY, SAME_NODE, Shortlist, ranks
+from reconciler.placement.solver.replica_domains import holding, with_most_capacity
+from reconciler.placement.solver.scores import SCORES, score_nodes
 from reconciler.placement.spread.constraints import PodSpread
-from reconciler.placement.spread.skew import narrowed
 
 # Up to this many nodes, a plain loop is faster than arrays.
 _FEW_NODES = 48
 # Beyond this many, a shortlist saves more than it costs.
 _MANY_NODES = 48
+_CHANGING_OTHER_NODES = [each for each in (*FILTERS, *SCORES) if each.changes_other_nodes]
+_BEYOND_TIGHTNESS = [*CHANGING_AS_PODS_LAND, *SCORES]
 
 
 class Assignment(Struct, gc=False):
-    batch: PodClass
-    # None for room that is kept spare.
+    """One pod on one node, with the score that it got there."""
+
+    pod_class: PodClass
+    # None for reserved capacity.
     pod: PendingPod | None
     row: int
     score: float
-    occupant: Allocation
+    allocation: Allocation
 
 
 class TentativeAssignment:
-    """Seats that are in the ledger, so that each pod sees the ones before it, and can be undone."""
+    """Assignments in an open transaction, so that each pod sees the ones before it and all can be undone."""
 
-    def __init__(self, ledger: ClusterCache) -> None:
-        self.ledger = ledger
-        self.seats: list[Assignment] = []
-        # These are told of every seat.
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction, self.cache = transaction, transaction.cache
+        self.assignments: list[Assignment] = []
+        # These are told of every assignment.
         self.spreads: dict[PodSpread, None] = {}
 
     def undo(self, keep: int = 0) -> None:
-        while len(self.seats) > keep:
-            seat = self.seats.pop()
-            seat.batch.seated -= 1
-            self._note(seat, -1)
-            self.ledger.remove(seat.occupant)
+        """Takes back all but the first `keep` assignments."""
+        while len(self.assignments) > keep:
+            self._count(self.assignments.pop(), -1)
+            self._transaction.undo()
 
-    def pack(self, batches: Sequence[PodClass], rows: Ints) -> bool:
-        """Seats all that is left of the batches on `rows`, or nothing."""
-        if sum([batch.left for batch in batches]) > LARGE and self._exceed_capacity(batches, rows):
+    def pack(self, classes: Sequence[PodClass], rows: Ints) -> bool:
+        """Assigns all that is left of the classes to `rows`, or nothing."""
+        if sum([pods.left for pods in classes]) > LARGE and self._exceed_capacity(classes, rows):
             return False
-        mark = len(self.seats)
-        for batch in batches:
-            if not self.fill(batch, rows):
+        mark = len(self.assignments)
+        for pods in classes:
+            if not self.fill(pods, rows):
                 break
         else:
             return True
         self.undo(mark)
-        if len(batches) == 1:
+        if len(classes) == 1:
             return False
         # A large pod may have taken the only node that a choosier one can use.
-        room = {batch: slots(self.ledger, batch, rows) for batch in batches}
-        if any(room[batch].sum() < batch.left for batch in batches):
+        capacity = {pods: fit_count(self.cache, pods, rows) for pods in classes}
+        if any(capacity[pods].sum() < pods.left for pods in classes):
             return False
-        choosy_first = sorted(batches, key=lambda batch: np.count_nonzero(room[batch]))
-        for order, thrifty in ((choosy_first, True), (batches, False)):
-            if all(self.fill(batch, rows, plain=True, one_each=not thrifty) for batch in order):
+        choosy_first = sorted(classes, key=lambda pods: np.count_nonzero(capacity[pods]))
+        for order, thrifty in ((choosy_first, True), (classes, False)):
+            if all(self.fill(pods, rows, plain=True, one_each=not thrifty) for pods in order):
                 return True
             self.undo(mark)
         return len(self.spreads) > 1 and self._take_turns(choosy_first, rows)
 
-    def _exceed_capacity(self, batches: Sequence[PodClass], rows: Ints) -> bool:
-        """Whether sums alone show that they cannot fit, which saves seating thousands of pods in vain."""
-        asked: Counter[str] = Counter()
-        for batch in batches:
-            asked.update({name: amount * batch.left for name, amount in batch.need.shape.requests})
-        free = self.ledger.table.free
+    def _exceed_capacity(self, classes: Sequence[PodClass], rows: Ints) -> bool:
+        """Whether sums alone show that they cannot fit, which saves assigning thousands of pods in vain."""
+        asked, free = total_requests((pods, pods.left) for pods in classes), self.cache.table.free
         return any(
             np.maximum(free(name)[rows], 0).sum(dtype=np.float64) < total for name, total in asked.items()
-        ) or any(each.left > LARGE and slots(self.ledger, each, rows).sum() < each.left for each in batches)
+        ) or any(
+            each.left > LARGE and fit_count(self.cache, each, rows).sum() < each.left for each in classes
+        )
 
-    def _take_turns(self, batches: Sequence[PodClass], rows: Ints) -> bool:
+    def _take_turns(self, classes: Sequence[PodClass], rows: Ints) -> bool:
         """Under a constraint that several roles share, one role's pods can open a domain to another's."""
-        mark = len(self.seats)
-        while waiting := [batch for batch in batches if batch.left]:
-            before = len(self.seats)
-            for batch in waiting:
-                if batch.nest:
-                    self.fill(batch, rows)
+        mark = len(self.assignments)
+        while waiting := [pods for pods in classes if pods.left]:
+            before = len(self.assignments)
+            for pods in waiting:
+                if pods.replica:
+                    self.fill(pods, rows)
                 else:
-                    self._fill(batch, rows, plain=False, one_each=False, most=1)
-                if len(self.seats) > before:
+                    self._fill(pods, rows, plain=False, one_each=False, most=1)
+                if len(self.assignments) > before:
                     break
             else:
                 self.undo(mark)
                 return False
         return True
 
-    def fill(self, batch: PodClass, rows: Ints, plain: bool = False, one_each: bool = False) -> bool:
-        """Seats as many as fit, and says whether that was all.
+    def fill(self, pods: PodClass, rows: Ints, plain: bool = False, one_each: bool = False) -> bool:
+        """Assigns as many as fit, and says whether that was all.
 
         `plain` ignores preferences. `one_each` spreads the pods, to leave gaps for smaller ones.
         """
-        if batch.nest and batch.left:
-            return self._fill_nested(batch, batch.nest, rows, plain, one_each)
-        return self._fill(batch, rows, plain, one_each)
+        if pods.replica and pods.left:
+            return self._fill_nested(pods, pods.replica, rows, plain, one_each)
+        return self._fill(pods, rows, plain, one_each)
 
-    def _fill_nested(self, batch: PodClass, nest: Nest, rows: Ints, plain: bool, one_each: bool) -> bool:
-        """A strict nest is seated whole or not at all. Any other uses as few domains as it can."""
-        domains, start = self.ledger.table.layout.domains(nest.key), len(self.seats)
-        homes = nest.homes()
-        for home in homes[:1] if nest.strict else homes:
-            if self._fill(batch, rows[domains.of_row[rows] == domains.number.get(home, -1)], plain, one_each):
+    def _fill_nested(
+        self, pods: PodClass, replica: ReplicaDomains, rows: Ints, plain: bool, one_each: bool
+    ) -> bool:
+        """A strict replica is assigned whole or not at all. Any other uses as few domains as it can."""
+        domains, start = self.cache.table.topology.domains(replica.key), len(self.assignments)
+        occupied = by_population(replica.members)
+        for current in occupied[:1] if replica.strict else occupied:
+            if self._fill(
+                pods, rows[domains.of_row[rows] == domains.number.get(current, -1)], plain, one_each
+            ):
                 return True
-        while len(rows) and not (nest.strict and homes):
-            mark = len(self.seats)
-            for inner in holding(self.ledger, batch, nest, rows, batch.left, plain):
-                if self._fill(batch, inner, plain, one_each):
+        while len(rows) and not (replica.strict and occupied):
+            mark = len(self.assignments)
+            for inner in holding(self.cache, pods, replica, rows, pods.left, plain):
+                if self._fill(pods, inner, plain, one_each):
                     return True
                 self.undo(mark)
-            if nest.strict or (number := roomiest(self.ledger, batch, nest, rows)) is None:
+            if replica.strict or (number := with_most_capacity(self.cache, pods, replica, rows)) is None:
                 break
             inside = domains.of_row[rows] == number
-            if self._fill(batch, rows[inside], plain, one_each):
+            if self._fill(pods, rows[inside], plain, one_each):
                 return True
-            if len(self.seats) == mark:
-                # Only a spread constraint refuses room, and it may need the domains used in turn.
+            if len(self.assignments) == mark:
+                # Only a spread constraint refuses a node that fits, and it may need the domains used in turn.
                 break
             rows = rows[~inside]
-        if nest.strict:
+        if replica.strict:
             self.undo(start)
             return False
-        return self._fill(batch, rows, plain, one_each)
+        return self._fill(pods, rows, plain, one_each)
 
-    def _fill(
-        self, batch: PodClass, rows: Ints, plain: bool, one_each: bool, most: int | None = None
-    ) -> bool:
-        spread = one_each or not batch.need.scarce
-        left = most or batch.left
-        if left and not spread and len(rows) <= _FEW_NODES and self._only_room_counts(batch, rows):
-            return self._fill_tightest(batch, rows, left)
+    def _fill(self, pods: PodClass, rows: Ints, plain: bool, one_each: bool, most: int | None = None) -> bool:
+        spread = one_each or not pods.info.scarce
+        left = most or pods.left
+        if left and not spread and len(rows) <= _FEW_NODES and self._only_capacity_counts(pods, rows):
+            return self._fill_tightest(pods, rows, left)
+        reaches_far = any_applies(_CHANGING_OTHER_NODES, self.cache, pods)
         if (
             left
             and len(rows) > _MANY_NODES
-            and batch.spread
-            and batch.spread.goes_by_cells
-            and not (batch.anti_affinity or batch.preferred_pods)
+            and pods.spread
+            and pods.spread.goes_by_domains
+            and not reaches_far
         ):
-            return self._fill_from(
-                Shortlist(self.ledger, batch, batch.spread, rows, plain, spread), batch, left
-            )
+            return self._fill_from(Shortlist(self.cache, pods, pods.spread, rows, plain, spread), pods, left)
+        # Whether assigning one pod can change where the next may or wants to go.
+        interacts = reaches_far or pods.spread
         while left:
-            room = slots(self.ledger, batch, rows)
-            score = liking(self.ledger, batch, rows)
-            rank = ranks(self.ledger, batch, rows, None if plain else score, spread)
-            rank[room == 0] = np.inf
-            if batch.spread:
-                best_nodes = batch.spread.admitted(rows, room > 0)
+            capacity = fit_count(self.cache, pods, rows)
+            score = score_nodes(self.cache, pods, rows)
+            rank = ranks(self.cache, pods, rows, None if plain else score, spread)
+            rank[capacity == 0] = np.inf
+            if pods.spread:
+                best_nodes = pods.spread.admitted(rows, capacity > 0)
                 if not plain:
-                    pod = self._next(batch)
-                    best_nodes = narrowed(
-                        best_nodes, batch.spread.preferences(rows, pod.index if pod else None)
-                    )
+                    best_nodes = narrowed(best_nodes, pods.spread.preferences(rows, pods.next_index))
                 rank[~best_nodes] = np.inf
             while left:
                 if not len(rank) or rank[best := int(rank.argmin())] == np.inf:
                     return False
                 row = int(rows[best])
-                kept = batch.kept.get(row, 0) > 0
-                number = 1 if spread or kept or batch.interacts else min(left, int(room[best]))
+                kept = pods.kept.get(row, 0) > 0
+                number = 1 if spread or kept or interacts else min(left, int(capacity[best]))
                 for _ in range(number):
-                    self._seat(batch, row, (0.0 if score is None else float(score[best])) + SAME_NODE * kept)
+                    self._assign(pods, row, (0.0 if score is None else float(score[best])) + SAME_NODE * kept)
                 left -= number
-                if kept or batch.interacts:
+                if kept or interacts:
                     break
-                room[best] -= number
-                rank[best] = rank[best] + PEER_SCALE if room[best] else np.inf
+                capacity[best] -= number
+                rank[best] = rank[best] + PEER_SCALE if capacity[best] else np.inf
         return True
 
-    def _fill_from(self, shortlist: Shortlist, batch: PodClass, left: int) -> bool:
+    def _fill_from(self, shortlist: Shortlist, pods: PodClass, left: int) -> bool:
         for _ in range(left):
-            pod = self._next(batch)
-            if (best := shortlist.take(pod.index if pod else None)) is None:
+            if (best := shortlist.take(pods.next_index)) is None:
                 return False
             row, score = best
-            self._seat(batch, row, score + SAME_NODE * (batch.kept.get(row, 0) > 0))
+            self._assign(pods, row, score + SAME_NODE * (pods.kept.get(row, 0) > 0))
         return True
 
-    def _only_room_counts(self, batch: PodClass, rows: Ints) -> bool:
-        """Whether nothing but tightness tells the nodes apart, however many of the pods are seated."""
-        return not (
-            batch.kept
-            or batch.extras.anti_affinity
-            or batch.need.shape.host_ports
-            or has_likes(self.ledger, batch)
-        ) and (batch.spread is None or batch.spread.is_indifferent(rows))
+    def _only_capacity_counts(self, pods: PodClass, rows: Ints) -> bool:
+        """Whether nothing but tightness tells the nodes apart, however many of the pods are assigned."""
+        if pods.kept or any_applies(_BEYOND_TIGHTNESS, self.cache, pods):
+            return False
+        return pods.spread is None or pods.spread.is_indifferent(rows)
 
-    def _fill_tightest(self, batch: PodClass, rows: Ints, left: int) -> bool:
-        """What `_fill` comes to when only room counts."""
-        table, requests = self.ledger.table, batch.need.shape.requests
-        free, usable = table.cells(batch.need.scarce), allowed(self.ledger, batch, rows).tolist()
-        candidates = [row for row in compress(rows.tolist(), usable) if free[row] >= batch.need.size[0]]
+    def _fill_tightest(self, pods: PodClass, rows: Ints, left: int) -> bool:
+        """What `_fill` comes to when only capacity counts."""
+        table, requests = self.cache.table, pods.info.shape.requests
+        free, usable = table.views(pods.info.scarce), filter_nodes(self.cache, pods, rows).tolist()
+        candidates = [row for row in compress(rows.tolist(), usable) if free[row] >= pods.info.size[0]]
         for row in sorted(candidates, key=lambda row: free[row] if free[row] < PLENTY else PLENTY):
-            while table.has_room(row, requests):
-                if batch.spread and not batch.spread.admits(row):
+            while table.fits(row, requests):
+                if pods.spread and not pods.spread.admits(row):
                     return False
-                self._seat(batch, row, 0.0)
+                self._assign(pods, row, 0.0)
                 if not (left := left - 1):
                     return True
         return False
 
-    def _next(self, batch: PodClass) -> PendingPod | None:
-        return batch.pods[batch.seated] if batch.seated < len(batch.pods) else None
+    def _assign(self, pods: PodClass, row: int, score: float) -> None:
+        pod = pods.named[pods.assigned] if pods.assigned < len(pods.named) else None
+        labels, index = (pod.labels, pod.index) if pod else (pods.labels, None)
+        assumed = AssumedPod(pods.namespace, labels, pods.info.shape.requests, pods.extras, index)
+        allocation = Allocation(assumed, self.cache.table.at(row).name, ASSUMED if pod else RESERVED)
+        self._transaction.apply(allocation, 1)
+        self.assignments.append(assignment := Assignment(pods, pod, row, score, allocation))
+        self._count(assignment, 1)
 
-    def _seat(self, batch: PodClass, row: int, score: float) -> None:
-        pod, requests = self._next(batch), batch.need.shape.requests
-        labels, index = (pod.labels, pod.index) if pod else (batch.labels, None)
-        promised = AssumedPod(batch.namespace, labels, requests, batch.extras, index)
-        occupant = Allocation(promised, self.ledger.table.at(row).name, PROMISED if pod else SPARE)
-        self.ledger.add(occupant)
-        batch.seated += 1
-        self.seats.append(seat := Assignment(batch, pod, row, score, occupant))
-        self._note(seat, 1)
-
-    def _note(self, seat: Assignment, step: int) -> None:
-        batch, row = seat.batch, seat.row
-        batch.peers[row] = batch.peers.get(row, 0) + step
-        if row in batch.kept:
-            batch.kept[row] -= step
-        if batch.nest:
-            batch.nest.members[self.ledger.table.at(row).labels.get(batch.nest.key)] += step
+    def _count(self, assignment: Assignment, step: int) -> None:
+        pods, row = assignment.pod_class, assignment.row
+        pods.assigned += step
+        pods.peers[row] = pods.peers.get(row, 0) + step
+        if row in pods.kept:
+            pods.kept[row] -= step
+        if pods.replica:
+            pods.replica.members[self.cache.table.at(row).labels.get(pods.replica.key)] += step
         for spread in self.spreads:
-            spread.note(seat.occupant, step)
+            spread.count(assignment.allocation, step)

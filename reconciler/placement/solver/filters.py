@@ -1,149 +1,303 @@
-"""For pods that are alike: how many fit on each node, and how much they like it. Changes nothing."""
+"""The filters: the rules that say whether a pod may use a node, as kube-scheduler's Filter plugins do.
 
+Placing (`filter_nodes`, `fit_count`), checking a pin (`check_pin`) and explaining a failure (`fit_error`)
+all go through `FILTERS`. Skew depends on the order in which pods land, so it is checked pod by pod, in
+`spread.constraints`.
+"""
+
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from reconciler.api.cluster_views import Extras
-from reconciler.api.placement import PendingPod
-from reconciler.api.pods.scheduling_rules import Labels, PodTerm
-from reconciler.placement.cluster.cache import ClusterCache
+from reconciler.api.cluster_views import ClusterPod, Node
+from reconciler.api.pods.scheduling_rules import PodTerm, untolerated
+from reconciler.placement.cluster.allocations import Allocation, AllocationStatus, AssumedPod
+from reconciler.placement.cluster.arrays import EVERY, Ints, Mask, Rows
+from reconciler.placement.cluster.cache import ClusterCache, ports_conflict
+from reconciler.placement.cluster.capacity import Access
 from reconciler.placement.cluster.domain_counts import DomainCounts
-from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Floats, Ints, Mask, Rows
-from reconciler.placement.spread.constraints import PodSpread
+from reconciler.placement.cluster.topology import HARD_EFFECTS
+from reconciler.placement.solver.pod_classes import PodClass
 
-# Beside the user's weights of 1 to 100.
-FAILED_BEFORE = -10_000.0
-DISCOURAGED = -150.0
-SAME_NODE = 0.5
+_AnyPod = PodClass | ClusterPod | AssumedPod
 
 
-@dataclass(slots=True, eq=False)
-class Nest:
-    """One replica that belongs in one domain of `key`. Unless `strict`, it may use several."""
+class PinnedPod(NamedTuple):
+    """A pod that was given a node earlier, as the filters see it when they check that pin."""
 
-    key: str
-    strict: bool
-    # Its members by domain, with those of the draft. None is a node without the label.
-    members: Counter[str | None]
-
-    def homes(self) -> list[str]:
-        found = (value for value, count in self.members.items() if count and value is not None)
-        return sorted(found, key=lambda value: (-self.members[value], value))
+    allocation: Allocation
+    access: Access
+    # The kinds of allocation that count against it. With none, only the node itself is checked.
+    rivals: tuple[AllocationStatus, ...]
+    # Whether its group failed on this node a short while ago.
+    avoided: bool = False
 
 
-class PodClass(Struct, eq=False):
-    """Pods of one role that no rule tells apart."""
+class Rule(ABC):
+    """What filters and scores have in common. Fast paths ask a rule for its properties, and name none."""
 
-    namespace: str
-    role: str
-    need: PodInfo
-    labels: Labels
-    # With what they take from the pod filled in.
-    extras: Extras
-    preferred_pods: tuple[PodTerm, ...]
-    # The first of `count`. Room for the others is kept spare.
-    pods: list[PendingPod] = []
-    count: int = 0
-    # How many of them the draft has seated.
-    seated: int = 0
-    # By row: the places that were kept for this role, and its pods that are there already.
-    kept: dict[int, int] = {}
-    peers: dict[int, int] = {}
-    # By row, the nodes that failed this group: True while they are ruled out, then only disliked.
-    avoid: Mapping[int, bool] = {}
-    # The labels that a node must have, and the only nodes that a spread policy leaves open.
-    keys: tuple[str, ...] = ()
-    within: Mask | None = None
-    spread: PodSpread | None = None
-    nest: Nest | None = None
+    # Whether assigning a pod can change its answer, for the next pod, on other nodes than that pod's.
+    changes_other_nodes = False
 
-    @property
-    def anti_affinity(self) -> tuple[PodTerm, ...]:
-        return self.extras.anti_affinity
-
-    @property
-    def left(self) -> int:
-        return self.count - self.seated
-
-    @property
-    def interacts(self) -> bool:
-        """Whether placing one of them can change where the next may or wants to go."""
-        return bool(self.anti_affinity or self.preferred_pods or self.spread)
+    @abstractmethod
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        """False if it would treat all nodes alike for these pods. It is asked often, and must be cheap."""
 
 
-def allowed(ledger: ClusterCache, batch: PodClass, rows: Rows) -> Mask:
-    """The nodes that the pods could use if they had room, and if skew did not matter."""
-    shape = batch.need.shape
-    mask = ledger.table.layout.usable(shape.required_nodes, shape.tolerations)
-    if batch.avoid:
-        mask = mask.copy()
-        mask[[row for row, ruled_out in batch.avoid.items() if ruled_out]] = False
-    mask = mask[rows]
-    if batch.keys:
-        mask = mask & ledger.table.layout.carrying(batch.keys)[rows]
-    if batch.within is not None:
-        mask = mask & batch.within[rows]
-    for port in shape.host_ports:
-        mask = mask & (ledger.clashes(port)[rows] == 0)
-    if batch.extras.anti_affinity or ledger.census.repellers.by_term:
-        for key, tally in repelled_from(ledger, batch.namespace, batch.labels, batch.anti_affinity):
-            if tally:
-                mask = mask & (_counts(ledger, key, tally, rows) == 0)
+class Filter(Rule):
+    """A rule that keeps pods off nodes."""
+
+    # Completes "not counting nodes ruled out by". Empty if nobody would count such a node as free anyway.
+    reason = ""
+    # Whether it depends on other pods, and not on the node alone.
+    reads_other_pods = False
+    # Whether no two of the pods may share a node.
+    one_per_node = False
+
+    @abstractmethod
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        """For each of `rows`, whether it lets one more of the pods in."""
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        """Why the pod can no longer be bound to its node. Empty if it can."""
+        return ""
+
+    def no_node(self, cache: ClusterCache, pods: PodClass) -> str:
+        """Says so if it leaves the pods no node, however empty the cluster were."""
+        return ""
+
+    def exclusive_keys(self, pods: PodClass) -> Sequence[str]:
+        """The node labels of which no two of the pods may share a value."""
+        return ()
+
+
+class TopologyLabels(Filter):
+    """A node must have the labels by which the pods are required to spread or nest."""
+
+    reason = "missing topology labels"
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(pods.keys)
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        return cache.table.topology.carrying(pods.keys)[rows]
+
+
+class TaintToleration(Filter):
+    """The pod must tolerate the node's hard taints. A cordoned or unready node has one."""
+
+    reason = "taints"
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(cache.table.topology.taints)
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        return cache.table.topology.tolerated(pods.info.shape.tolerations)[rows]
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        for taint in untolerated(node.taints, pinned.access[1]):
+            if taint.effect in HARD_EFFECTS:
+                return f"node {node.name} has the taint {taint.key}"
+        return ""
+
+    def no_node(self, cache: ClusterCache, pods: PodClass) -> str:
+        selected = cache.table.topology.selected(pods.info.shape.required_nodes)
+        if selected.any() and not (selected & self.passes(cache, pods, EVERY)).any():
+            return f"every node for role {pods.role} is cordoned, not ready or tainted"
+        return ""
+
+
+class NodeAffinity(Filter):
+    """The node must match the pod's node selector and required node affinity, and its bound volumes'."""
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(pods.info.shape.required_nodes)
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        return cache.table.topology.selected(pods.info.shape.required_nodes)[rows]
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        if all(any(term.selects(node.name, node.labels) for term in each) for each in pinned.access[0]):
+            return ""
+        return f"node {node.name} no longer has the labels that the pod requires"
+
+    def no_node(self, cache: ClusterCache, pods: PodClass) -> str:
+        if self.passes(cache, pods, EVERY).any():
+            return ""
+        return f"no node matches the node selector, node affinity or volumes of role {pods.role}"
+
+
+class RecentFailures(Filter):
+    """A group keeps off a node for a while after one of its pods has failed there."""
+
+    reason = "recent failures"
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(pods.avoid)
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        mask = np.ones(len(cache.table.nodes), np.bool_)
+        mask[[row for row, ruled_out in pods.avoid.items() if ruled_out]] = False
+        return mask[rows]
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        return f"a pod of its group failed on node {node.name}" if pinned.avoided else ""
+
+
+class NodePorts(Filter):
+    """The pod's host ports must be free on the node."""
+
+    reason = "anti-affinity or host ports"
+    reads_other_pods = one_per_node = True
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(pods.extras.host_ports)
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        return _all([cache.conflicts(port)[rows] == 0 for port in pods.extras.host_ports])
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        for port in pinned.allocation.host_ports:
+            if any(ports_conflict(port, used) for each in _rivals(cache, pinned) for used in each.host_ports):
+                return f"a host port is taken on node {node.name}"
+        return ""
+
+
+class NodeResourcesFit(Filter):
+    """The node must have the pod's requests free. `fit_count` asks the same of many pods at once."""
+
+    reads_other_pods = True
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return True
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        return _all([cache.table.free(name)[rows] >= amount for name, amount in pods.info.shape.requests])
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        requests = pinned.allocation.requests
+        # Where all fit together, no part of them can keep it out.
+        if cache.table.fits(cache.table.row[node.name], tuple([(name, 0) for name, _ in requests])):
+            return ""
+        free = Counter(dict(node.allocatable))
+        for other in _rivals(cache, pinned):
+            free.subtract(dict(other.requests))
+        short = [name for name, amount in requests if free[name] < amount]
+        return f"node {node.name} no longer has enough {short[0]}" if short else ""
+
+
+class PodAntiAffinity(Filter):
+    """The pod's required anti-affinity keeps it out of the domains of the pods that it selects."""
+
+    reason = NodePorts.reason
+    reads_other_pods = changes_other_nodes = True
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(pods.extras.anti_affinity)
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        topology, mask = cache.table.topology, cache.table.topology.present[rows]
+        for _, counts in self._counts(cache, pods):
+            if counts:
+                mask = mask & (counts.by_node(topology, rows) == 0)
+        return mask
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        pod = pinned.allocation
+        for term, counts in self._counts(cache, pod.pod):
+            if term.key in node.labels and (by_status := counts.get(node.labels[term.key])):
+                itself = self._times_counted(term, pod) if pod.status in pinned.rivals else 0
+                if sum(by_status[status] for status in pinned.rivals) > itself:
+                    return f"anti-affinity now rules out node {node.name}"
+        return ""
+
+    def exclusive_keys(self, pods: PodClass) -> Sequence[str]:
+        return [term.key for term in pods.extras.anti_affinity if term.selects(pods.namespace, pods.labels)]
+
+    def _counts(self, cache: ClusterCache, pod: _AnyPod) -> list[tuple[PodTerm, DomainCounts]]:
+        """Each term, and where the pods are that it keeps this one away from."""
+        return [(term, cache.pod_index.counts_of(term)) for term in pod.extras.anti_affinity]
+
+    def _times_counted(self, term: PodTerm, pod: Allocation) -> int:
+        return term.selects(pod.namespace, pod.labels)
+
+
+class ExistingPodsAntiAffinity(PodAntiAffinity):
+    """The required anti-affinity of other pods keeps a pod that it selects out of their domains."""
+
+    changes_other_nodes = False
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(cache.pod_index.existing_anti_affinity.by_term)
+
+    def _counts(self, cache: ClusterCache, pod: _AnyPod) -> list[tuple[PodTerm, DomainCounts]]:
+        selecting = cache.pod_index.existing_anti_affinity.selecting(pod.namespace, pod.labels)
+        return [(each.term, each.counters[0]) for each in selecting]
+
+    def _times_counted(self, term: PodTerm, pod: Allocation) -> int:
+        return pod.anti_affinity.count(term)
+
+
+# A message names the first that objects, so those that read other pods come last.
+FILTERS: tuple[Filter, ...] = (
+    TopologyLabels(),
+    TaintToleration(),
+    NodeAffinity(),
+    RecentFailures(),
+    NodePorts(),
+    _RESOURCES := NodeResourcesFit(),
+    PodAntiAffinity(),
+    ExistingPodsAntiAffinity(),
+)
+_BUT_RESOURCES = [each for each in FILTERS if each is not _RESOURCES]
+ONE_PER_NODE = [each for each in FILTERS if each.one_per_node]
+# Those whose answer the pods of a class change for each other, resources aside.
+CHANGING_AS_PODS_LAND = [each for each in FILTERS if each.one_per_node or each.changes_other_nodes]
+
+
+def any_applies(rules: Sequence[Rule], cache: ClusterCache, pods: PodClass) -> bool:
+    for rule in rules:  # noqa: SIM110 - a generator costs more than the rules do
+        if rule.applies(cache, pods):
+            return True
+    return False
+
+
+def filter_nodes(cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+    """The nodes that the pods could use if they had the resources, and if skew did not matter."""
+    mask = (cache.table.topology.present if pods.within is None else pods.within)[rows]
+    for each in _BUT_RESOURCES:
+        if each.applies(cache, pods):
+            mask = mask & each.passes(cache, pods, rows)
     return mask
 
 
-def repelled_from(
-    ledger: ClusterCache, namespace: str, labels: Labels, own: tuple[PodTerm, ...]
-) -> Iterator[tuple[str, DomainCounts]]:
-    """The domains closed to a pod by its own required anti-affinity, and by that of other pods."""
-    for term in own:
-        yield term.key, ledger.census.tally(term)
-    for each in ledger.census.repellers.selecting(namespace, labels):
-        yield each.term.key, each.counters[0]
+def fit_count(cache: ClusterCache, pods: PodClass, rows: Rows) -> Ints:
+    """How many of the pods fit on each node."""
+    most = 1 if any_applies(ONE_PER_NODE, cache, pods) else pods.count
+    count: Ints = filter_nodes(cache, pods, rows) * most
+    for resource, amount in pods.info.shape.requests:
+        free = cache.table.free(resource)[rows]
+        np.minimum(count, free if amount == 1 else free // amount, out=count)
+    return np.maximum(count, 0, out=count)
 
 
-def slots(ledger: ClusterCache, batch: PodClass, rows: Rows) -> Ints:
-    """How many of the pods each node has room for."""
-    shape = batch.need.shape
-    room: Ints = allowed(ledger, batch, rows) * (1 if shape.host_ports else batch.count)
-    for resource, amount in shape.requests:
-        free = ledger.table.free(resource)[rows]
-        np.minimum(room, free if amount == 1 else free // amount, out=room)
-    return np.maximum(room, 0, out=room)
+def check_pin(cache: ClusterCache, pinned: PinnedPod) -> str:
+    """The first objection that a filter has to the pod's node. Empty if none has."""
+    if (node := cache.table.get(pinned.allocation.node)) is None:
+        return f"node {pinned.allocation.node} is gone"
+    for each in FILTERS:
+        if (pinned.rivals or not each.reads_other_pods) and (why := each.objection(cache, pinned, node)):
+            return why
+    return ""
 
 
-def has_likes(ledger: ClusterCache, batch: PodClass) -> bool:
-    return bool(
-        batch.need.shape.preferred_nodes
-        or batch.preferred_pods
-        or batch.avoid
-        or ledger.table.layout.discourages
-    )
+def _rivals(cache: ClusterCache, pinned: PinnedPod) -> list[Allocation]:
+    others = cache.allocations(pinned.allocation.node)
+    return [each for each in others if each is not pinned.allocation and each.status in pinned.rivals]
 
 
-def liking(ledger: ClusterCache, batch: PodClass, rows: Rows) -> Floats | None:
-    """Each node's score for one more pod, or None if all score nothing."""
-    if not has_likes(ledger, batch):
-        return None
-    shape, layout = batch.need.shape, ledger.table.layout
-    score = np.zeros(len(ledger.table.nodes))
-    for each in shape.preferred_nodes:
-        score += each.weight * layout.matching(each.preference)
-    if layout.discourages:
-        score += DISCOURAGED * layout.tainted(shape.tolerations, ("PreferNoSchedule",))
-    score[list(batch.avoid)] += FAILED_BEFORE
-    score = score[rows]
-    for term in batch.preferred_pods:
-        score += term.weight * _counts(ledger, term.key, ledger.census.tally(term), rows)
-    return score
-
-
-def _counts(ledger: ClusterCache, key: str, tally: DomainCounts, rows: Rows) -> Floats:
-    """For each node, the tally of its domain."""
-    domains = ledger.table.layout.domains(key)
-    return tally.array(domains)[domains.of_row[rows]]
+def _all(masks: list[Mask]) -> Mask:
+    return np.asarray(np.logical_and.reduce(masks))

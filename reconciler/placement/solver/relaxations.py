@@ -8,8 +8,10 @@ from reconciler.api.placement import GroupRequest
 
 
 class Relaxation(Struct, frozen=True, gc=False):
-    # Also find room for the group's pods that are not wanted yet and, in a service's first
-    # domain, for its siblings. Otherwise a first domain is the roomiest, for those that follow.
+    """What one attempt must find, and which preferences it may give up."""
+
+    # Also find capacity for the group's pods that are not wanted yet and, in a service's first
+    # domain, for its siblings. Otherwise a first domain is the emptiest, for those that follow.
     whole: bool = False
     # Use several domains if one will not do.
     split: bool = False
@@ -19,7 +21,7 @@ class Relaxation(Struct, frozen=True, gc=False):
     loose: bool = False
     # Use several domains of a preferred spread policy's key.
     straddle: bool = False
-    # Seat the group as if it had no pods. The caller has taken them out of the ledger.
+    # Assign the group as if it had no pods. The caller simulates the cluster without them.
     afresh: bool = False
 
 
@@ -31,6 +33,5 @@ def relaxations(request: GroupRequest, whole: bool) -> list[Relaxation]:
         request.colocation is not None and not request.colocation.required,
     )
     options = product(*((False, True) if each else (False,) for each in preferred))
-    return [Relaxation(whole, split, loose=loose, straddle=straddle) for straddle, loose, split in options][
-        1:
-    ]
+    found = [Relaxation(whole, split, loose=loose, straddle=straddle) for straddle, loose, split in options]
+    return found[1:]

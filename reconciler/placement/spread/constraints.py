@@ -1,4 +1,4 @@
-"""Topology spread constraints, for pods that are alike: where the next may go, and where it should.
+"""Kubernetes' PodTopologySpread, for pods that are alike: where the next may go, and where it should.
 
 The limit applies to the fleet that will remain, so outgoing pods only break ties. Where a pin leaves
 kube-scheduler something to check, its count, which includes them, must pass as well.
@@ -13,8 +13,9 @@ from reconciler.api.placement import GroupRequest
 from reconciler.api.pods.scheduling_rules import Labels, SpreadRule
 from reconciler.api.text import noun, plural
 from reconciler.placement.cluster.allocations import Allocation
+from reconciler.placement.cluster.arrays import Floats, Ints, Mask, Rows
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Domains, Floats, Ints, Mask, Rows
+from reconciler.placement.cluster.topology import Domains
 from reconciler.placement.groups.pins import pinned_by_label, pinned_keys
 from reconciler.placement.groups.state import State
 from reconciler.placement.spread.pod_counts import CounterKey, SpreadCounter
@@ -29,7 +30,7 @@ _ONE_NODE = np.ones(1, np.bool_)
 class _Own:
     """What one constraint counts of this role in this RoleSet."""
 
-    headcount: SpreadCounter
+    counter: SpreadCounter
     remaining: SkewCounts
     # With n domains, indexes form runs of n.
     run: int
@@ -39,17 +40,17 @@ class _Own:
     by_run: dict[int, Floats] = field(default_factory=dict)
     outgoing: dict[int, list[int]] = field(default_factory=dict)
 
-    def count(self, occupant: Allocation, row: int, step: int) -> None:
+    def count(self, allocation: Allocation, row: int, step: int) -> None:
         if step < 0:
-            stays = self.stays.pop(occupant, None)
-        elif (stays := self.headcount.stays.get(occupant)) is not None:
-            self.stays[occupant] = stays
+            stays = self.stays.pop(allocation, None)
+        elif (stays := self.counter.stays.get(allocation)) is not None:
+            self.stays[allocation] = stays
         if stays is None:
             return
         if stays:
             self.remaining.step(row, step)
-        if (index := occupant.replica_index) is not None:
-            domain = self.headcount.domain_of(occupant)
+        if (index := allocation.replica_index) is not None:
+            domain = self.counter.domain_of(allocation)
             if index // self.run not in self.by_run:
                 self.by_run[index // self.run] = np.zeros_like(self.remaining.counts)
             self.by_run[index // self.run][domain] += step
@@ -67,20 +68,23 @@ class _Own:
         in_run = np.zeros_like(self.remaining.counts) if in_run is None else in_run.copy()
         for domain in self.outgoing.get(index, ()):
             in_run[domain] -= 1
-        return [in_run, *self.headcount.by_index(index)]
+        return [in_run, *self.counter.by_index(index)]
 
 
 class PodSpread:
-    """Lasts for one attempt, whose draft reports each seat that it adds or takes back."""
+    """The spread constraints of one class of pods, as a filter and as a ranking.
 
-    def __init__(self, state: State, request: GroupRequest, role: str, need: PodInfo, labels: Labels) -> None:
+    It lasts for one attempt, which reports each assignment that it makes or undoes.
+    """
+
+    def __init__(self, state: State, request: GroupRequest, role: str, info: PodInfo, labels: Labels) -> None:
         self._state, self._request, self._role = state, request, role
-        self._by_label = pinned_by_label(state.ledger.table.layout, request, need)
-        # Why the last pod was kept off every node that had room.
+        self._by_label = pinned_by_label(state.topology, request, info)
+        # Why the last pod was kept off every node that it fitted.
         self.refusal = ""
         # Those of the constraints that count any pod.
         self.keys: list[str] = []
-        viewpoint = CounterKey(
+        counter_key = CounterKey(
             request.namespace,
             request.service,
             "" if request.service else request.name,
@@ -88,30 +92,30 @@ class PodSpread:
             role,
             labels.get(keys.TEMPLATE_HASH),
             request.pin == "None",
-            request.name if state.victims.includes("RoleSet", request.namespace, request.name) else "",
+            request.name if state.deletions.includes("RoleSet", request.namespace, request.name) else "",
         )
-        self.headcounts = [self._headcount(viewpoint, rule, need, labels) for rule in need.shape.spread]
+        self.counters = [self._counter(counter_key, rule, info, labels) for rule in info.shape.spread]
         # With 1 if the pods match its selector themselves.
-        self._hard = [(each, int(each.rule.selects(labels))) for each in self.headcounts if each.rule.hard]
+        self._hard = [(each, int(each.rule.selects(labels))) for each in self.counters if each.rule.hard]
         self._own: list[_Own] | None = None
 
-    def note(self, occupant: Allocation, step: int) -> None:
-        if self._own and occupant.labels.get(keys.ROLE_NAME) == self._role:
+    def count(self, allocation: Allocation, step: int) -> None:
+        if self._own and allocation.labels.get(keys.ROLE_NAME) == self._role:
             for own in self._own:
-                own.count(occupant, self._state.ledger.table.row[occupant.node], step)
+                own.count(allocation, self._state.cache.table.row[allocation.node], step)
 
     @property
-    def goes_by_cells(self) -> bool:
-        """Whether two nodes in one of its `cells` are all one to it."""
-        return not any(each.scheduler for each in self.headcounts)
+    def goes_by_domains(self) -> bool:
+        """Whether two nodes in one of its `intersections` are all one to it."""
+        return not any(each.scheduler for each in self.counters)
 
-    def cells(self) -> Domains:
-        keys = tuple(dict.fromkeys(each.rule.key for each in self.headcounts))
-        return self._state.ledger.table.layout.cells(keys, lenient=len(keys) > 1)
+    def intersections(self) -> Domains:
+        keys = tuple(dict.fromkeys(each.rule.key for each in self.counters))
+        return self._state.topology.intersections(keys, lenient=len(keys) > 1)
 
     def is_indifferent(self, rows: Ints) -> bool:
         """Whether the nodes are all one to the constraints."""
-        for each in self.headcounts:
+        for each in self.counters:
             if each.scheduler or len(set(each.total.domains.of_row[rows].tolist())) > 1:
                 return False
         return True
@@ -119,25 +123,25 @@ class PodSpread:
     def admits(self, row: int) -> bool:
         return not self._hard or bool(self.admitted(slice(row, row + 1), _ONE_NODE)[0])
 
-    def admitted(self, rows: Rows, roomy: Mask) -> Mask:
-        """Those of the `roomy` nodes that the hard constraints leave open to one more pod."""
+    def admitted(self, rows: Rows, fitting: Mask) -> Mask:
+        """Those of the `fitting` nodes that the hard constraints leave open to one more pod."""
         for each, matches_itself in self._hard:
-            if not np.count_nonzero(roomy):
+            if not np.count_nonzero(fitting):
                 break
-            roomy = roomy & each.remaining.admits(rows, matches_itself)
-            if not np.count_nonzero(roomy):
+            fitting = fitting & each.remaining.admits(rows, matches_itself)
+            if not np.count_nonzero(fitting):
                 self.refusal = self._refusal(each.remaining)
             elif each.scheduler:
                 passes = each.scheduler.admits(rows, matches_itself)
-                roomy &= (passes | ~self._by_label[rows]) if each.rule.honors_affinity else passes
-                if not np.count_nonzero(roomy):
+                fitting &= (passes | ~self._by_label[rows]) if each.rule.honors_affinity else passes
+                if not np.count_nonzero(fitting):
                     self.refusal = self._scheduler_refusal(each.scheduler)
-        return roomy
+        return fitting
 
     def levels(self, rows: Rows) -> list[Floats]:
         """By node, lower is better: what remains under hard and under soft constraints, and the total."""
         hard, soft, total = np.zeros((3, len(self._by_label[rows])))
-        for each in self.headcounts:
+        for each in self.counters:
             domains, level = each.remaining.domains, each.remaining.level(rows)
             if each.rule.hard:
                 hard += level
@@ -157,54 +161,54 @@ class PodSpread:
                 layer += counts[of_row]
         return [hard, soft, *by_index, total, own]
 
-    def _headcount(
-        self, viewpoint: CounterKey, rule: SpreadRule, need: PodInfo, labels: Labels
+    def _counter(
+        self, counter_key: CounterKey, rule: SpreadRule, info: PodInfo, labels: Labels
     ) -> SpreadCounter:
         state, pinned = self._state, None
         if rule.hard and not rule.honors_affinity:
             pinned = tuple[str, ...]()
         elif rule.hard and np.count_nonzero(self._by_label):
-            pinned = pinned_keys(self._request, self._role, need)
+            pinned = pinned_keys(self._request, self._role, info)
         name = (
-            viewpoint,
+            counter_key,
             rule,
-            need.devices.access,
-            need.shape.spread,
-            len(need.volumes),
+            info.devices.access,
+            info.shape.spread,
+            len(info.volumes),
             pinned,
             *map(labels.get, rule.match_label_keys),
         )
-        if (headcount := state.ledger.census.kept(name, SpreadCounter)) is None:
-            headcount = SpreadCounter(state, viewpoint, rule, need, pinned)
-            if (term := rule.term(viewpoint.namespace, labels)) is None:
-                return headcount
-            state.ledger.census.keep(name, term, headcount)
+        if (counter := state.cache.pod_index.counter(name, SpreadCounter)) is None:
+            counter = SpreadCounter(state, counter_key, rule, info, pinned)
+            if (term := rule.term(counter_key.namespace, labels)) is None:
+                return counter
+            state.cache.pod_index.register(name, term, counter)
         self.keys.append(rule.key)
-        return headcount
+        return counter
 
     def _count_own(self) -> list[_Own]:
         self._own = [
             _Own(each, each.remaining.blank(), max(1, int(np.count_nonzero(each.total.present))))
-            for each in self.headcounts
+            for each in self.counters
         ]
-        for occupant in self._state.ledger.census.of_group(self._request.namespace, self._request.name):
-            self.note(occupant, 1)
+        for allocation in self._state.cache.pod_index.of_group(self._request.namespace, self._request.name):
+            self.count(allocation, 1)
         return self._own
 
-    def _refusal(self, scale: SkewCounts) -> str:
-        rule, word = scale.rule, noun(scale.rule.key)
+    def _refusal(self, counts: SkewCounts) -> str:
+        rule, word = counts.rule, noun(counts.rule.key)
         start = f"role {self._role} would exceed maxSkew {rule.max_skew} by {word}"
-        if scale.lacks_domains:
-            domains = plural(int(scale.present.sum()), "domain")
+        if counts.lacks_domains:
+            domains = plural(int(counts.present.sum()), "domain")
             return f"{start}: it has {domains}, and minDomains is {rule.min_domains}"
-        domain, count = scale.emptiest()
+        domain, count = counts.emptiest()
         pods = plural(count, "matching pod")
         return f"{start}: the emptiest, {domain}, has {pods} and cannot take the next"
 
-    def _scheduler_refusal(self, scale: SkewCounts) -> str:
-        rule = scale.rule
+    def _scheduler_refusal(self, counts: SkewCounts) -> str:
+        rule = counts.rule
         why = "it counts outgoing pods too, and domains that a volume rules out"
-        if scale.lacks_domains:
+        if counts.lacks_domains:
             why = f"the pin leaves it fewer domains than minDomains {rule.min_domains}"
         limit = f"maxSkew {rule.max_skew} by {noun(rule.key)}"
         return f"kube-scheduler would hold role {self._role} to {limit}: {why}"

@@ -1,6 +1,6 @@
 """The pods that one spread constraint counts, as the pods of one role and revision see them.
 
-The census keeps a headcount up to date, so all the groups of a service share it and none counts anew.
+The pod index keeps each counter up to date, so all the groups of a service share it and none counts anew.
 """
 
 from collections.abc import Iterator
@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.pods.scheduling_rules import Labels, PodTerm, SpreadRule
-from reconciler.placement.cluster.allocations import LEAVING, Allocation
+from reconciler.placement.cluster.allocations import TERMINATING, Allocation
+from reconciler.placement.cluster.arrays import Floats
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Floats, Topology
+from reconciler.placement.cluster.topology import Topology
 from reconciler.placement.groups.state import State
 from reconciler.placement.spread.skew import SkewCounts, eligible
 
@@ -25,49 +26,53 @@ class CounterKey(NamedTuple):
     service: str
     # Only for a group that has no service.
     group: str
-    cohort: str
+    generation: str
     role: str
     revision: str | None
     # Only the scheduler's count decides where such a pod goes.
     unpinned: bool
-    # The group itself, if it is a victim. Its own pods must still keep their distance.
+    # The group itself, if it is marked for deletion. Its own pods must still keep their distance.
     spared: str
 
 
-def is_gone(state: State, occupant: Allocation, spared: str = "") -> bool:
-    """Terminating pods and victims do not count, but for those of the RoleSet `spared`."""
-    if occupant.standing is LEAVING:
+def is_gone(state: State, allocation: Allocation, spared: str = "") -> bool:
+    """Whether a pod is terminating or marked for deletion, except for those of the RoleSet `spared`."""
+    if allocation.status is TERMINATING:
         return True
-    if not (victims := state.victims):
+    if not (deletions := state.deletions):
         return False
-    namespace, group = occupant.namespace, occupant.labels.get(keys.ROLESET_NAME, "")
-    return victims.includes("Pod", namespace, occupant.name) or (
-        group != spared and victims.includes("RoleSet", namespace, group)
+    namespace, group = allocation.namespace, allocation.labels.get(keys.ROLESET_NAME, "")
+    return deletions.includes("Pod", namespace, allocation.name) or (
+        group != spared and deletions.includes("RoleSet", namespace, group)
     )
 
 
 def counted(state: State, term: PodTerm) -> Iterator[Allocation]:
-    """The pods, real or promised, that a constraint counts."""
-    return (each for each in state.ledger.census.search(term) if not is_gone(state, each))
+    """The pods, real or assumed, that a constraint counts."""
+    return (each for each in state.cache.pod_index.search(term) if not is_gone(state, each))
 
 
 class SpreadCounter:
-    """`pinned` is None unless the scheduler checks too, and then the labels that narrow its view."""
+    """The counts by domain of one constraint: of the pods that will remain, of all, and as kube-scheduler has
+    them.
+
+    `pinned` is None unless kube-scheduler checks too, and then the labels that narrow its view.
+    """
 
     def __init__(
         self,
         state: State,
-        viewpoint: CounterKey,
+        counter_key: CounterKey,
         rule: SpreadRule,
-        need: PodInfo,
+        info: PodInfo,
         pinned: tuple[str, ...] | None,
     ) -> None:
-        self._state, self._viewpoint, self.rule = state, viewpoint, rule
-        layout = state.ledger.table.layout
+        self._state, self._key, self.rule = state, counter_key, rule
+        topology = state.topology
         # Those that will remain, and with the outgoing ones.
-        self.remaining = _scale(layout, rule, need, (), bool(need.volumes))
+        self.remaining = _blank_counts(topology, rule, info, (), bool(info.volumes))
         self.total = self.remaining.blank()
-        self.scheduler = None if pinned is None else _scale(layout, rule, need, pinned, False)
+        self.scheduler = None if pinned is None else _blank_counts(topology, rule, info, pinned, False)
         # Whether each will remain.
         self.stays: dict[Allocation, bool] = {}
         self.outgoing = 0
@@ -75,22 +80,22 @@ class SpreadCounter:
         self._by_index: dict[int, dict[int, int]] | None = None
         self._last = -1
 
-    def count(self, occupant: Allocation, node_labels: Labels, step: int) -> None:
+    def count(self, allocation: Allocation, node_labels: Labels, step: int) -> None:
         if step < 0:
-            if (stays := self.stays.pop(occupant, None)) is None:
+            if (stays := self.stays.pop(allocation, None)) is None:
                 return
-        elif is_gone(self._state, occupant, self._viewpoint.spared):
+        elif is_gone(self._state, allocation, self._key.spared):
             return
         else:
-            stays = self.stays[occupant] = not self._outgoing(occupant)
-        row = self._state.ledger.table.row[occupant.node]
+            stays = self.stays[allocation] = not self._outgoing(allocation)
+        row = self._state.cache.table.row[allocation.node]
         self.total.step(row, step)
         if self.scheduler:
             self.scheduler.step(row, step)
         if stays:
             self.remaining.step(row, step)
             if self._by_index is not None:
-                self._index(self._by_index, occupant, step)
+                self._index(self._by_index, allocation, step)
         else:
             self.outgoing += step
 
@@ -99,10 +104,10 @@ class SpreadCounter:
         if self._by_index is None:
             self._by_index = {}
             self._up_to: Floats = np.zeros_like(self.total.counts)
-            for occupant, stays in self.stays.items():
+            for allocation, stays in self.stays.items():
                 if stays:
-                    self._index(self._by_index, occupant, 1)
-        # Pods are seated in order, so few indexes lie between this one and the last.
+                    self._index(self._by_index, allocation, 1)
+        # Pods are assigned in order, so few indexes lie between this one and the last.
         low, high = sorted((index, self._last))
         between = range(low + 1, high + 1)
         for each in between if len(between) < len(self._by_index) else self._by_index:
@@ -113,46 +118,46 @@ class SpreadCounter:
             same[domain] = count
         return self._up_to, same
 
-    def domain_of(self, occupant: Allocation) -> int:
-        return int(self.total.domains.of_row[self._state.ledger.table.row[occupant.node]])
+    def domain_of(self, allocation: Allocation) -> int:
+        return int(self.total.domains.of_row[self._state.cache.table.row[allocation.node]])
 
-    def _index(self, by_index: dict[int, dict[int, int]], occupant: Allocation, step: int) -> None:
-        index = occupant.replica_index
-        if index is not None and occupant.labels.get(keys.ROLE_NAME) == self._viewpoint.role:
-            counts, domain = by_index.setdefault(index, {}), self.domain_of(occupant)
+    def _index(self, by_index: dict[int, dict[int, int]], allocation: Allocation, step: int) -> None:
+        index = allocation.replica_index
+        if index is not None and allocation.labels.get(keys.ROLE_NAME) == self._key.role:
+            counts, domain = by_index.setdefault(index, {}), self.domain_of(allocation)
             counts[domain] = counts.get(domain, 0) + step
             if index <= self._last:
                 self._up_to[domain] += step
 
-    def _outgoing(self, occupant: Allocation) -> bool:
-        namespace, service, name, cohort, role, revision, unpinned, _ = self._viewpoint
-        labels = occupant.pod.labels
+    def _outgoing(self, allocation: Allocation) -> bool:
+        namespace, service, name, generation, role, revision, unpinned, _ = self._key
+        labels = allocation.pod.labels
         if unpinned or (
             labels.get(keys.SERVICE_NAME) != service if service else labels.get(keys.ROLESET_NAME) != name
         ):
             return False
         group = self._state.groups.get((namespace, labels.get(keys.ROLESET_NAME, "")))
-        if group is not None and group.request.cohort != cohort:
+        if group is not None and group.request.cohort != generation:
             return True
-        return labels.get(keys.ROLE_NAME) == role and occupant.revision != revision
+        return labels.get(keys.ROLE_NAME) == role and allocation.revision != revision
 
 
-def _scale(
-    layout: Topology, rule: SpreadRule, need: PodInfo, pinned: tuple[str, ...], tied: bool
+def _blank_counts(
+    topology: Topology, rule: SpreadRule, info: PodInfo, pinned: tuple[str, ...], tied: bool
 ) -> SkewCounts:
     """With nothing counted. A pod that is `tied` to a volume is not held back by domains out of its reach."""
-    shape = need.shape
+    shape = info.shape
     others = tuple([each.key for each in shape.spread if each.hard == rule.hard])
     anyone = replace(rule, selector=None, match_label_keys=())
-    key = (anyone, others, shape.required_nodes, len(need.volumes), shape.tolerations, pinned, tied)
-    scale: SkewCounts = layout.kept.get(key) or layout.keep(
+    key = (anyone, others, shape.required_nodes, len(info.volumes), shape.tolerations, pinned, tied)
+    counts: SkewCounts = topology.memo.get(key) or topology.memoize(
         key,
         SkewCounts(
-            layout,
+            topology,
             anyone,
-            eligible(layout, need, rule),
+            eligible(topology, info, rule),
             pinned,
-            layout.selected(need.volumes) if tied else None,
+            topology.selected(info.volumes) if tied else None,
         ),
     )
-    return scale.blank()
+    return counts.blank()

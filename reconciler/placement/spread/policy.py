@@ -1,4 +1,4 @@
-"""How evenly a service's groups lie over the domains of a spread policy."""
+"""Spread policies: how evenly a service's groups lie, which domains a group may take, and in what order."""
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -7,29 +7,33 @@ import numpy as np
 
 from reconciler.api.placement import GroupRequest, Spread
 from reconciler.api.text import listed, noun, plural
+from reconciler.placement.cluster.arrays import Floats, Mask
 from reconciler.placement.cluster.domain_counts import Counts
-from reconciler.placement.cluster.topology import Domains, Floats, Mask
+from reconciler.placement.cluster.topology import Domains
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set, is_service_wide
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import current_domains, former_domain, group_counts
 from reconciler.placement.groups.state import State
 
+# Worse than any count.
+_UNCOUNTED = 2.0**30
+
 
 class GroupSkew:
     """How a service's other groups lie under one policy, as one group sees it.
 
-    Arrays are by domain, followed by the domains without nodes. `homes` is where the group is, and
+    Arrays are by domain, followed by the domains without nodes. `occupied` is where the group is, and
     `roams` lets it leave its service's domain.
     """
 
     def __init__(
-        self, state: State, group: Group, policy: Spread, homes: list[str], roams: bool = False
+        self, state: State, group: Group, policy: Spread, occupied: list[str], roams: bool = False
     ) -> None:
-        self.policy, self.homes, self._state, self._group = policy, homes, state, group
-        self.domains = domains = state.ledger.table.layout.domains(policy.key)
+        self.policy, self.occupied, self._state, self._group = policy, occupied, state, group
+        self.domains = domains = state.topology.domains(policy.key)
         absent = (
-            sorted({name for name in (*policy.domains, *homes) if name not in domains.number})
-            if policy.domains or homes
+            sorted({name for name in (*policy.domains, *occupied) if name not in domains.number})
+            if policy.domains or occupied
             else ()
         )
         self._absent = {name: domains.unlabelled + 1 + offset for offset, name in enumerate(absent)}
@@ -46,7 +50,7 @@ class GroupSkew:
     def number(self, name: str) -> int | None:
         return self.domains.number.get(name, self._absent.get(name))
 
-    def standing(self, name: str, joined: int = 1) -> str:
+    def compared(self, name: str, joined: int = 1) -> str:
         """Compares a domain, with `joined` more groups in it, to the emptiest."""
         word, number = noun(self.policy.key), self.number(name)
         counts = self.remaining.copy()
@@ -61,7 +65,7 @@ class GroupSkew:
 
     def exceeded(self) -> bool:
         """Whether the group's own domain is beyond `maxSkew`, with and without outgoing groups."""
-        number = self.number(self.homes[0]) if self.homes else None
+        number = self.number(self.occupied[0]) if self.occupied else None
         if number is None:
             return False
         most = self.policy.max_skew - 1
@@ -74,14 +78,14 @@ class GroupSkew:
         request = self._group.request
         if not request.service:
             return np.zeros(self._size), np.zeros(self._size)
-        roll = group_counts(self._state, request.namespace, request.service, self.policy.key)
-        total = self._array(roll.total).copy()
+        by_domain = group_counts(self._state, request.namespace, request.service, self.policy.key)
+        total = self._array(by_domain.total).copy()
         remaining = total.copy()
-        for cohort, counts in roll.counts.items():
-            if cohort is not None and cohort != request.cohort:
+        for generation, counts in by_domain.by_generation.items():
+            if generation is not None and generation != request.cohort:
                 remaining -= self._array(counts)
         for name in (request.name, request.succeeds) if request.succeeds else (request.name,):
-            if (entry := roll.entries.get(name)) and (number := self.number(entry[1])) is not None:
+            if (entry := by_domain.entries.get(name)) and (number := self.number(entry[1])) is not None:
                 remaining[number] -= name == request.name or entry[0] in (None, request.cohort)
                 total[number] -= 1
         return remaining, total
@@ -89,23 +93,23 @@ class GroupSkew:
     def _usable(self, roams: bool) -> Mask:
         """The domains that have a usable node for each role."""
         state, request = self._state, self._group.request
-        layout, need = state.ledger.table.layout, state.catalog.need
+        topology = state.topology
         required = tuple([each.key for each in request.spread if each.required])
-        needs = [need(request.namespace, role.shape) for role in request.roles.values() if role.pods]
-        kinds = frozenset([(each.selectors, each.shape.tolerations) for each in needs])
+        infos = [state.pod_info(request, role.shape) for role in request.roles.values() if role.pods]
+        kinds = frozenset([(each.selectors, each.shape.tolerations) for each in infos])
 
         def among(nodes: Mask) -> Mask:
             found = self._having(nodes)
             for kind in kinds:
-                found &= self._having(nodes & layout.usable(*kind))
+                found &= self._having(nodes & topology.usable(*kind))
             return found
 
         # A service that is kept in one zone spreads over that zone's racks, not over all racks.
-        home = None if roams else service_domain(state, self._group)
-        if home is not None and self._having(home := home & layout.carrying(required)).sum() > 1:
-            return among(home)
-        return layout.mask(
-            (self.domains, self._size, required, kinds), lambda: among(layout.carrying(required))
+        current = None if roams else service_domain(state, self._group)
+        if current is not None and self._having(current := current & topology.carrying(required)).sum() > 1:
+            return among(current)
+        return topology.mask(
+            (self.domains, self._size, required, kinds), lambda: among(topology.carrying(required))
         )
 
     def _having(self, nodes: Mask) -> Mask:
@@ -124,15 +128,15 @@ class GroupSkew:
         return np.append(array, [counts.get(name, 0) for name in self._absent]) if self._absent else array
 
 
-def is_plainly_even(state: State, request: GroupRequest, policy: Spread, home: str) -> bool:
-    """A cheap test that the group in `home` has not `exceeded` the policy. Most pass it."""
-    domains = state.ledger.table.layout.domains(policy.key)
-    if policy.domains or home not in domains.number or not request.service:
+def is_plainly_even(state: State, request: GroupRequest, policy: Spread, current: str) -> bool:
+    """A cheap test that the group in `current` has not `exceeded` the policy. Most pass it."""
+    domains = state.topology.domains(policy.key)
+    if policy.domains or current not in domains.number or not request.service:
         return False
-    roll = group_counts(state, request.namespace, request.service, policy.key)
-    counts = roll.total.array(domains)[:-1]
-    counted = roll.entries.get(request.name) == (request.cohort, home)
-    return counted and roll.total[home] - float(counts[counts.argmin()]) <= policy.max_skew
+    by_domain = group_counts(state, request.namespace, request.service, policy.key)
+    counts = by_domain.total.array(domains)[:-1]
+    counted = by_domain.entries.get(request.name) == (request.cohort, current)
+    return counted and by_domain.total[current] - float(counts[counts.argmin()]) <= policy.max_skew
 
 
 def _least(counts: Floats, among: Mask) -> float:
@@ -145,27 +149,30 @@ def service_domains(state: State, group: Group) -> list[str]:
     request = group.request
     if not is_service_wide(request):
         return []
-    cohorts = {colocation_set(request, name) for name, role in request.roles.items() if role.pods}
-    census = state.ledger.census
+    terms = {colocation_set(request, name) for name, role in request.roles.items() if role.pods}
+    pod_index = state.cache.pod_index
     return sorted(
-        {home for each in cohorts if each for home in colocation_domains(census, request, each).homes[:1]}
+        {
+            current
+            for each in terms
+            if each
+            for current in colocation_domains(pod_index, request, each).occupied[:1]
+        }
     )
 
 
 def service_domain(state: State, group: Group) -> Mask | None:
     """The nodes of `service_domains`, if there are any."""
-    if not (group.request.colocation and (homes := service_domains(state, group))):
+    if not (group.request.colocation and (occupied := service_domains(state, group))):
         return None
-    domains = state.ledger.table.layout.domains(group.request.colocation.key)
-    return np.isin(domains.of_row, [domains.number[home] for home in homes])
-
-
-# Worse than any count.
-_UNCOUNTED = 2.0**30
+    domains = state.topology.domains(group.request.colocation.key)
+    return np.isin(domains.of_row, [domains.number[current] for current in occupied])
 
 
 class SpreadPolicyFilter(GroupSkew):
-    """Which domains the policy leaves open to the group. `afresh` ignores where the group is."""
+    """The domains that one spread policy leaves open to a group, and their rank. `afresh` ignores where the
+    group is.
+    """
 
     def __init__(
         self, state: State, group: Group, policy: Spread, afresh: bool = False, roams: bool = False
@@ -181,8 +188,8 @@ class SpreadPolicyFilter(GroupSkew):
         if reach is not None and not options.any():
             options = reach
         self.rank: Floats = self.remaining + _penalties(options.tobytes())
-        if self.homes:
-            self.allowed = self._marked(self.homes[:1])
+        if self.occupied:
+            self.allowed = self._marked(self.occupied[:1])
             return
         former = (
             former_domain(state, group, policy.key) if group.request.has_been_ready and not afresh else None
@@ -190,7 +197,7 @@ class SpreadPolicyFilter(GroupSkew):
         if policy.required or former is not None:
             self.allowed = options & self._within(self.remaining, options)
         if former is not None:
-            # A group that only replaces its pods is no newcomer, whichever cohort it has joined.
+            # A group that only replaces its pods is no newcomer, whichever generation it has joined.
             back = self._marked([former]) & options & (self.allowed | self._within(self.total, options))
             self.allowed |= back
             self.rank[back] = -1
@@ -198,8 +205,10 @@ class SpreadPolicyFilter(GroupSkew):
             self.allowed = _all_but(self.domains.unlabelled, self._size)
 
     def open_nodes(self) -> Mask:
-        layout = self._state.ledger.table.layout
-        return layout.mask((self.domains, self.allowed.tobytes()), lambda: self.allowed[self.domains.of_row])
+        topology = self._state.topology
+        return topology.mask(
+            (self.domains, self.allowed.tobytes()), lambda: self.allowed[self.domains.of_row]
+        )
 
     def choices(self) -> list[str]:
         return sorted(self.names[number] for number in np.flatnonzero(self.allowed))
@@ -216,15 +225,15 @@ class SpreadPolicyFilter(GroupSkew):
         state, request, key = self._state, self._group.request, self.policy.key
         if not (volumes := state.volumes_of(request)):
             return None
-        layout = state.ledger.table.layout
-        nodes = layout.selected(volumes)
+        topology = state.topology
+        nodes = topology.selected(volumes)
         reach = self._having(nodes)
         for name, number in self._absent.items():
             reach[number] = all(
                 any(
                     all(each.met_by({key: name}) for each in term.match_expressions if each.key == key)
                     and (
-                        nodes.sum() == len(layout.by_name)
+                        nodes.sum() == len(topology.by_name)
                         or any(e.key == key for e in term.match_expressions)
                     )
                     for term in volume
@@ -246,29 +255,29 @@ def _all_but(number: int, size: int) -> Mask:
     return mask
 
 
-def open_nodes(balances: Sequence[SpreadPolicyFilter]) -> Mask:
+def open_nodes(filters: Sequence[SpreadPolicyFilter]) -> Mask:
     """The nodes that every policy allows. Read-only."""
-    mask = balances[0].open_nodes()
-    for each in balances[1:]:
+    mask = filters[0].open_nodes()
+    for each in filters[1:]:
         mask = mask & each.open_nodes()
     return mask
 
 
-def cell_ranks(balances: Sequence[SpreadPolicyFilter], cells: Domains) -> list[Floats]:
-    """`node_ranks` by cell, for cells of the policies' keys. Layers that rank nothing are left out."""
+def intersection_ranks(filters: Sequence[SpreadPolicyFilter], intersections: Domains) -> list[Floats]:
+    """`node_ranks` by intersection of the policies' keys. Layers that rank nothing are left out."""
     layers: dict[int, Floats] = {}
-    for each in balances:
-        holder = cells.inside(each.domains)
+    for each in filters:
+        holder = intersections.inside(each.domains)
         assert holder is not None
         for layer, counts in ((int(not each.policy.required), each.rank), (2, each.total)):
             layers[layer] = layers[layer] + counts[holder] if layer in layers else counts[holder]
     return [layers[layer] for layer in sorted(layers)]
 
 
-def node_ranks(balances: Sequence[SpreadPolicyFilter]) -> Floats:
+def node_ranks(filters: Sequence[SpreadPolicyFilter]) -> Floats:
     """Three layers by node, lower is better: under required policies, under preferred ones, in total."""
-    layers = np.zeros((3, len(balances[0].domains.of_row)))
-    for each in balances:
+    layers = np.zeros((3, len(filters[0].domains.of_row)))
+    for each in filters:
         layers[0 if each.policy.required else 1] += each.rank[each.domains.of_row]
         layers[2] += each.total[each.domains.of_row]
     return layers
@@ -276,17 +285,16 @@ def node_ranks(balances: Sequence[SpreadPolicyFilter]) -> Floats:
 
 def kept_together(state: State, group: Group) -> str:
     """Names the service-wide topology policy, once it has settled."""
-    policy, homes = group.request.colocation, service_domains(state, group)
-    if not (policy and homes):
+    policy, occupied = group.request.colocation, service_domains(state, group)
+    if not (policy and occupied):
         return ""
-    return f"topologyPolicy (scope {policy.scope}) keeps the service in {noun(policy.key)} {listed(homes)}"
+    return f"topologyPolicy (scope {policy.scope}) keeps the service in {noun(policy.key)} {listed(occupied)}"
 
 
-def contradiction(state: State, group: Group, balances: Sequence[SpreadPolicyFilter]) -> str:
+def contradiction(state: State, group: Group, filters: Sequence[SpreadPolicyFilter]) -> str:
     """Says so if the service must stay where the spread lets no more of its groups in."""
-    policy, home = group.request.colocation, service_domain(state, group)
-    if policy and policy.required and home is not None:
-        for each in balances:
-            if each.policy.required and not each.homes and not (open_nodes([each]) & home).any():
+    if group.request.required_key and (current := service_domain(state, group)) is not None:
+        for each in filters:
+            if each.policy.required and not each.occupied and not (open_nodes([each]) & current).any():
                 return f"{kept_together(state, group)}, but {each.limit()}"
     return ""

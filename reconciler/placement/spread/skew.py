@@ -1,66 +1,65 @@
 """The arithmetic of one topology spread constraint, as kube-scheduler's filter does it."""
 
-from collections.abc import Iterable, Sequence
-
 import numpy as np
 
 from reconciler.api.pods.scheduling_rules import SpreadRule
+from reconciler.placement.cluster.arrays import Floats, Ints, Mask, Rows
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Floats, Ints, Mask, Rows, Topology
+from reconciler.placement.cluster.topology import Topology
 
 
-def eligible(layout: Topology, need: PodInfo, rule: SpreadRule) -> Mask:
+def eligible(topology: Topology, info: PodInfo, rule: SpreadRule) -> Mask:
     """The nodes whose pods count. They carry the keys of all the pod's constraints of this kind."""
-    shape = need.shape
-    mask = layout.carrying(tuple(each.key for each in shape.spread if each.hard == rule.hard))
+    shape = info.shape
+    mask = topology.carrying(tuple(each.key for each in shape.spread if each.hard == rule.hard))
     if rule.honors_affinity:
-        mask = mask & layout.selected(need.selectors)
+        mask = mask & topology.selected(info.selectors)
     if rule.honors_taints:
-        mask = mask & layout.usable((), shape.tolerations)
+        mask = mask & topology.usable((), shape.tolerations)
     return mask
 
 
 class SkewCounts:
-    """Matching pods by domain.
+    """The pods that one constraint matches, by domain, and whether a domain may take one more.
 
-    A pin on the labels `pinned` hides every node with other values from the scheduler, so each
-    such area has its own minimum. Only domains with a node in `reachable` can be the minimum.
+    A pin on the labels `pinned` hides every node with other values from kube-scheduler, so each such area
+    has its own minimum. Only domains with a node in `reachable` can be the minimum.
     """
 
     def __init__(
         self,
-        layout: Topology,
+        topology: Topology,
         rule: SpreadRule,
         nodes: Mask,
         pinned: tuple[str, ...] = (),
         reachable: Mask | None = None,
     ) -> None:
         self.rule, self._nodes = rule, nodes
-        self.domains = layout.cells((*pinned, rule.key), lenient=True) if pinned else layout.domains(rule.key)
+        self.domains = (
+            topology.intersections((*pinned, rule.key), lenient=True)
+            if pinned
+            else topology.domains(rule.key)
+        )
         self.counts: Floats = np.zeros(self.domains.unlabelled + 1)
-        self._cells = self.counts.data
+        self._view = self.counts.data
         self._counted_in = np.where(nodes, self.domains.of_row, -1).data
         self.present = self.domains.total(nodes) > 0
         self._rivals = self.present if reachable is None else self.domains.total(nodes & reachable) > 0
         self._area: Ints = np.zeros(len(self.counts), np.int64)
         if pinned:
-            self._area[self.domains.of_row] = layout.cells(pinned, lenient=True).of_row
+            self._area[self.domains.of_row] = topology.intersections(pinned, lenient=True).of_row
         self._too_few = np.bincount(self._area, self.present) < rule.min_domains
 
     def blank(self) -> "SkewCounts":
         """One like it, with nothing counted."""
         other = SkewCounts.__new__(SkewCounts)
         counts = np.zeros(len(self.counts))
-        vars(other).update(vars(self), counts=counts, _cells=counts.data)
+        vars(other).update(vars(self), counts=counts, _view=counts.data)
         return other
 
     def step(self, row: int, step: int) -> None:
         if (number := self._counted_in[row]) >= 0:
-            self._cells[number] += step
-
-    def count(self, rows: Sequence[int], step: int = 1) -> None:
-        if rows:
-            np.add.at(self.counts, self.domains.of_row[rows], step * self._nodes[rows])
+            self._view[number] += step
 
     def level(self, rows: Rows) -> Floats:
         """For each node, the pods in its domain."""
@@ -85,20 +84,3 @@ class SkewCounts:
     def emptiest(self) -> tuple[str, int]:
         number = int(np.where(self._rivals, self.counts, np.inf)[:-1].argmin())
         return self.domains.values[number], int(self.counts[number])
-
-
-def lowest(numbers: Ints, layers: Iterable[Floats]) -> Ints:
-    """`narrowed` for a list of places that is not empty. It reads no layer that it does not need."""
-    for layer in layers if len(numbers) > 1 else ():
-        values = layer[numbers]
-        numbers = numbers[values == values[values.argmin()]]
-        if len(numbers) == 1:
-            break
-    return numbers
-
-
-def narrowed(mask: Mask, layers: Iterable[Floats]) -> Mask:
-    """Those of `mask` that are lowest in the first layer, of those the lowest in the second, and so on."""
-    for layer in layers:
-        mask = mask & (layer == layer.min(where=mask, initial=np.inf))
-    return mask

@@ -120,7 +120,7 @@ def test_an_idle_tick_looks_at_no_group(monkeypatch):
     world = World(racks([8, 8]))
     world.run(*(group(f"g{number}", 1, 4) for number in range(8)))
     served = []
-    monkeypatch.setattr(scheduler, "review", lambda state, group, now: served.append(group))
+    monkeypatch.setattr(scheduler, "validate_pins", lambda state, group, now: served.append(group))
     world.put_node(racks([8])[0])
     assert (world.engine.tick(1), served) == (set(), [])
     world.remove("g0-w-0")

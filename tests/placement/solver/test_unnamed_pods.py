@@ -36,8 +36,8 @@ def racks(*sizes):
 @pytest.fixture
 def seated(monkeypatch):
     """Every pod that the engine has tried on a node."""
-    seats, seat = [], TentativeAssignment._seat
-    monkeypatch.setattr(TentativeAssignment, "_seat", lambda *given: seats.append(seat(*given)))
+    seats, seat = [], TentativeAssignment._assign
+    monkeypatch.setattr(TentativeAssignment, "_assign", lambda *given: seats.append(seat(*given)))
     return seats
 
 
@@ -95,7 +95,7 @@ def test_terms_of_their_own_are_kept_for_a_bounded_number_of_unnamed_replicas():
 
     assert world.ask(RoleSet("big", members_apart(2500, 0), colocation=None)).reason == "Planned"
 
-    assert len(world.engine.state.ledger.census.repellers.by_term) == LARGE + 2
+    assert len(world.engine.state.cache.pod_index.existing_anti_affinity.by_term) == LARGE + 2
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_whole_service_in_one_domain_is_sorted_into_a_bounded_number_of_batche
     monkeypatch.setattr(pod_classes, "PODS_IN_ROLESET", 200)
     sizes, sort = [], pod_classes.pod_classes_of
     monkeypatch.setattr(
-        attempt, "batches_of", lambda *given: sizes.append(len(found := sort(*given))) or found
+        attempt, "pod_classes_of", lambda *given: sizes.append(len(found := sort(*given))) or found
     )
     nested = role(50, 0, size=2)
     nested.nesting = Nesting(keys.HOSTNAME, required=True)

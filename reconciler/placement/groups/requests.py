@@ -1,0 +1,86 @@
+"""What a new request does to a group: which pods are pending, and which reservations still stand."""
+
+from msgspec.structs import replace
+
+from reconciler.api.placement import GroupRequest
+from reconciler.placement.groups.colocation import is_service_wide
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.interning import interned
+from reconciler.placement.groups.reservations import NOTHING
+from reconciler.placement.groups.state import State
+
+
+def accept(state: State, group: Group, request: GroupRequest, now: float) -> None:
+    """Replaces the group's request. Reservations that the new one still covers are renewed."""
+    before, group.pending = group.request, {}
+    group.request = request if request.wanted else interned(request, group)
+    if group.reservations is NOTHING:
+        group.reservations, group.unseen = {}, {}
+    for pod in request.wanted:
+        # A namesake that is not on its way out is this very pod, which the shard has yet to see.
+        namesake = group.pods.get(pod.name)
+        if namesake is None or not namesake.active:
+            labels = request.labelled(pod.role, pod.labels)
+            group.pending[pod.name] = pod if labels == pod.labels else replace(pod, labels=labels)
+    if request.unnamed:
+        group.reserved.expires = max(group.reserved.expires, now + state.timing.spare)
+    if before.cohort != request.cohort:
+        state.recount(request.namespace, request.service, request.name)
+    if group.reservations or group.unseen:
+        _renew(state, group, before, now)
+    if not _wants_too_many(group):
+        group.ahead_since = None
+    elif group.ahead_since is None:
+        group.ahead_since = now
+    if request.service_replicas < before.service_replicas or before.colocation != request.colocation:
+        others = request.service_replicas - 1 if is_service_wide(request) else 0
+        limits = {name: role.pods * others for name, role in request.roles.items()}
+        state.service_of(group).reserved.trim(state.cache, limits)
+    group.needs_validation = group.needs_validation or bool(group.reservations)
+
+
+def _renew(state: State, group: Group, before: GroupRequest, now: float) -> None:
+    same_policies = _policies(before) == _policies(group.request)
+    for name in [name for name in group.unseen if name in group.pending]:
+        group.reservations[name] = group.unseen.pop(name)
+    for name, reservation in list(group.reservations.items()):
+        wanted, assumed = group.pending.get(name), reservation.pod
+        if wanted is None:
+            reservation.expires = now + state.timing.lag
+            group.unseen[name] = group.reservations.pop(name)
+        elif same_policies and (wanted.shape, wanted.labels) == (assumed.shape, assumed.labels):
+            reservation.pod, reservation.expires = wanted, now + state.timing.reservation
+        else:
+            group.cancel(state.cache, [name])
+    _drop_unwanted(state, group, before)
+
+
+def _policies(request: GroupRequest) -> tuple[object, ...]:
+    nestings = {name: role.nesting for name, role in request.roles.items() if role.nesting}
+    return request.colocation, request.pin, request.hold, request.spread, nestings
+
+
+def _drop_unwanted(state: State, group: Group, before: GroupRequest) -> None:
+    """A pod also leaves `wanted` by being created, so its capacity is freed at once only if it is surplus."""
+    if not group.unseen:
+        return
+    counts, roles = group.pods_by_role(), group.request.roles
+    renamed = {pod.role for pod in group.held()}
+    for name, reservation in reversed(list(group.unseen.items())):
+        pod = reservation.pod
+        desired = roles[pod.role].pods if pod.role in roles else 0
+        shrunk = pod.role in before.roles and desired < before.roles[pod.role].pods
+        if shrunk if pod.surge else counts[pod.role] > desired and (shrunk or pod.role in renamed):
+            group.cancel(state.cache, [name])
+            counts[pod.role] -= not pod.surge
+
+
+def _wants_too_many(group: Group) -> bool:
+    """Whether a role has more pods than it should: the shard has seen one go that we have not."""
+    if not (group.pods and group.blocked):
+        return False
+    counts, roles = group.pods_by_role(), group.request.roles
+    return any(
+        not pod.surge and pod.role in roles and counts[pod.role] > roles[pod.role].pods
+        for pod in group.pending.values()
+    )

@@ -1,0 +1,71 @@
+"""The one way to ask "what if": `with simulate(state, without=...) as simulation`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from reconciler.api.placement import GroupRequest
+from reconciler.placement.cluster.allocations import Allocation
+from reconciler.placement.cluster.cache import Transaction
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.pending_deletions import PendingDeletion
+from reconciler.placement.groups.requests import accept
+from reconciler.placement.groups.reservations import ReservedCapacity
+from reconciler.placement.groups.state import State, Step
+
+
+class Simulation:
+    """Changes to the engine's state that end with their `simulate` block.
+
+    The solver runs on the changed state as on the real one, so it answers as it really would.
+    """
+
+    def __init__(self, state: State, undo: ExitStack) -> None:
+        self._state, self._undo = state, undo
+
+    def delete(self, group: Group, now: float) -> None:
+        """As if the group had been deleted and its pods had gone."""
+        state, request = self._state, group.request
+        owner = simulated_name(request.uid, "deleted")
+        deletion = PendingDeletion(request.namespace, "RoleSet", request.service, {request.name}, now)
+        state.mark_for_deletion(owner, deletion)
+        self._undo.callback(state.mark_for_deletion, owner, None)
+        self._undo.enter_context(Transaction(state.cache, [each for _, each in group.allocations()]))
+
+    def add(self, request: GroupRequest, schedule: Step, now: float) -> Group:
+        """As if a new group had asked and been scheduled. Whatever it is given is taken back with it."""
+        state = self._state
+        group = state.add_group(request, now)
+        self._undo.callback(state.remove_group, group)
+        # It gets a copy of its service's reserved capacity, which an attempt may use up or add to.
+        service, real = state.service_of(group), state.service_of(group).reserved
+        service.reserved = ReservedCapacity(expires=real.expires)
+        self._undo.callback(setattr, service, "reserved", real)
+        lent = self._undo.enter_context(Transaction(state.cache))
+        self._undo.callback(service.reserved.trim, state.cache, {})
+        for role, allocations in real.by_role.items():
+            for allocation in allocations:
+                lent.apply(allocation, -1)
+                state.cache.add(allocation)
+                service.reserved.keep(role, allocation)
+        accept(state, group, request, now)
+        schedule(state, group, now)
+        state.invalidate(request.namespace, request.service, request.name)
+        return group
+
+    def take_over(self, inner: "Simulation") -> None:
+        """Keeps the changes of a nested simulation for as long as this one lasts."""
+        self._undo.push(inner._undo.pop_all())
+
+
+@contextmanager
+def simulate(state: State, without: Sequence[Allocation] = ()) -> Iterator[Simulation]:
+    """The state without these allocations. Nothing that happens inside lasts, or raises an event."""
+    with ExitStack() as outer:
+        outer.callback(setattr, state.cache, "events", state.cache.take_events())
+        outer.enter_context(Transaction(state.cache, without))
+        yield Simulation(state, outer.enter_context(ExitStack()))
+
+
+def simulated_name(name: str, part: str) -> str:
+    """A name or UID for something simulated. No real one has a slash."""
+    return f"{name}/{part}"
