@@ -1,5 +1,7 @@
 """What a new request does to a group: which pods are pending, and which reservations still stand."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from reconciler.api.placement import GroupRequest
@@ -64,7 +66,7 @@ def _drop_unwanted(state: State, group: Group, before: GroupRequest) -> None:
     """A pod also leaves `wanted` by being created, so its capacity is freed at once only if it is surplus."""
     if not group.unseen:
         return
-    counts, roles = group.pods_by_role(), group.request.roles
+    counts, roles = Counter(group.pods_by_role()), group.request.roles
     renamed = {pod.role for pod in group.held()}
     for name, reservation in reversed(list(group.unseen.items())):
         pod = reservation.pod

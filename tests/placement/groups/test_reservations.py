@@ -141,3 +141,17 @@ def test_room_for_a_waiting_role_outlasts_every_deadline_and_delays_no_other_pod
     ordered.waiting = ()
     world.run(ordered)
     assert world.hosts("ordered") == ["r0n0", "r0n0"]
+
+
+def test_a_role_that_shrinks_to_nothing_gives_up_the_reservation_of_its_surge_pod():
+    world = World(racks([8]))
+    rolling = group("g", 1, 2, has_been_ready=True)
+    world.run(rolling)
+    rolling.roles["w"].surge = 1
+    assert list(world.ask(rolling).pins) == ["g-w-1"]
+    world.terminate("g-w-0")
+
+    rolling.roles["w"].replicas = rolling.roles["w"].surge = 0
+
+    assert world.ask(rolling).pins == {}
+    assert (world.engine.stats().reservations, world.engine.stats().free_gpus) == (0, 6)
