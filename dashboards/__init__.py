@@ -1,4 +1,7 @@
-"""The source of the Grafana dashboards in this folder. `python -m dashboards` writes their JSON."""
+"""The source of the Grafana dashboards in this folder. `python -m dashboards` writes their JSON.
+
+`fleet`, `placement` and `internals` are a dashboard each, built from the panels and queries in `grafana`.
+"""
 
 import json
 from pathlib import Path

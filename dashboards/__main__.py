@@ -1,3 +1,5 @@
+"""`python -m dashboards` writes the dashboards' JSON."""
+
 from dashboards import rendered
 
 for path, text in rendered().items():

@@ -16,7 +16,7 @@ PAGE = dashboard(
             colours="green red",
         ),
         stat(
-            "Groups without room",
+            "Groups without capacity",
             "RoleSets that are held, or delegated and not bound. `stormray explain` says what each lacks.",
             total("group_placements", 'placement=~"Held|Unbound"'),
             colours="green orange",

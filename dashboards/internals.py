@@ -32,30 +32,30 @@ PAGE = dashboard(
     ],
     [
         graph(
-            "Passes",
+            "Reconciles",
             "Reconciliations by each shard. An idle fleet needs none.",
             {_SHARD: rate("reconciles_total", by="shard")},
             "ops",
             stacked=True,
         ),
         graph(
-            "Failed passes",
-            "Errors are logged and retried. A repeated pass only found its cache behind the server.",
+            "Failed reconciles",
+            "Errors are logged and retried. A repeated reconcile only found its cache behind the server.",
             {"shard {{shard}}, {{result}}": rate("reconciles_total", 'result!="ok"', by="shard, result")},
             "ops",
         ),
         graph(
-            "Pass duration, p99",
+            "Reconcile duration, p99",
             "Includes waiting for the API server, and for --qps.",
             {"shard {{shard}}, {{kind}}": quantile(0.99, "reconcile_seconds", by="shard, kind")},
             "s",
         ),
     ],
     [
-        graph("Queue depth", "Objects waiting for a pass.", {_SHARD: total("queue_depth", by="shard")}),
+        graph("Queue depth", "Objects waiting for a reconcile.", {_SHARD: total("queue_depth", by="shard")}),
         graph(
             "Queue age",
-            "The longest wait for a pass.",
+            "The longest wait for a reconcile.",
             {_SHARD: highest("queue_oldest_seconds", by="shard")},
             "s",
         ),

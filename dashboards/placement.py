@@ -16,7 +16,7 @@ PAGE = dashboard(
     [
         stat("Nodes", "Nodes in the cluster, with or without GPUs.", highest("placement_nodes")),
         stat("GPUs", "Allocatable GPUs and other accelerators.", f"sum({_ALL})"),
-        stat("Free GPUs", "Neither in use nor promised, on nodes that take new pods.", f"sum({_FREE})"),
+        stat("Free GPUs", "Neither in use nor reserved, on nodes that take new pods.", f"sum({_FREE})"),
         stat("Fragmented GPUs", "Free, but on nodes that are partly taken.", f"sum({_FRAGMENTED})"),
         stat(
             "Lost nodes",
@@ -35,7 +35,7 @@ PAGE = dashboard(
     [
         graph(
             "GPUs by use",
-            "Taken GPUs are in use or promised. Unavailable ones are idle on a cordoned or dead node.",
+            "Taken GPUs are in use or reserved. Unavailable ones are idle on a cordoned or dead node.",
             {
                 "taken": f"sum({_ALL} - {_FREE} - {_UNAVAILABLE})",
                 "free, fragmented": f"sum({_FRAGMENTED})",
@@ -86,12 +86,12 @@ PAGE = dashboard(
         ),
         graph(
             "Reservations",
-            "Pods promised room and not yet seen, and groups awaiting an answer. Both should return to 0.",
+            "Assumed pods that are not yet seen, and groups awaiting an answer. Both should return to 0.",
             {"pods reserved": total("placement_reservations"), "groups waiting": total("awaiting_placement")},
         ),
         graph(
             "Stale pins",
-            "Pinned pods that were placed again, because another pod took their room or their node failed.",
+            "Pinned pods that were placed again, because another pod filled their node or it failed.",
             {"pods": increase("placement_stale_pins_total")},
         ),
     ],

@@ -26,13 +26,13 @@ from reconciler.kube.resources import LEASES, PODS, STORMSERVICES
 from reconciler.runtime.config import Config
 from reconciler.runtime.leadership.election import job_lease
 from stormray.cli import PLAIN, run_app
-from stormray.common.signals import run_until_signalled
+from stormray.common.signals import run_or_exit
 from stormray.launch import ControllerProcess
 from stormray.sandbox import GPU, RACK, Sandbox, Topology
 
 NAMESPACE = "default"
 GROUPS, PODS_IN_GROUP = 4, 2
-PATIENCE_SECONDS = 180.0
+TIMEOUT_SECONDS = 180.0
 POLL_SECONDS = 0.05
 # A standby is due within this many of the Lease's durations: 15 s for the default.
 TARGET = 1.25
@@ -43,7 +43,9 @@ app = typer.Typer(**PLAIN)
 
 
 @dataclass(frozen=True)
-class Trial:
+class FailoverResult:
+    """Who took over after one kill of the leader, and how soon."""
+
     # Otherwise the restarted job leads.
     by_standby: bool
     # Seconds from the kill.
@@ -66,16 +68,15 @@ def failover(
     ] = 1,
 ) -> None:
     """Kill the leader, and time the standby's first repair. Status 1 if a trial misses the target."""
-    results: list[Trial] = []
-    if stopped := run_until_signalled(_run(trials, lease_duration, restart_after, results)):
-        raise typer.Exit(128 + stopped)
+    results: list[FailoverResult] = []
+    run_or_exit(_run(trials, lease_duration, restart_after, results))
     target = lease_duration * TARGET
     met = sum(each.by_standby and each.repaired <= target for each in results)
     print(f"The standby was reconciling within {target:g} s in {met} of {trials} trials.")
     raise typer.Exit(int(met < trials))
 
 
-async def _run(trials: int, lease_seconds: int, restart_after: int, results: list[Trial]) -> None:
+async def _run(trials: int, lease_seconds: int, restart_after: int, results: list[FailoverResult]) -> None:
     async with contextlib.AsyncExitStack() as stack:
         box = await stack.enter_async_context(Sandbox(Topology().build(), crds=True))
 
@@ -97,7 +98,7 @@ async def _run(trials: int, lease_seconds: int, restart_after: int, results: lis
                 await leader.wait()
                 led, repaired = await _replace_a_pod(box)
                 by_standby = bool(_LEADS.search((await standby.get("/metrics"))[1]))
-                results.append(trial := Trial(by_standby, led - killed, repaired - killed))
+                results.append(trial := FailoverResult(by_standby, led - killed, repaired - killed))
                 print(f"Trial {number}: {trial}.", flush=True)
             fresh = restarted.result()
             leader, standby = (standby, fresh) if by_standby else (fresh, standby)
@@ -131,10 +132,10 @@ async def _is_whole(box: Sandbox) -> bool:
 
 
 async def _until(holds: Callable[[], Awaitable[bool]], otherwise: str) -> float:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not await holds():
         if time.monotonic() > deadline:
-            raise StormrayError(f"{otherwise} after {PATIENCE_SECONDS:g} s")
+            raise StormrayError(f"{otherwise} after {TIMEOUT_SECONDS:g} s")
         await asyncio.sleep(POLL_SECONDS)
     return time.monotonic()
 

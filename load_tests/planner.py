@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK, Group, mixed_fleet
+from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK, FittedGroup, mixed_fleet
 from load_tests.results import OURS, THROUGHPUT, Figure, Packing, Run
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, Node
@@ -21,12 +21,14 @@ from reconciler.placement.engine import Engine
 from stormray.sandbox.topology import GPU, RACK
 
 ZONES = 3
-# The engine's clock advances as if pods came at this rate, so that its alarms go off.
+# The engine's clock advances as if pods came at this rate, so that its requeue times come due.
 PODS_PER_SECOND = 200
 
 
 @dataclass(frozen=True)
-class Workload:
+class PlannerWorkload:
+    """The nodes and the requests of one case of the benchmark."""
+
     racks: int
     seed: int
     # "none", or what prefers to spread by zone within a service: "groups" or "pods".
@@ -46,7 +48,7 @@ class Workload:
             labels = {keys.HOSTNAME: name, RACK: f"rack-{rack}", keys.ZONE: f"zone-{rack % ZONES}"}
             yield Node("", name, name, "1", labels, (), allocatable)
 
-    def _request(self, number: int, group: Group) -> GroupRequest:
+    def _request(self, number: int, group: FittedGroup) -> GroupRequest:
         name = f"group-{number}"
         service = name if self.spread == "none" else f"service-{number // self.groups_in_service}"
         roles, wanted = {}, []
@@ -78,7 +80,7 @@ class Workload:
 
 
 @dataclass
-class _Pass:
+class _Fill:
     groups: int = 0
     pods: int = 0
     # The CPU time of each call that placed groups, and of all that followed from them.
@@ -86,7 +88,7 @@ class _Pass:
     afterwards: float = 0.0
 
 
-def measure(workload: Workload, requests: Sequence[GroupRequest], batch: int, repeat: int) -> Run:
+def measure(workload: PlannerWorkload, requests: Sequence[GroupRequest], batch: int, repeat: int) -> Run:
     """Fills the empty cluster twice: with `batch` groups to a call, and with one."""
     together, singly = _fill(workload, requests, batch), _fill(workload, requests, 1)
     calls = sorted(singly.calls)
@@ -119,12 +121,12 @@ def measure(workload: Workload, requests: Sequence[GroupRequest], batch: int, re
     )
 
 
-def _fill(workload: Workload, requests: Sequence[GroupRequest], batch: int) -> _Pass:
+def _fill(workload: PlannerWorkload, requests: Sequence[GroupRequest], batch: int) -> _Fill:
     # The collector stays on, but is not charged for going through the benchmark's own objects.
     gc.collect()
     gc.freeze()
     try:
-        engine, done = Engine(), _Pass()
+        engine, done = Engine(), _Fill()
         for node in workload.nodes():
             engine.observe(None, node, 0)
         for start in range(0, len(requests), batch):

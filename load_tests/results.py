@@ -35,6 +35,8 @@ Name = Annotated[str, Meta(min_length=1)]
 
 
 class Figure(Struct, frozen=True, omit_defaults=True):
+    """One measured number, with its unit and the direction that is better."""
+
     value: Number
     unit: str
     better: Better
@@ -60,7 +62,10 @@ class Packing(Struct):
 
 
 class Run(Struct, kw_only=True):
-    """Tables and comparisons use `figures` alone. The fields after it are what the page plots."""
+    """One repeat of one scenario by one contender.
+
+    Tables and comparisons use `figures` alone. The fields after it are what the page plots.
+    """
 
     scenario: Name
     # stormray, bare, deployment, affinity...
@@ -83,6 +88,8 @@ class Run(Struct, kw_only=True):
 
 
 class Hardware(Struct, frozen=True):
+    """The machine that ran the harness."""
+
     cpu: str
     cores: Count
     memory_bytes: Count
@@ -90,6 +97,8 @@ class Hardware(Struct, frozen=True):
 
 
 class Cluster(Struct, kw_only=True):
+    """The cluster that a report's runs used."""
+
     # sandbox, kind or existing.
     target: str
     version: str = ""
@@ -99,6 +108,8 @@ class Cluster(Struct, kw_only=True):
 
 
 class Report(Struct, kw_only=True):
+    """The whole file: the runs of one command, and where they were measured."""
+
     format: int = FORMAT
     command: str
     date: str
@@ -144,14 +155,16 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Spread:
+class MedianRange:
+    """The median, the lowest and the highest of a figure's repeats."""
+
     median: float
     low: float
     high: float
     count: int
 
     @classmethod
-    def of(cls, values: Iterable[float]) -> "Spread":
+    def of(cls, values: Iterable[float]) -> "MedianRange":
         ordered = sorted(values)
         return cls(statistics.median(ordered), ordered[0], ordered[-1], len(ordered))
 
@@ -170,9 +183,9 @@ class Summary:
         return {name: figure for run in self.finished for name, figure in run.figures.items()}
 
     @property
-    def figures(self) -> dict[str, Spread]:
+    def figures(self) -> dict[str, MedianRange]:
         return {
-            name: Spread.of(run.figures[name].value for run in self.finished if name in run.figures)
+            name: MedianRange.of(run.figures[name].value for run in self.finished if name in run.figures)
             for name in self.kinds
         }
 

@@ -1,3 +1,5 @@
+"""`python -m stormray`."""
+
 from stormray.cli import main
 
 main()

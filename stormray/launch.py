@@ -20,7 +20,10 @@ _SERVING = re.compile(r'serving .* at (http://[^\s"]+)["\n]')
 
 
 class ControllerProcess:
-    """Entering waits for /readyz. The controller ends with this process, however that ends."""
+    """The controller in a child process. Entering waits for /readyz.
+
+    The controller ends with this process, however that ends.
+    """
 
     def __init__(self, kubeconfig: str | Path, *flags: str, env: Mapping[str, str] | None = None) -> None:
         self.command = [

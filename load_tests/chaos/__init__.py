@@ -1,1 +1,10 @@
-"""The chaos suite. See docs/chaos.md."""
+"""The chaos suite: services are edited while faults are injected, and every change is checked.
+
+See docs/chaos.md.
+
+- `schedule` turns a seed into rounds of edits, from `workload`, and of faults, from `faults/`.
+- `trial` runs those rounds in an `environment`: a sandbox, the controller's `jobs`, and a mutating `webhook`.
+- The jobs reach the API server through `gateway`, which extends the fault-injecting `proxy` that other tests
+  use too.
+- `checks/` holds the invariants, and `report` prints the result.
+"""

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from load_tests.chaos.environment import ChaosTiming
 from load_tests.chaos.faults import FAULTS
 from load_tests.chaos.report import keep_evidence, recovery_table, totals
 from load_tests.chaos.schedule import Round, schedule
-from load_tests.chaos.stage import Pace
-from load_tests.chaos.trial import Result, run_trial
+from load_tests.chaos.trial import SeedResult, run_trial
 from reconciler.api.errors import StormrayError
 from stormray.cli import run_app
 from stormray.common.signals import run_until_signalled
@@ -32,7 +32,7 @@ def chaos(
     alone: Annotated[bool, typer.Option("--alone", help="One fault at a time.")] = False,
     lease_duration: Annotated[
         int, typer.Option(min=2, max=60, metavar="SECONDS", help="The controller's flag of that name.")
-    ] = Pace.lease,
+    ] = ChaosTiming.lease,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the logs of seeds that pass too.")] = False,
     show: Annotated[bool, typer.Option("--show", help="Print the schedule, and run nothing.")] = False,
 ) -> None:
@@ -48,9 +48,9 @@ def chaos(
         return
     # The simulated kubelet would report every request that a fault costs it.
     logging.basicConfig(level=logging.ERROR)
-    results: list[Result] = []
+    results: list[SeedResult] = []
     started = time.monotonic()
-    stopped = run_until_signalled(_run(plans, Pace(lease=lease_duration), keep, results))
+    stopped = run_until_signalled(_run(plans, ChaosTiming(lease=lease_duration), keep, results))
     Console(markup=False).print(recovery_table(results))
     print(totals(results, time.monotonic() - started))
     if failed := [str(each.seed) for each in results if each.violations]:
@@ -59,13 +59,15 @@ def chaos(
         raise typer.Exit(128 + stopped)
 
 
-async def _run(plans: Mapping[int, list[Round]], pace: Pace, keep: bool, results: list[Result]) -> None:
+async def _run(
+    plans: Mapping[int, list[Round]], timing: ChaosTiming, keep: bool, results: list[SeedResult]
+) -> None:
     for seed, rounds in plans.items():
 
         def say(text: str, seed: int = seed) -> None:
             print(f"{time.strftime('%H:%M:%S')} seed {seed} {text}", flush=True)
 
-        results.append(result := await run_trial(seed, rounds, pace, say))
+        results.append(result := await run_trial(seed, rounds, timing, say))
         for violation in result.violations[:SHOWN]:
             say(f"VIOLATION {violation}")
         say("failed" if result.violations else "passed")

@@ -10,8 +10,8 @@ import msgspec
 import yaml
 from aiohttp import web
 
-from load_tests.chaos.leases import Ledger
-from load_tests.chaos.observer import Violation
+from load_tests.chaos.checks.leases import LeaseHistory
+from load_tests.chaos.checks.observer import Violation
 from load_tests.chaos.proxy import Exchange, FaultProxy, refuse
 from stormray.sandbox import Sandbox
 
@@ -30,9 +30,11 @@ def writer_of(exchange: Exchange) -> str:
 
 
 class Gateway(FaultProxy):
+    """The proxy between every job and the API server."""
+
     def __init__(self, sandbox: Sandbox, violations: list[Violation]) -> None:
         super().__init__(sandbox)
-        self.ledger = Ledger()
+        self.leases = LeaseHistory()
         self.writes = self.unauthorized = 0
         # By writer.
         self.last_write: dict[str, float] = {}
@@ -65,7 +67,7 @@ class Gateway(FaultProxy):
         stored = exchange.verb in ("create", "update") and status < 300 and "dryRun" not in exchange.query
         if stored and exchange.resource == "leases":
             lease = msgspec.json.decode(exchange.body)
-            self.ledger.stored(_job(exchange), lease, exchange.at, time.monotonic())
+            self.leases.stored(_job(exchange), lease, exchange.at, time.monotonic())
 
     async def _serve(self, exchange: Exchange) -> web.StreamResponse:
         try:
@@ -81,7 +83,7 @@ class Gateway(FaultProxy):
         self.writes += 1
         job, writer = _job(exchange), writer_of(exchange)
         self.last_write[writer] = exchange.at
-        if objection := self.ledger.objection(job, writer, self._ticks[0]):
+        if objection := self.leases.objection(job, writer, self._ticks[0]):
             write = f"{exchange.request.method} {exchange.request.path}"
             self._violations.append(Violation("lease", f"{writer} of {job} sent {write} {objection}"))
 

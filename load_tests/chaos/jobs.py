@@ -14,7 +14,9 @@ from stormray.launch import ControllerProcess
 MOST_SHARDS = 3
 
 
-class Job(ControllerProcess):
+class ControllerJob(ControllerProcess):
+    """One `stormray run`, whose driver and actors can be found as processes."""
+
     def __init__(self, name: str, kubeconfig: str, shards: int, flags: list[str]) -> None:
         super().__init__(kubeconfig, "--shards", str(shards), *flags)
         self.name, self.shards = name, shards
@@ -45,26 +47,28 @@ def frozen(process: psutil.Process) -> Iterator[None]:
             process.resume()
 
 
-class Jobs:
+class ControllerJobs:
+    """All the jobs that one seed has started."""
+
     def __init__(self, gateway: Gateway, flags: list[str], shards: int) -> None:
         self._gateway, self._flags, self._shards = gateway, flags, shards
-        self.all: list[Job] = []
+        self.all: list[ControllerJob] = []
         # Those that no fault has ended.
-        self.kept: list[Job] = []
+        self.kept: list[ControllerJob] = []
 
-    async def add(self) -> Job:
+    async def add(self) -> ControllerJob:
         name = f"job-{len(self.all) + 1}"
         while self._shards in (job.shards for job in self.kept):
             self._shards = self._shards % MOST_SHARDS + 1
-        job = Job(name, self._gateway.issue(name), self._shards, self._flags)
+        job = ControllerJob(name, self._gateway.issue(name), self._shards, self._flags)
         await job.start()
         self.all.append(job)
         self.kept.append(job)
         return job
 
     @property
-    def leader(self) -> Job | None:
-        name = self._gateway.ledger.leader(time.monotonic())
+    def leader(self) -> ControllerJob | None:
+        name = self._gateway.leases.leader(time.monotonic())
         return next((job for job in self.kept if job.name == name), None)
 
     async def close(self) -> None:

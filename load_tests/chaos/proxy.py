@@ -147,6 +147,8 @@ async def truncate(exchange: Exchange) -> web.StreamResponse:
 
 @dataclass
 class Injection:
+    """A fault that is applied to matching requests, and how many it has hit."""
+
     fault: Fault
     matches: Callable[[Exchange], object]
     times: float
@@ -157,7 +159,7 @@ class Injection:
 
 
 class FaultProxy:
-    """`kubeconfig` and `access` lead through the proxy, as the sandbox's controller user."""
+    """The proxy. `kubeconfig` and `access` lead through it, as the sandbox's controller user."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox

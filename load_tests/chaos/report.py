@@ -8,10 +8,10 @@ from statistics import median
 from rich.table import Table
 
 from load_tests.chaos.faults import FAULTS
-from load_tests.chaos.trial import Result
+from load_tests.chaos.trial import SeedResult
 
 
-def recovery_table(results: Sequence[Result]) -> Table:
+def recovery_table(results: Sequence[SeedResult]) -> Table:
     table = Table("Fault", box=None, pad_edge=False)
     for heading in ("Count", "Median recovery (s)", "Longest (s)"):
         table.add_column(heading, justify="right")
@@ -21,7 +21,7 @@ def recovery_table(results: Sequence[Result]) -> Table:
     return table
 
 
-def totals(results: Sequence[Result], seconds: float) -> str:
+def totals(results: Sequence[SeedResult], seconds: float) -> str:
     counts = {
         "Seeds": len(results),
         "faults": sum(len(each.recoveries) for each in results),
@@ -33,7 +33,7 @@ def totals(results: Sequence[Result], seconds: float) -> str:
     return "; ".join(f"{name}: {count}" for name, count in counts.items())
 
 
-def keep_evidence(result: Result) -> Path:
+def keep_evidence(result: SeedResult) -> Path:
     folder = Path(tempfile.mkdtemp(prefix=f"stormray-chaos-{result.seed}-"))
     for name, text in result.evidence.items():
         (folder / name).write_text(text)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from random import Random
 
 from load_tests.chaos.faults import LANES
-from load_tests.chaos.faults.strike import Strike
-from load_tests.chaos.workload import Edit, Workload
+from load_tests.chaos.faults.scheduled import ScheduledFault
+from load_tests.chaos.workload import Edit, EditGenerator
 
 # Within this many seconds of a round's first edits, its faults have begun and its late edits are made.
 ONSET_SECONDS = 1.0
@@ -16,22 +16,24 @@ STALL_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Round:
+    """The edits and the faults between two moments at which everything has converged."""
+
     edits: list[Edit]
-    strikes: list[Strike]
+    faults: list[ScheduledFault]
     # Made in the thick of it, the first to a service that is still busy with the edit before.
     late_edits: list[Edit]
     # Made last, to the services that were given a crashing image. Until then their pods flap.
-    mends: list[Edit] = field(default_factory=list)
+    fixes: list[Edit] = field(default_factory=list)
 
     def __str__(self) -> str:
-        faults = ", ".join(f"{each.kind} at {each.delay:.2f} s" for each in self.strikes)
-        return f"{', '.join(map(str, self.edits + self.late_edits + self.mends))}; {faults or 'no fault'}"
+        faults = ", ".join(f"{each.kind} at {each.delay:.2f} s" for each in self.faults)
+        return f"{', '.join(map(str, self.edits + self.late_edits + self.fixes))}; {faults or 'no fault'}"
 
 
 def schedule(seed: int, kinds: Collection[str], alone: bool = False) -> list[Round]:
     """Each of `kinds` strikes once. The first round only creates the services."""
     random = Random(seed)
-    workload = Workload(random)
+    workload = EditGenerator(random)
     lanes = [[kind for kind in lane if kind in kinds] for lane in LANES]
     if alone:
         lanes = [[kind for lane in lanes for kind in lane]]
@@ -39,10 +41,10 @@ def schedule(seed: int, kinds: Collection[str], alone: bool = False) -> list[Rou
     columns = [random.sample(lane + [""] * (length - len(lane)), length) for lane in lanes]
     rounds = [Round(workload.first(), [], [])]
     for row in zip(*columns, strict=True):
-        strikes = [
-            Strike(kind, random.uniform(0, ONSET_SECONDS), random.random(), random.randrange(2**32))
+        faults = [
+            ScheduledFault(kind, random.uniform(0, ONSET_SECONDS), random.random(), random.randrange(2**32))
             for kind in filter(None, row)
         ]
-        edits, late_edits, mends = workload.next()
-        rounds.append(Round(edits, strikes, late_edits, mends))
+        edits, late_edits, fixes = workload.next()
+        rounds.append(Round(edits, faults, late_edits, fixes))
     return rounds

@@ -9,20 +9,22 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from load_tests.chaos import outcome
+from load_tests.chaos.checks import outcome
+from load_tests.chaos.checks.observer import Observer, Violation
+from load_tests.chaos.environment import ChaosEnvironment, ChaosTiming, Violated, chaos_environment
 from load_tests.chaos.faults import FAULTS
 from load_tests.chaos.faults.pods import flap
 from load_tests.chaos.faults.processes import END_A_JOB
-from load_tests.chaos.faults.strike import Strike
+from load_tests.chaos.faults.scheduled import ScheduledFault
 from load_tests.chaos.jobs import MOST_SHARDS
-from load_tests.chaos.observer import Observer, Violation
 from load_tests.chaos.schedule import ONSET_SECONDS, STALL_SECONDS, Round
-from load_tests.chaos.stage import Pace, Stage, Violated, staged
-from load_tests.chaos.workload import Edit, Service
+from load_tests.chaos.workload import ChaosService, Edit
 
 
 @dataclass
-class Result:
+class SeedResult:
+    """What one seed's run found."""
+
     seed: int
     # The kind of each fault that was survived, and the seconds of its recovery.
     recoveries: list[tuple[str, float]] = field(default_factory=list)
@@ -33,18 +35,20 @@ class Result:
     evidence: dict[str, str] = field(default_factory=dict)
 
 
-async def run_trial(seed: int, rounds: Sequence[Round], pace: Pace, say: Callable[[str], None]) -> Result:
+async def run_trial(
+    seed: int, rounds: Sequence[Round], timing: ChaosTiming, say: Callable[[str], None]
+) -> SeedResult:
     """Ends at the first violation."""
-    observer, result = Observer(), Result(seed)
+    observer, result = Observer(), SeedResult(seed)
     try:
-        async with staged(observer, pace, shards=seed % MOST_SHARDS + 1) as stage:
+        async with chaos_environment(observer, timing, shards=seed % MOST_SHARDS + 1) as env:
             try:
-                await _play(stage, rounds, result, say)
+                await _play(env, rounds, result, say)
             finally:
-                result.writes = stage.gateway.writes
-                result.evidence = {f"{job.name}.log": job.log for job in stage.jobs.all}
-                things = stage.world.by_key.values()
-                result.evidence["objects.jsonl"] = "".join(json.dumps(each.body) + "\n" for each in things)
+                result.writes = env.gateway.writes
+                result.evidence = {f"{job.name}.log": job.log for job in env.jobs.all}
+                items = env.cluster.by_key.values()
+                result.evidence["objects.jsonl"] = "".join(json.dumps(each.body) + "\n" for each in items)
     except ExceptionGroup as errors:
         error: Exception | None = errors.split(Violated)[1]
         while isinstance(error, ExceptionGroup):
@@ -55,69 +59,71 @@ async def run_trial(seed: int, rounds: Sequence[Round], pace: Pace, say: Callabl
     return result
 
 
-async def _play(stage: Stage, rounds: Sequence[Round], result: Result, say: Callable[[str], None]) -> None:
-    await stage.add_job()
+async def _play(
+    env: ChaosEnvironment, rounds: Sequence[Round], result: SeedResult, say: Callable[[str], None]
+) -> None:
+    await env.add_job()
     for number, this in enumerate(rounds):
         say(f"round {number}: {this}")
         # Starting a job is dear, so there is a standby only while a leader has yet to be ended.
-        if len(stage.jobs.kept) < 2 and _has(rounds[number:], *END_A_JOB):
-            await stage.add_job()
+        if len(env.jobs.kept) < 2 and _has(rounds[number:], *END_A_JOB):
+            await env.add_job()
         if _has([this], "freeze-driver", *END_A_JOB):
-            await stage.until(lambda: _unready_jobs(stage))
+            await env.until(lambda: _unready_jobs(env))
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_edit(stage, this, result.seed + number))
-            for strike in this.strikes:
-                tasks.create_task(_strike(stage, strike, result))
-        await _settle(stage)
-    await stage.until(lambda: _leftovers(stage))
+            tasks.create_task(_edit(env, this, result.seed + number))
+            for scheduled in this.faults:
+                tasks.create_task(_inject(env, scheduled, result))
+        await _settle(env)
+    await env.until(lambda: _leftovers(env))
 
 
 def _has(rounds: Sequence[Round], *kinds: str) -> bool:
-    return any(strike.kind in kinds for each in rounds for strike in each.strikes)
+    return any(scheduled.kind in kinds for each in rounds for scheduled in each.faults)
 
 
-async def _edit(stage: Stage, this: Round, dice: int) -> None:
+async def _edit(env: ChaosEnvironment, this: Round, seed: int) -> None:
     for edit in this.edits:
-        await stage.edit(edit)
+        await env.edit(edit)
     await asyncio.sleep(ONSET_SECONDS)
     for edit in this.late_edits:
-        await stage.edit(edit)
-    if this.mends:
-        await flap(stage, [each.service.name for each in this.mends], dice, STALL_SECONDS)
-    for edit in this.mends:
-        await stage.edit(edit)
+        await env.edit(edit)
+    if this.fixes:
+        await flap(env, [each.service.name for each in this.fixes], seed, STALL_SECONDS)
+    for edit in this.fixes:
+        await env.edit(edit)
 
 
-async def _strike(stage: Stage, strike: Strike, result: Result) -> None:
-    await asyncio.sleep(strike.delay)
-    seconds = await FAULTS[strike.kind](stage, strike)
+async def _inject(env: ChaosEnvironment, scheduled: ScheduledFault, result: SeedResult) -> None:
+    await asyncio.sleep(scheduled.delay)
+    seconds = await FAULTS[scheduled.kind](env, scheduled)
     if seconds is None:
         ended = time.monotonic()
-        await stage.converged(await stage.start_probe())
+        await env.converged(await env.start_probe())
         seconds = time.monotonic() - ended
-    result.recoveries.append((strike.kind, seconds))
+    result.recoveries.append((scheduled.kind, seconds))
 
 
-async def _settle(stage: Stage) -> None:
-    for name in [name for name in stage.wanted if name.startswith("probe-")]:
-        await stage.edit(Edit("delete", Service(name)))
-    await stage.until(lambda: [*outcome.unconverged(stage.world, stage.wanted), *outcome.stuck(stage.world)])
-    stage.world.calm()
+async def _settle(env: ChaosEnvironment) -> None:
+    for name in [name for name in env.wanted if name.startswith("probe-")]:
+        await env.edit(Edit("delete", ChaosService(name)))
+    await env.until(lambda: [*outcome.unconverged(env.cluster, env.wanted), *outcome.stuck(env.cluster)])
+    env.cluster.mark_converged()
 
 
-async def _unready_jobs(stage: Stage) -> list[Violation]:
-    unready = [job for job in stage.jobs.kept if not await job.is_ready()]
+async def _unready_jobs(env: ChaosEnvironment) -> list[Violation]:
+    unready = [job for job in env.jobs.kept if not await job.is_ready()]
     return [Violation("convergence", f"{job.name} is not ready") for job in unready]
 
 
-async def _leftovers(stage: Stage) -> list[Violation]:
-    world, metrics = stage.world, ""
-    if (leader := stage.jobs.leader) and await leader.is_ready():
+async def _leftovers(env: ChaosEnvironment) -> list[Violation]:
+    cluster, metrics = env.cluster, ""
+    if (leader := env.jobs.leader) and await leader.is_ready():
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):
             _, metrics = await leader.get("/metrics")
     return [
-        *outcome.unconverged(world, stage.wanted),
-        *outcome.stuck(world),
-        *outcome.orphans(world, stage.wanted),
+        *outcome.unconverged(cluster, env.wanted),
+        *outcome.stuck(cluster),
+        *outcome.orphans(cluster, env.wanted),
         *outcome.leaks(metrics),
     ]

@@ -9,18 +9,12 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from reconciler.api.jsontypes import Json
-from reconciler.kube.resources import Resource
+from stormray.common.aibrix_webhook import WEBHOOKS
 from stormray.sandbox import Sandbox
 
 MIRROR = "mirror.example/"
 # The labels of the pods that it rewrites.
 MIRRORED = {"example.com/mirrored": "true"}
-_WEBHOOKS = Resource(
-    "admissionregistration.k8s.io/v1",
-    "mutatingwebhookconfigurations",
-    "MutatingWebhookConfiguration",
-    namespaced=False,
-)
 
 
 @contextlib.asynccontextmanager
@@ -37,7 +31,7 @@ async def mirroring(sandbox: Sandbox) -> AsyncIterator[None]:
             "url": f"https://127.0.0.1:{runner.addresses[0][1]}/",
             "caBundle": base64.b64encode(certificate.read_bytes()).decode(),
         }
-        await sandbox.client.create(_WEBHOOKS, _configuration(address))
+        await sandbox.client.create(WEBHOOKS, _configuration(address))
         yield
     finally:
         await runner.cleanup()

@@ -9,7 +9,7 @@ from reconciler.api.keys import API_VERSION, ZONE
 from stormray.sandbox import GPU, RACK, Topology
 
 NAMESPACE = "default"
-# Any one rack could hold everything, so that a group which does not start is never just short of room.
+# Any one rack could hold everything, so that a group which does not start is never just short of capacity.
 TOPOLOGY = Topology(zones=2, racks=2, nodes=2, gpus=256, resources={"pods": 500})
 # The image whose containers never become ready.
 CRASHING = "engine:crashing"
@@ -39,7 +39,9 @@ _BUSY = {"roll": 3, "break": 1, "scale": 2, "resize": 2, "replace": 1, "canary":
 
 
 @dataclass(frozen=True)
-class Service:
+class ChaosService:
+    """The settings from which one StormService's manifest is made."""
+
     name: str
     placement: str = "plain"
     strategy: str = "RollingUpdate"
@@ -95,20 +97,22 @@ class Service:
 
 @dataclass(frozen=True)
 class Edit:
+    """One creation, change or deletion of a service."""
+
     verb: str
     # As it is afterwards, or as it was if it is deleted.
-    service: Service
+    service: ChaosService
 
     def __str__(self) -> str:
         return f"{self.verb} {self.service.name}"
 
 
-class Workload:
+class EditGenerator:
     """Chooses edits. It keeps five services going, so that every placement and strategy is always there."""
 
     def __init__(self, random: Random) -> None:
         self._random = random
-        self._born = 0
+        self._created = 0
         # Services that have had the crashing image in this round.
         self._stalled: set[str] = set()
         first, second = random.sample(("RollingUpdate", "InPlaceUpdate"), 2)
@@ -125,7 +129,7 @@ class Workload:
         first = [*self._edit(busy, settled=True), *self._edit(other, settled=True)]
         anywhere = self._random.choice([place for place in places if place != busy])
         late = [*self._edit(busy, settled=False), *self._edit(anywhere, settled=False)]
-        return first, late, [self._mend(at) for at in places if self._services[at].name in self._stalled]
+        return first, late, [self._fix(at) for at in places if self._services[at].name in self._stalled]
 
     def _edit(self, place: int, settled: bool) -> list[Edit]:
         old, weights = self._services[place], _SETTLED if settled else _BUSY
@@ -140,7 +144,7 @@ class Workload:
         new = self._services[place] = self._changed(old, verb, settled)
         return [Edit(verb, new)]
 
-    def _changed(self, old: Service, verb: str, settled: bool) -> Service:
+    def _changed(self, old: ChaosService, verb: str, settled: bool) -> ChaosService:
         random, rolled = self._random, replace(old, image=old.image + 1, broken=False, partition=0)
         match verb:
             case "roll":
@@ -160,7 +164,7 @@ class Workload:
         role = random.randrange(len(old.roles))
         return replace(old, roles=tuple(3 - n if at == role else n for at, n in enumerate(old.roles)))
 
-    def _mend(self, place: int) -> Edit:
+    def _fix(self, place: int) -> Edit:
         """Back to the last good image, or on to a new one. A partition could hold a crashing RoleSet."""
         old = self._services[place]
         self._stalled.remove(old.name)
@@ -168,12 +172,12 @@ class Workload:
         new = self._services[place] = replace(old, image=image, broken=False, partition=0)
         return Edit("mend", new)
 
-    def _new(self, placement: str, strategy: str) -> Service:
-        self._born += 1
+    def _new(self, placement: str, strategy: str) -> ChaosService:
+        self._created += 1
         # One service always has both, since a webhook makes updates in place harder.
         both = (placement, strategy) == ("plain", "InPlaceUpdate")
-        return Service(
-            f"{placement}-{self._born}",
+        return ChaosService(
+            f"{placement}-{self._created}",
             placement,
             strategy,
             budget=self._random.choice(BUDGETS),

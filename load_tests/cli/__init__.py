@@ -1,4 +1,8 @@
-"""The `stormray-load` command. Subcommand NAME is NAME in the module NAME, imported on use."""
+"""The `stormray-load` command.
+
+Each subcommand is in the module of its name, which is imported on use. `options` has the flags that choose a
+cluster.
+"""
 
 from typing import NoReturn
 

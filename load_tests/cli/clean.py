@@ -6,7 +6,7 @@ import typer
 
 from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName
 from reconciler.api.selectors import is_dns_label
-from stormray.common.signals import run_until_signalled
+from stormray.common.signals import run_or_exit
 
 if TYPE_CHECKING:
     from load_tests.targets import Choice
@@ -39,15 +39,14 @@ def clean(
     choice = Choice(
         "kind" if kubeconfig is None else "sandbox", kubeconfig, context, allow_existing, kind_name
     )
-    if stopped := run_until_signalled(_clean(choice, run, dry_run)):
-        raise typer.Exit(128 + stopped)
+    run_or_exit(_clean(choice, run, dry_run))
 
 
 async def _clean(choice: "Choice", run: str | None, dry_run: bool) -> None:
     from load_tests.targets import RUN_LABEL, kubeconfig_for
-    from load_tests.targets.existing import unlimited_client
     from load_tests.targets.leftovers import find_leftovers, remove_leftovers
     from reconciler.api.text import plural
+    from stormray.sandbox.cluster import unlimited_client
 
     kubeconfig = kubeconfig_for(choice)
     assert kubeconfig is not None

@@ -8,7 +8,7 @@ import typer
 
 from load_tests.cli.options import KIND_NAME
 from stormray.cli import PLAIN
-from stormray.common.signals import run_until_signalled
+from stormray.common.signals import run_or_exit
 
 kind = typer.Typer(name="kind", help="Create or delete a kind cluster for load runs.", **PLAIN)
 
@@ -29,22 +29,20 @@ def create(
     ] = None,
 ) -> None:
     """Create the cluster, with a kubeconfig of its own, and install Stormray's CRDs."""
-    if stopped := run_until_signalled(_create(name, config)):
-        raise typer.Exit(128 + stopped)
+    run_or_exit(_create(name, config))
 
 
 @kind.command()
 def delete(name: Name = KIND_NAME) -> None:
     """Delete a cluster that `kind create` made, and its kubeconfig."""
-    if stopped := run_until_signalled(_delete(name)):
-        raise typer.Exit(128 + stopped)
+    run_or_exit(_delete(name))
 
 
 async def _create(name: str, config: Path | None) -> None:
-    from load_tests.targets.existing import unlimited_client
     from load_tests.targets.kind import CONFIG, create_cluster
     from load_tests.targets.limits import limits_of
     from reconciler.kube.install import install_crds
+    from stormray.sandbox.cluster import unlimited_client
 
     kubeconfig = str(await create_cluster(name, config or CONFIG))
     async with unlimited_client(kubeconfig) as client:

@@ -8,6 +8,8 @@ import typer
 
 
 class Spreading(StrEnum):
+    """The values of --spread."""
+
     NONE = "none"
     GROUPS = "groups"
     PODS = "pods"
@@ -26,12 +28,14 @@ def planner(
     json: Annotated[Path | None, typer.Option(help="Write the report to this file.", dir_okay=False)] = None,
 ) -> None:
     """Time the planner alone, in CPU time, as it fills a cluster with groups that each want one rack."""
-    from load_tests.planner import Workload, measure
+    from load_tests.planner import PlannerWorkload, measure
     from load_tests.report.table import print_table
     from load_tests.results import THROUGHPUT, new_report, write
 
     report = new_report()
-    workloads = [Workload(racks, seed, each, service_groups) for each in dict.fromkeys(spread or Spreading)]
+    workloads = [
+        PlannerWorkload(racks, seed, each, service_groups) for each in dict.fromkeys(spread or Spreading)
+    ]
     requests = {each: each.requests() for each in workloads}
     for repeat in range(repeats):
         for workload in workloads:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from load_tests.replay.sizes import GROUP_PODS, Sizes
+from load_tests.replay.sizes import GROUP_PODS, ReplaySizes
 from reconciler.api.errors import StormrayError
 from reconciler.render.slots import SLOTS
 
@@ -42,13 +42,15 @@ def replay(
         ),
     ] = None,
     roleset_pods: Annotated[int, typer.Option(help="Pods in each RoleSet.")] = GROUP_PODS,
-    flaps: Annotated[int, typer.Option(min=1, help="Pods that turn unready and then ready.")] = Sizes.flaps,
+    flaps: Annotated[
+        int, typer.Option(min=1, help="Pods that turn unready and then ready.")
+    ] = ReplaySizes.flaps,
     deletions: Annotated[
         int, typer.Option(min=1, help="Pods that are deleted, one by one.")
-    ] = Sizes.deletions,
+    ] = ReplaySizes.deletions,
     burst: Annotated[
         int, typer.Option(min=1, max=25_000, help="Six-pod services that are then created.")
-    ] = Sizes.burst,
+    ] = ReplaySizes.burst,
     repeats: Annotated[int, typer.Option(min=1, help="Runs of each size and shard count.")] = 1,
     seed: Annotated[int, typer.Option(help="Seed of the fleet and of the stream.")] = 0,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds after which a run is given up.")] = 600,
@@ -59,7 +61,7 @@ def replay(
     """Replay a generated fleet through the shards and placement, and measure each. It needs no cluster."""
     each_service = max(roleset_pods, 1) * ROLESETS_PER_SERVICE
     fleets = [
-        Sizes(
+        ReplaySizes(
             count,
             nodes or max(count // PODS_PER_NODE, 1),
             services or max(count // each_service, 1),

@@ -1,7 +1,6 @@
 """`stormray-load run`."""
 
 import logging
-import math
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,17 +11,12 @@ from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName
 from load_tests.harness.plan import SCENARIOS, Policy, Settings, plan
 from reconciler.api.errors import StormrayError
 from reconciler.render.slots import SLOTS
+from stormray.cli.options import positive_number
 from stormray.common.signals import run_until_signalled
 
 
-def _finite(number: float) -> float:
-    if not 0 < number < math.inf:
-        raise typer.BadParameter(f"{number:g} is not a number above 0")
-    return number
-
-
 def _seconds(meaning: str) -> Any:
-    return typer.Option(metavar="SECONDS", callback=_finite, help=meaning)
+    return typer.Option(metavar="SECONDS", callback=positive_number, help=meaning)
 
 
 def _list(meaning: str) -> Any:
@@ -106,7 +100,10 @@ def run(
     fill: Annotated[
         float,
         typer.Option(
-            metavar="SHARE", max=1, callback=_finite, help="packing: the share of all GPUs to ask for."
+            metavar="SHARE",
+            max=1,
+            callback=positive_number,
+            help="packing: the share of all GPUs to ask for.",
         ),
     ] = Settings.fill,
     rounds: Annotated[
@@ -120,7 +117,10 @@ def run(
     lost: Annotated[
         float,
         typer.Option(
-            metavar="SHARE", max=0.25, callback=_finite, help="node-loss: the share of busy nodes to lose."
+            metavar="SHARE",
+            max=0.25,
+            callback=positive_number,
+            help="node-loss: the share of busy nodes to lose.",
         ),
     ] = Settings.lost,
     node_grace: Annotated[

@@ -1,1 +1,8 @@
-"""The scenarios of `stormray-load run`, and how they are measured. See docs/load-testing.md."""
+"""The scenarios of `stormray-load run`, and how they are measured. See docs/load-testing.md.
+
+- `plan` turns the flags into trials. `runner` runs each in an `environment`, and `progress` shows that.
+- `scenarios/` says what happens to the services of `workload`, whose pods one of the `contenders` makes.
+- `pods` measures times from a watch, `calls` the API server's requests, `controller` CPU and memory, and
+  `packing_counts` whole and partial groups.
+- `figures` and `ratios` turn those measurements into a report's figures.
+"""

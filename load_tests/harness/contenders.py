@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from load_tests.harness.calls import Calls
-from load_tests.harness.workload import Manifests, Service
+from load_tests.harness.workload import LoadService, Manifests
 from reconciler.api.jsontypes import Json
 from reconciler.kube.resources import PODS, STORMSERVICES, Resource
 
@@ -21,13 +21,13 @@ class Contender:
         self._resource = DEPLOYMENTS if name == "deployment" else STORMSERVICES
         self.sent: Calls = Counter()
 
-    async def create(self, services: Sequence[Service]) -> None:
+    async def create(self, services: Sequence[LoadService]) -> None:
         self.sent["POST", self._resource.plural] += len(services)
         async with asyncio.TaskGroup() as tasks:
             for service in services:
                 tasks.create_task(self._client.raw.create(self._resource, self._body(service)))
 
-    async def update(self, services: Sequence[Service]) -> None:
+    async def update(self, services: Sequence[LoadService]) -> None:
         self.sent["PATCH", self._resource.plural] += len(services)
         async with asyncio.TaskGroup() as tasks:
             for service in services:
@@ -46,7 +46,7 @@ class Contender:
         self.sent["LIST", resource.plural] += self._client.transport.requests["GET", 200] - before
         return found
 
-    def _body(self, service: Service) -> Json:
+    def _body(self, service: LoadService) -> Json:
         if self._resource is DEPLOYMENTS:
             return self._manifests.deployment(service)
         return self._manifests.storm_service(service, pinned=self._name != "affinity")
@@ -55,7 +55,7 @@ class Contender:
 class BareClient(Contender):
     """No controller: the creates themselves are what is measured, on every connection that the client has."""
 
-    async def create(self, services: Sequence[Service]) -> None:
+    async def create(self, services: Sequence[LoadService]) -> None:
         async with asyncio.TaskGroup() as tasks:
             for service in services:
                 for pod in self._manifests.pods(service):

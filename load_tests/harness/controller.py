@@ -14,18 +14,20 @@ from stormray.launch import ControllerProcess
 
 
 @dataclass(frozen=True)
-class Reading:
+class ControllerReading:
+    """What one scrape says of the controller's actors."""
+
     at: float
     # Since each actor started.
     actors: dict[str, Usage]
-    passes: int = 0
+    reconciles: int = 0
     restarts: int = 0
 
 
-def parse_reading(page: str, at: float) -> Reading | None:
+def parse_reading(page: str, at: float) -> ControllerReading | None:
     """None if an actor was too busy to answer."""
     actors: dict[str, Usage] = defaultdict(Usage)
-    passes = restarts = 0
+    reconciles = restarts = 0
     for family in text_string_to_metric_families(page):
         for sample in family.samples:
             actor, value = sample.labels.get("actor", ""), sample.value
@@ -41,13 +43,15 @@ def parse_reading(page: str, at: float) -> Reading | None:
                 case "actor_restarts_total":
                     restarts += int(value)
                 case "reconciles_total":
-                    passes += int(value)
+                    reconciles += int(value)
     if not actors or not all(each.memory_bytes for each in actors.values()):
         raise StormrayError("the controller's /metrics does not give its actors' CPU and memory")
-    return Reading(at, dict(actors), passes, restarts)
+    return ControllerReading(at, dict(actors), reconciles, restarts)
 
 
-class Controller(ControllerProcess):
+class MeteredController(ControllerProcess):
+    """A controller process whose metrics can be read."""
+
     async def lead(self) -> None:
         """Waits until it is ready, and not merely as a standby."""
         await self.ready()
@@ -61,7 +65,7 @@ class Controller(ControllerProcess):
         if not self.running:
             raise await self.failure()
 
-    async def read(self) -> Reading:
+    async def read(self) -> ControllerReading:
         while True:
             await self.check()
             try:

@@ -1,10 +1,10 @@
-"""From two marks to a run's named figures."""
+"""From the counters before and after a run to its named figures."""
 
 import math
 from collections.abc import Sequence
 
 from load_tests.harness.calls import Calls, by_verb, writes
-from load_tests.harness.stage import Mark, Stage
+from load_tests.harness.environment import Counters, TrialEnvironment
 from load_tests.results import THROUGHPUT, Figure, Run, Usage
 from reconciler.api.errors import StormrayError
 
@@ -29,14 +29,14 @@ def record_speed(run: Run, pods: int, elapsed: float) -> None:
     run.figures["seconds"] = seconds(elapsed)
 
 
-def record_readiness(run: Run, stage: Stage, before: Mark) -> None:
-    run.ready_seconds = [round(at - before.at, 3) for at in stage.pods.readied[before.readied :]]
+def record_readiness(run: Run, env: TrialEnvironment, before: Counters) -> None:
+    run.ready_seconds = [round(at - before.at, 3) for at in env.pods.readied[before.readied :]]
     if run.ready_seconds:
         run.figures["ready_p50"] = seconds(percentile(run.ready_seconds, 0.5))
         run.figures["ready_p99"] = seconds(percentile(run.ready_seconds, 0.99))
 
 
-def record_calls(run: Run, before: Mark, after: Mark, leases: bool = True) -> Calls:
+def record_calls(run: Run, before: Counters, after: Counters, leases: bool = True) -> Calls:
     calls = (after.calls - before.calls) - (after.foreign - before.foreign)
     if leases and after.lease_writes > before.lease_writes:
         calls["PUT", "leases"] = after.lease_writes - before.lease_writes
@@ -44,7 +44,7 @@ def record_calls(run: Run, before: Mark, after: Mark, leases: bool = True) -> Ca
     return calls
 
 
-def record_costs(run: Run, stage: Stage, before: Mark, after: Mark, pods: int) -> None:
+def record_costs(run: Run, env: TrialEnvironment, before: Counters, after: Counters, pods: int) -> None:
     """What it took to deal with `pods` pods."""
     calls, pods = record_calls(run, before, after), max(pods, 1)
     run.figures["writes_per_pod"] = Figure(writes(calls) / pods, "writes", "lower", 0.05)
@@ -54,15 +54,13 @@ def record_costs(run: Run, stage: Stage, before: Mark, after: Mark, pods: int) -
     if not run.actors:
         return
     elapsed = after.usage.at - before.usage.at
-    net = {
-        name: max(each.cpu_seconds - stage.idle_cpu[name] * elapsed, 0) for name, each in run.actors.items()
-    }
+    net = {name: max(each.cpu_seconds - env.idle_cpu[name] * elapsed, 0) for name, each in run.actors.items()}
     run.figures["cpu_per_pod"] = Figure(1000 * sum(net.values()) / pods, "ms", "lower", 0.2)
     run.figures["placement_cpu"] = seconds(net["placement"], 0.1)
     run.figures["busiest_shard_cpu"] = seconds(max(net[name] for name in _shards(run)), 0.1)
 
 
-def record_actors(run: Run, before: Mark, after: Mark) -> None:
+def record_actors(run: Run, before: Counters, after: Counters) -> None:
     if restarts := after.usage.restarts - before.usage.restarts:
         raise StormrayError(f"the controller replaced {restarts} of its actors during the measurement")
     for name, each in after.usage.actors.items():
@@ -70,12 +68,12 @@ def record_actors(run: Run, before: Mark, after: Mark) -> None:
         run.actors[name] = Usage(used, each.memory_bytes, each.cached)
 
 
-def record_memory(run: Run, stage: Stage) -> None:
+def record_memory(run: Run, env: TrialEnvironment) -> None:
     """Growth since the controller was empty, so it includes the pods' owners and the allocator's slack."""
-    if not run.actors or not (pods := len(stage.pods.store)):
+    if not run.actors or not (pods := len(env.pods.store)):
         return
     grown = {
-        name: max(each.memory_bytes - stage.empty.actors[name].memory_bytes, 0) / KIB
+        name: max(each.memory_bytes - env.empty.actors[name].memory_bytes, 0) / KIB
         for name, each in run.actors.items()
     }
     in_shards = [grown[name] for name in _shards(run)]

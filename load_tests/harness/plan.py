@@ -20,7 +20,7 @@ MAX_NODES: Final = 5000
 
 @dataclass(frozen=True)
 class Scenario:
-    """Its defaults, and what it can be combined with."""
+    """A scenario's defaults, and what it can be combined with."""
 
     name: str
     services: int = 250
@@ -31,7 +31,7 @@ class Scenario:
     policy: Policy = "required"
     baselines: tuple[str, ...] = ()
     other_baselines: tuple[str, ...] = ()
-    # Room for this many times the fleet.
+    # Capacity for this many times the fleet.
     headroom: float = 1.0
     # It starts from a settled fleet and leaves one, so repeats and other such scenarios can share it.
     settled: bool = False
@@ -90,6 +90,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Size:
+    """How large one trial's fleet and cluster are."""
+
     # Both 0 where the fleet is made to fill the nodes.
     services: int
     groups: int

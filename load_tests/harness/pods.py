@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
-from load_tests.harness.workload import Service
+from load_tests.harness.workload import LoadService
 from reconciler.kube.cache.store import Store
 
 
@@ -45,7 +45,9 @@ class _Wire(Struct):
     status: _Status
 
 
-class Pod(Struct, frozen=True, gc=False):
+class WatchedPod(Struct, frozen=True, gc=False):
+    """What the harness keeps of one pod."""
+
     namespace: str
     name: str
     uid: str
@@ -64,11 +66,11 @@ class Pod(Struct, frozen=True, gc=False):
 _wire = msgspec.json.Decoder(_Wire)
 
 
-def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
+def decode_pod(raw: bytes | msgspec.Raw) -> WatchedPod:
     wire = _wire.decode(raw)
     meta, conditions = wire.metadata, {each.type: each.status for each in wire.status.conditions}
     grace = meta.deletion_grace_period_seconds
-    return Pod(
+    return WatchedPod(
         *(meta.namespace, meta.name, meta.uid, meta.resource_version),
         service=meta.labels.app,
         release=meta.labels.release,
@@ -80,12 +82,15 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     )
 
 
-class Pods:
-    """Counts in constant time an event, since the harness shares the processor with what it measures."""
+class PodTracker:
+    """A run's pods, against those that are wanted.
+
+    It takes constant time for an event, since the harness shares the processor with what it measures.
+    """
 
     def __init__(self) -> None:
-        self.store: Store[Pod] = Store(self._changed, {"service": lambda pod: pod.service})
-        self.wanted: dict[str, Service] = {}
+        self.store: Store[WatchedPod] = Store(self._changed, {"service": lambda pod: pod.service})
+        self.wanted: dict[str, LoadService] = {}
         # The services that have other pods than exactly the wanted ones, all Ready.
         self.unmet: set[str] = set()
         self.met_at = self.changed_at = time.monotonic()
@@ -104,7 +109,7 @@ class Pods:
         wanted = sum(each.pods for each in self.wanted.values())
         return f"{ready} of {wanted} pods Ready, {len(self.store)} exist"
 
-    def expect(self, services: Iterable[Service]) -> None:
+    def expect(self, services: Iterable[LoadService]) -> None:
         self.changed_at = time.monotonic()
         for service in services:
             self.wanted[service.name] = service
@@ -119,7 +124,7 @@ class Pods:
             self._count(pod, 1)
         self.expect(list(self.wanted.values()))
 
-    def _changed(self, old: Pod | None, new: Pod | None) -> None:
+    def _changed(self, old: WatchedPod | None, new: WatchedPod | None) -> None:
         now = time.monotonic()
         if old is None:
             self.created.append(now)
@@ -137,7 +142,7 @@ class Pods:
         if (pod := new or old) and pod.service in self.wanted:
             self._judge(pod.service, now)
 
-    def _count(self, pod: Pod, sign: int) -> None:
+    def _count(self, pod: WatchedPod, sign: int) -> None:
         if pod.node not in self._lost:
             self._present[pod.service] += sign
             self._serving[pod.service, pod.release] += sign * pod.ready

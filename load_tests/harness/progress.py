@@ -20,7 +20,9 @@ def title(run: Run) -> str:
     return f"{run.scenario}, {run.contender}, {sizes}, repeat {run.repeat + 1}"
 
 
-class Progress:
+class ProgressDisplay:
+    """Prints the state of the present run, and a line for each that has ended."""
+
     def __init__(self, runs: int) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._runs, self._done = runs, 0

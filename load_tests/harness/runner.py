@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from load_tests.harness.environment import TrialEnvironment
 from load_tests.harness.plan import Settings, Trial
-from load_tests.harness.progress import Progress, title
+from load_tests.harness.progress import ProgressDisplay, title
 from load_tests.harness.ratios import add_ratios
 from load_tests.harness.scenarios import DRIVERS
-from load_tests.harness.stage import Stage
 from load_tests.results import Report, Run
 from load_tests.targets import Choice, Target, open_target
 from load_tests.targets.target import alongside
@@ -15,45 +15,47 @@ from reconciler.api.errors import StormrayError, one_line
 
 
 class Runner:
+    """Runs trials into a report, which it saves after each run."""
+
     def __init__(self, settings: Settings, report: Report, save: Callable[[], None] = lambda: None) -> None:
         self._settings, self._report, self._save = settings, report, save
 
     async def run(self, trials: Sequence[Trial], choice: Choice) -> None:
-        progress = Progress(sum(len(trial.steps) for trial in trials))
+        progress = ProgressDisplay(sum(len(trial.steps) for trial in trials))
         # A new sandbox is quicker than emptying one, and owes nothing to the trial before.
         fresh = choice.target == "sandbox" and not choice.kubeconfig
         for batch in [[trial] for trial in trials] if fresh else [list(trials)]:
             async with open_target(choice) as target:
                 await self.run_on(target, batch, progress)
 
-    async def run_on(self, target: Target, trials: Sequence[Trial], progress: Progress) -> None:
+    async def run_on(self, target: Target, trials: Sequence[Trial], progress: ProgressDisplay) -> None:
         self._report.cluster = target.cluster
         for trial in trials:
             await self._try(target, trial, progress)
 
-    async def _try(self, target: Target, trial: Trial, progress: Progress) -> None:
+    async def _try(self, target: Target, trial: Trial, progress: ProgressDisplay) -> None:
         """A timeout ends this trial, and any other failure ends them all."""
-        stage = Stage(target, trial, self._settings)
+        env = TrialEnvironment(target, trial, self._settings)
         runs = [self._blank(trial, scenario, repeat) for scenario, repeat in trial.steps]
         run = runs[0]
-        async with alongside(progress.follow(lambda: f"{title(run)}: {stage}")), stage.standing():
+        async with alongside(progress.follow(lambda: f"{title(run)}: {env}")), env.running():
             for run in runs:
-                await self._measure(stage, run, progress, first=run is runs[0])
+                await self._measure(env, run, progress, first=run is runs[0])
                 if not run.finished:
                     break
 
-    async def _measure(self, stage: Stage, run: Run, progress: Progress, first: bool) -> None:
+    async def _measure(self, env: TrialEnvironment, run: Run, progress: ProgressDisplay, first: bool) -> None:
         limit = asyncio.timeout(self._settings.timeout)
         try:
             async with limit:
                 if first:
-                    await stage.prepare()
-                await DRIVERS[run.scenario](stage, run)
+                    await env.prepare()
+                await DRIVERS[run.scenario](env, run)
             run.finished = True
         except* TimeoutError:
             if not limit.expired():
                 raise
-            run.problem = f"timed out after {self._settings.timeout:g} s while {stage}"
+            run.problem = f"timed out after {self._settings.timeout:g} s while {env}"
         except* StormrayError as errors:
             run.problem = one_line(errors.exceptions[0])
             raise

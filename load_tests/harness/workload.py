@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from load_tests.harness.plan import Policy, Size
-from load_tests.mixed_fleet import Role, Shape
+from load_tests.mixed_fleet import GroupShape, RoleShape
 from load_tests.targets import Target
 from load_tests.targets.target import PAUSE_IMAGE
 from reconciler.api.jsontypes import Json
@@ -11,15 +11,17 @@ from reconciler.api.keys import API_VERSION
 from stormray.sandbox import GPU, RACK
 
 # The roles' pods are alike, so that one Deployment can stand for a whole service.
-SIX_PODS: Shape = (Role("prefill", 4, 1), Role("decode", 2, 1))
+SIX_PODS: GroupShape = (RoleShape("prefill", 4, 1), RoleShape("decode", 2, 1))
 _OPERATIONS = {"disruptionTolerance": {"maxUnavailable": 1}, "progressDeadlineSeconds": 600, "rebalance": {}}
 
 
 @dataclass(frozen=True)
-class Service:
+class LoadService:
+    """One service of a load run, whichever contender makes its pods."""
+
     name: str
     groups: int = 1
-    shape: Shape = SIX_PODS
+    shape: GroupShape = SIX_PODS
     # Raising it changes every pod's template.
     release: int = 1
     hold: bool = False
@@ -37,18 +39,20 @@ class Service:
         return self.groups * sum(role.replicas * role.group_size * role.gpus for role in self.shape)
 
 
-def uniform_fleet(size: Size) -> list[Service]:
-    return [Service(f"load-{number}", size.groups) for number in range(size.services)]
+def uniform_fleet(size: Size) -> list[LoadService]:
+    return [LoadService(f"load-{number}", size.groups) for number in range(size.services)]
 
 
 @dataclass(frozen=True)
 class Manifests:
+    """Renders services for one target and namespace."""
+
     target: Target
     namespace: str
     policy: Policy
     operations: bool = False
 
-    def storm_service(self, service: Service, pinned: bool = True) -> Json:
+    def storm_service(self, service: LoadService, pinned: bool = True) -> Json:
         roles = [
             {
                 "name": role.name,
@@ -73,7 +77,7 @@ class Manifests:
         spec = {"replicas": service.groups, "template": template, **(_OPERATIONS if self.operations else {})}
         return self._workload(API_VERSION, "StormService", service, spec)
 
-    def deployment(self, service: Service) -> Json:
+    def deployment(self, service: LoadService) -> Json:
         # A StormService's default budget: one group goes, and then its successor comes.
         budget = {"maxSurge": 0, "maxUnavailable": service.group_pods}
         spec = {
@@ -83,13 +87,13 @@ class Manifests:
         }
         return self._workload("apps/v1", "Deployment", service, spec)
 
-    def pods(self, service: Service) -> list[Json]:
+    def pods(self, service: LoadService) -> list[Json]:
         template = self._template(service)
         metadata = template["metadata"] | {"namespace": self.namespace}
         pod = template | {"apiVersion": "v1", "kind": "Pod"}
         return [pod | {"metadata": metadata | {"name": f"{service.name}-{n}"}} for n in range(service.pods)]
 
-    def _workload(self, version: str, kind: str, service: Service, spec: Json) -> Json:
+    def _workload(self, version: str, kind: str, service: LoadService, spec: Json) -> Json:
         return {
             "apiVersion": version,
             "kind": kind,
@@ -97,10 +101,10 @@ class Manifests:
             "spec": spec | {"selector": {"matchLabels": {"app": service.name}}},
         }
 
-    def _labels(self, service: Service) -> dict[str, str]:
+    def _labels(self, service: LoadService) -> dict[str, str]:
         return {"app": service.name, **self.target.labels}
 
-    def _template(self, service: Service, gpus: int = 1) -> Json:
+    def _template(self, service: LoadService, gpus: int = 1) -> Json:
         engine: Json = {
             "name": "engine",
             "image": PAUSE_IMAGE,

@@ -1,6 +1,6 @@
 """One production actor in a process of its own, without Ray, and the meter on that process.
 
-It reads its `Order` from standard input, and ends when that closes.
+It reads its `ActorConfig` from standard input, and ends when that closes.
 """
 
 import asyncio
@@ -28,7 +28,9 @@ TICK_SECONDS = 0.02
 _SPLIT = {"cached_objects": "kind", "reconciles_total": "kind", "placement_groups": "reason"}
 
 
-class Order(Struct):
+class ActorConfig(Struct):
+    """Which actor a process is to run, and how to reach it and placement."""
+
     config: Config
     # None for placement.
     shard: int | None
@@ -37,8 +39,8 @@ class Order(Struct):
     placement_url: str
 
 
-class Reading(Struct):
-    """Since just before the actor was made."""
+class ActorReading(Struct):
+    """What an actor has used and logged since just before it was made."""
 
     ready: bool
     cpu_seconds: float
@@ -48,14 +50,14 @@ class Reading(Struct):
     # Such as `queue_depth` and `cached_objects/Pod`.
     metrics: dict[str, float]
     # The first warnings and errors that it logged.
-    complaints: list[str]
+    warnings: list[str]
 
     def each(self, metric: str) -> dict[str, int]:
         prefix = f"{metric}/"
         return {key.removeprefix(prefix): int(n) for key, n in self.metrics.items() if key.startswith(prefix)}
 
 
-class _Complaints(logging.Handler):
+class _Warnings(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[str] = []
@@ -65,7 +67,7 @@ class _Complaints(logging.Handler):
             self.lines.append(self.format(record))
 
 
-class _Port:
+class _HttpPlacement:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
@@ -84,16 +86,18 @@ class _Port:
 
 
 class _Metered:
-    def __init__(self, order: Order, port: _Port) -> None:
-        self._complaints = _Complaints()
-        logging.basicConfig(handlers=[self._complaints], level=logging.WARNING)
+    def __init__(self, settings: ActorConfig, placement: _HttpPlacement) -> None:
+        self._warnings = _Warnings()
+        logging.basicConfig(handlers=[self._warnings], level=logging.WARNING)
         self._memory, self._uncounted, self._stall = (
             psutil.Process().memory_info().rss,
             time.process_time(),
             0.0,
         )
-        config = order.config
-        self.service = PlacementService(config) if order.shard is None else Shard(config, order.shard, port)
+        config = settings.config
+        self.service = (
+            PlacementService(config) if settings.shard is None else Shard(config, settings.shard, placement)
+        )
 
     async def time_stalls(self) -> None:
         while True:
@@ -113,7 +117,7 @@ class _Metered:
         except PlacementUnavailable:
             return web.Response(status=503)
 
-    def _read(self) -> Reading:
+    def _read(self) -> ActorReading:
         """What a reading costs is not counted."""
         began, report = time.process_time(), self.service.report()
         metrics: Counter[str] = Counter()
@@ -123,16 +127,16 @@ class _Metered:
         grown = max(psutil.Process().memory_info().rss - self._memory, 0)
         spent = began - self._uncounted
         self._uncounted += time.process_time() - began
-        return Reading(report.ready, spent, grown, self._stall, dict(metrics), self._complaints.lines)
+        return ActorReading(report.ready, spent, grown, self._stall, dict(metrics), self._warnings.lines)
 
 
-async def _serve(order: Order) -> None:
+async def _serve(settings: ActorConfig) -> None:
     tune_gc()
-    async with aiohttp.ClientSession(order.placement_url) as session, asyncio.TaskGroup() as tasks:
-        actor = _Metered(order, _Port(session))
+    async with aiohttp.ClientSession(settings.placement_url) as session, asyncio.TaskGroup() as tasks:
+        actor = _Metered(settings, _HttpPlacement(session))
         runner = web.ServerRunner(web.Server(actor.handle, access_log=None))
         await runner.setup()
-        await web.SockSite(runner, socket.socket(fileno=order.descriptor)).start()
+        await web.SockSite(runner, socket.socket(fileno=settings.descriptor)).start()
         tasks.create_task(actor.time_stalls())
         await actor.service.run()
 
@@ -143,6 +147,6 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    given = json.decode(sys.stdin.buffer.readline(), type=Order)
+    given = json.decode(sys.stdin.buffer.readline(), type=ActorConfig)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     asyncio.run(_serve(given))

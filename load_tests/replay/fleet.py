@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from load_tests.replay import manifests
-from load_tests.replay.sizes import GROUP_PODS, Sizes
+from load_tests.replay.sizes import GROUP_PODS, ReplaySizes
 from load_tests.replay.tape import Tape
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
@@ -37,8 +37,10 @@ RACK_GROUP_PODS = 48
 
 
 @dataclass(frozen=True)
-class Fleet:
-    sizes: Sizes
+class ReplayFleet:
+    """A generated fleet, as a tape."""
+
+    sizes: ReplaySizes
     tape: Tape
     # How many RoleSets are placed by Stormray.
     planned: int
@@ -64,16 +66,16 @@ def uncollected() -> Iterator[None]:
 
 
 @uncollected()
-def generate(sizes: Sizes, seed: int) -> Fleet:
+def generate(sizes: ReplaySizes, seed: int) -> ReplayFleet:
     builder = _Builder(sizes, Tape(seed))
     for number in range(sizes.services):
         builder.add_service(service_manifest(number, sizes.replicas(number), sizes.roleset_pods))
     builder.add_nodes()
-    return Fleet(sizes, builder.tape, builder.planned)
+    return ReplayFleet(sizes, builder.tape, builder.planned)
 
 
 class _Builder:
-    def __init__(self, sizes: Sizes, tape: Tape) -> None:
+    def __init__(self, sizes: ReplaySizes, tape: Tape) -> None:
         self._sizes, self.tape, self.planned = sizes, tape, 0
         nodes = [f"node-{number}" for number in range(sizes.nodes)]
         count = math.ceil(sizes.nodes / RACK_NODES)
@@ -109,23 +111,23 @@ class _Builder:
         tape.load("stormservices", body | {"status": status.to_json()})
 
     def add_nodes(self) -> None:
-        """Each has room to spare for the burst. Their GPUs are shared by time slicing."""
-        room = max(self._load.values()) + GROUP_PODS * (
+        """Each has capacity to spare for the burst. Their GPUs are shared by time slicing."""
+        capacity = max(self._load.values()) + GROUP_PODS * (
             1 + math.ceil(2 * self._sizes.burst / self._sizes.nodes)
         )
         resources: dict[str, str | int] = {
-            GPU: room,
-            "pods": room,
-            "cpu": 2 * room,
-            "memory": f"{8 * room}Gi",
+            GPU: capacity,
+            "pods": capacity,
+            "cpu": 2 * capacity,
+            "memory": f"{8 * capacity}Gi",
         }
         for number, (rack, members) in enumerate(self._racks.items()):
             for name in members:
                 node = SimNode(name, {REGION: "west", keys.ZONE: f"z{number % 3}", RACK: rack}, resources)
                 self.tape.load("nodes", self.tape.stamped(node.manifest(self.tape.now())))
 
-    def _add_roleset(self, body: Json, blueprint: ValidRoleSetSpec) -> Document:
-        tape, policy = self.tape, blueprint.spec.topology_policy
+    def _add_roleset(self, body: Json, roleset_spec: ValidRoleSetSpec) -> Document:
+        tape, policy = self.tape, roleset_spec.spec.topology_policy
         roleset = decode_document(tape.load("rolesets", body))
         domain, nodes = next(self._domains[policy.key if policy else REGION])
 
@@ -136,15 +138,15 @@ class _Builder:
             return tape.load("pods", manifests.running(manifests.bound(pod, node), ready=True))
 
         pods, podsets, members = [], [], {}
-        for role in blueprint.roles.values():
+        for role in roleset_spec.roles.values():
             for index in range(role.budget.desired):
                 name = self._replica_name(roleset, role, index)
                 if not role.grouped:
                     position = index if role.indexed else None
-                    pods.append(start(replicas.direct_pod(roleset, blueprint, role, name, position)))
+                    pods.append(start(replicas.direct_pod(roleset, roleset_spec, role, name, position)))
                     continue
                 counts = {"totalPods": role.size, "readyPods": role.size, "phase": "Ready"}
-                stored = tape.stamped(replicas.podset(roleset, blueprint, role, name, index)) | {
+                stored = tape.stamped(replicas.podset(roleset, roleset_spec, role, name, index)) | {
                     "status": counts
                 }
                 podsets.append(podset := decode_document(tape.load("podsets", stored)))
@@ -161,7 +163,7 @@ class _Builder:
             self.planned += 1
             message = f"placed in {noun(policy.key)} {domain}"
             placed = Placed(condition("Placed", True, "Planned", message), {policy.key: [domain]})
-        status = group_status(1, blueprint, seen, placed, "", RoleSetStatus(), tape.now())
+        status = group_status(1, roleset_spec, seen, placed, "", RoleSetStatus(), tape.now())
         return decode_document(tape.load("rolesets", body | {"status": status.to_json()}))
 
     def _replica_name(self, roleset: Document, role: ValidRole, index: int) -> str:

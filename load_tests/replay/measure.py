@@ -5,20 +5,20 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict
 
-from load_tests.replay.fleet import Fleet
-from load_tests.replay.script import Script
+from load_tests.replay.environment import PLACEMENT, Readings, ReplayFailed, replay_environment
+from load_tests.replay.fleet import ReplayFleet
+from load_tests.replay.script import ReplayScript
 from load_tests.replay.sizes import GROUP_PODS
-from load_tests.replay.stage import PLACEMENT, Readings, ReplayFailed, staged
 from load_tests.results import OURS, Figure, Run, Usage
 from reconciler.api.errors import one_line
 
 
-async def measure(fleet: Fleet, shards: int, seconds: float, say: Callable[[str], None]) -> Run:
+async def measure(fleet: ReplayFleet, shards: int, seconds: float, say: Callable[[str], None]) -> Run:
     """A replay that goes wrong, or outlasts `seconds`, is returned as unfinished."""
     sizes = asdict(fleet.sizes) | {"shards": shards}
     run = Run(scenario="replay", contender=OURS, sizes=sizes, replayed=True, finished=False)
-    async with staged(fleet.tape.copy(), shards) as stage:
-        script, readings = Script(fleet, stage), []
+    async with replay_environment(fleet.tape.copy(), shards) as env:
+        script, readings = ReplayScript(fleet, env), []
         steps = {
             "cold start": script.cold_start,
             "readiness flaps": script.flap,
@@ -33,19 +33,19 @@ async def measure(fleet: Fleet, shards: int, seconds: float, say: Callable[[str]
         except ReplayFailed as failure:
             run.problem = f"{name}: {one_line(failure)}"
         except TimeoutError:
-            run.problem = f"{name}: timed out waiting for {stage.awaited or 'the actors to rest'}"
+            run.problem = f"{name}: timed out waiting for {env.awaited or 'the actors to rest'}"
         else:
             run.finished, run.figures = True, _figures(fleet, readings, script.replacement_seconds)
             run.actors = {
                 actor: Usage(each.cpu_seconds, each.memory_bytes, each.each("cached_objects"))
                 for actor, each in readings[0].items()
             }
-        for (verb, resource), count in stage.server.calls.items():
+        for (verb, resource), count in env.server.calls.items():
             run.api_calls.setdefault(verb, {})[resource] = count
     return run
 
 
-def _figures(fleet: Fleet, steps: list[Readings], replacements: list[float]) -> dict[str, Figure]:
+def _figures(fleet: ReplayFleet, steps: list[Readings], replacements: list[float]) -> dict[str, Figure]:
     sizes, (cold, flapped, replaced, grown) = fleet.sizes, steps
     shards = [name for name in cold if name != PLACEMENT]
     pod_bytes = sum(len(entry.body) for entry in fleet.tape.objects["pods"].values()) / sizes.pods

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TypeVar
 
 from load_tests.replay import manifests
-from load_tests.replay.fleet import Fleet, service_manifest, uncollected
+from load_tests.replay.environment import PLACEMENT, Readings, ReplayEnvironment, ReplayFailed
+from load_tests.replay.fleet import ReplayFleet, service_manifest, uncollected
 from load_tests.replay.sizes import GROUP_PODS
-from load_tests.replay.stage import PLACEMENT, Readings, ReplayFailed, Stage
 from load_tests.replay.tape import Key, key_of
 from reconciler.api import keys
 
@@ -22,19 +22,21 @@ _STATUSES = {("PATCH", f"{plural}/status") for plural in ("stormservices", "role
 _REPORTS = {*_STATUSES, ("POST", "events"), ("PATCH", "events")}
 
 
-class Script:
-    def __init__(self, fleet: Fleet, stage: Stage) -> None:
+class ReplayScript:
+    """The steps of a replay. Each returns the actors' readings at its end."""
+
+    def __init__(self, fleet: ReplayFleet, env: ReplayEnvironment) -> None:
         self._sizes, self._planned = fleet.sizes, fleet.planned
-        self._stage, self._tape, self._server = stage, stage.tape, stage.server
+        self._env, self._tape, self._server = env, env.tape, env.server
         self._writes: Counter[tuple[str, str]] = Counter()
         # From each deletion to the create of its replacement.
         self.replacement_seconds: list[float] = []
 
     async def cold_start(self) -> Readings:
-        readings = await self._stage.settled(self._uncached)
-        passes = _in_shards(readings, "reconciles_total")
-        if passes["StormService"] < self._sizes.services or passes["RoleSet"] < self._sizes.rolesets:
-            raise ReplayFailed(f"not every object had a pass: {dict(passes)}")
+        readings = await self._env.settled(self._uncached)
+        reconciles = _in_shards(readings, "reconciles_total")
+        if reconciles["StormService"] < self._sizes.services or reconciles["RoleSet"] < self._sizes.rolesets:
+            raise ReplayFailed(f"not every object was reconciled: {dict(reconciles)}")
         self._expect_writes({}, also=())
         return readings
 
@@ -56,7 +58,7 @@ class Script:
         self._server.on_pod = lambda pod: created.put_nowait(time.monotonic())
         with uncollected():
             async for key in _paced(pods, DELETIONS_PER_SECOND):
-                self._stage.awaited = f"the replacement of pod {key[1]}"
+                self._env.awaited = f"the replacement of pod {key[1]}"
                 self._tape.remove("pods", key)
                 deleted = time.monotonic()
                 self.replacement_seconds.append(await created.get() - deleted)
@@ -96,7 +98,7 @@ class Script:
                     return f"the status of StormService {key[1]}"
             return "pods to start" if self._server.starting else self._uncached(readings)
 
-        return await self._stage.settled(lacking)
+        return await self._env.settled(lacking)
 
     def _uncached(self, readings: Readings) -> str:
         stored = {plural: len(entries) for plural, entries in self._tape.objects.items()}

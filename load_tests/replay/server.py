@@ -27,7 +27,9 @@ STEP_SECONDS = 0.05
 _PATH = re.compile(r"/apis?/(?:[^/]+/)??v1\w*/(?:namespaces/([^/]+)/)?([^/]+)(?:/([^/]+))?(?:/(status))?")
 
 
-class Server:
+class ReplayServer:
+    """The HTTP handler that the actors take for an API server."""
+
     def __init__(self, tape: Tape, config: Config) -> None:
         self._tape, self._config = tape, config
         # By verb and resource. Leases are left out.

@@ -10,7 +10,9 @@ GROUP_PODS = 6
 
 
 @dataclass(frozen=True)
-class Sizes:
+class ReplaySizes:
+    """The size of the fleet and of each step. Sizes that cannot be replayed raise StormrayError."""
+
     pods: int
     nodes: int
     services: int

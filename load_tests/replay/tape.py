@@ -22,7 +22,9 @@ Selector = Callable[[Labels], bool]
 _TERM = re.compile(r"(!?)([^ ,=!]+)(?:=([^,]*)| (in|notin) \(([^)]*)\))?")
 
 
-class Entry(NamedTuple):
+class StoredObject(NamedTuple):
+    """An encoded object, with its labels for selectors to match."""
+
     labels: Labels
     body: bytes
 
@@ -46,12 +48,12 @@ def selector(text: str) -> Selector:
 
 
 class Tape:
-    """Objects are by their resource's plural."""
+    """The replay's store: objects by their resource's plural, and their changes for watches."""
 
     def __init__(self, seed: int) -> None:
         self.random = Random(seed)
         self.version = 1_000_000
-        self.objects: dict[str, dict[Key, Entry]] = defaultdict(dict)
+        self.objects: dict[str, dict[Key, StoredObject]] = defaultdict(dict)
         self._managed: dict[str, Raw] = {}
         self._changes: dict[str, list[_Change]] = defaultdict(list)
         self._news: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
@@ -116,10 +118,10 @@ class Tape:
                 kind = b"MODIFIED" if was and is_now else b"DELETED" if was else b"ADDED"
                 yield b'{"type":"%s","object":%s}\n' % (kind, body)
 
-    def _encoded(self, body: Json) -> Entry:
+    def _encoded(self, body: Json) -> StoredObject:
         self.version += 1
         metadata = body["metadata"] | {"resourceVersion": str(self.version)}
-        return Entry(metadata.get("labels", {}), json.encode(body | {"metadata": metadata}))
+        return StoredObject(metadata.get("labels", {}), json.encode(body | {"metadata": metadata}))
 
     def _announce(self, plural: str, change: _Change) -> None:
         self._changes[plural].append(change)

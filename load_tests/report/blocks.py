@@ -5,23 +5,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from load_tests.report.wording import REPLAYED, SHARDS, number, sizes_text
-from load_tests.results import BASELINES, THROUGHPUT, Case, Figure, Run, Spread, Summary, summarise
+from load_tests.results import BASELINES, THROUGHPUT, Case, Figure, MedianRange, Run, Summary, summarise
 
 Sizes = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
-class Row:
+class FigureRow:
+    """One figure, across the columns of a block."""
+
     name: str
     kind: Figure
     # One for each column.
-    spreads: list[Spread | None]
+    spreads: list[MedianRange | None]
     # The first column's median over each baseline's.
     ratios: list[str]
 
 
 @dataclass(frozen=True)
 class Block:
+    """The table of one scenario and workload."""
+
     scenario: str
     sizes: Sizes
     replayed: bool
@@ -53,7 +57,7 @@ class Block:
         return [text if times == 1 else f"{text} ({times} times)" for text, times in found.items()]
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[FigureRow]:
         kinds = {name: kind for each in self.columns for name, kind in each.kinds.items()}
         figures = [each.figures for each in self.columns]
         rows = []
@@ -62,7 +66,7 @@ class Block:
             spreads = [each.get(name) for each in figures]
             ratios = [_ratio(spreads[0], spreads[index]) for index in self._baselines]
             judged = kinds[name].better != "neither"
-            rows.append(Row(name, kinds[name], spreads, ratios if judged else [""] * len(ratios)))
+            rows.append(FigureRow(name, kinds[name], spreads, ratios if judged else [""] * len(ratios)))
         return rows
 
     @property
@@ -95,7 +99,7 @@ def column_name(case: Case) -> str:
     return f"{case.contender}, {shards}" if shards else case.contender
 
 
-def _ratio(ours: Spread | None, theirs: Spread | None) -> str:
+def _ratio(ours: MedianRange | None, theirs: MedianRange | None) -> str:
     if ours is None or theirs is None or abs(theirs.median) < 1e-12:
         return ""
     ratio = ours.median / theirs.median

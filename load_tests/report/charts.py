@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from load_tests.report.blocks import column_name, column_order, workload
 from load_tests.report.wording import REPLAYED, SHARDS, sizes_text
-from load_tests.results import BASELINES, THROUGHPUT, Run, Spread, Summary
+from load_tests.results import BASELINES, THROUGHPUT, MedianRange, Run, Summary
 
 _MOST_BARS = 12
 _STEPS = 200
@@ -16,7 +16,9 @@ Measure = Callable[[Run], float | None]
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlottedCase:
+    """The repeats of one case, as the input of a chart."""
+
     summary: Summary
     # Its file, where the scenario is in several.
     source: str = ""
@@ -33,25 +35,27 @@ class Entry:
         notes = ", ".join(filter(None, (REPLAYED * self.summary.case.replayed, self.source)))
         return f"{name} ({notes})" if notes else name
 
-    def spread(self, measure: Measure) -> Spread | None:
+    def spread(self, measure: Measure) -> MedianRange | None:
         values = [value for run in self.summary.finished if (value := measure(run)) is not None]
-        return Spread.of(values) if values else None
+        return MedianRange.of(values) if values else None
 
 
 @dataclass(frozen=True)
 class Lines:
+    """A line chart of one measure against one size."""
+
     title: str
     x_label: str
     y_label: str
     # By series, and then by x.
-    series: dict[str, dict[int, Spread]] = field(default_factory=dict)
+    series: dict[str, dict[int, MedianRange]] = field(default_factory=dict)
     # Baselines that do not depend on x.
-    levels: dict[str, Spread] = field(default_factory=dict)
+    levels: dict[str, MedianRange] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Shares:
-    """For each series, evenly spaced quantiles, from the least to the greatest."""
+    """A cumulative chart: for each series, evenly spaced quantiles from the least to the greatest."""
 
     title: str
     series: dict[str, list[float]]
@@ -59,18 +63,20 @@ class Shares:
 
 @dataclass(frozen=True)
 class Bars:
+    """A horizontal bar chart."""
+
     title: str
     x_label: str
     rows: list[str]
     # By series, and then by row.
-    series: dict[str, dict[str, Spread]]
+    series: dict[str, dict[str, MedianRange]]
     stacked: bool = False
 
 
 Chart = Lines | Shares | Bars
 
 
-def charts_of(entries: Sequence[Entry]) -> list[Chart]:
+def charts_of(entries: Sequence[PlottedCase]) -> list[Chart]:
     """Plots that do not follow a size show the largest workload."""
     entries = sorted((e for e in entries if e.summary.finished), key=lambda e: column_order(e.summary.case))
     if not entries:
@@ -130,12 +136,12 @@ _BUSIEST = (
 )
 
 
-def _size_names(entries: Sequence[Entry]) -> list[str]:
+def _size_names(entries: Sequence[PlottedCase]) -> list[str]:
     names = {name for each in entries for name in each.sizes}
     return sorted(names, key=lambda name: (name != SHARDS, name != "pods", name))
 
 
-def _axes(entries: Sequence[Entry]) -> Iterator[str]:
+def _axes(entries: Sequence[PlottedCase]) -> Iterator[str]:
     """One size of the workload that varies, and the shards if they do."""
     ours = [each for each in entries if each.summary.case.contender not in BASELINES] or entries
     varied = [name for name in _size_names(ours) if len({e.sizes[name] for e in ours if name in e.sizes}) > 1]
@@ -144,8 +150,8 @@ def _axes(entries: Sequence[Entry]) -> Iterator[str]:
         yield SHARDS
 
 
-def _against(entries: Sequence[Entry], axis: str, title: str, unit: str, measure: Measure) -> Lines:
-    def point(entry: Entry, told: Sequence[str]) -> tuple[str, int | None]:
+def _against(entries: Sequence[PlottedCase], axis: str, title: str, unit: str, measure: Measure) -> Lines:
+    def point(entry: PlottedCase, told: Sequence[str]) -> tuple[str, int | None]:
         sizes = sizes_text((name, entry.sizes[name]) for name in told if name in entry.sizes)
         name = ", ".join(filter(None, (entry.summary.case.contender, sizes)))
         return entry.qualified(name), entry.sizes.get(axis)
@@ -166,7 +172,7 @@ def _against(entries: Sequence[Entry], axis: str, title: str, unit: str, measure
     return chart
 
 
-def _readiness(entries: Sequence[Entry], title: str) -> Shares:
+def _readiness(entries: Sequence[PlottedCase], title: str) -> Shares:
     series = {}
     for entry in entries:
         if times := sorted(time for run in entry.summary.finished for time in run.ready_seconds):
@@ -174,7 +180,9 @@ def _readiness(entries: Sequence[Entry], title: str) -> Shares:
     return Shares(title, series)
 
 
-def _bars(entries: Sequence[Entry], title: str, unit: str, parts: Callable[[Run], dict[str, float]]) -> Bars:
+def _bars(
+    entries: Sequence[PlottedCase], title: str, unit: str, parts: Callable[[Run], dict[str, float]]
+) -> Bars:
     repeats = {entry.name: [parts(run) for run in entry.summary.finished] for entry in entries}
     weight: defaultdict[str, float] = defaultdict(float)
     for runs in repeats.values():
@@ -187,7 +195,7 @@ def _bars(entries: Sequence[Entry], title: str, unit: str, parts: Callable[[Run]
         groups[f"{len(rest)} more, together"] = rest
     series = {
         name: {
-            row: Spread.of(sum(run.get(member, 0) for member in members) for run in runs)
+            row: MedianRange.of(sum(run.get(member, 0) for member in members) for run in runs)
             for row, members in groups.items()
             if any(member in run for run in runs for member in members)
         }
@@ -201,12 +209,12 @@ def _natural(name: str) -> tuple[str, int, str]:
     return name.rstrip("0123456789"), len(name), name
 
 
-def _packing(entries: Sequence[Entry], title: str) -> Bars:
-    series: dict[str, dict[str, Spread]] = {}
+def _packing(entries: Sequence[PlottedCase], title: str) -> Bars:
+    series: dict[str, dict[str, MedianRange]] = {}
     for entry in entries:
         if counts := [run.packing for run in entry.summary.finished if run.packing]:
             for state in ("whole", "partial", "unplaced"):
                 # Means add up to the number of groups, and medians need not.
                 mean = statistics.fmean(getattr(each, state) for each in counts)
-                series.setdefault(state, {})[entry.name] = Spread.of([mean])
+                series.setdefault(state, {})[entry.name] = MedianRange.of([mean])
     return Bars(title, "groups, mean of the runs", list(series.get("whole", ())), series, stacked=True)

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 from load_tests.report.wording import case_text, setting, sizes_text
-from load_tests.results import BASELINES, Case, Figure, Report, Spread, Summary, summarise
+from load_tests.results import BASELINES, Case, Figure, MedianRange, Report, Summary, summarise
 
 Verdict = Literal["worse", "unclear", "same", "better"]
 
 
 @dataclass(frozen=True)
-class Change:
+class FigureChange:
+    """One figure of one case in both reports, and whether it got worse."""
+
     case: Case
     name: str
     unit: str
-    before: Spread
-    after: Spread
+    before: MedianRange
+    after: MedianRange
     verdict: Verdict
 
     @property
@@ -27,13 +29,15 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    changes: list[Change]
+    """All that differs between two reports."""
+
+    changes: list[FigureChange]
     # What could not be compared. Any of these fails the comparison.
     gaps: list[str]
     notes: list[str]
 
     @property
-    def regressions(self) -> list[Change]:
+    def regressions(self) -> list[FigureChange]:
         return [change for change in self.changes if change.is_regression]
 
 
@@ -61,7 +65,7 @@ def compare_reports(before: Report, after: Report, tolerance: float) -> Comparis
     return found
 
 
-def judge(before: Spread, after: Spread, kind: Figure, tolerance: float) -> Verdict:
+def judge(before: MedianRange, after: MedianRange, kind: Figure, tolerance: float) -> Verdict:
     """A median that moved counts if the ranges are apart, or if it is well outside the earlier range."""
     if kind.better == "higher":
         before, after = _negated(before), _negated(after)
@@ -96,7 +100,7 @@ def _compare_case(old: Summary, new: Summary, tolerance: float, found: Compariso
             found.gaps.append(f"{title}: {name} has changed its unit or its direction")
         else:
             verdict = judge(before[name], after[name], kind, tolerance)
-            found.changes.append(Change(old.case, name, kind.unit, before[name], after[name], verdict))
+            found.changes.append(FigureChange(old.case, name, kind.unit, before[name], after[name], verdict))
 
 
 def _unfinished(summary: Summary, which: str) -> Iterator[str]:
@@ -112,5 +116,5 @@ def _differences(before: Report, after: Report) -> Iterator[str]:
             yield f"{name} changed, from {old.get(name, 'not known')} to {new.get(name, 'not known')}"
 
 
-def _negated(spread: Spread) -> Spread:
-    return Spread(-spread.median, -spread.high, -spread.low, spread.count)
+def _negated(spread: MedianRange) -> MedianRange:
+    return MedianRange(-spread.median, -spread.high, -spread.low, spread.count)

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from load_tests.report.charts import Bars, Chart, Lines, Shares
 from load_tests.report.wording import number
-from load_tests.results import OURS, Spread
+from load_tests.results import OURS, MedianRange
 from stormray.common.terminal import printable
 
 _COLOURS = {OURS: "#2f6fde", "deployment": "#ee8420", "bare": "#6b7482", "affinity": "#8e4fd0"}
@@ -59,7 +59,7 @@ def svg_of(chart: Chart) -> str:
     return text[text.index("<svg") :]
 
 
-def _whiskers(spreads: Iterable[Spread]) -> list[tuple[float, ...]]:
+def _whiskers(spreads: Iterable[MedianRange]) -> list[tuple[float, ...]]:
     return list(zip(*((each.median - each.low, each.high - each.median) for each in spreads), strict=True))
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from load_tests.report.blocks import Block, blocks_of
-from load_tests.report.charts import Chart, Entry, charts_of
+from load_tests.report.charts import Chart, PlottedCase, charts_of
 from load_tests.report.wording import REPLAYED, number, range_of, setting, sizes_text
-from load_tests.results import Report, Spread, replace_file
+from load_tests.results import MedianRange, Report, replace_file
 from reconciler.api.errors import StormrayError
 from stormray.common.terminal import printable
 
@@ -79,7 +79,7 @@ def _section(name: str, blocks: list[tuple[str, Block]]) -> Iterator[str]:
     yield f"<h2>{_text(name)}{_BADGE * all(block.replayed for _, block in blocks)}</h2>"
     for _, block in blocks:
         yield from (f'<p class="problem">{_text(f"{block.title}: {each}")}</p>' for each in block.problems)
-    entries = [Entry(each, source * several) for source, block in blocks for each in block.columns]
+    entries = [PlottedCase(each, source * several) for source, block in blocks for each in block.columns]
     yield f'<div class="plots">{"".join(map(_plot, charts_of(entries)))}</div><div class="tables">'
     for source, block in blocks:
         caption = f"{_text(sizes_text(block.sizes))}{_BADGE * block.replayed} <small>{_text(source)}</small>"
@@ -105,5 +105,5 @@ def _rows(block: Block) -> Iterator[str]:
         yield f"<tr>{name}<td>{_text(row.kind.unit)}</td>{cells}</tr>\n"
 
 
-def _cell(spread: Spread | None) -> str:
+def _cell(spread: MedianRange | None) -> str:
     return f"{number(spread.median)} <small>{range_of(spread)}</small>" if spread else "-"

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from load_tests.report.blocks import Block, blocks_of
-from load_tests.report.comparison import Change, Comparison
+from load_tests.report.comparison import Comparison, FigureChange
 from load_tests.report.wording import case_text, median_and_range, setting
 from load_tests.results import Report
 from stormray.common.tables import aligned
@@ -52,7 +52,7 @@ def changes_of(comparison: Comparison, everything: bool) -> Iterator[str]:
     yield from (f"Gap: {printable(gap)}" for gap in comparison.gaps)
 
 
-def _change(change: Change) -> tuple[str, ...]:
+def _change(change: FigureChange) -> tuple[str, ...]:
     before, after = change.before, change.after
     moved = f"{(after.median - before.median) / abs(before.median):+.0%}" if before.median else ""
     said = {"worse": "worse, but a baseline", "unclear": "unclear: the ranges overlap"}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from load_tests.results import Case, Cluster, Hardware, Report, Spread
+from load_tests.results import Case, Cluster, Hardware, MedianRange, Report
 
 SHARDS = "shards"
 REPLAYED = "replayed"
@@ -19,12 +19,12 @@ def number(value: float) -> str:
     return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}"
 
 
-def range_of(spread: Spread) -> str:
+def range_of(spread: MedianRange) -> str:
     low, high = number(spread.low), number(spread.high)
     return "" if low == high else f"({low} to {high})"
 
 
-def median_and_range(spread: Spread) -> str:
+def median_and_range(spread: MedianRange) -> str:
     return f"{number(spread.median)} {range_of(spread)}".rstrip()
 
 

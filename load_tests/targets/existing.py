@@ -10,22 +10,17 @@ from load_tests.targets.leftovers import find_leftovers, remove_leftovers
 from load_tests.targets.limits import limits_of
 from load_tests.targets.target import WORKER_LABEL, Target, alongside, server_version
 from reconciler.api.errors import StormrayError
-from reconciler.kube.access import Access
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.install import require_crds, require_version
 from reconciler.kube.resources import NODES
 from stormray.sandbox import SimNode
+from stormray.sandbox.cluster import unlimited_client
 from stormray.sandbox.kubelet import Kubelet
 from stormray.sandbox.nodes import Nodes
 
 # A real kubelet's.
 HEARTBEAT_SECONDS = 10.0
-_UNLIMITED = 1_000_000
-
-
-def unlimited_client(kubeconfig: str, context: str | None = None) -> Client:
-    return Client(Access(kubeconfig, context, qps=_UNLIMITED, burst=_UNLIMITED))
 
 
 @contextlib.asynccontextmanager

@@ -21,7 +21,7 @@ class Leftovers:
 
 
 async def find_leftovers(client: Client, run_id: str | None = None) -> Leftovers:
-    """One run's, or every run's. A node must have the taint too, so a label alone condemns no real one."""
+    """One run's, or every run's. A node must have the taint too, so a label alone deletes no real one."""
     selector = RUN_LABEL if run_id is None else f"{RUN_LABEL}={run_id}"
     nodes = [
         node["metadata"]

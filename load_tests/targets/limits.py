@@ -1,4 +1,4 @@
-"""Flags that lift Kubernetes' own brakes, so that its controllers are measured at their best."""
+"""Flags that raise Kubernetes' own rate limits, so that its controllers are measured at their best."""
 
 from typing import Final
 

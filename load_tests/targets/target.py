@@ -47,6 +47,8 @@ class Choice:
 
 @dataclass(kw_only=True)
 class Target:
+    """A cluster that is open for one run: its client, and the nodes that the run may use."""
+
     # An administrator's, with no rate limit, and with connections that the simulated nodes do not share.
     client: Client
     kubeconfig: str

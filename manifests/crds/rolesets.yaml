@@ -55,8 +55,8 @@ spec:
                       - Recreate
                       type: string
                     startsAfter:
-                      description: Roles that must be ready before this one first starts. Its room is
-                        reserved meanwhile.
+                      description: Roles that must be ready before this one first starts. Its capacity
+                        is reserved meanwhile.
                       items:
                         type: string
                       type: array

@@ -167,7 +167,7 @@ spec:
                               type: string
                             startsAfter:
                               description: Roles that must be ready before this one first starts. Its
-                                room is reserved meanwhile.
+                                capacity is reserved meanwhile.
                               items:
                                 type: string
                               type: array
@@ -689,7 +689,7 @@ spec:
                     format: int32
                     type: integer
                   held:
-                    description: RoleSets whose pods wait for room.
+                    description: RoleSets whose pods wait for capacity.
                     format: int32
                     type: integer
                   planned:

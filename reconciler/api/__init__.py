@@ -1,1 +1,10 @@
-"""The three kinds as models, and slim views of what the controller watches."""
+"""The API: the three kinds, and the slim views of Kubernetes objects that every other layer reads.
+
+- `models/` defines StormService, RoleSet and PodSet, and `crds` generates the CRDs from them.
+- `keys` lists every label, annotation and finalizer that is stored in a cluster.
+- `views` decodes what a shard watches, and `cluster_views` what placement watches. `encoded` and
+  `shared_labels` keep both small.
+- `pods/` reads a pod spec as kube-scheduler does, and `selectors` matches labels.
+- `placement`, `pins` and `outage` are what shards and the placement actor say to each other.
+- `errors` holds the errors that a user can act on, and `text` the words that messages share.
+"""

@@ -16,13 +16,17 @@ from reconciler.api.models.statuses import PodSetStatus, RoleSetStatus, StormSer
 
 
 def _structural(node: Json, definitions: Json) -> Json:
-    """Pydantic's JSON schema in the subset that Kubernetes takes: no references, no null branches."""
+    """Pydantic's JSON schema in the subset that Kubernetes takes: no references, no null branches.
+
+    Only fields are described to users. A model's own docstring is for readers of the code, and is left out.
+    """
     node = dict(node)
     if "anyOf" in node:
         (branch,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
         node = branch | node
     if "$ref" in node:
-        node = definitions[node.pop("$ref").rpartition("/")[2]] | node
+        model = definitions[node.pop("$ref").rpartition("/")[2]]
+        node = {key: value for key, value in model.items() if key != "description"} | node
     node.pop("title", None)
     node.pop("default", None)
     if "x-stored-default" in node:

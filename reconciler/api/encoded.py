@@ -12,17 +12,19 @@ T = TypeVar("T")
 
 
 class Encoded(bytes):
-    """Unlike plain bytes, it has a `__dict__`."""
+    """JSON bytes that can hold what was parsed from them, since unlike plain bytes they have a `__dict__`."""
 
 
-@lru_cache(maxsize=256)
-def shared(content: Encoded) -> Encoded:
-    """Siblings have equal specs and arrive together, so they can hold one copy."""
-    return content
+def interner(size: int) -> Callable[[T], T]:
+    """A function that returns the first copy that it saw of a value, among the last `size` distinct ones.
+
+    Siblings have equal parts and arrive together, so they can hold one copy.
+    """
+    return lru_cache(maxsize=size)(lambda value: value)
 
 
 def remembered(read: Callable[[bytes], T]) -> Callable[[bytes], T]:
-    """For a function of the content alone, whose result nobody modifies."""
+    """Caches a function's result on the bytes. It must depend on them alone, and nobody may modify it."""
     name, for_plain = read.__qualname__, lru_cache(maxsize=256)(read)
 
     @wraps(read)

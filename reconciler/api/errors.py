@@ -2,7 +2,9 @@
 
 
 class StormrayError(Exception):
-    """Its text is one line that names the cause, fit to print without a traceback."""
+    """The base of these errors. Its text is one line that names the cause, fit to print without a
+    traceback.
+    """
 
 
 class InvalidSpec(StormrayError):

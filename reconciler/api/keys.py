@@ -83,7 +83,7 @@ LEASE: Final = "stormray.dev/lease"
 LEASE_SCOPE: Final = "stormray.dev/scope"
 LEASE_JOB: Final = "stormray.dev/job"
 LEASE_LEADING: Final = "stormray.dev/leading"
-# Annotations on a planned pod: its `PinKind`, and the node whose room it was promised.
+# Annotations on a planned pod: its `PinKind`, and the node on which placement assumed it.
 PIN: Final = "stormray.dev/pin"
 PLANNED_NODE: Final = "stormray.dev/planned-node"
 

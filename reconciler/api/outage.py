@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class Outage(Struct, frozen=True):
+    """The nodes that are lost, and those whose failure is in doubt."""
+
     # Down or deleted for longer than the grace period.
     lost: frozenset[str] = frozenset()
     # Down together in such numbers that the control plane is the likelier cause. Then none is lost.

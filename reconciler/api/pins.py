@@ -1,4 +1,4 @@
-"""The vocabulary that specs, the placement actor and rendered pods share."""
+"""Pins, and the placement settings that specs, the placement actor and rendered pods share."""
 
 from typing import Literal, NamedTuple
 
@@ -14,9 +14,9 @@ PinKind = Literal["Node", "Domain", "None", "Delegated"]
 class Pin(Struct, frozen=True):
     """Where one pod must go.
 
-    `Node` requires `node` by name. `Domain` and `Delegated` require `labels`, which may be empty.
-    Those three are recorded in the pod's annotations, with `node` if set: the node whose room the
-    pod was promised. `None` leaves the pod exactly as AIBrix would make it.
+    `Node` requires `node` by name. `Domain` and `Delegated` require `labels`, which may be empty. Those three
+    are recorded in the pod's annotations, with `node` if set: the node on which the pod is assumed. `None`
+    leaves the pod exactly as AIBrix would make it.
     """
 
     kind: PinKind

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from sys import intern
 
-# CPython trims the spare room of an instance's dict by one entry for each instance, from this many.
+# CPython trims the spare capacity of an instance's dict by one entry for each instance, from this many.
 _SPARE_ENTRIES = 30
 
 

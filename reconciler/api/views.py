@@ -1,15 +1,16 @@
 """Slim views of what a shard watches. Decoding skips every field that no decision reads."""
 
-from functools import lru_cache
 from sys import intern
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from reconciler.api import keys
-from reconciler.api.encoded import Encoded, shared
+from reconciler.api.encoded import Encoded, interner
 from reconciler.api.jsontypes import Json
+from reconciler.api.pods.conditions import is_unscheduled
+from reconciler.api.pods.spec import Wire
 from reconciler.api.shared_labels import shared_labels
 
 
@@ -29,6 +30,8 @@ class _Provenance(Struct, frozen=True, gc=False, kw_only=True):
 
 
 class View(_Provenance, frozen=True, gc=False):
+    """The metadata of any object that a shard caches."""
+
     namespace: str
     name: str
     uid: str
@@ -45,6 +48,9 @@ class View(_Provenance, frozen=True, gc=False):
     owner_uid: str
 
 
+_V = TypeVar("_V", bound=View)
+
+
 class Document(View, frozen=True, gc=False):
     """An object whose spec and status stay encoded until someone needs them."""
 
@@ -53,11 +59,15 @@ class Document(View, frozen=True, gc=False):
 
 
 class RevisionView(View, frozen=True, gc=False):
+    """A ControllerRevision, whose data stays encoded."""
+
     number: int
     data: bytes
 
 
 class ContainerView(Struct, frozen=True, gc=False):
+    """One container of a pod: its image, and what the kubelet reports of it."""
+
     name: str
     image: str
     # None until the kubelet reports on the container.
@@ -67,6 +77,8 @@ class ContainerView(Struct, frozen=True, gc=False):
 
 
 class PodView(View, frozen=True, gc=False):
+    """A pod of ours, with what its owner's reconcile reads of its spec and status."""
+
     phase: str
     # False once terminating, whatever the condition says.
     ready: bool
@@ -95,11 +107,7 @@ class PodView(View, frozen=True, gc=False):
         return not self.terminating and not self.finished
 
 
-class _Wire(Struct, rename="camel", gc=False):
-    pass
-
-
-class _Owner(_Wire):
+class _Owner(Wire):
     api_version: str
     kind: str
     name: str
@@ -107,14 +115,14 @@ class _Owner(_Wire):
     controller: bool | None = None
 
 
-class _Manager(_Wire):
+class _Manager(Wire):
     manager: str = ""
     time: str | None = None
     subresource: str = ""
     fields_v1: Raw = Raw(b"{}")
 
 
-class _Meta(_Wire):
+class _Meta(Wire):
     name: str
     uid: str
     resource_version: str
@@ -130,7 +138,7 @@ class _Meta(_Wire):
     managed_fields: tuple[_Manager, ...] | None = None
 
 
-class _Object(_Wire):
+class _Object(Wire):
     metadata: _Meta
     spec: Raw = Raw(b"{}")
     status: Raw = Raw(b"{}")
@@ -138,53 +146,53 @@ class _Object(_Wire):
     data: Raw = Raw(b"{}")
 
 
-class _Image(_Wire):
+class _Image(Wire):
     name: str
     image: str = ""
     env: Raw = Raw(b"[]")
 
 
-class _Variable(_Wire):
+class _Variable(Wire):
     name: str = ""
     value: str = ""
 
 
-class _Gate(_Wire):
+class _Gate(Wire):
     condition_type: str
 
 
-class _Affinity(_Wire):
+class _Affinity(Wire):
     pod_affinity: Raw = Raw(b"{}")
 
 
-class _PodSpec(_Wire):
+class _PodSpec(Wire):
     containers: tuple[_Image, ...] = ()
     node_name: str = ""
     readiness_gates: tuple[_Gate, ...] = ()
     affinity: _Affinity | None = None
 
 
-class _Condition(_Wire):
+class _Condition(Wire):
     type: str
     status: str = ""
     last_transition_time: str | None = None
 
 
-class _ContainerStatus(_Wire):
+class _ContainerStatus(Wire):
     name: str
     image_id: str = msgspec.field(name="imageID", default="")
     ready: bool = False
     restart_count: int = 0
 
 
-class _PodStatus(_Wire):
+class _PodStatus(Wire):
     phase: str = "Pending"
     start_time: str | None = None
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
-class _Pod(_Wire):
+class _Pod(Wire):
     metadata: _Meta
     spec: _PodSpec
     status: _PodStatus = msgspec.field(default_factory=_PodStatus)
@@ -193,6 +201,7 @@ class _Pod(_Wire):
 _objects = msgspec.json.Decoder(_Object)
 _pods = msgspec.json.Decoder(_Pod)
 _variables = msgspec.json.Decoder(tuple[_Variable, ...])
+_shared_json, _shared_containers = interner(256), interner(256)
 _KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX)
 _IN_PLACE_GATE = _Gate(keys.IN_PLACE_GATE)
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -247,6 +256,10 @@ def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
     )
 
 
+def _view(kind: type[_V], meta: _Meta, annotations: dict[str, str], *own: Any) -> _V:
+    return kind(*_common(meta, annotations), *own, owners=_owners(meta), foreign_writes=_foreign_writes(meta))
+
+
 def _our_annotations(meta: _Meta) -> dict[str, str]:
     return {key: value for key, value in (meta.annotations or {}).items() if key.startswith(_KEPT)}
 
@@ -260,22 +273,13 @@ def decode_document(raw: bytes | Raw) -> Document:
     wire = _objects.decode(raw)
     written = wire.metadata.annotations or {}
     annotations = {key: value for key, value in written.items() if key != _APPLIED}
-    fields: tuple[Any, ...] = (
-        *_common(wire.metadata, annotations),
-        shared(Encoded(wire.spec)),
-        Encoded(wire.status),
-    )
-    return Document(*fields, owners=_owners(wire.metadata), foreign_writes=_foreign_writes(wire.metadata))
+    return _view(Document, wire.metadata, annotations, _shared_json(Encoded(wire.spec)), Encoded(wire.status))
 
 
 def decode_revision(raw: bytes | Raw) -> RevisionView:
     wire = _objects.decode(raw)
-    fields: tuple[Any, ...] = (
-        *_common(wire.metadata, _our_annotations(wire.metadata)),
-        wire.revision,
-        Encoded(wire.data),
-    )
-    return RevisionView(*fields, owners=_owners(wire.metadata), foreign_writes=_foreign_writes(wire.metadata))
+    meta = wire.metadata
+    return _view(RevisionView, meta, _our_annotations(meta), wire.revision, Encoded(wire.data))
 
 
 def decode_pod(raw: bytes | Raw) -> PodView:
@@ -286,20 +290,21 @@ def decode_pod(raw: bytes | Raw) -> PodView:
     gated = _IN_PLACE_GATE in spec.readiness_gates
     running = meta.deletion_timestamp is None and status.phase not in ("Succeeded", "Failed")
     ready = running and conditions.get("Ready") == "True"
-    fields: tuple[Any, ...] = (
-        *_common(meta, _our_annotations(meta)),
+    return _view(
+        PodView,
+        meta,
+        _our_annotations(meta),
         intern(status.phase),
         ready,
         intern(spec.node_name),
-        not spec.node_name and conditions.get("PodScheduled") == "False",
+        is_unscheduled(spec.node_name, conditions.get("PodScheduled")),
         meta.deletion_grace_period_seconds,
-        _alike(tuple([_container(image, reports.get(image.name)) for image in spec.containers])),
+        _shared_containers(tuple([_container(image, reports.get(image.name)) for image in spec.containers])),
         conditions.get(keys.IN_PLACE_GATE, "") if gated else None,
-        shared(Encoded(spec.affinity.pod_affinity)) if spec.affinity else b"{}",
+        _shared_json(Encoded(spec.affinity.pod_affinity)) if spec.affinity else b"{}",
         running and not ready and _readiness_has_changed(status),
         _address_hash(spec) if keys.REPLICA_INDEX in (meta.labels or ()) else "",
     )
-    return PodView(*fields, owners=_owners(meta), foreign_writes=_foreign_writes(meta))
 
 
 def _readiness_has_changed(status: _PodStatus) -> bool:
@@ -316,11 +321,6 @@ def _address_hash(spec: _PodSpec) -> str:
             if variable.name == "ROLE_TEMPLATE_HASH":
                 return intern(variable.value)
     return ""
-
-
-@lru_cache(maxsize=256)
-def _alike(containers: tuple[ContainerView, ...]) -> tuple[ContainerView, ...]:
-    return containers
 
 
 def _container(image: _Image, report: _ContainerStatus | None) -> ContainerView:

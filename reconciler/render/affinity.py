@@ -4,11 +4,9 @@ from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.specs import ReplicaTopologyPolicy, TopologyPolicy
 from reconciler.api.pins import Pin
+from reconciler.api.pods.spec import PREFERRED, REQUIRED
 from reconciler.render.canonical import canonical
 from reconciler.render.spread import for_one_node
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 # The list of `podAffinity` that it belongs in, and the entry.
 Term = tuple[str, Json]
@@ -81,8 +79,8 @@ def _replica_term(pod: Json, pin: Pin, nesting: ReplicaTopologyPolicy | None) ->
 def pinned(pod: Json, pin: Pin | None, nesting: ReplicaTopologyPolicy | None = None) -> Json:
     if pin is None or pin.kind == "None":
         return pod
-    marks = {keys.PIN: pin.kind} | ({keys.PLANNED_NODE: pin.node} if pin.node else {})
-    metadata = pod["metadata"] | {"annotations": pod["metadata"]["annotations"] | marks}
+    annotations = {keys.PIN: pin.kind} | ({keys.PLANNED_NODE: pin.node} if pin.node else {})
+    metadata = pod["metadata"] | {"annotations": pod["metadata"]["annotations"] | annotations}
     spec = with_term(with_pin(pod["spec"], pin), _replica_term(pod, pin, nesting))
     return pod | {"metadata": metadata, "spec": for_one_node(spec) if pin.kind == "Node" else spec}
 

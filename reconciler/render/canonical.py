@@ -124,10 +124,14 @@ def _default_pull_policy(image: str) -> str:
     return "Always" if tag == "latest" or not (tag or pinned) else "IfNotPresent"
 
 
+def sha256_of(value: object) -> bytes:
+    """The hash of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).digest()
+
+
 def digest(value: object, length: int = 6) -> str:
     """Lowercase letters and digits that spell no words."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    number = int.from_bytes(hashlib.sha256(text.encode()).digest())
+    number = int.from_bytes(sha256_of(value))
     letters = []
     for _ in range(length):
         number, digit = divmod(number, len(ALPHABET))

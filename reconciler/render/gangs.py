@@ -1,4 +1,4 @@
-"""PodGroups for gang schedulers, and the marks that tie pods to them."""
+"""PodGroups for gang schedulers, and the labels and annotations that tie pods to them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from reconciler.render.metadata import child_metadata
 
 @dataclass(frozen=True)
 class GangScheduler:
+    """A supported gang scheduler: the API of its PodGroups, and the key by which a pod names one."""
+
     # Its field in `SchedulingStrategy`.
     field: str
     api_version: str
@@ -43,6 +45,8 @@ MARKERS = frozenset(scheduler.marker for scheduler in SCHEDULERS)
 
 @dataclass(frozen=True)
 class Gang:
+    """One PodGroup that an owner's scheduling strategy asks for."""
+
     scheduler: GangScheduler
     name: str
     # Every field that a strategy can set, None where this one does not.

@@ -43,7 +43,7 @@ def replica_name(
 ) -> str:
     """A stateful pod's or a PodSet's name.
 
-    A PodSet's leaves room for its members' suffixes, because they find each other by those names.
+    A PodSet's leaves space for its members' suffixes, because they find each other by those names.
     `kept` holds the names of running replicas: one that was updated in place still has the name
     that its first template gave it.
     """
@@ -65,5 +65,5 @@ def revision_name(service: str, revision_hash: str) -> str:
 
 def role_key(key: str, role: str) -> str:
     """The annotation `key` for one role."""
-    room = LIMIT - len(key.rpartition("/")[2]) - 1
-    return f"{key}.{role}" if len(role) <= room else f"{key}.{role[: room - 7]}-{digest(role)}"
+    available = LIMIT - len(key.rpartition("/")[2]) - 1
+    return f"{key}.{role}" if len(role) <= available else f"{key}.{role[: available - 7]}-{digest(role)}"

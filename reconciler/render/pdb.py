@@ -7,8 +7,8 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.views import View
 from reconciler.render import names
 from reconciler.render.canonical import digest
-from reconciler.render.metadata import child_metadata, service_of
-from reconciler.render.replicas import version_labels
+from reconciler.render.metadata import child_metadata
+from reconciler.render.replicas import role_labels
 from reconciler.render.specs import ValidRole
 
 
@@ -32,12 +32,7 @@ def disruption_budget(kind: str, owner: View, role: str, selector: Json | None, 
 
 def pod_labels(roleset: View, role: ValidRole) -> Iterator[dict[str, str]]:
     """Those that all the role's pods share, with and without those of its first replica's leader."""
-    labels = role.spec.template.get("metadata", {}).get("labels", {}) | version_labels(roleset, role)
-    labels |= {
-        keys.SERVICE_NAME: service_of(roleset),
-        keys.ROLESET_NAME: roleset.name,
-        keys.ROLE_NAME: role.name,
-    }
+    labels = role.spec.template.get("metadata", {}).get("labels", {}) | role_labels(roleset, role)
     yield labels
     if role.indexed:
         yield labels | {keys.REPLICA_INDEX: "0"} | ({keys.MEMBER_INDEX: "0"} if role.grouped else {})

@@ -39,8 +39,8 @@ class Address(NamedTuple):
     hostname: str
 
 
-def term_for(roleset: View, blueprint: ValidRoleSetSpec, role: str) -> Term | None:
-    return colocation_term(blueprint.spec.topology_policy, service_of(roleset), roleset.name, role)
+def term_for(roleset: View, roleset_spec: ValidRoleSetSpec, role: str) -> Term | None:
+    return colocation_term(roleset_spec.spec.topology_policy, service_of(roleset), roleset.name, role)
 
 
 def version_labels(roleset: View, role: ValidRole) -> dict[str, str]:
@@ -49,6 +49,12 @@ def version_labels(roleset: View, role: ValidRole) -> dict[str, str]:
         if value := roleset.annotations.get(names.role_key(key, role.name)):
             labels[key] = value
     return labels
+
+
+def role_labels(roleset: View, role: ValidRole) -> dict[str, str]:
+    """The labels that the controller gives to every replica of a role."""
+    owners = {keys.SERVICE_NAME: service_of(roleset), keys.ROLESET_NAME: roleset.name}
+    return owners | {keys.ROLE_NAME: role.name} | version_labels(roleset, role)
 
 
 class TemplateImages(msgspec.Struct):
@@ -68,13 +74,7 @@ def images_annotation(role: ValidRole) -> dict[str, str]:
 def _identity(roleset: View, role: ValidRole, index: int | None) -> tuple[dict[str, str], dict[str, str]]:
     """A replica's labels and annotations."""
     position = {} if index is None else {keys.REPLICA_INDEX: str(index)}
-    labels = {
-        keys.SERVICE_NAME: service_of(roleset),
-        keys.ROLESET_NAME: roleset.name,
-        keys.ROLE_NAME: role.name,
-        **version_labels(roleset, role),
-        **position,
-    }
+    labels = role_labels(roleset, role) | position
     annotations = {
         keys.ROLESET_INDEX: roleset.annotations.get(keys.ROLESET_INDEX, ""),
         keys.LABEL_RECORD: record_of(labels),
@@ -96,14 +96,16 @@ def _with_variables(spec: Json, field: str, variables: dict[str, str], reserved:
     return spec | {field: containers}
 
 
-def _role_spec(roleset: View, blueprint: ValidRoleSetSpec, role: ValidRole, values: dict[str, str]) -> Json:
+def _role_spec(
+    roleset: View, roleset_spec: ValidRoleSetSpec, role: ValidRole, values: dict[str, str]
+) -> Json:
     variables = {name: values[key] for name, key in ROLE_VARIABLES.items() if key in values}
     spec = _with_variables(role.spec.template["spec"], "containers", variables, ROLE_VARIABLES)
     service = service_of(roleset)
     peers = {keys.SERVICE_NAME: service} if service else {keys.ROLESET_NAME: roleset.name}
-    constraints = spread.constraints_of(blueprint.spec, role.spec)
+    constraints = spread.constraints_of(roleset_spec.spec, role.spec)
     spec = spread.with_constraints(spec, constraints, peers | {keys.ROLE_NAME: role.name})
-    return with_term(spec, term_for(roleset, blueprint, role.name))
+    return with_term(spec, term_for(roleset, roleset_spec, role.name))
 
 
 def _own_annotations(template: Json) -> dict[str, str]:
@@ -124,7 +126,7 @@ def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str
 
 def direct_pod(
     roleset: View,
-    blueprint: ValidRoleSetSpec,
+    roleset_spec: ValidRoleSetSpec,
     role: ValidRole,
     name: str,
     index: int | None,
@@ -149,14 +151,14 @@ def direct_pod(
     )
     if index is None:
         metadata["generateName"] = name[: -names.SUFFIX]
-    spec = _role_spec(roleset, blueprint, role, labels | annotations | {keys.TEMPLATE_HASH: address.hash})
+    spec = _role_spec(roleset, roleset_spec, role, labels | annotations | {keys.TEMPLATE_HASH: address.hash})
     pod = _pod(metadata, template, spec, "" if index is None else address.hostname, labels[keys.SERVICE_NAME])
-    return gangs.enrolled(pod, gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name))
+    return gangs.enrolled(pod, outer_gangs(roleset, roleset_spec))
 
 
 def podset(
     roleset: View,
-    blueprint: ValidRoleSetSpec,
+    roleset_spec: ValidRoleSetSpec,
     role: ValidRole,
     name: str,
     index: int,
@@ -164,21 +166,19 @@ def podset(
 ) -> Json:
     address = address or Address(role.hash, name)
     labels, annotations = _identity(roleset, role, index)
-    marks = gangs.markers(
-        gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name)
-        + gangs.gangs_of(role.spec.scheduling_strategy, name)
-    )
-    handed: dict[str, str] = {keys.RECOVERY_POLICY: role.recovery} if role.recovery else {}
+    own_gangs = gangs.gangs_of(role.spec.scheduling_strategy, name)
+    gang_labels, gang_annotations = gangs.markers(outer_gangs(roleset, roleset_spec) + own_gangs)
+    extra: dict[str, str] = {keys.RECOVERY_POLICY: role.recovery} if role.recovery else {}
     if address.hostname != name:
-        handed[keys.HOSTNAME_PREFIX] = address.hostname
+        extra[keys.HOSTNAME_PREFIX] = address.hostname
     values = labels | annotations | {keys.TEMPLATE_HASH: address.hash}
     generation = spread.generation_label(role.generation, outgoing=False)
     metadata = child_metadata(
-        "RoleSet", roleset, name, labels | marks[0] | generation, annotations | marks[1] | handed
+        "RoleSet", roleset, name, labels | gang_labels | generation, annotations | gang_annotations | extra
     )
     spec = {
         "podGroupSize": role.size,
-        "template": role.spec.template | {"spec": _role_spec(roleset, blueprint, role, values)},
+        "template": role.spec.template | {"spec": _role_spec(roleset, roleset_spec, role, values)},
         "stateful": role.spec.stateful or None,
         "recoveryPolicy": role.recovery,
         "schedulingStrategy": role.spec.scheduling_strategy and role.spec.scheduling_strategy.to_json(),
@@ -253,16 +253,16 @@ def preview(body: Json) -> View:
     )
 
 
-def sample_pod(roleset: View, blueprint: ValidRoleSetSpec, role: ValidRole) -> Json:
+def sample_pod(roleset: View, roleset_spec: ValidRoleSetSpec, role: ValidRole) -> Json:
     """A pod like those that the role would get next, under a name that none of them has."""
     name = names.fit(f"{roleset.name}-{role.name}", "sample")
     if not role.grouped:
-        return direct_pod(roleset, blueprint, role, name, 0 if role.indexed else None)
-    body = podset(roleset, blueprint, role, name, 0)
+        return direct_pod(roleset, roleset_spec, role, name, 0 if role.indexed else None)
+    body = podset(roleset, roleset_spec, role, name, 0)
     return member_pod(
-        preview(body), PodSetSpec.model_validate(body["spec"]), 0, outer_gangs(roleset, blueprint)
+        preview(body), PodSetSpec.model_validate(body["spec"]), 0, outer_gangs(roleset, roleset_spec)
     )
 
 
-def outer_gangs(roleset: View, blueprint: ValidRoleSetSpec) -> list[gangs.Gang]:
-    return gangs.gangs_of(blueprint.spec.scheduling_strategy, roleset.name)
+def outer_gangs(roleset: View, roleset_spec: ValidRoleSetSpec) -> list[gangs.Gang]:
+    return gangs.gangs_of(roleset_spec.spec.scheduling_strategy, roleset.name)

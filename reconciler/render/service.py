@@ -15,6 +15,8 @@ from reconciler.render.spread import uses_spread
 
 @dataclass(frozen=True)
 class Revision:
+    """One revision of a StormService's template, as its ControllerRevision records it."""
+
     name: str
     number: int
     template: ValidTemplate
@@ -88,7 +90,7 @@ def roleset(
     template = revision.template
     annotations = {keys.REVISION: revision.name, keys.ROLESET_INDEX: str(index)}
     annotations |= {
-        key: note for key, note in placement_annotations(template, replicas, replaced).items() if note
+        key: value for key, value in placement_annotations(template, replicas, replaced).items() if value
     }
     for role in (each.name for each in template.model.spec.roles):
         same = current is revision or current.template.pod_templates.get(role) == template.pod_templates[role]

@@ -36,6 +36,8 @@ _TOLERANCE = "disruptionTolerance.maxUnavailable"
 
 @dataclass(frozen=True)
 class ValidRole:
+    """A role that has been validated, with its budget, its hashes and its `roleOptions` resolved."""
+
     spec: RoleSpec
     path: str
     budget: Budget
@@ -144,6 +146,7 @@ class ValidTemplate:
 
     @cached_property
     def blueprint(self) -> ValidRoleSetSpec:
+        """Its validated RoleSet spec, with field paths as in the StormService. Raises InvalidSpec."""
         check_labels(self.model.metadata.labels, "spec.template.metadata.labels")
         roles = self.rolesets_blueprint.roles
         return ValidRoleSetSpec(
@@ -153,13 +156,12 @@ class ValidTemplate:
 
     @cached_property
     def rolesets_blueprint(self) -> ValidRoleSetSpec:
-        """The one that its RoleSets share, for as long as it is kept here."""
+        """The same with a RoleSet's field paths. Its RoleSets share it, for as long as it is kept here."""
         try:
-            return _blueprint(self.source.get("spec") or {}, self.model.spec)
+            return _roleset_spec(self.source.get("spec") or {}, self.model.spec)
         except InvalidSpec:
-            return validate_roleset_spec(
-                self.model.spec, "spec.template.spec"
-            )  # Raises it again, with our path.
+            # Raises it again, with the field's path in the StormService.
+            return validate_roleset_spec(self.model.spec, "spec.template.spec")
 
     @property
     def form(self) -> Json:
@@ -190,6 +192,8 @@ class ValidTemplate:
 
 @dataclass(frozen=True)
 class ValidServiceSpec:
+    """A StormService's parsed spec. Reading `budget` validates it."""
+
     spec: StormServiceSpec
     template: ValidTemplate
 
@@ -235,7 +239,7 @@ class ValidServiceSpec:
 
 
 # By content. A service, its revision and its RoleSets hold the same template, which is parsed once.
-_blueprints: WeakValueDictionary[bytes, ValidRoleSetSpec] = WeakValueDictionary()
+_roleset_specs: WeakValueDictionary[bytes, ValidRoleSetSpec] = WeakValueDictionary()
 _templates: WeakValueDictionary[bytes, ValidTemplate] = WeakValueDictionary()
 
 
@@ -243,9 +247,9 @@ def _content(source: Json) -> bytes:
     return hashlib.sha256(msgspec.json.encode(source, order="sorted")).digest()
 
 
-def _blueprint(source: Json, parsed: RoleSetSpec | None = None) -> ValidRoleSetSpec:
+def _roleset_spec(source: Json, parsed: RoleSetSpec | None = None) -> ValidRoleSetSpec:
     key = _content(source)
-    return _blueprints.get(key) or _blueprints.setdefault(
+    return _roleset_specs.get(key) or _roleset_specs.setdefault(
         key, validate_roleset_spec(parsed or parse(RoleSetSpec, source))
     )
 
@@ -259,7 +263,7 @@ def _template(source: Json, parsed: RoleSetTemplate | None = None) -> ValidTempl
 
 @remembered
 def read_roleset(spec: bytes) -> ValidRoleSetSpec:
-    return _blueprint(as_json(spec))
+    return _roleset_spec(as_json(spec))
 
 
 @lru_cache(maxsize=32)

@@ -1,13 +1,11 @@
 """Topology spread constraints on pods, and the generation label that they can match on."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.specs import RoleSetSpec, RoleSpec
-from reconciler.render.canonical import canonical_pod_template
+from reconciler.render.canonical import canonical_pod_template, sha256_of
 
 FIELD = "topologySpreadConstraints"
 
@@ -71,10 +69,9 @@ def dropped_fields(sent: Json, stored: Json) -> list[str]:
 
 
 def generation_of(template: Json) -> str:
-    text = json.dumps(canonical_pod_template(template).get("spec"), sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return sha256_of(canonical_pod_template(template).get("spec")).hex()[:16]
 
 
 def generation_label(generation: str | None, outgoing: bool) -> dict[str, str]:
-    """A pod that is doomed from the start must not count as one of any generation."""
+    """A pod that is created only to be replaced must not count as one of any generation."""
     return {keys.GENERATION: keys.MARKED_FOR_REMOVAL if outgoing else generation} if generation else {}

@@ -1,8 +1,13 @@
-"""The `stormray` command. Subcommands are imported on use."""
+"""The `stormray` command: its arguments, its output and its exit statuses.
+
+Each subcommand is in the module of its name, except that `freeze` also has `unfreeze`. They are imported on
+use, so that a command starts quickly. `options` has the flags that they share, and `dry_run_output` the
+summary of `run --dry-run --once`.
+"""
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -34,8 +39,8 @@ PLAIN: dict[str, Any] = {
 }
 
 
-def lazy_app(package: str, commands: Sequence[str]) -> typer.Typer:
-    """Subcommand NAME is NAME in the module NAME of `package`."""
+def lazy_app(package: str, commands: Sequence[str], modules: Mapping[str, str] = {}) -> typer.Typer:
+    """Subcommand NAME is NAME in the module NAME of `package`, unless `modules` names another for it."""
 
     class LazyGroup(TyperGroup):
         def list_commands(self, ctx: Any) -> list[str]:
@@ -44,7 +49,8 @@ def lazy_app(package: str, commands: Sequence[str]) -> typer.Typer:
         def get_command(self, ctx: Any, cmd_name: str) -> Any:
             if cmd_name not in commands:
                 return None
-            command = getattr(importlib.import_module(f"{package}.{cmd_name}"), cmd_name)
+            module = importlib.import_module(f"{package}.{modules.get(cmd_name, cmd_name)}")
+            command = getattr(module, cmd_name)
             if isinstance(command, typer.Typer):
                 return typer.main.get_command(command)
             single = typer.Typer(**PLAIN)
@@ -54,7 +60,7 @@ def lazy_app(package: str, commands: Sequence[str]) -> typer.Typer:
     return typer.Typer(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, **PLAIN)
 
 
-app = lazy_app(__name__, COMMANDS)
+app = lazy_app(__name__, COMMANDS, {"unfreeze": "freeze"})
 
 
 @app.callback(invoke_without_command=True)

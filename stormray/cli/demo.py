@@ -26,9 +26,8 @@ def demo(
     """
     from rich.console import Console
 
-    from stormray.common.signals import run_until_signalled
+    from stormray.common.signals import run_or_exit
     from stormray.demo.show import load, show
 
     demands, others = load(file)
-    if cause := run_until_signalled(show(demands, others, timeout, Console(markup=False, emoji=False))):
-        raise typer.Exit(128 + cause)
+    run_or_exit(show(demands, others, timeout, Console(markup=False, emoji=False)))

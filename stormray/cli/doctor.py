@@ -8,13 +8,12 @@ from typing import Annotated
 import typer
 
 from reconciler.api.selectors import is_dns_label
-from reconciler.kube.access import Access
 from stormray.cli.options import (
     Context,
     Kubeconfig,
     Output,
     TrustedLeaseNamespaces,
-    absolute_kubeconfig,
+    access_of,
     checked_namespace,
 )
 
@@ -84,7 +83,7 @@ def doctor(
 
     leases = lease_namespace or (account[0] if account else pod_namespace())
     setup = Setup(namespace, account, leases, ray_address or None, tuple(trusted_lease_namespace or ()))
-    access = Access(absolute_kubeconfig(kubeconfig), context)
+    access = access_of(kubeconfig, context)
     report = asyncio.run((examine_hand_back if hand_back else examine)(access, setup))
     typer.echo(report_json(report) if output == "json" else report_text(report))
     raise typer.Exit(int(has_failed(report)))

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from reconciler.kube.access import Access
 from reconciler.runtime.config import Config
 from stormray.cli.options import (
     PINS,
@@ -18,7 +17,7 @@ from stormray.cli.options import (
     Output,
     Pin,
     Unplaceable,
-    absolute_kubeconfig,
+    access_of,
     service_name,
 )
 from stormray.common.terminal import print_notes
@@ -47,19 +46,21 @@ def explain(
     from stormray.common.connection import connect
     from stormray.common.tables import as_json
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
-    from stormray.simulate.explain import inquire, read_subjects
-    from stormray.simulate.text import answers_text
-    from stormray.status.workloads import Fleet
+    from stormray.simulate.explain import explain_workloads, read_explainable
+    from stormray.simulate.text import results_text
+    from stormray.status.workloads import LiveWorkloads
 
-    async def read() -> tuple[Fleet, ClusterSnapshot]:
-        access = Access(absolute_kubeconfig(kubeconfig), context)
+    async def read() -> tuple[LiveWorkloads, ClusterSnapshot]:
+        access = access_of(kubeconfig, context)
         async with connect(access, namespace, all_namespaces) as scope:
-            return await read_subjects(scope, name), await read_cluster(scope.client)
+            return await read_explainable(scope, name), await read_cluster(scope.client)
 
-    fleet, cluster = asyncio.run(read())
-    answers = inquire(cluster, fleet, Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable]))
+    live, cluster = asyncio.run(read())
+    results = explain_workloads(
+        cluster, live, Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable])
+    )
     if output == "json":
-        typer.echo(as_json({"items": answers, "notes": cluster.notes}))
+        typer.echo(as_json({"items": results, "notes": cluster.notes}))
     else:
         print_notes(cluster.notes)
-        typer.echo(answers_text(answers))
+        typer.echo(results_text(results))

@@ -5,13 +5,13 @@ import asyncio
 import typer
 
 from reconciler.kube.access import Access
-from stormray.cli.options import Context, Kubeconfig, absolute_kubeconfig
+from stormray.cli.options import Context, Kubeconfig, access_of
 from stormray.common.terminal import printable
 
 
 def install(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Apply the CRDs, and return once they are established."""
-    asyncio.run(_install(Access(absolute_kubeconfig(kubeconfig), context)))
+    asyncio.run(_install(access_of(kubeconfig, context)))
 
 
 async def _install(access: Access) -> None:

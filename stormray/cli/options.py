@@ -1,5 +1,6 @@
 """The options of every command that talks to a cluster."""
 
+import math
 import os
 import re
 from typing import Annotated, Literal
@@ -9,6 +10,7 @@ import typer
 from reconciler.api.keys import GROUP
 from reconciler.api.pins import PinMode, WhenUnplaceable
 from reconciler.api.selectors import is_dns_label
+from reconciler.kube.access import Access
 
 PINS: dict[str, PinMode] = {"auto": "Auto", "node": "Node", "domain": "Domain", "none": "None"}
 UNPLACEABLE: dict[str, WhenUnplaceable] = {"delegate": "Delegate", "hold": "Hold"}
@@ -21,6 +23,12 @@ def checked_namespace(name: str | None) -> str | None:
     if name and not is_dns_label(name):
         raise typer.BadParameter(f"{name!r} is not a namespace's name: use lower case, digits and '-'")
     return name or None
+
+
+def positive_number(number: float) -> float:
+    if not 0 < number < math.inf:
+        raise typer.BadParameter(f"{number:g} is not a number above 0")
+    return number
 
 
 def _namespaces(given: list[str] | None) -> list[str]:
@@ -105,6 +113,10 @@ ClusterFile = Annotated[
         help="Read `kubectl get nodes,pods -A -o yaml` output, not a cluster; - is standard input.",
     ),
 ]
+
+
+def access_of(kubeconfig: str | None, context: str | None) -> Access:
+    return Access(absolute_kubeconfig(kubeconfig), context)
 
 
 def absolute_kubeconfig(given: str | None) -> str | None:

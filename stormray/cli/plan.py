@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from reconciler.api.errors import StormrayError, one_line
-from reconciler.kube.access import Access
 from reconciler.runtime.config import Config
 from stormray.cli.options import (
     PINS,
@@ -18,7 +17,7 @@ from stormray.cli.options import (
     Output,
     Pin,
     Unplaceable,
-    absolute_kubeconfig,
+    access_of,
 )
 from stormray.common.terminal import print_notes
 
@@ -61,8 +60,8 @@ def plan(
     from stormray.common.tables import as_json
     from stormray.inventory.dump import read_dump
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
-    from stormray.simulate.plan import forecast
-    from stormray.simulate.text import answers_text
+    from stormray.simulate.plan import simulate_plan
+    from stormray.simulate.text import results_text
     from stormray.simulate.workloads import select, workloads_of
 
     if [*files, cluster_file].count("-") > 1:
@@ -70,7 +69,7 @@ def plan(
     config = Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable])
 
     async def read() -> tuple[ClusterSnapshot, str | None]:
-        async with connect(Access(absolute_kubeconfig(kubeconfig), context), namespace) as scope:
+        async with connect(access_of(kubeconfig, context), namespace) as scope:
             return await read_cluster(scope.client), scope.namespace
 
     try:
@@ -80,13 +79,13 @@ def plan(
         cluster, home = asyncio.run(read()) if cluster_file is None else (read_dump(cluster_file), None)
         if home and not namespace:
             workloads = workloads_of(manifests, home, insist=False)
-        answers = forecast(cluster, workloads, config)
+        results = simulate_plan(cluster, workloads, config)
     except StormrayError as error:
         raise _NoAnswer(one_line(error)) from error
-    fits = all(answer.fits for answer in answers)
+    fits = all(result.fits for result in results)
     if output == "json":
-        typer.echo(as_json({"fits": fits, "items": answers, "notes": notes + cluster.notes}))
+        typer.echo(as_json({"fits": fits, "items": results, "notes": notes + cluster.notes}))
     else:
         print_notes(notes + cluster.notes)
-        typer.echo(answers_text(answers))
+        typer.echo(results_text(results))
     raise typer.Exit(0 if fits else 1)

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from reconciler.api.keys import GROUP
-from reconciler.kube.access import Access
-from stormray.cli.options import Context, Kubeconfig, Namespace, Output, absolute_kubeconfig, service_name
+from stormray.cli.options import Context, Kubeconfig, Namespace, Output, access_of, service_name
 from stormray.common.terminal import print_notes, printable
 
 
@@ -26,16 +25,16 @@ def rebalance(
     from stormray.common.connection import connect
     from stormray.common.tables import as_json
     from stormray.inventory.snapshot import read_cluster
-    from stormray.simulate.rebalance import Outlook, ask_for_round, outlook
-    from stormray.status.workloads import read_fleet
+    from stormray.simulate.rebalance import RebalancePreview, ask_for_round, preview_rebalance
+    from stormray.status.workloads import read_workloads
 
-    async def act() -> Outlook | None:
-        async with connect(Access(absolute_kubeconfig(kubeconfig), context), namespace) as scope:
+    async def act() -> RebalancePreview | None:
+        async with connect(access_of(kubeconfig, context), namespace) as scope:
             service = await scope.service(name)
-            fleet = await read_fleet(scope, name)
+            live = await read_workloads(scope, name)
             if dry_run:
-                return outlook(await read_cluster(scope.client), fleet, service)
-            await ask_for_round(scope.client, fleet, service)
+                return preview_rebalance(await read_cluster(scope.client), live, service)
+            await ask_for_round(scope.client, live, service)
             return None
 
     found = asyncio.run(act())

@@ -10,7 +10,6 @@ import typer
 from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
 from reconciler.api.keys import GROUP
-from reconciler.kube.access import Access
 from stormray.cli import PLAIN
 from stormray.cli.options import (
     AllNamespaces,
@@ -18,7 +17,7 @@ from stormray.cli.options import (
     Kubeconfig,
     Namespace,
     Output,
-    absolute_kubeconfig,
+    access_of,
     service_name,
 )
 from stormray.common.terminal import printable
@@ -66,16 +65,16 @@ def status(
     progressDeadlineSeconds is exceeded.
     """
     from stormray.common.tables import as_json
-    from stormray.rollout.status import Progress, follow
+    from stormray.rollout.status import RolloutStatus, follow
 
     said = [""]
 
-    def show(progress: Progress) -> None:
+    def show(progress: RolloutStatus) -> None:
         if output == "text" and str(progress) != said[0]:
             said[0] = str(progress)
             typer.echo(printable(said[0]))
 
-    async def wait(client: "Client", service: Json) -> Progress:
+    async def wait(client: "Client", service: Json) -> RolloutStatus:
         return await follow(client, service, (timeout or None) if watch else 0, show)
 
     last = _on_service(wait, name, namespace, kubeconfig, context, all_namespaces)
@@ -135,7 +134,7 @@ def undo(
     """Restore the whole template of an earlier revision."""
     from stormray.rollout import history as revisions
 
-    async def restore(client: "Client", service: Json) -> revisions.Undone:
+    async def restore(client: "Client", service: Json) -> revisions.UndoResult:
         return await revisions.undo(client, service, to_revision or None)
 
     undone = _on_service(restore, name, namespace, kubeconfig, context)
@@ -201,7 +200,7 @@ def _on_service(
     from stormray.common.connection import connect
 
     async def act() -> T:
-        async with connect(Access(absolute_kubeconfig(kubeconfig), context), namespace, everywhere) as scope:
+        async with connect(access_of(kubeconfig, context), namespace, everywhere) as scope:
             return await action(scope.client, await scope.service(name))
 
     return asyncio.run(act())

@@ -1,7 +1,6 @@
 """`stormray run`."""
 
 import logging
-import math
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -23,6 +22,7 @@ from stormray.cli.options import (
     Unplaceable,
     absolute_kubeconfig,
     checked_namespace,
+    positive_number,
 )
 from stormray.common.signals import run_until_signalled
 from stormray.logs.failure import LoggingCommand, fail
@@ -36,12 +36,6 @@ log = logging.getLogger(__name__)
 MAX_SHARDS = SLOTS
 
 run = typer.Typer(**PLAIN)
-
-
-def _positive(number: float) -> float:
-    if not 0 < number < math.inf:
-        raise typer.BadParameter(f"{number:g} is not a number above 0")
-    return number
 
 
 def _selector(terms: list[str] | None) -> list[str]:
@@ -159,7 +153,7 @@ def _command(
         typer.Option(
             metavar="SECONDS",
             envvar="STORMRAY_NODE_GRACE",
-            callback=_positive,
+            callback=positive_number,
             help="How long a node may be down before its pods are given up.",
         ),
     ] = Config.node_grace,
@@ -168,7 +162,7 @@ def _command(
         typer.Option(
             metavar="SECONDS",
             envvar="STORMRAY_PLACEMENT_DEADLINE",
-            callback=_positive,
+            callback=positive_number,
             help="How long Delegate groups wait for a placement actor that is down.",
         ),
     ] = Config.placement_deadline,
@@ -185,7 +179,10 @@ def _command(
     qps: Annotated[
         float,
         typer.Option(
-            metavar="N", envvar="STORMRAY_QPS", callback=_positive, help="Requests a second from each actor."
+            metavar="N",
+            envvar="STORMRAY_QPS",
+            callback=positive_number,
+            help="Requests a second from each actor.",
         ),
     ] = Access.qps,
     burst: Annotated[

@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
-from reconciler.kube.access import Access
 from stormray.cli.options import (
     AllNamespaces,
     Context,
     Kubeconfig,
     Namespace,
     Output,
-    absolute_kubeconfig,
+    access_of,
     service_name,
 )
 
@@ -35,12 +34,12 @@ def status(
     from stormray.common.tables import as_json
     from stormray.status.text import tree_table
     from stormray.status.tree import tree_of
-    from stormray.status.workloads import read_fleet
+    from stormray.status.workloads import read_workloads
 
     async def report() -> None:
-        access = Access(absolute_kubeconfig(kubeconfig), context)
+        access = access_of(kubeconfig, context)
         async with connect(access, namespace, all_namespaces) as scope:
-            roots = tree_of(await read_fleet(scope, name))
+            roots = tree_of(await read_workloads(scope, name))
         if output == "json":
             typer.echo(as_json({"items": roots}))
         elif roots:

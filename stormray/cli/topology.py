@@ -7,14 +7,13 @@ from typing import Annotated
 import typer
 
 from reconciler.api.errors import StormrayError
-from reconciler.kube.access import Access
 from stormray.cli.options import (
     AllNamespaces,
     ClusterFile,
     Context,
     Kubeconfig,
     Output,
-    absolute_kubeconfig,
+    access_of,
     checked_namespace,
 )
 from stormray.common.terminal import print_notes, printable
@@ -60,29 +59,29 @@ def topology(
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
     from stormray.topology.html import page_of
     from stormray.topology.levels import checked_levels, default_levels, policy_keys
-    from stormray.topology.text import layout_table
-    from stormray.topology.tree import layout_of
+    from stormray.topology.text import topology_table
+    from stormray.topology.tree import topology_tree
 
     if html == "-" and output == "json":
         raise typer.BadParameter("--html - and -o json both want standard output")
     asked = [key.strip() for given in level or () for key in given.split(",") if key.strip()]
 
     async def read() -> tuple[ClusterSnapshot, set[str]]:
-        async with connect(Access(absolute_kubeconfig(kubeconfig), context), None, everywhere=True) as scope:
+        async with connect(access_of(kubeconfig, context), None, everywhere=True) as scope:
             in_use = set() if asked else await policy_keys(scope.client)
             return await read_cluster(scope.client, (NODES, PODS)), in_use
 
     cluster, in_use = asyncio.run(read()) if cluster_file is None else (read_dump(cluster_file), set())
     levels = checked_levels(cluster.nodes, asked) or default_levels(cluster.nodes, in_use)
-    layout = layout_of(cluster, levels, None if all_namespaces else namespace)
+    tree = topology_tree(cluster, levels, None if all_namespaces else namespace)
     if html is not None:
-        _write(html, page_of(layout))
+        _write(html, page_of(tree))
     if output == "json":
-        typer.echo(as_json({"levels": levels, "cluster": layout, "notes": cluster.notes}))
+        typer.echo(as_json({"levels": levels, "cluster": tree, "notes": cluster.notes}))
         return
     print_notes(cluster.notes)
     if html is None:
-        typer.echo(layout_table(layout, nodes))
+        typer.echo(topology_table(tree, nodes))
     elif html != "-":
         typer.echo(f"Wrote {printable(html)}")
 

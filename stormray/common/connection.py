@@ -1,4 +1,4 @@
-"""From a command's arguments to a connection, a namespace and a StormService."""
+"""From a command's arguments to a connection, a namespace and a StormService, and lists of slim views."""
 
 import contextlib
 import os
@@ -25,7 +25,9 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True)
-class Scope:
+class ScopedClient:
+    """A client, with the namespace that a command works in."""
+
     client: Client
     # None is every namespace.
     namespace: str | None
@@ -49,10 +51,12 @@ class Scope:
 
 
 @contextlib.asynccontextmanager
-async def connect(access: Access, namespace: str | None, everywhere: bool = False) -> AsyncIterator[Scope]:
+async def connect(
+    access: Access, namespace: str | None, everywhere: bool = False
+) -> AsyncIterator[ScopedClient]:
     async with Client(access, IMPATIENT) as client:
         try:
-            yield Scope(client, None if everywhere else namespace or default_namespace(access))
+            yield ScopedClient(client, None if everywhere else namespace or default_namespace(access))
         except NotFound:
             await require_crds(client)
             raise
@@ -97,6 +101,7 @@ async def views(
     selector: str = "",
     slim: bool = False,
 ) -> list[V]:
+    """Lists a resource as slim views, a page at a time, since a fleet's pods are too many to hold whole."""
     pages = client.raw.pages(resource, namespace, selector, slim=slim)
     return [decode(item) async for page in pages for item in page.items or ()]
 

@@ -23,6 +23,8 @@ _BOMS = (
 
 
 class ManifestError(StormrayError):
+    """A mistake in a user's file, reported with the file's name and, if it is known, the line."""
+
     def __init__(self, source: str, line: int | None, problem: str) -> None:
         super().__init__(f"{source}:{line}: {problem}" if line else f"{source}: {problem}")
 

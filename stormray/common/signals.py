@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
+import typer
+
 
 def run_until_signalled(work: Coroutine[object, object, None], or_eof: bool = False) -> signal.Signals | None:
     """Run `work`, cancel it on the first signal, and return that signal if one came.
@@ -48,6 +50,12 @@ def run_until_signalled(work: Coroutine[object, object, None], or_eof: bool = Fa
 
     asyncio.run(main())
     return received[0] if received else None
+
+
+def run_or_exit(work: Coroutine[object, object, None]) -> None:
+    """Runs `work`. If a signal stops it, exits with the status that a shell gives for that signal."""
+    if cause := run_until_signalled(work):
+        raise typer.Exit(128 + cause)
 
 
 def _after_eof(action: Callable[[], None]) -> None:

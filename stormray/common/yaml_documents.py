@@ -28,13 +28,17 @@ _SCALARS = yaml.constructor.SafeConstructor()
 
 
 class BadDocument(Exception):
+    """Text that cannot be read as YAML or JSON, with the line at fault if it is known."""
+
     def __init__(self, line: int | None, problem: str) -> None:
         super().__init__(line, problem)
         self.line, self.problem = line, problem
 
 
 @dataclass
-class Document:
+class YamlDocument:
+    """One document's value, and the line of each of its fields."""
+
     value: Any = None
     lines: dict[FieldPath, int] = field(default_factory=dict)
 
@@ -51,7 +55,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def parse_documents(text: str) -> list[Document]:
+def parse_documents(text: str) -> list[YamlDocument]:
     builder = _Builder()
     try:
         return [builder.document(node) for node in yaml.compose_all(_as_yaml(text), _Loader)]
@@ -87,9 +91,9 @@ class _Builder:
     def __init__(self) -> None:
         self._budget = MAX_VALUES
 
-    def document(self, node: yaml.Node) -> Document:
+    def document(self, node: yaml.Node) -> YamlDocument:
         self._lines: dict[FieldPath, int] = {(): _line(node)}
-        return Document(self._value(node, ()), self._lines)
+        return YamlDocument(self._value(node, ()), self._lines)
 
     def _spend(self, node: yaml.Node, depth: int) -> None:
         self._budget -= 1

@@ -31,6 +31,8 @@ class _Spread(Wire):
 
 
 class TemplateSpec(PodSpec):
+    """A pod spec, with the fields that name other objects which must exist."""
+
     service_account_name: str = ""
     priority_class_name: str = ""
     runtime_class_name: str = ""
@@ -68,13 +70,15 @@ class _Service(Wire):
 
 
 @dataclass(frozen=True)
-class Pod:
+class PodDemand:
+    """What one pod needs of its node."""
+
     spec: TemplateSpec
     requests: Amounts
     # What its node's labels must meet.
     needs: Selector
     # It may refuse to share a node with another such pod.
-    solitary: bool
+    exclusive: bool
 
     def topology_keys(self) -> set[str]:
         terms = self.spec.required_anti_affinity()
@@ -87,18 +91,20 @@ class Pod:
 
 
 @dataclass(frozen=True)
-class Demand:
+class ManifestDemand:
+    """The pods of one StormService, RoleSet or PodSet, in the sets that may have to share a domain."""
+
     manifest: Manifest
     # Each is the pods that may have to share one value of `key`.
-    units: list[list[Pod]]
+    units: list[list[PodDemand]]
     key: str
 
     @property
-    def pods(self) -> list[Pod]:
+    def pods(self) -> list[PodDemand]:
         return [pod for unit in self.units for pod in unit]
 
 
-def demand_of(manifest: Manifest) -> Demand:
+def demand_of(manifest: Manifest) -> ManifestDemand:
     if manifest.body["apiVersion"] != API_VERSION:
         raise manifest.error(f"apiVersion must be {API_VERSION}", "apiVersion")
     if manifest.kind == "StormService":
@@ -121,16 +127,16 @@ def demand_of(manifest: Manifest) -> Demand:
             raise manifest.error(f"{field}: {error}") from error
     policy = roleset.topology_policy
     service_wide = policy.scope in ("StormService", "Role")
-    return Demand(manifest, [group * groups] if service_wide else [group] * groups, policy.key)
+    return ManifestDemand(manifest, [group * groups] if service_wide else [group] * groups, policy.key)
 
 
-def _pod(spec: TemplateSpec) -> Pod:
+def _pod(spec: TemplateSpec) -> PodDemand:
     needs = tuple(need for terms in spec.required_nodes() for need in terms[0].match_expressions)
     apart = any(term.key == HOSTNAME for term in spec.required_anti_affinity())
-    return Pod(spec, requests_of(spec), needs, apart or bool(host_ports_of(spec)))
+    return PodDemand(spec, requests_of(spec), needs, apart or bool(host_ports_of(spec)))
 
 
-def claims_of(pod: Pod) -> Iterator[str]:
+def claims_of(pod: PodDemand) -> Iterator[str]:
     return (
         each.persistent_volume_claim.claim_name for each in pod.spec.volumes if each.persistent_volume_claim
     )

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from reconciler.api.keys import ZONE
 from stormray.common.terminal import printable
-from stormray.demo.snapshot import Pod, Snapshot, condition, identity, is_ready
+from stormray.demo.snapshot import DemoPod, DemoSnapshot, condition, identity, is_ready
 from stormray.sandbox.topology import GPU, RACK, SimNode
 
 _COLOURS = ("cyan", "magenta", "yellow", "green", "blue", "red")
@@ -24,10 +24,12 @@ _MOST_IDLE_NODES = 4
 
 
 class Picture:
-    def __init__(self, nodes: Sequence[SimNode], snapshot: Snapshot) -> None:
+    """The drawing of the nodes and their pods, and its legend, for Rich to print."""
+
+    def __init__(self, nodes: Sequence[SimNode], snapshot: DemoSnapshot) -> None:
         self._nodes, self._snapshot = {node.name: node for node in nodes}, snapshot
-        self._on_node: dict[str, list[Pod]] = defaultdict(list)
-        self._in_group: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+        self._on_node: dict[str, list[DemoPod]] = defaultdict(list)
+        self._in_group: dict[tuple[str, str], list[DemoPod]] = defaultdict(list)
         for pod in snapshot.pods:
             self._on_node[pod.node].append(pod)
             self._in_group[pod.group].append(pod)
@@ -69,7 +71,7 @@ class Picture:
             table.add_row(Text(f"{len(hidden)} idle", "dim"))
         return table
 
-    def _cells(self, node: SimNode, pods: list[Pod]) -> Text:
+    def _cells(self, node: SimNode, pods: list[DemoPod]) -> Text:
         total, used = int(node.resources.get(GPU, 0)), sum(pod.gpus for pod in pods)
         if total > _MOST_CELLS:
             return Text(f"{used}/{total} GPUs")
@@ -78,7 +80,7 @@ class Picture:
         ]
         return Text.assemble(*held, ("." * (total - used), "dim"))
 
-    def _roles(self, pods: list[Pod]) -> Iterator[Text]:
+    def _roles(self, pods: list[DemoPod]) -> Iterator[Text]:
         by_group: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         for pod in pods:
             by_group[pod.group][pod.role + ("" if pod.ready else " (not ready)")] += 1

@@ -10,7 +10,9 @@ from rich.text import Text
 from stormray.common.terminal import printable
 
 
-class Progress:
+class StepDisplay:
+    """Prints the demo's steps, each with the time that it took."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._status = console.status("")

@@ -13,12 +13,12 @@ from reconciler.api.keys import GROUP
 from reconciler.kube.client import Client
 from reconciler.kube.resources import OUR_KINDS
 from stormray.common.manifests import Manifest, ManifestError, parse_manifests, read_manifests
-from stormray.demo import surroundings
-from stormray.demo.demand import MAX_PODS, Demand, demand_of
-from stormray.demo.fleet import fleet_for
+from stormray.demo import prerequisites
+from stormray.demo.demand import MAX_PODS, ManifestDemand, demand_of
+from stormray.demo.nodes import nodes_for
 from stormray.demo.picture import Picture
-from stormray.demo.progress import Progress
-from stormray.demo.snapshot import Snapshot, is_ready, take_snapshot
+from stormray.demo.progress import StepDisplay
+from stormray.demo.snapshot import DemoSnapshot, is_ready, take_snapshot
 from stormray.launch import ControllerProcess
 from stormray.sandbox import Sandbox
 from stormray.sandbox.binaries import KUBERNETES_VERSION, ensure_binaries
@@ -29,7 +29,7 @@ FAILURE_SECONDS = 3.0
 SHARDS = 2
 
 
-def load(path: str | None) -> tuple[list[Demand], list[Manifest]]:
+def load(path: str | None) -> tuple[list[ManifestDemand], list[Manifest]]:
     """A file's workloads and its other objects. Without a file, the demo's own service."""
     if path is None:
         own = resources.files("stormray.demo") / "service.yaml"
@@ -53,19 +53,19 @@ def load(path: str | None) -> tuple[list[Demand], list[Manifest]]:
 
 
 async def show(
-    demands: Sequence[Demand], others: Sequence[Manifest], timeout: float, console: Console
+    demands: Sequence[ManifestDemand], others: Sequence[Manifest], timeout: float, console: Console
 ) -> None:
-    progress, nodes = Progress(console), fleet_for(demands)
+    progress, nodes = StepDisplay(console), nodes_for(demands)
     workloads = [demand.manifest for demand in demands]
     async with contextlib.AsyncExitStack() as stack:
         with progress.step("Starting a Kubernetes control plane"):
             await ensure_binaries(progress.note)
             client = (sandbox := await stack.enter_async_context(Sandbox(nodes, crds=True))).client
             progress.say(f"Kubernetes {KUBERNETES_VERSION} is up, with {len(nodes)} simulated nodes")
-        for skipped in await surroundings.prepare(client, demands, others):
+        for skipped in await prerequisites.prepare(client, demands, others):
             progress.note(f"left out {skipped}, which the sandbox cannot provide")
         for each in workloads:
-            await surroundings.create(client, OUR_KINDS[each.kind], each, dry_run=True)
+            await prerequisites.create(client, OUR_KINDS[each.kind], each, dry_run=True)
 
         with progress.step("Starting Stormray on Ray"):
             controller = ControllerProcess(sandbox.controller_kubeconfig, "--shards", str(SHARDS))
@@ -73,7 +73,7 @@ async def show(
             progress.say(f"Stormray is running on Ray, with {SHARDS} shards and a placement actor")
         with progress.step("Applying"):
             for each in workloads:
-                await surroundings.create(client, OUR_KINDS[each.kind], each)
+                await prerequisites.create(client, OUR_KINDS[each.kind], each)
             progress.say(f"Applied {workloads[0] if len(workloads) == 1 else f'{len(workloads)} objects'}")
         try:
             with progress.step("Waiting for pods"):
@@ -86,11 +86,11 @@ async def show(
 
 
 class NotReady(StormrayError):
-    pass
+    """The workloads failed, or did not become Ready in time."""
 
 
 async def _until_ready(
-    client: Client, controller: ControllerProcess, wanted: int, timeout: float, progress: Progress
+    client: Client, controller: ControllerProcess, wanted: int, timeout: float, progress: StepDisplay
 ) -> None:
     started = last_clean = time.monotonic()
     while True:
@@ -111,7 +111,7 @@ async def _until_ready(
         await asyncio.sleep(POLL_SECONDS)
 
 
-def _draw(console: Console, sandbox: Sandbox, seen: Snapshot) -> None:
+def _draw(console: Console, sandbox: Sandbox, seen: DemoSnapshot) -> None:
     if seen.groups:
         console.print()
         console.print(Picture(sorted(sandbox.nodes, key=lambda node: (len(node.name), node.name)), seen))

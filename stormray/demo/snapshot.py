@@ -15,7 +15,9 @@ from stormray.sandbox.topology import GPU
 
 
 @dataclass(frozen=True)
-class Pod:
+class DemoPod:
+    """A pod, with what the demo draws and reports of it."""
+
     name: str
     # The namespace and name of its RoleSet, or of its PodSet if that stands alone.
     group: tuple[str, str]
@@ -29,10 +31,12 @@ class Pod:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class DemoSnapshot:
+    """The workloads and their pods at one moment."""
+
     # StormServices, RoleSets and PodSets.
     objects: Sequence[Json]
-    pods: Sequence[Pod]
+    pods: Sequence[DemoPod]
 
     def of_kind(self, kind: str) -> list[Json]:
         return [each for each in self.objects if each["kind"] == kind]
@@ -67,11 +71,11 @@ class Snapshot:
                 yield _said(each, condition(each, "Ready"))
 
 
-async def take_snapshot(client: Client) -> Snapshot:
+async def take_snapshot(client: Client) -> DemoSnapshot:
     """Pods are read last, so that they are no older than the status that counts them."""
     objects = [each for resource in OUR_KINDS.values() for each in await client.list(resource)]
     pods = await client.list(PODS)
-    return Snapshot(objects, [_pod(pod) for pod in pods if pod["metadata"].get("ownerReferences")])
+    return DemoSnapshot(objects, [_pod(pod) for pod in pods if pod["metadata"].get("ownerReferences")])
 
 
 def identity(item: Json) -> tuple[str, str]:
@@ -93,13 +97,13 @@ def _said(item: Json, said: Json) -> str:
     return f"{item['kind']} {item['metadata']['name']}: {said.get('message') or 'not Ready'}"
 
 
-def _pod(pod: Json) -> Pod:
+def _pod(pod: Json) -> DemoPod:
     metadata, spec = pod["metadata"], msgspec.convert(pod["spec"], PodSpec)
     labels = metadata.get("labels") or {}
     obstacle = condition(pod, "PodScheduled").get("message", "")
     if spec.scheduler_name != "default-scheduler":
         obstacle = f"waits for the scheduler {spec.scheduler_name}, which the sandbox does not run"
-    return Pod(
+    return DemoPod(
         name=metadata["name"],
         group=(
             metadata["namespace"],

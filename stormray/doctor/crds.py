@@ -13,7 +13,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.kube.install import require_crds
 from reconciler.kube.resources import CRDS
 from stormray.common.connection import name_of
-from stormray.doctor.findings import Finding, Setup, Status
+from stormray.doctor.findings import Finding, Setup, Severity
 
 INSTALL = "run `stormray install`"
 
@@ -25,7 +25,7 @@ async def check(client: Client, _: Setup) -> list[Finding]:
         raise
     except StormrayError as error:
         return [Finding("failed", str(error).removesuffix(f"; {INSTALL}"), INSTALL)]
-    alike: dict[tuple[Status, str, str], list[str]] = defaultdict(list)
+    alike: dict[tuple[Severity, str, str], list[str]] = defaultdict(list)
     frozen = []
     for ours in definitions():
         for live in await client.list(CRDS, fields=f"metadata.name={name_of(ours)}"):
@@ -41,7 +41,7 @@ async def check(client: Client, _: Setup) -> list[Finding]:
     ]
 
 
-def _judge(ours: Json, live: Json) -> tuple[Status, str, str]:
+def _judge(ours: Json, live: Json) -> tuple[Severity, str, str]:
     wanted, served = _version(ours), _version(live)
     if all(wanted[part] == served.get(part) for part in ("schema", "subresources")):
         return "ok", "as this version of Stormray defines them", ""

@@ -14,7 +14,7 @@ from stormray.common.preflight import IMPATIENT
 from stormray.doctor import crds, hand_back, ray_setup, rights, rivals, topology
 from stormray.doctor.findings import Finding, Setup
 
-Report = dict[str, list[Finding]]
+FindingsByCheck = dict[str, list[Finding]]
 
 Checks = dict[str, Callable[[Client, Setup], Awaitable[list[Finding]]]]
 
@@ -28,12 +28,12 @@ CLUSTER_CHECKS: Checks = {
 _CONNECT = "check --kubeconfig and --context, and that `kubectl version` reaches the server"
 
 
-async def examine(access: Access, setup: Setup) -> Report:
+async def examine(access: Access, setup: Setup) -> FindingsByCheck:
     return await _examine_cluster(access, setup, CLUSTER_CHECKS) | {"ray": await ray_setup.check(setup)}
 
 
-async def examine_hand_back(access: Access, setup: Setup) -> Report:
-    """A check that could not look fails here, since its pass is taken as leave to go ahead."""
+async def examine_hand_back(access: Access, setup: Setup) -> FindingsByCheck:
+    """A check that could not look fails here, since success tells the user that it is safe to go ahead."""
     report = await _examine_cluster(access, setup, {"hand-back": hand_back.check})
     return {
         name: [replace(each, status="failed") if each.status == "unknown" else each for each in findings]
@@ -41,8 +41,8 @@ async def examine_hand_back(access: Access, setup: Setup) -> Report:
     }
 
 
-async def _examine_cluster(access: Access, setup: Setup, checks: Checks) -> Report:
-    report: Report = {}
+async def _examine_cluster(access: Access, setup: Setup, checks: Checks) -> FindingsByCheck:
+    report: FindingsByCheck = {}
     async with contextlib.AsyncExitStack() as stack:
         try:
             client = await stack.enter_async_context(Client(access, IMPATIENT))
@@ -56,7 +56,7 @@ async def _examine_cluster(access: Access, setup: Setup, checks: Checks) -> Repo
     return report
 
 
-def has_failed(report: Report) -> bool:
+def has_failed(report: FindingsByCheck) -> bool:
     return any(finding.status == "failed" for findings in report.values() for finding in findings)
 
 

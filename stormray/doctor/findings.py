@@ -6,7 +6,7 @@ from typing import Literal
 from reconciler.runtime.config import Config
 
 # "unknown" is for a check that could not look, which is neither a pass nor a failure.
-Status = Literal["ok", "warning", "failed", "unknown"]
+Severity = Literal["ok", "warning", "failed", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Finding:
-    status: Status
+    """One result of a check, with the fix if something is wrong."""
+
+    status: Severity
     message: str
     fix: str = ""

@@ -3,15 +3,15 @@
 from dataclasses import asdict
 
 from stormray.common.tables import aligned, as_json
-from stormray.doctor.examination import Report, has_failed
+from stormray.doctor.examination import FindingsByCheck, has_failed
 
 
-def report_json(report: Report) -> str:
+def report_json(report: FindingsByCheck) -> str:
     items = [{"check": name, **asdict(each)} for name, findings in report.items() for each in findings]
     return as_json({"failed": has_failed(report), "items": items})
 
 
-def report_text(report: Report) -> str:
+def report_text(report: FindingsByCheck) -> str:
     rows = [("CHECK", "STATUS", "FINDING")]
     for name, findings in report.items():
         for each in findings:

@@ -31,9 +31,9 @@ async def check(client: Client, setup: Setup) -> list[Finding]:
 def judge(nodes: Sequence[Node], uses: Uses) -> list[Finding]:
     if not nodes:
         return [Finding("warning", "the cluster has no nodes", "add some, or wait for the autoscaler")]
-    layout, findings = Topology(list(nodes)), []
+    topology, findings = Topology(list(nodes)), []
     for key, users in sorted(uses.items()):
-        if said := unknown_key(layout, key):
+        if said := unknown_key(topology, key):
             message = f"{said}, which is named by {listed(sorted(users))}"
             fix = f"correct the key, or {_labelling(key)}"
             findings.append(Finding("failed" if any(users.values()) else "warning", message, fix))

@@ -25,6 +25,8 @@ DECODERS: dict[Resource, Callable[[bytes | Raw], ClusterView]] = {
 
 @dataclass
 class ClusterSnapshot:
+    """Everything that placement reads of a cluster, and notes on what could not be read."""
+
     nodes: list[Node] = field(default_factory=list)
     pods: list[ClusterPod] = field(default_factory=list)
     # Claims, volumes and classes.

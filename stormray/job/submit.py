@@ -7,17 +7,17 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 
-from actors import node_packages as census
+from actors import node_packages
 from actors.jobs import JobProgress, JobServer
 from reconciler.api.errors import StormrayError
-from stormray.job import runtime_env as shipping
+from stormray.job import runtime_env
 from stormray.logs.redact import redact
 
 POLL_SECONDS = 0.25
 # Ray's default of 3 s is enough only while the API server answers at once.
 STOP_SECONDS = 30
 
-_CENSUS = re.compile(rf"^{census.MARK}(.+)\n", re.MULTILINE)
+_NODE_REPORT = re.compile(rf"^{node_packages.MARK}(.+)\n", re.MULTILINE)
 _READY = re.compile(
     r'^(?:\S+ INFO +supervisor |\{"time": [^{]*?"actor": "supervisor"[^{]*?"message": ")'
     r'(ready: [^"\n]+)["\n]',
@@ -27,6 +27,8 @@ _PIP_ERROR = re.compile(r"ERROR: (.+)")
 
 
 class Submission:
+    """One run of `stormray submit`: it checks Ray's nodes, submits the job, and waits for one deadline."""
+
     def __init__(self, address: str, name: str | None, timeout: float, say: Callable[[str], None]) -> None:
         self._timeout, self._deadline, self._say = timeout, time.monotonic() + timeout, say
         self._name = name or f"stormray-{secrets.token_hex(4)}"
@@ -34,15 +36,16 @@ class Submission:
 
     def run(self, flags: Sequence[str], selector: str) -> None:
         server, name = self._server, self._name
-        if not (accepted := shipping.accepted_versions("ray")).contains(server.ray_version, prereleases=True):
+        accepted = runtime_env.accepted_versions("ray")
+        if not accepted.contains(server.ray_version, prereleases=True):
             raise self._unfit(f"it runs Ray {server.ray_version}, and Stormray needs ray{accepted}")
         if server.exists(name):
             raise StormrayError(f"the Ray cluster already has a job {name}; choose another --id")
-        with shipping.parcel() as folder:
-            libraries = shipping.lacking(self._census(folder, selector))
-            runtime_env = {"working_dir": folder, "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
+        with runtime_env.parcel() as folder:
+            libraries = runtime_env.lacking(self._node_packages(folder, selector))
+            job_env = {"working_dir": folder, "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
             command = ["python", "-m", "stormray", "run", "--log-readiness", *flags]
-            server.submit(name, command, runtime_env | ({"pip": libraries} if libraries else {}))
+            server.submit(name, command, job_env | ({"pip": libraries} if libraries else {}))
         self._say(f"Submitted the job {name}, with this Stormray's code.")
         if libraries:
             self._say(f"Ray installs what its nodes lack: {', '.join(libraries)}")
@@ -52,12 +55,13 @@ class Submission:
         ready = self._await(name, _READY, f"the job {name}", "; it is left running")
         self._say(f"The job is {ready}.")
 
-    def _census(self, folder: str, selector: str) -> list[dict[str, str]]:
+    def _node_packages(self, folder: str, selector: str) -> list[dict[str, str]]:
         name = f"stormray-census-{secrets.token_hex(4)}"
-        command = ["python", "-m", census.__name__, shipping.oldest_python(), selector, *shipping.LIBRARIES]
+        arguments = [runtime_env.oldest_python(), selector, *runtime_env.LIBRARIES]
+        command = ["python", "-m", node_packages.__name__, *arguments]
         try:
             self._server.submit(name, command, {"working_dir": folder})
-            report = json.loads(self._await(name, _CENSUS, "the check of Ray's nodes", "", to_end=True))
+            report = json.loads(self._await(name, _NODE_REPORT, "the check of Ray's nodes", "", to_end=True))
         finally:
             self._server.discard(name)
         if "problem" in report:

@@ -1,1 +1,5 @@
-"""The controller's log: what a line holds, what it must not, and how every line gets there."""
+"""The controller's log.
+
+`formatter` writes a record as text or JSON, and `redact` keeps secrets out of it. `stream` sends every line,
+Ray's own included, to standard error. `failure` logs the error that ends the controller.
+"""

@@ -1,4 +1,4 @@
-"""The controller's last words are part of its log, so they keep to its format and its secrets."""
+"""The error that ends the controller. It is part of the log, so it has the log's format and is redacted."""
 
 import logging
 import os

@@ -14,14 +14,14 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from actors.logs import set_level
-from stormray.logs.layout import Layout
+from stormray.logs.formatter import LogFormatter
 
 DRAIN_SECONDS = 2.0
 
 
 def log_to(stream: TextIO, style: str, level: int) -> None:
     handler = logging.StreamHandler(stream)
-    handler.setFormatter(Layout(style))
+    handler.setFormatter(LogFormatter(style))
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)
     set_level(level)

@@ -1,4 +1,7 @@
-"""The manual's generated pages: every field of the API, and every command and flag."""
+"""The manual's generated pages.
+
+`fields` lists every field of the API, and `commands` every command and flag. Both write with `markdown`.
+"""
 
 import pkgutil
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""Pausing and resuming a StormService's rollouts."""
+"""The edits that hold a rollout back or let it go on.
+
+Pausing stops a StormService's rollouts until it is resumed. Promoting lets a partitioned rollout finish.
+Freezing stops every deletion by the controller, for one service or for all.
+"""
 
 from reconciler.api import keys
 from reconciler.api.errors import StormrayError

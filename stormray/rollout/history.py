@@ -21,7 +21,9 @@ from stormray.rollout.status import partition_of
 from stormray.rollout.template_diff import changes
 
 
-class Entry(msgspec.Struct, frozen=True):
+class HistoryEntry(msgspec.Struct, frozen=True):
+    """One revision in `stormray rollout history`. The field names are the keys of its JSON."""
+
     revision: int
     name: str
     created: str
@@ -43,14 +45,16 @@ class _Revision:
 
 
 @dataclass(frozen=True)
-class Undone:
+class UndoResult:
+    """The revision that an undo restored, and what that changed."""
+
     revision: int
     # False if the template was that revision's already.
     changed: bool
     changes: list[str]
 
 
-async def history(client: Client, service: Json) -> list[Entry]:
+async def history(client: Client, service: Json) -> list[HistoryEntry]:
     """Oldest first."""
     revisions, present = await _revisions(client, service), _template(service)
     selector = labelled(keys.SERVICE_NAME, name_of(service))
@@ -60,7 +64,7 @@ async def history(client: Client, service: Json) -> list[Entry]:
         if each.owner_uid == service["metadata"]["uid"]
     )
     return [
-        Entry(
+        HistoryEntry(
             revision=each.number,
             name=each.name,
             created=each.created,
@@ -78,7 +82,7 @@ def no_such_revision(name: str, number: int, known: list[int]) -> StormrayError:
     return StormrayError(f"StormService {name} has no revision {number}; it has {listed}")
 
 
-async def undo(client: Client, service: Json, number: int | None) -> Undone:
+async def undo(client: Client, service: Json, number: int | None) -> UndoResult:
     """Restores revision `number`, or else the newest one that differs from the template in the spec.
 
     Under a partition that could be an earlier canary's, so there it is the revision that the rest run.
@@ -96,9 +100,9 @@ async def undo(client: Client, service: Json, number: int | None) -> Undone:
     elif (target := next((each for each in revisions if each.number == number), None)) is None:
         raise no_such_revision(name, number, [each.number for each in revisions])
     if _same(target.template, present):
-        return Undone(target.number, False, [])
+        return UndoResult(target.number, False, [])
     await _replace_template(client, service, target.template)
-    return Undone(target.number, True, changes(present, target.template) if present else [])
+    return UndoResult(target.number, True, changes(present, target.template) if present else [])
 
 
 async def _replace_template(client: Client, service: Json, template: ValidTemplate) -> None:
@@ -140,7 +144,7 @@ def _same(template: ValidTemplate, other: ValidTemplate | None) -> bool:
     return other is not None and template.identity == other.identity
 
 
-def history_table(entries: Sequence[Entry]) -> str:
+def history_table(entries: Sequence[HistoryEntry]) -> str:
     rows = [
         (f"{e.revision}{' *' if e.present else ''}", str(e.groups), e.created, ", ".join(e.changes) or "-")
         for e in entries

@@ -23,7 +23,9 @@ POLL_SECONDS = 0.5
 State = Literal["Ready", "Progressing", "Paused", "Failing", "DeadlineExceeded", "Unobserved", "Terminating"]
 
 
-class Progress(msgspec.Struct, frozen=True):
+class RolloutStatus(msgspec.Struct, frozen=True):
+    """What `stormray rollout status` reports. The field names are the keys of its JSON."""
+
     namespace: str
     name: str
     state: State
@@ -50,9 +52,9 @@ class Progress(msgspec.Struct, frozen=True):
         return f'Waiting for stormservice "{self.name}" rollout to finish: {"; ".join(parts)}'
 
 
-def progress_of(service: Json) -> Progress:
+def rollout_status(service: Json) -> RolloutStatus:
     status = service_status(msgspec.json.encode(service.get("status") or {}))
-    return Progress(
+    return RolloutStatus(
         namespace_of(service),
         name_of(service),
         *_state(service, status),
@@ -94,10 +96,10 @@ def partition_of(service: Json) -> int | str | None:
 
 
 async def follow(
-    client: Client, service: Json, timeout: float | None, on_change: Callable[[Progress], None]
-) -> Progress:
+    client: Client, service: Json, timeout: float | None, on_change: Callable[[RolloutStatus], None]
+) -> RolloutStatus:
     """Returns once the service is Ready or any time is up. An outage of the API server only delays it."""
-    on_change(last := progress_of(service))
+    on_change(last := rollout_status(service))
     try:
         async with asyncio.timeout(timeout):
             while last.state not in ("Ready", "DeadlineExceeded"):
@@ -109,7 +111,7 @@ async def follow(
     return last
 
 
-async def _look(client: Client, service: Json, last: Progress) -> Progress:
+async def _look(client: Client, service: Json, last: RolloutStatus) -> RolloutStatus:
     try:
         live = await client.find(STORMSERVICES, last.namespace, last.name)
     except KubeError as error:
@@ -118,4 +120,4 @@ async def _look(client: Client, service: Json, last: Progress) -> Progress:
         return msgspec.structs.replace(last, message=str(error))
     if live is None or live["metadata"]["uid"] != service["metadata"]["uid"]:
         raise StormrayError(f"StormService {last.name} was deleted")
-    return progress_of(live)
+    return rollout_status(live)

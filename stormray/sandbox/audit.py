@@ -21,6 +21,8 @@ POLICY = {
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One request that the API server received."""
+
     user: str
     verb: str
     resource: str
@@ -37,6 +39,8 @@ class Request:
 
 
 class AuditLog:
+    """A reader of the audit log, which parses each line once as the file grows."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._offset = 0

@@ -29,6 +29,11 @@ _NODE_LIFECYCLE = {"node-lifecycle-controller", "nodelifecycle", "*"}
 _HEARTBEAT_SECONDS = 1.0
 
 
+def unlimited_client(kubeconfig: str, context: str | None = None) -> Client:
+    """A client without a rate limit of its own."""
+    return Client(Access(kubeconfig, context, qps=_UNLIMITED, burst=_UNLIMITED))
+
+
 class Sandbox:
     """A real control plane with simulated nodes, for the length of an `async with`.
 
@@ -146,9 +151,7 @@ class Sandbox:
         await plane.start_api_server(self._log if self._audit else None)
 
         self.client, node_client = [
-            await self._stack.enter_async_context(
-                Client(Access(str(plane.identity.kubeconfig(user)), qps=_UNLIMITED, burst=_UNLIMITED))
-            )
+            await self._stack.enter_async_context(unlimited_client(str(plane.identity.kubeconfig(user))))
             for user in (ADMIN, KUBELET)
         ]
         self.kubelet = Kubelet(node_client)

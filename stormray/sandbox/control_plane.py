@@ -35,6 +35,8 @@ _CLIENT_FLAGS = {"leader-elect": "false", "secure-port": 0, "kube-api-qps": 5000
 
 
 class ControlPlane:
+    """Starts, kills, restarts and freezes the programs of one sandbox."""
+
     def __init__(self, processes: Processes, binaries: Binaries, flags: Flags) -> None:
         self._processes = processes
         self._binaries = binaries

@@ -20,7 +20,10 @@ CONTROLLER_MANAGER = "kube-controller-manager"
 
 
 class Identity:
-    """Writes the files into `folder`. Every user may do everything; they differ only in the audit log."""
+    """A sandbox's credentials, as files in `folder`.
+
+    Every user may do everything; they differ only in the audit log.
+    """
 
     def __init__(self, folder: Path, server: str) -> None:
         self._folder = folder

@@ -25,6 +25,8 @@ _RANGE = {"key": b"/registry/", "range_end": b"/registry0"}
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """One write to etcd: an object as it was stored, or its deletion."""
+
     revision: int
     key: str
     # None once the object is gone.

@@ -13,11 +13,10 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import LEASES, NODES, PODS
-from stormray.sandbox import pod_status
-from stormray.sandbox.bound_pod import BoundPod, decode_pod
 from stormray.sandbox.concurrently import for_each
-from stormray.sandbox.controls import Rule
-from stormray.sandbox.kubelet import Kubelet
+from stormray.sandbox.kubelet import Kubelet, pod_status
+from stormray.sandbox.kubelet.bound_pod import BoundPod, decode_pod
+from stormray.sandbox.kubelet.controls import Rule
 from stormray.sandbox.topology import SimNode, ready_condition
 
 log = logging.getLogger(__name__)
@@ -30,6 +29,8 @@ _NOT_READY = "node.kubernetes.io/not-ready"
 
 
 class Nodes:
+    """The simulated nodes of a cluster. It registers, loses and removes them, and sends their heartbeats."""
+
     def __init__(self, client: Client, kubelet: Kubelet) -> None:
         self._client = client
         self._kubelet = kubelet

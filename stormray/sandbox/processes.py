@@ -19,19 +19,21 @@ _GUARD = Path(__file__).with_name("guard.py")
 
 
 class Processes:
+    """The programs that the guard runs for this process, by name."""
+
     def __init__(
         self, folder: Path, guard: int, orders: asyncio.StreamWriter, exits: asyncio.StreamReader
     ) -> None:
         self.folder = folder
         self._guard = guard
-        self._orders = orders
+        self._requests = orders
         self._exits = exits
         self._commands: dict[str, list[str]] = {}
         self._killed: dict[str, asyncio.Event] = {}
 
     def start(self, name: str, program: Path, flags: Mapping[str, object]) -> None:
         self._commands[name] = [str(program), *(f"--{k.lstrip('-')}={value}" for k, value in flags.items())]
-        self._order(name, *self._commands[name])
+        self._send(name, *self._commands[name])
 
     def ids(self) -> dict[str, int]:
         found: dict[str, int] = {}
@@ -42,7 +44,7 @@ class Processes:
         return found
 
     def send_signal(self, name: str, number: signal.Signals) -> None:
-        self._order(name, int(number))
+        self._send(name, int(number))
 
     async def kill(self, name: str) -> None:
         if name not in self._killed:
@@ -53,10 +55,10 @@ class Processes:
     async def restart(self, name: str) -> None:
         await self.kill(name)
         if self._killed.pop(name, None):
-            self._order(name, *self._commands[name])
+            self._send(name, *self._commands[name])
 
-    def _order(self, *words: str | int) -> None:
-        self._orders.write(json.dumps(words).encode() + b"\n")
+    def _send(self, *words: str | int) -> None:
+        self._requests.write(json.dumps(words).encode() + b"\n")
 
     async def watch(self) -> None:
         """Raises as soon as a program exits, unless `kill` ended it."""

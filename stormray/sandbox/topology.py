@@ -11,14 +11,14 @@ from stormray.sandbox.binaries import KUBERNETES_VERSION
 RACK: Final = "stormray.dev/rack"
 GPU: Final = "nvidia.com/gpu"
 
-# Roomy, so that GPUs run out first unless a test says otherwise.
+# Generous, so that GPUs run out first unless a test says otherwise.
 DEFAULT_RESOURCES: Final = {"cpu": "192", "memory": "2Ti", "ephemeral-storage": "8Ti", "pods": "110"}
 _PLATFORM: Final = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
 
 @dataclass(frozen=True)
 class SimNode:
-    """`labels` and `resources` are laid over those that every node has."""
+    """A simulated node. `labels` and `resources` are laid over those that every node has."""
 
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -59,7 +59,7 @@ def ready_condition(reachable: bool, now: str) -> Json:
 
 @dataclass(frozen=True)
 class Topology:
-    """`racks` in each zone, `nodes` in each rack and `gpus` on each node.
+    """A regular fleet: `racks` in each zone, `nodes` in each rack and `gpus` on each node.
 
     Zones are named z1, z2..., racks r1, r2... across all zones, and nodes like z1-r1-n1.
     """

@@ -1,7 +1,7 @@
 """What applying a workload asks for, given the pods that it already has.
 
-Only pods are read, because a dump holds nothing else. Those that are bound and run the file's
-template stay where they are. The others give up their room, as they would by the end of a rollout.
+Only pods are read, because a dump holds nothing else. Those that are bound and run the file's template stay
+where they are. The others free their capacity, as they would by the end of a rollout.
 """
 
 from collections import defaultdict
@@ -25,14 +25,16 @@ _NOTHING = Snapshot((), (), {})
 
 @dataclass
 class WorkloadChange:
+    """A workload's placement requests, with the existing pods that it keeps and those that it removes."""
+
     requests: list[GroupRequest] = field(default_factory=list)
-    staying: list[ClusterPod] = field(default_factory=list)
-    leaving: list[ClusterPod] = field(default_factory=list)
+    kept: list[ClusterPod] = field(default_factory=list)
+    removed: list[ClusterPod] = field(default_factory=list)
 
 
 def change_of(workload: Workload, pods: Iterable[ClusterPod], config: Config) -> WorkloadChange:
     present = _groups_of(workload, pods)
-    current = {name: kept for name, held in present.items() if (kept := _current(workload, held))}
+    current = {name: same for name, held in present.items() if (same := _current(workload, held))}
     # A scale-in takes the least healthy groups.
     order = sorted(current, key=lambda name: (-sum(pod.ready for pod in current[name]), name))
     group_names = sorted(order[: workload.groups])
@@ -42,12 +44,14 @@ def change_of(workload: Workload, pods: Iterable[ClusterPod], config: Config) ->
 
     change = WorkloadChange()
     for index, name in enumerate(group_names):
-        request = first_request(workload.roleset(name, index), workload.blueprint, config.defaults, _NOTHING)
-        request, staying = _less(request, current.get(name, []))
+        request = first_request(
+            workload.roleset(name, index), workload.roleset_spec, config.defaults, _NOTHING
+        )
+        request, kept = _without_existing(request, current.get(name, []))
         change.requests.append(request)
-        change.staying += staying
-    kept_names = {pod.name for pod in change.staying}
-    change.leaving = [pod for held in present.values() for pod in held if pod.name not in kept_names]
+        change.kept += kept
+    kept_names = {pod.name for pod in change.kept}
+    change.removed = [pod for held in present.values() for pod in held if pod.name not in kept_names]
     return change
 
 
@@ -62,7 +66,7 @@ def _groups_of(workload: Workload, pods: Iterable[ClusterPod]) -> dict[str, list
 
 
 def _current(workload: Workload, pods: Sequence[ClusterPod]) -> list[ClusterPod]:
-    hashes = {name: role.hash for name, role in workload.blueprint.roles.items()}
+    hashes = {name: role.hash for name, role in workload.roleset_spec.roles.items()}
     live = [pod for pod in pods if not (pod.terminating or pod.finished)]
     same = [
         pod
@@ -72,19 +76,21 @@ def _current(workload: Workload, pods: Sequence[ClusterPod]) -> list[ClusterPod]
     return [] if workload.replaces_groups and len(same) < len(live) else [pod for pod in same if pod.node]
 
 
-def _less(request: GroupRequest, pods: Sequence[ClusterPod]) -> tuple[GroupRequest, list[ClusterPod]]:
+def _without_existing(
+    request: GroupRequest, pods: Sequence[ClusterPod]
+) -> tuple[GroupRequest, list[ClusterPod]]:
     """The request without the pods that exist, and those of them that it still has a place for."""
     unclaimed = defaultdict(list)
     for pod in sorted(pods, key=lambda pod: (pod.ready, pod.name)):
         unclaimed[_position(pod.labels)].append(pod)
-    wanted, staying = [], []
+    wanted, kept = [], []
     for each in request.wanted:
         if existing := unclaimed[_position(each.labels)]:
-            staying.append(existing.pop())
+            kept.append(existing.pop())
         else:
             wanted.append(each)
     # A group that has been ready is never moved.
-    return replace(request, wanted=tuple(wanted), has_been_ready=bool(staying)), staying
+    return replace(request, wanted=tuple(wanted), has_been_ready=bool(kept)), kept
 
 
 def _position(labels: Mapping[str, str]) -> tuple[str | None, ...]:

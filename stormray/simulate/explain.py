@@ -1,84 +1,77 @@
 """`stormray explain`: why the groups of a running service are where they are, or what they lack."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
-from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec, StormrayError
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.placement import GroupRequest
-from reconciler.api.views import Document, index_in
+from reconciler.api.views import Document
 from reconciler.plan.roleset.placement_request import first_request, is_planned
 from reconciler.plan.roleset.plan import Snapshot
 from reconciler.render.specs import read_roleset
 from reconciler.runtime.config import Config
-from stormray.common.connection import Scope, name_of, namespace_of
+from stormray.common.connection import ScopedClient, name_of, namespace_of
 from stormray.inventory.snapshot import ClusterSnapshot
-from stormray.rollout.status import progress_of
-from stormray.simulate.plan import Answer
-from stormray.simulate.simulator import Outcome, Simulator
-from stormray.status.workloads import Fleet, read_fleet
+from stormray.rollout.status import rollout_status
+from stormray.simulate.plan import WorkloadResult
+from stormray.simulate.simulator import GroupResult, Simulator
+from stormray.status.workloads import LiveWorkloads, by_index, read_workloads
 
 
-async def read_subjects(scope: Scope, name: str) -> Fleet:
-    fleet = await read_fleet(scope, name)
-    if not (fleet.services or fleet.rolesets):
-        owner = fleet.podsets[0].owner_name
+async def read_explainable(scope: ScopedClient, name: str) -> LiveWorkloads:
+    live = await read_workloads(scope, name)
+    if not (live.services or live.rolesets):
+        owner = live.podsets[0].owner_name
         hint = f"ask about its RoleSet, {owner}" if owner else "only StormServices and RoleSets are planned"
         raise StormrayError(f"{name} is a PodSet; {hint}")
-    return fleet
+    return live
 
 
-def inquire(cluster: ClusterSnapshot, fleet: Fleet, config: Config) -> list[Answer]:
+def explain_workloads(cluster: ClusterSnapshot, live: LiveWorkloads, config: Config) -> list[WorkloadResult]:
     subjects = [
-        ("StormService", namespace_of(each), name_of(each), fleet.documents.get(each["metadata"]["uid"], ()))
-        for each in fleet.services
-    ] + [("RoleSet", each.namespace, each.name, [each]) for each in fleet.rolesets]
-    troubles = {(namespace_of(each), name_of(each)): progress_of(each) for each in fleet.services}
-    asked = {each.uid: request_of(fleet, each, config) for *_, rolesets in subjects for each in rolesets}
-    rehearsal = Simulator(cluster, [each for each in asked.values() if isinstance(each, GroupRequest)])
-    answers = []
+        ("StormService", namespace_of(each), name_of(each), live.documents.get(each["metadata"]["uid"], ()))
+        for each in live.services
+    ] + [("RoleSet", each.namespace, each.name, [each]) for each in live.rolesets]
+    rollouts = {(namespace_of(each), name_of(each)): rollout_status(each) for each in live.services}
+    asked = {each.uid: request_of(live, each, config) for *_, rolesets in subjects for each in rolesets}
+    simulator = Simulator(cluster, [each for each in asked.values() if isinstance(each, GroupRequest)])
+    results = []
     for kind, namespace, name, rolesets in subjects:
-        groups = [_outcome(each, asked[each.uid], rehearsal, config) for each in _in_order(rolesets)]
-        progress = troubles.get((namespace, name))
-        amiss = progress is not None and progress.state in ("Failing", "DeadlineExceeded", "Unobserved")
-        answers.append(
-            Answer(
+        groups = [_group_result(each, asked[each.uid], simulator, config) for each in by_index(rolesets)]
+        progress = rollouts.get((namespace, name))
+        failing = progress is not None and progress.state in ("Failing", "DeadlineExceeded", "Unobserved")
+        results.append(
+            WorkloadResult(
                 kind=kind,
                 namespace=namespace,
                 name=name,
                 fits=all(group.fits for group in groups),
-                notes=[f"{progress.state}: {progress.message}"] if progress and amiss else [],
+                notes=[f"{progress.state}: {progress.message}"] if progress and failing else [],
                 groups=groups,
             )
         )
-    return answers
+    return results
 
 
-def _in_order(rolesets: Sequence[Document]) -> list[Document]:
-    return sorted(rolesets, key=lambda each: (index_in(each.annotations, keys.ROLESET_INDEX) or 0, each.name))
-
-
-def request_of(fleet: Fleet, roleset: Document, config: Config) -> GroupRequest | tuple[str, str]:
+def request_of(live: LiveWorkloads, roleset: Document, config: Config) -> GroupRequest | tuple[str, str]:
     """What its shard would ask, or else its state and why it asks nothing."""
     if roleset.terminating:
         return "Terminating", "it has been deleted"
-    podsets = fleet.documents.get(roleset.uid, ())
-    members = {each.uid: list(fleet.pods.get(each.uid, ())) for each in podsets}
-    seen = Snapshot(fleet.pods.get(roleset.uid, ()), podsets, members)
+    podsets = live.documents.get(roleset.uid, ())
+    members = {each.uid: list(live.pods.get(each.uid, ())) for each in podsets}
+    seen = Snapshot(live.pods.get(roleset.uid, ()), podsets, members)
     try:
         return first_request(roleset, read_roleset(roleset.spec), config.defaults, seen)
     except InvalidSpec as invalid:
         return "Invalid", str(invalid)
 
 
-def _outcome(
-    roleset: Document, request: GroupRequest | tuple[str, str], rehearsal: Simulator, config: Config
-) -> Outcome:
+def _group_result(
+    roleset: Document, request: GroupRequest | tuple[str, str], simulator: Simulator, config: Config
+) -> GroupResult:
     if not isinstance(request, GroupRequest):
         state, why = request
-        return Outcome(
+        return GroupResult(
             name=roleset.name,
             fits=roleset.terminating,
             placed=state,
@@ -86,22 +79,22 @@ def _outcome(
             pods=0,
             gpus=0,
             domains={},
-            seats=[],
+            assignments=[],
         )
     status = roleset_status(roleset.status)
     # The controller's own flags may differ from ours, and only a planned group has this condition.
     recorded = status.condition("Placed")
     planned = recorded is not None or is_planned(read_roleset(roleset.spec), config.defaults)
-    outcome = rehearsal.explained(request, rehearsal.outcome(request, planned))
-    if outcome.placed == "Unplanned":
+    result = simulator.explained(request, simulator.result_of(request, planned))
+    if result.placed == "Unplanned":
         why = "its pin is None" if planned else "it has no placement policy"
-        outcome = replace(outcome, reasons=[f"{why}, so kube-scheduler chooses its nodes"], nearest=[])
-    if outcome.fits and (missing := sum(seat.pods for seat in outcome.seats if seat.new)):
-        outcome.reasons.append(f"there is room for the {missing} of its pods that are not created yet")
+        result = replace(result, reasons=[f"{why}, so kube-scheduler chooses its nodes"], nearest=[])
+    if result.fits and (missing := sum(each.pods for each in result.assignments if each.new)):
+        result.reasons.append(f"there is room for the {missing} of its pods that are not created yet")
     if (failure := status.condition("ReplicaFailure")) and failure.status == "True":
-        outcome.reasons.append(f"the controller reports: {failure.message}")
-    if recorded and outcome.placed != "Unplanned" and (recorded.status == "True") != outcome.fits:
-        outcome.reasons.append(f"the controller last reported {recorded.reason}: {recorded.message}")
-    if recorded and recorded.status == "False" and not outcome.fits:
-        outcome.placed = recorded.reason
-    return outcome
+        result.reasons.append(f"the controller reports: {failure.message}")
+    if recorded and result.placed != "Unplanned" and (recorded.status == "True") != result.fits:
+        result.reasons.append(f"the controller last reported {recorded.reason}: {recorded.message}")
+    if recorded and recorded.status == "False" and not result.fits:
+        result.placed = recorded.reason
+    return result

@@ -19,14 +19,16 @@ from reconciler.runtime.config import Config
 from stormray.common.connection import name_of, namespace_of
 from stormray.inventory.snapshot import ClusterSnapshot
 from stormray.rollout.actions import is_frozen
-from stormray.rollout.status import progress_of
+from stormray.rollout.status import rollout_status
 from stormray.simulate.explain import request_of
 from stormray.simulate.simulator import Simulator
-from stormray.status.workloads import Fleet
+from stormray.status.workloads import LiveWorkloads
 
 
 @dataclass(frozen=True)
-class Outlook:
+class RebalancePreview:
+    """The moves that a round would make, or why it could make none. Its fields are the keys of its JSON."""
+
     # Why no move could begin now. Empty if one could.
     halted: str
     moves: tuple[Relocation, ...]
@@ -42,34 +44,34 @@ class Outlook:
         )
 
 
-def hindrance(fleet: Fleet, service: Json) -> str:
-    progress = progress_of(service)
+def why_halted(live: LiveWorkloads, service: Json) -> str:
+    progress = rollout_status(service)
     if progress.state in ("Failing", "Unobserved", "Terminating"):
         return progress.message
     try:
         spec = read_service(msgspec.json.encode(service["spec"]))
-        rolesets = present(fleet.documents.get(service["metadata"]["uid"], ()))
+        rolesets = present(live.documents.get(service["metadata"]["uid"], ()))
         return halt(spec, rolesets, progress.revision, is_frozen(service)) or unrest(spec, rolesets)
     except InvalidSpec as invalid:
         return str(invalid)
 
 
-def outlook(cluster: ClusterSnapshot, fleet: Fleet, service: Json) -> Outlook:
-    if why := hindrance(fleet, service):
-        return Outlook(why, (), cluster.notes)
+def preview_rebalance(cluster: ClusterSnapshot, live: LiveWorkloads, service: Json) -> RebalancePreview:
+    if why := why_halted(live, service):
+        return RebalancePreview(why, (), cluster.notes)
     uid = service["metadata"]["uid"]
-    rolesets = present(fleet.documents.get(uid, ()))
-    asked = (request_of(fleet, each, Config()) for each in rolesets)
-    rehearsal = Simulator(cluster, [each for each in asked if isinstance(each, GroupRequest)])
-    survey = RebalanceRequest(uid, namespace_of(service), name_of(service), in_order(rolesets))
-    return Outlook("", rehearsal.moves(survey), cluster.notes)
+    rolesets = present(live.documents.get(uid, ()))
+    asked = (request_of(live, each, Config()) for each in rolesets)
+    simulator = Simulator(cluster, [each for each in asked if isinstance(each, GroupRequest)])
+    request = RebalanceRequest(uid, namespace_of(service), name_of(service), in_order(rolesets))
+    return RebalancePreview("", simulator.moves(request), cluster.notes)
 
 
-async def ask_for_round(client: Client, fleet: Fleet, service: Json) -> None:
+async def ask_for_round(client: Client, live: LiveWorkloads, service: Json) -> None:
     name = name_of(service)
     if keys.REBALANCE_REQUESTED in service["metadata"].get("annotations", {}):
         return
-    if why := hindrance(fleet, service):
+    if why := why_halted(live, service):
         raise StormrayError(f"StormService {name} cannot be rebalanced now: {why}")
     patch = {"metadata": {"annotations": {keys.REBALANCE_REQUESTED: timestamp()}}}
     await client.patch(STORMSERVICES, namespace_of(service), name, patch)

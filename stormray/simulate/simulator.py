@@ -1,9 +1,9 @@
-"""The production engine, run once on a cluster that holds still."""
+"""The production engine, run once on a snapshot of a cluster."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from reconciler.api import keys
@@ -18,7 +18,7 @@ _TIMING = Timing(recovery=0)
 _NOW = 0.0
 
 
-class PlacedPod(Struct, frozen=True):
+class PodsOnNode(Struct, frozen=True):
     """A role's pods on one node."""
 
     node: str
@@ -28,9 +28,11 @@ class PlacedPod(Struct, frozen=True):
     new: bool
 
 
-class Outcome(Struct, kw_only=True):
+class GroupResult(Struct, kw_only=True):
+    """Where one group's pods go, or why they do not fit. It is printed as JSON too."""
+
     name: str
-    # Whether every pod has a node, or room on one.
+    # Whether every pod has a node, or capacity on one.
     fits: bool
     # The reason of the Placed condition, or `Unplanned` if kube-scheduler alone chooses the nodes.
     placed: str
@@ -39,12 +41,14 @@ class Outcome(Struct, kw_only=True):
     pods: int
     gpus: int
     domains: dict[str, list[str]]
-    seats: list[PlacedPod]
+    assignments: list[PodsOnNode] = field(name="seats")
     reasons: list[str] = []
     nearest: list[NearestDomain] = []
 
 
 class Simulator:
+    """An engine that has decided all the requests, and can then be asked about each."""
+
     def __init__(self, cluster: ClusterSnapshot, requests: Sequence[GroupRequest]) -> None:
         self._engine = Engine(_TIMING)
         for view in (*cluster.catalog, *cluster.nodes, *cluster.pods):
@@ -54,14 +58,14 @@ class Simulator:
         for pod in cluster.pods:
             if (group := pod.labels.get(keys.ROLESET_NAME)) and not (pod.finished or pod.terminating):
                 self._members[pod.namespace, group].append(pod)
-        # Without pins the engine would not look for room, or would not say where it found some.
+        # Without pins the engine would not look for capacity, or would not say where it found some.
         asked = [replace(each, pin="Domain") if each.pin == "None" else each for each in requests]
         self._decisions = self._engine.decide(asked, _NOW)
-        # A held group may use room that a later sibling has since kept for the whole service.
+        # A held group may use capacity that a later sibling has since reserved for the whole service.
         if held := [each for each in asked if self._decisions[each.uid].reason == "Held"]:
             self._decisions |= self._engine.decide(held, _NOW)
 
-    def outcome(self, request: GroupRequest, planned: bool) -> Outcome:
+    def result_of(self, request: GroupRequest, planned: bool) -> GroupResult:
         decision, members = self._decisions[request.uid], self._members[request.namespace, request.name]
         nodes = {name: pin.node for name, pin in decision.pins.items()}
         fits = decision.placed and all(pod.surge or nodes.get(pod.name) for pod in request.wanted)
@@ -70,28 +74,28 @@ class Simulator:
             (pod.node or pod.planned_node, pod.labels.get(keys.ROLE_NAME, ""), False) for pod in members
         ]
         counts = Counter(place for place in places if place[0])
-        seats = [PlacedPod(node, role, pods, new) for (node, role, new), pods in counts.items()]
+        assignments = [PodsOnNode(node, role, pods, new) for (node, role, new), pods in counts.items()]
         unplanned = fits and (not planned or request.pin == "None")
-        return Outcome(
+        return GroupResult(
             name=request.name,
             fits=fits,
             placed="Unplanned" if unplanned else decision.reason,
             message=decision.message,
             pods=sum(role.pods for role in request.roles.values()),
             gpus=sum(role.pods * gpus_in(role.shape.requests) for role in request.roles.values()),
-            domains=self._domains(decision, seats),
-            seats=sorted(seats, key=lambda seat: (natural(seat.node), seat.role, seat.new)),
+            domains=self._domains(decision, assignments),
+            assignments=sorted(assignments, key=lambda each: (natural(each.node), each.role, each.new)),
         )
 
-    def explained(self, request: GroupRequest, outcome: Outcome) -> Outcome:
+    def explained(self, request: GroupRequest, result: GroupResult) -> GroupResult:
         explanation = self._engine.explain(request.uid, _NOW)
-        return replace(outcome, reasons=list(explanation.reasons), nearest=list(explanation.nearest))
+        return replace(result, reasons=list(explanation.reasons), nearest=list(explanation.nearest))
 
-    def moves(self, survey: RebalanceRequest) -> tuple[Relocation, ...]:
-        return self._engine.survey(survey, _NOW, most=len(survey.groups)) or ()
+    def moves(self, request: RebalanceRequest) -> tuple[Relocation, ...]:
+        return self._engine.survey(request, _NOW, most=len(request.groups)) or ()
 
-    def _domains(self, decision: Decision, seats: Sequence[PlacedPod]) -> dict[str, list[str]]:
+    def _domains(self, decision: Decision, assignments: Sequence[PodsOnNode]) -> dict[str, list[str]]:
         """Those of the group's policies, and its zones."""
-        labels: list[Mapping[str, str]] = [self._labels.get(seat.node, {}) for seat in seats]
+        labels: list[Mapping[str, str]] = [self._labels.get(each.node, {}) for each in assignments]
         zones = sorted({each[keys.ZONE] for each in labels if keys.ZONE in each})
         return ({keys.ZONE: zones} if zones else {}) | decision.domains

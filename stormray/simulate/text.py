@@ -1,4 +1,4 @@
-"""The answers of `stormray plan` and `stormray explain`, for a terminal."""
+"""The results of `stormray plan` and `stormray explain`, for a terminal."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,24 +7,24 @@ from itertools import groupby
 from reconciler.api.text import noun, plural
 from stormray.common.tables import aligned
 from stormray.common.terminal import printable
-from stormray.simulate.plan import Answer
-from stormray.simulate.simulator import Outcome
+from stormray.simulate.plan import WorkloadResult
+from stormray.simulate.simulator import GroupResult
 
 _MOST = 8
 
 
-def answers_text(answers: Sequence[Answer]) -> str:
-    return "\n\n".join("\n".join(map(printable, _answer(each))) for each in answers)
+def results_text(results: Sequence[WorkloadResult]) -> str:
+    return "\n\n".join("\n".join(map(printable, _lines(each))) for each in results)
 
 
-def _answer(answer: Answer) -> Iterator[str]:
-    fitting, total = sum(group.fits for group in answer.groups), len(answer.groups)
-    verdict = f"{fitting} of {plural(total, 'group')} {'fits' if total == 1 else 'fit'}"
-    yield f"{answer.kind.lower()}/{answer.name} in {answer.namespace}: {verdict if total else 'no groups'}"
-    yield from (f"  Note: {note}" for note in answer.notes)
+def _lines(result: WorkloadResult) -> Iterator[str]:
+    fitting, total = sum(group.fits for group in result.groups), len(result.groups)
+    summary = f"{fitting} of {plural(total, 'group')} {'fits' if total == 1 else 'fit'}"
+    yield f"{result.kind.lower()}/{result.name} in {result.namespace}: {summary if total else 'no groups'}"
+    yield from (f"  Note: {note}" for note in result.notes)
     if not total:
         return
-    runs = [list(run) for _, run in groupby(answer.groups, key=_likeness)]
+    runs = [list(run) for _, run in groupby(result.groups, key=_grouping_key)]
     rows = [
         (run[0].name, run[0].placed, str(run[0].pods), str(run[0].gpus), _where(run[0]) or "-")
         for run in runs
@@ -38,19 +38,19 @@ def _answer(answer: Answer) -> Iterator[str]:
             yield f"      the same for {_listed([each.name for each in run[1:]], ', ')}"
 
 
-def _likeness(group: Outcome) -> object:
-    return group.name if group.seats or group.fits else (group.placed, group.message, group.reasons)
+def _grouping_key(group: GroupResult) -> object:
+    return group.name if group.assignments or group.fits else (group.placed, group.message, group.reasons)
 
 
-def _where(group: Outcome) -> str:
+def _where(group: GroupResult) -> str:
     return " ".join(f"{noun(key)}={_listed(values, ',')}" for key, values in group.domains.items())
 
 
-def _details(group: Outcome) -> Iterator[str]:
+def _details(group: GroupResult) -> Iterator[str]:
     roles: dict[str, Counter[str]] = defaultdict(Counter)
-    for seat in group.seats:
-        added = seat.new and not all(each.new for each in group.seats)
-        roles[f"{seat.role} (new)" if added else seat.role][seat.node] += seat.pods
+    for assignment in group.assignments:
+        added = assignment.new and not all(each.new for each in group.assignments)
+        roles[f"{assignment.role} (new)" if added else assignment.role][assignment.node] += assignment.pods
     for role, nodes in sorted(roles.items()):
         yield f"{role}: {_listed([node if n == 1 else f'{node} x{n}' for node, n in nodes.items()], ', ')}"
     # "placed in rack r1" would only repeat the row. What follows a semicolon is a caveat.

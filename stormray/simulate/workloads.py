@@ -26,9 +26,11 @@ _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 
 @dataclass(frozen=True)
 class Workload:
+    """A valid StormService or RoleSet from a file, as the API server would have stored it."""
+
     kind: str
     document: Document
-    blueprint: ValidRoleSetSpec
+    roleset_spec: ValidRoleSetSpec
     # None for a RoleSet.
     service: ValidServiceSpec | None
 
@@ -110,10 +112,10 @@ def _workload(body: Json, namespace: str) -> Workload:
         service = read_service(document.spec)
         service.budget  # noqa: B018
         workload = Workload("StormService", document, service.template.blueprint, service)
-    for role in workload.blueprint.roles.values():
+    for role in workload.roleset_spec.roles.values():
         check_pod_spec(role.spec.template["spec"], f"{role.path}.template.spec")
     # This reads every role's requests and scheduling rules.
-    RequestBuilder(workload.roleset("sample", 0), workload.blueprint, Config().defaults)
+    RequestBuilder(workload.roleset("sample", 0), workload.roleset_spec, Config().defaults)
     return workload
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from stormray.common.tables import aligned, glyphs
 from stormray.common.terminal import printable
-from stormray.status.tree import Row
+from stormray.status.tree import StatusRow
 
 _MOST_DOMAINS = 6
 
 
-def tree_table(roots: Sequence[Row], namespaces: bool) -> str:
+def tree_table(roots: Sequence[StatusRow], namespaces: bool) -> str:
     """A row's message goes on a line of its own beneath it."""
     rows = [each for root in roots for each in _walk(root, "", "")]
     table = [("NAMESPACE", "NAME", "READY", "STATE", "PLACED", "DOMAINS")]
@@ -27,7 +27,7 @@ def tree_table(roots: Sequence[Row], namespaces: bool) -> str:
     return "\n".join(lines)
 
 
-def _walk(row: Row, branch: str, stem: str) -> Iterator[tuple[Row, str, str]]:
+def _walk(row: StatusRow, branch: str, stem: str) -> Iterator[tuple[StatusRow, str, str]]:
     """Each row, with what stands before its name and before the lines beneath it."""
     yield row, branch, stem
     fork, end, through = glyphs()
@@ -36,7 +36,7 @@ def _walk(row: Row, branch: str, stem: str) -> Iterator[tuple[Row, str, str]]:
         yield from _walk(child, stem + (end if last else fork), stem + ("   " if last else through))
 
 
-def _domains(row: Row) -> str:
+def _domains(row: StatusRow) -> str:
     def listed(values: list[str]) -> str:
         more = len(values) - _MOST_DOMAINS
         return ",".join(values[:_MOST_DOMAINS]) + (f",+{more}" if more > 0 else "")

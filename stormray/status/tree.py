@@ -14,14 +14,16 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import parse, podset_status, roleset_status, service_status
 from reconciler.api.models.specs import RoleSetSpec, RoleSpec
 from reconciler.api.models.statuses import Status
-from reconciler.api.views import Document, PodView, as_json, index_in
+from reconciler.api.views import Document, PodView, as_json
 from reconciler.plan.roleset.spec_warnings import SPEC_WARNING
 from stormray.rollout.actions import is_frozen
-from stormray.rollout.status import is_paused, progress_of
-from stormray.status.workloads import Fleet
+from stormray.rollout.status import is_paused, rollout_status
+from stormray.status.workloads import LiveWorkloads, by_index
 
 
-class Row(msgspec.Struct, kw_only=True):
+class StatusRow(msgspec.Struct, kw_only=True):
+    """A service, group, role or PodSet, with its children. The field names are the keys of its JSON."""
+
     # StormService, RoleSet, Role or PodSet.
     kind: str
     namespace: str
@@ -37,27 +39,24 @@ class Row(msgspec.Struct, kw_only=True):
     placed: str = ""
     domains: dict[str, list[str]] = {}
     message: str = ""
-    children: list["Row"] = []
+    children: list["StatusRow"] = []
 
 
-def tree_of(fleet: Fleet) -> list[Row]:
+def tree_of(live: LiveWorkloads) -> list[StatusRow]:
     rows = [
-        *(_service(fleet, each) for each in fleet.services),
-        *(_group(fleet, each) for each in fleet.rolesets),
-        *(_podset(fleet, each) for each in fleet.podsets),
+        *(_service(live, each) for each in live.services),
+        *(_group(live, each) for each in live.rolesets),
+        *(_podset(live, each) for each in live.podsets),
     ]
     return sorted(rows, key=lambda row: (row.namespace, row.name))
 
 
-def _service(fleet: Fleet, service: Json) -> Row:
-    progress = progress_of(service)
-    rolesets = sorted(
-        fleet.documents.get(service["metadata"]["uid"], ()),
-        key=lambda each: (index_in(each.annotations, keys.ROLESET_INDEX) or 0, each.name),
-    )
-    groups = [_group(fleet, each, progress.revision) for each in rolesets]
+def _service(live: LiveWorkloads, service: Json) -> StatusRow:
+    progress = rollout_status(service)
+    rolesets = by_index(live.documents.get(service["metadata"]["uid"], ()))
+    groups = [_group(live, each, progress.revision) for each in rolesets]
     ready = sum(group.state == "Ready" for group in groups)
-    return Row(
+    return StatusRow(
         kind="StormService",
         namespace=progress.namespace,
         name=progress.name,
@@ -73,7 +72,7 @@ def _service(fleet: Fleet, service: Json) -> Row:
     )
 
 
-def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
+def _group(live: LiveWorkloads, roleset: Document, revision: str = "") -> StatusRow:
     status = roleset_status(roleset.status)
     try:
         spec, problem = parse(RoleSetSpec, as_json(roleset.spec)), _failure(status)
@@ -82,14 +81,14 @@ def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
     policy, placed = spec.topology_policy, status.condition("Placed")
     topology = list(dict.fromkeys([*([policy.key] if policy else ()), *status.placement])) or [keys.ZONE]
     outdated = {role.name for role in status.roles if role.updated_replicas < role.replicas}
-    roles = [_role(fleet, roleset, role, topology, role.name in outdated) for role in spec.roles]
-    pods = [*fleet.pods.get(roleset.uid, ())]
-    pods += [pod for each in fleet.documents.get(roleset.uid, ()) for pod in fleet.pods.get(each.uid, ())]
+    roles = [_role(live, roleset, role, topology, role.name in outdated) for role in spec.roles]
+    pods = [*live.pods.get(roleset.uid, ())]
+    pods += [pod for each in live.documents.get(roleset.uid, ()) for pod in live.pods.get(each.uid, ())]
     waiting = "".join(each.message for each in status.conditions if each.type == "Waiting")
     # A service says it once for all its groups.
     warning = "" if roleset.owner_kind else _warning(status)
     ready = all(role.state == "Ready" for role in roles) and bool(roles or not problem)
-    return Row(
+    return StatusRow(
         kind="RoleSet",
         namespace=roleset.namespace,
         name=roleset.name,
@@ -99,7 +98,7 @@ def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
         state=_state(roleset, ready, problem),
         notes=["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else [],
         placed=placed.reason if placed else "",
-        domains=status.placement if fleet.node_labels is None else _domains(fleet, pods, topology),
+        domains=status.placement if live.node_labels is None else _domains(live, pods, topology),
         message=problem
         or (placed.message if placed and placed.reason != "Planned" else "")
         or waiting
@@ -108,13 +107,15 @@ def _group(fleet: Fleet, roleset: Document, revision: str = "") -> Row:
     )
 
 
-def _role(fleet: Fleet, roleset: Document, role: RoleSpec, topology: list[str], outdated: bool) -> Row:
+def _role(
+    live: LiveWorkloads, roleset: Document, role: RoleSpec, topology: list[str], outdated: bool
+) -> StatusRow:
     """Replicas of either form count, since a role that is changing form has both."""
-    podsets = [p for p in fleet.documents.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
-    direct = [p for p in fleet.pods.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
-    members = [pod for each in podsets for pod in fleet.pods.get(each.uid, ())]
-    ready = sum(pod.ready for pod in direct) + sum(_is_whole(fleet, each) for each in podsets)
-    return Row(
+    podsets = [p for p in live.documents.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
+    direct = [p for p in live.pods.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
+    members = [pod for each in podsets for pod in live.pods.get(each.uid, ())]
+    ready = sum(pod.ready for pod in direct) + sum(_is_whole(live, each) for each in podsets)
+    return StatusRow(
         kind="Role",
         namespace=roleset.namespace,
         name=role.name,
@@ -123,22 +124,22 @@ def _role(fleet: Fleet, roleset: Document, role: RoleSpec, topology: list[str], 
         unit="podsets" if role.pod_group_size > 1 else "pods",
         state="Ready" if ready >= role.replicas else "NotReady",
         notes=["outdated"] if outdated else [],
-        domains=_domains(fleet, direct + members, topology),
+        domains=_domains(live, direct + members, topology),
         message=_trouble(direct + members) if ready < role.replicas else "",
     )
 
 
-def _podset(fleet: Fleet, podset: Document) -> Row:
-    pods, problem = fleet.pods.get(podset.uid, ()), _failure(podset_status(podset.status))
-    return Row(
+def _podset(live: LiveWorkloads, podset: Document) -> StatusRow:
+    pods, problem = live.pods.get(podset.uid, ()), _failure(podset_status(podset.status))
+    return StatusRow(
         kind="PodSet",
         namespace=podset.namespace,
         name=podset.name,
         ready=sum(pod.ready for pod in pods),
         desired=_size(podset),
         unit="pods",
-        state=_state(podset, _is_whole(fleet, podset), problem),
-        domains=_domains(fleet, pods, [keys.ZONE]),
+        state=_state(podset, _is_whole(live, podset), problem),
+        domains=_domains(live, pods, [keys.ZONE]),
         message=problem or _trouble(pods),
     )
 
@@ -147,8 +148,8 @@ def _size(podset: Document) -> int:
     return int(as_json(podset.spec).get("podGroupSize", 1))
 
 
-def _is_whole(fleet: Fleet, podset: Document) -> bool:
-    ready = sum(pod.ready for pod in fleet.pods.get(podset.uid, ()))
+def _is_whole(live: LiveWorkloads, podset: Document) -> bool:
+    ready = sum(pod.ready for pod in live.pods.get(podset.uid, ()))
     return ready >= _size(podset) and not podset.terminating
 
 
@@ -178,7 +179,7 @@ def _trouble(pods: Sequence[PodView]) -> str:
     return f"{len(unready)} pods are not ready, such as {first.name}" + (f" ({cause})" if cause else "")
 
 
-def _domains(fleet: Fleet, pods: Sequence[PodView], topology: Sequence[str]) -> dict[str, list[str]]:
-    nodes = [(fleet.node_labels or {}).get(pod.node, {}) for pod in pods if not pod.finished]
+def _domains(live: LiveWorkloads, pods: Sequence[PodView], topology: Sequence[str]) -> dict[str, list[str]]:
+    nodes = [(live.node_labels or {}).get(pod.node, {}) for pod in pods if not pod.finished]
     found = {key: sorted({labels[key] for labels in nodes if key in labels}) for key in topology}
     return {key: values for key, values in found.items() if values}

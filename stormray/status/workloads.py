@@ -1,7 +1,7 @@
 """Reads the workloads that `stormray status` shows, with their children and their nodes' labels."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -9,15 +9,17 @@ import msgspec
 from reconciler.api import keys
 from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
-from reconciler.api.views import Document, PodView, View, decode_document, decode_pod, decode_view
+from reconciler.api.views import Document, PodView, View, decode_document, decode_pod, decode_view, index_in
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import NODES, PODS, PODSETS, ROLESETS, STORMSERVICES
-from stormray.common.connection import Scope, labelled, name_of, views
+from stormray.common.connection import ScopedClient, labelled, name_of, views
 
 
 @dataclass(frozen=True)
-class Fleet:
+class LiveWorkloads:
+    """StormServices, RoleSets and PodSets as read from a cluster, with their children."""
+
     services: Sequence[Json]
     # Those to show at the top of the tree.
     rolesets: Sequence[Document]
@@ -29,7 +31,7 @@ class Fleet:
     node_labels: Mapping[str, Mapping[str, str]] | None
 
 
-async def read_fleet(scope: Scope, name: str | None) -> Fleet:
+async def read_workloads(scope: ScopedClient, name: str | None) -> LiveWorkloads:
     """Everything in scope, or else what has that name: StormServices if any, else RoleSets and PodSets."""
     client, namespace = scope.client, scope.namespace
     services = [each for each in await client.list(STORMSERVICES, namespace) if name in (None, name_of(each))]
@@ -44,7 +46,7 @@ async def read_fleet(scope: Scope, name: str | None) -> Fleet:
     if not (services or any(tops)):
         if name is not None:
             raise StormrayError(f"no StormService, RoleSet or PodSet named {name} {scope}")
-        return Fleet((), (), (), {}, {}, {})
+        return LiveWorkloads((), (), (), {}, {}, {})
 
     selectors = [narrow] if narrow else [keys.ROLE_NAME, f"{keys.PODSET_NAME},!{keys.ROLE_NAME}"]
     documents: dict[str, list[Document]] = defaultdict(list)
@@ -54,7 +56,11 @@ async def read_fleet(scope: Scope, name: str | None) -> Fleet:
     for selector in selectors:
         for pod in await views(client, PODS, decode_pod, namespace, selector):
             pods[pod.owner_uid].append(pod)
-    return Fleet(services, *tops, documents, pods, await _node_labels(client))
+    return LiveWorkloads(services, *tops, documents, pods, await _node_labels(client))
+
+
+def by_index(rolesets: Iterable[Document]) -> list[Document]:
+    return sorted(rolesets, key=lambda each: (index_in(each.annotations, keys.ROLESET_INDEX) or 0, each.name))
 
 
 async def _node_labels(client: Client) -> dict[str, dict[str, str]] | None:

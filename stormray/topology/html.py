@@ -111,8 +111,8 @@ class _Drawing:
         return "\n".join(self._section(child, path) for child in area.children)
 
     def _section(self, area: Area, path: str) -> str:
-        roomiest = max(area.children, key=lambda child: child.gpus.free)
-        most = f" · at most {roomiest.gpus.free} in one {escape(noun(roomiest.key))}"
+        emptiest = max(area.children, key=lambda child: child.gpus.free)
+        most = f" · at most {emptiest.gpus.free} in one {escape(noun(emptiest.key))}"
         heading = f"<h2>{escape(title_of(area))} <small>{_summary(area)}{most}</small></h2>"
         body = self.inside(area, f"{path} {area.name or ''}")
         return f'<details class="area" open><summary>{heading}</summary>\n{body}</details>'

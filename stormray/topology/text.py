@@ -15,7 +15,7 @@ def title_of(area: Area) -> str:
     return f"no {noun(area.key)}" if area.name is None else f"{noun(area.key)} {area.name}"
 
 
-def layout_table(cluster: Area, nodes: bool = True) -> str:
+def topology_table(cluster: Area, nodes: bool = True) -> str:
     """The innermost rows name their groups, and the others count them."""
     qualify = len({share.namespace for share in cluster.groups}) > 1
     table = [("NAME", "GPUS", "USED", "FREE", "GROUPS")]

@@ -21,6 +21,8 @@ _CLOSED = {
 
 
 class Gpus(Struct, frozen=True):
+    """The GPUs of a node, a domain or the cluster, by their use."""
+
     total: int = 0
     used: int = 0
     free: int = 0
@@ -76,16 +78,16 @@ def natural(name: str) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name)]
 
 
-def layout_of(cluster: ClusterSnapshot, levels: Sequence[str], namespace: str | None = None) -> Area:
+def topology_tree(cluster: ClusterSnapshot, levels: Sequence[str], namespace: str | None = None) -> Area:
     """Only the groups of `namespace` are named. Every pod's GPUs count."""
-    tenants: dict[str, list[ClusterPod]] = defaultdict(list)
+    pods_by_node: dict[str, list[ClusterPod]] = defaultdict(list)
     for pod in cluster.pods:
-        # As for the planner, a pod that is pinned and not yet bound has its room already.
-        promised = "" if pod.terminating else pod.nominated_node or pod.planned_node
+        # As for the planner, a pod that is pinned and not yet bound is assumed on its node.
+        assumed = "" if pod.terminating else pod.nominated_node or pod.planned_node
         if not pod.finished:
-            tenants[pod.node or promised].append(pod)
+            pods_by_node[pod.node or assumed].append(pod)
     nodes = sorted(cluster.nodes, key=lambda node: natural(node.name))
-    drawn = {node.name: _node(node, tenants[node.name], namespace) for node in nodes}
+    drawn = {node.name: _node(node, pods_by_node[node.name], namespace) for node in nodes}
 
     def divide(members: Sequence[Node], remaining: Sequence[str]) -> list[Area]:
         if not remaining:

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.budget import resolve_budget
-from reconciler.api.models.specs import Budgets
+from reconciler.api.models.specs import BudgetFields
 from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.selectors import is_label_key, is_label_value, meets, selects
 
@@ -26,14 +26,14 @@ from reconciler.api.selectors import is_label_key, is_label_value, meets, select
     ],
 )
 def test_budget(replicas, surge, unavailable, floor, ceiling):
-    budget = resolve_budget(replicas, Budgets(max_surge=surge, max_unavailable=unavailable), "spec")
+    budget = resolve_budget(replicas, BudgetFields(max_surge=surge, max_unavailable=unavailable), "spec")
     assert (budget.floor, budget.ceiling) == (floor, ceiling)
 
 
 @pytest.mark.parametrize("value", [-1, "2", "-5%", "1.5%", "%", "", "ten", "5%\n"])
 def test_a_malformed_budget_is_named_in_one_line(value):
     with pytest.raises(InvalidSpec) as caught:
-        resolve_budget(3, Budgets(max_unavailable=value), "spec.updateStrategy")
+        resolve_budget(3, BudgetFields(max_unavailable=value), "spec.updateStrategy")
     assert caught.value.field == "spec.updateStrategy.maxUnavailable"
     assert "\n" not in str(caught.value)
 

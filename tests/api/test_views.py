@@ -4,6 +4,7 @@ import pytest
 
 from reconciler.api import keys
 from reconciler.api.models.parse import podset_status, roleset_status
+from reconciler.api.pods.conditions import fits_no_node, is_unscheduled
 from reconciler.api.views import ContainerView, as_json, decode_revision, index_in
 from tests.api.builders import document, encode, manifest, owned_by, pod_view, stored, template
 
@@ -35,6 +36,22 @@ def test_pod_state(view, active, ready):
 def test_only_an_unbound_pod_is_unschedulable():
     assert pod("Pending", {"PodScheduled": "False"}).unschedulable
     assert not pod("Pending", {"PodScheduled": "False"}, nodeName="n1").unschedulable
+
+
+@pytest.mark.parametrize(
+    ("node", "status", "reason", "unscheduled", "fits_none"),
+    [
+        ("", "False", "Unschedulable", True, True),
+        ("", "False", "SchedulingGated", True, False),
+        ("", "False", "SchedulerError", True, False),
+        ("", None, "", False, False),
+        ("n1", "False", "Unschedulable", False, False),
+    ],
+)
+def test_only_the_schedulers_refusal_means_that_a_pod_fits_no_node(
+    node, status, reason, unscheduled, fits_none
+):
+    assert (is_unscheduled(node, status), fits_no_node(node, reason)) == (unscheduled, fits_none)
 
 
 def test_the_gate_tells_undeclared_from_unset():

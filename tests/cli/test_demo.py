@@ -15,9 +15,9 @@ from reconciler.kube.access import Access
 from reconciler.kube.client import Client
 from reconciler.kube.resources import STORMSERVICES
 from stormray.common.manifests import ManifestError
-from stormray.demo import surroundings
+from stormray.demo import prerequisites
 from stormray.demo.show import load
-from stormray.demo.snapshot import Snapshot, identity, take_snapshot
+from stormray.demo.snapshot import DemoSnapshot, identity, take_snapshot
 from stormray.sandbox import GPU
 from stormray.sandbox.identity import ADMIN
 from tests.cli.workloads import role, service, written
@@ -60,7 +60,7 @@ def demanding() -> list[dict]:
 
 async def all_else_is_ready(client: Client) -> bool:
     seen = await take_snapshot(client)
-    rest = Snapshot(
+    rest = DemoSnapshot(
         [each for each in seen.objects if identity(each)[1] != "never"],
         [pod for pod in seen.pods if pod.group[1] != "never"],
     )
@@ -102,5 +102,5 @@ async def test_a_misspelt_field_is_reported_at_its_line(client, tmp_path):
     line = Path(file).read_text().splitlines().index("  pasued: true") + 1
     (demand,), _ = load(file)
     with pytest.raises(ManifestError) as raised:
-        await surroundings.create(client, STORMSERVICES, demand.manifest, dry_run=True)
+        await prerequisites.create(client, STORMSERVICES, demand.manifest, dry_run=True)
     assert str(raised.value) == f'{file}:{line}: StormService chat: unknown field "spec.pasued"'

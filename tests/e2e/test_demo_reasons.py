@@ -8,7 +8,7 @@ from rich.console import Console
 
 from reconciler.kube.resources import PODS
 from stormray.demo import show
-from stormray.demo.progress import Progress
+from stormray.demo.progress import StepDisplay
 from tests.cli.workloads import role
 from tests.support.manifests import service
 
@@ -16,7 +16,7 @@ from tests.support.manifests import service
 @pytest.fixture
 def wait(client, controller):
     return lambda timeout: show._until_ready(
-        client, controller, 1, timeout, Progress(Console(file=io.StringIO()))
+        client, controller, 1, timeout, StepDisplay(Console(file=io.StringIO()))
     )
 
 

@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
+from load_tests.chaos.environment import ChaosTiming
 from load_tests.chaos.faults import FAULTS
 from load_tests.chaos.schedule import schedule
-from load_tests.chaos.stage import Pace
 from load_tests.chaos.trial import run_trial
 from load_tests.chaos.webhook import MIRROR
 
@@ -16,8 +16,8 @@ SHORT = ("freeze-shard", "kill-api-server", "stale-watch", "late-delete", "flap-
 def test_a_seed_fixes_a_schedule_in_which_each_fault_strikes_once(alone):
     rounds = schedule(7, FAULTS, alone)
     assert rounds == schedule(7, FAULTS, alone) != schedule(8, FAULTS, alone)
-    assert Counter(strike.kind for each in rounds for strike in each.strikes) == Counter(FAULTS.keys())
-    assert (max(len(each.strikes) for each in rounds) == 1) is alone
+    assert Counter(scheduled.kind for each in rounds for scheduled in each.faults) == Counter(FAULTS.keys())
+    assert (max(len(each.faults) for each in rounds) == 1) is alone
 
 
 def test_the_workload_edits_rollouts_under_way_and_ends_every_stall():
@@ -30,7 +30,7 @@ def test_the_workload_edits_rollouts_under_way_and_ends_every_stall():
     }
     for each in rounds:
         assert each.late_edits[0].service.name in {edit.service.name for edit in each.edits}
-        last = {edit.service.name: edit for edit in each.edits + each.late_edits + each.mends}
+        last = {edit.service.name: edit for edit in each.edits + each.late_edits + each.fixes}
         assert not [edit for edit in last.values() if edit.service.broken and edit.verb != "delete"]
 
 
@@ -43,8 +43,8 @@ def test_the_workload_edits_rollouts_under_way_and_ends_every_stall():
 )
 async def test_the_controller_survives_a_short_run(faults):
     # Beside the other lanes, the suite's own short Leases would lapse by themselves.
-    pace = Pace(lease=8, watch_timeout=8, patience=240)
-    result = await run_trial(1, schedule(1, faults), pace, print)
+    timing = ChaosTiming(lease=8, watch_timeout=8, timeout=240)
+    result = await run_trial(1, schedule(1, faults), timing, print)
     assert result.violations == [], "".join(text for name, text in result.evidence.items() if ".log" in name)
     assert sorted(kind for kind, _ in result.recoveries) == sorted(faults)
     assert result.changes > 0

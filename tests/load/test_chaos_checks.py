@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import pytest
 
-from load_tests.chaos import outcome
-from load_tests.chaos.leases import Ledger
-from load_tests.chaos.observer import Observer
-from load_tests.chaos.workload import Service
-from load_tests.chaos.world import AIBRIX
+from load_tests.chaos.checks import outcome
+from load_tests.chaos.checks.cluster import AIBRIX
+from load_tests.chaos.checks.leases import LeaseHistory
+from load_tests.chaos.checks.observer import Observer
+from load_tests.chaos.workload import ChaosService
 from stormray.sandbox import RACK, Change
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 RACKS = {"a1": "a", "a2": "a", "b1": "b", "b2": "b"}
-CHAT = Service("chat", "rack", replicas=2, roles=(2, 2, 1))
+CHAT = ChaosService("chat", "rack", replicas=2, roles=(2, 2, 1))
 
 
 class History:
@@ -23,7 +23,7 @@ class History:
 
     def __init__(self, service=CHAT):
         self.observer, self.service, self.bodies = Observer(), service, {}
-        self.world, self._revisions = self.observer.world, itertools.count(1)
+        self.cluster, self._revisions = self.observer.cluster, itertools.count(1)
         for node, rack in RACKS.items():
             self.create("Node", node, None, {}, {RACK: rack})
         self.create("StormService", "chat", None, service.spec())
@@ -93,7 +93,7 @@ class History:
             self.put(node, self.bodies[node] | {"status": {}})
 
     def unconverged(self, **changes):
-        return [each.detail for each in outcome.unconverged(self.world, {"chat": replace(CHAT, **changes)})]
+        return [each.detail for each in outcome.unconverged(self.cluster, {"chat": replace(CHAT, **changes)})]
 
 
 @pytest.fixture
@@ -169,7 +169,7 @@ def test_an_outage_excuses_nothing_once_it_is_over(history):
     node = history.bodies["a2"]
     history.lose("a2")
     history.put("a2", node)
-    history.world.calm()
+    history.cluster.mark_converged()
     history.delete("g1")
     assert history.found == ["budget"]
 
@@ -212,11 +212,11 @@ def test_convergence(history):
 
 
 def test_stuck_finalizers_and_orphans(history):
-    assert [*outcome.stuck(history.world), *outcome.orphans(history.world, {"chat"})] == []
+    assert [*outcome.stuck(history.cluster), *outcome.orphans(history.cluster, {"chat"})] == []
     history.delete("g0-decode-0")
-    assert [each.check for each in outcome.stuck(history.world)] == ["finalizer"]
+    assert [each.check for each in outcome.stuck(history.cluster)] == ["finalizer"]
     history.vanish("g0-decode-0")
-    assert [each.check for each in outcome.orphans(history.world, {"chat"})] == ["orphan"] * 2
+    assert [each.check for each in outcome.orphans(history.cluster, {"chat"})] == ["orphan"] * 2
 
 
 @pytest.mark.parametrize(
@@ -247,11 +247,11 @@ JOB, SHARD = "stormray", "stormray.shard-0"
     ],
 )
 def test_writing_without_a_lease(later, writer, at, objection):
-    ledger = Ledger()
+    history = LeaseHistory()
     for moment, leases in ((0, [(JOB, "j"), (SHARD, "s")]), (2, later)):
         for name, holder in leases:
-            ledger.stored("job-1", renewal(name, holder), sent=moment, now=moment)
-    assert ledger.objection("job-1", writer, at) == objection
+            history.stored("job-1", renewal(name, holder), sent=moment, now=moment)
+    assert history.objection("job-1", writer, at) == objection
 
 
 def evicted(history, name):
@@ -264,7 +264,7 @@ def evicted(history, name):
 @pytest.mark.parametrize(("second", "found"), [("g0-router-1", []), ("g1-router-0", ["eviction"])])
 def test_evictions_may_break_one_group_only(second, found):
     history = History(replace(CHAT, operated=True))
-    history.world.calm()
+    history.cluster.mark_converged()
     history.put("a1", history.bodies["a1"] | {"spec": {"unschedulable": True}})
 
     evicted(history, "g0-router-0")

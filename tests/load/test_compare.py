@@ -3,7 +3,7 @@
 import pytest
 
 from load_tests.report.comparison import judge
-from load_tests.results import THROUGHPUT, Figure, Spread, write
+from load_tests.results import THROUGHPUT, Figure, MedianRange, write
 from tests.load.reports import invoke, report, runs
 
 
@@ -33,7 +33,7 @@ def compare(tmp_path, capsys):
     ],
 )
 def test_judge(better, before, after, noise, verdict):
-    assert judge(Spread.of(before), Spread.of(after), Figure(0, "", better, noise), 0.1) == verdict
+    assert judge(MedianRange.of(before), MedianRange.of(after), Figure(0, "", better, noise), 0.1) == verdict
 
 
 def test_a_regression_fails_unless_it_is_tolerated(compare):

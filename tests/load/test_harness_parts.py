@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from load_tests.harness.calls import parse_calls, writes
 from load_tests.harness.figures import percentile
 from load_tests.harness.plan import SCENARIOS, Settings, Size, plan
-from load_tests.harness.pods import Pod, Pods
+from load_tests.harness.pods import PodTracker, WatchedPod
 from load_tests.harness.ratios import add_ratios
 from load_tests.harness.scenarios import DRIVERS
-from load_tests.harness.workload import Service
-from load_tests.mixed_fleet import Role
+from load_tests.harness.workload import LoadService
+from load_tests.mixed_fleet import RoleShape
 from load_tests.results import Figure, Run
 from reconciler.api.errors import StormrayError
 
@@ -85,14 +85,14 @@ def test_only_a_workload_controllers_requests_count():
 
 
 def test_a_service_is_met_by_exactly_its_ready_pods_of_its_release():
-    pods, pair = Pods(), (Role("decode", 2, 1),)
+    pods, pair = PodTracker(), (RoleShape("decode", 2, 1),)
 
     def put(name, version, **changes):
-        pod = Pod("ns", name, name, str(version), "s", "1", 1, f"node-{name}", True, False, None)
+        pod = WatchedPod("ns", name, name, str(version), "s", "1", 1, f"node-{name}", True, False, None)
         pods.store.put(replace(pod, **changes))
         return not pods.unmet
 
-    pods.expect([Service("s", shape=pair)])
+    pods.expect([LoadService("s", shape=pair)])
     assert [put("a", 1), put("b", 2, ready=False), put("b", 3), put("c", 4)] == [False, False, True, False]
     assert not put("c", 5, ready=False, grace=30)
     put("c", 6, ready=False, grace=0)
@@ -102,7 +102,7 @@ def test_a_service_is_met_by_exactly_its_ready_pods_of_its_release():
     pods.write_off(["node-a"])
     assert pods.unmet
     assert put("d", 7)
-    pods.expect([Service("s", shape=pair, release=2)])
+    pods.expect([LoadService("s", shape=pair, release=2)])
     assert pods.unmet
 
 

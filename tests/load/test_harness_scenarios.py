@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from load_tests.harness.plan import Settings, plan
-from load_tests.harness.progress import Progress
+from load_tests.harness.progress import ProgressDisplay
 from load_tests.harness.runner import Runner
 from load_tests.results import Cluster, new_report
 from load_tests.targets import Target
@@ -43,7 +43,7 @@ def measure(box):
                 cluster=Cluster(target="sandbox"),
                 simulated=box.simulated,
             )
-            await Runner(settings, report).run_on(target, [trial], Progress(1))
+            await Runner(settings, report).run_on(target, [trial], ProgressDisplay(1))
         assert [run.problem for run in report.runs if not run.finished] == []
         return report.runs
 

@@ -4,18 +4,18 @@ from collections import Counter
 
 import pytest
 
-from load_tests.harness.pods import Pod
+from load_tests.harness.packing_counts import PackingCounts, count_packing
+from load_tests.harness.pods import WatchedPod
 from load_tests.harness.scenarios.packing import filling_fleet
-from load_tests.harness.tally import Tally, tally
-from load_tests.harness.workload import Service
-from load_tests.mixed_fleet import Role, mixed_fleet
+from load_tests.harness.workload import LoadService
+from load_tests.mixed_fleet import RoleShape, mixed_fleet
 
 RACKS = {"a1": "a", "a2": "a", "b1": "b"}
-PAIR = Service("s", shape=(Role("decode", 2, 4),))
+PAIR = LoadService("s", shape=(RoleShape("decode", 2, 4),))
 
 
 def pod(node, ready=True, service="s", gpus=4):
-    return Pod("ns", "p", "uid", "1", service, "1", gpus, node, ready and bool(node), not node, None)
+    return WatchedPod("ns", "p", "uid", "1", service, "1", gpus, node, ready and bool(node), not node, None)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -40,22 +40,22 @@ def test_the_fleet_asks_for_its_share_and_never_less(seed, fill):
 @pytest.mark.parametrize(
     ("pods", "want"),
     [
-        pytest.param([pod("a1"), pod("a2")], Tally(whole=1), id="whole"),
-        pytest.param([pod("a1"), pod("b1")], Tally(partial=1, gpus_stranded=8), id="split"),
+        pytest.param([pod("a1"), pod("a2")], PackingCounts(whole=1), id="whole"),
+        pytest.param([pod("a1"), pod("b1")], PackingCounts(partial=1, gpus_stranded=8), id="split"),
         pytest.param(
-            [pod("a1"), pod("")], Tally(partial=1, gpus_stranded=4, pods_pending=1), id="one-pending"
+            [pod("a1"), pod("")], PackingCounts(partial=1, gpus_stranded=4, pods_pending=1), id="one-pending"
         ),
-        pytest.param([pod("a1")], Tally(partial=1, gpus_stranded=4), id="one-missing"),
+        pytest.param([pod("a1")], PackingCounts(partial=1, gpus_stranded=4), id="one-missing"),
         pytest.param(
-            [pod("a1"), pod("a1", ready=False)], Tally(partial=1, gpus_stranded=8), id="one-unready"
+            [pod("a1"), pod("a1", ready=False)], PackingCounts(partial=1, gpus_stranded=8), id="one-unready"
         ),
-        pytest.param([], Tally(unplaced=1, overlooked=1), id="held-beside-room"),
+        pytest.param([], PackingCounts(unplaced=1, overlooked=1), id="held-beside-room"),
         pytest.param(
             [pod(node, service="other", gpus=gpus) for node, gpus in (("a1", 4), ("a2", 5), ("b1", 4))],
-            Tally(unplaced=1),
+            PackingCounts(unplaced=1),
             id="held-with-room-only-across-racks",
         ),
     ],
 )
 def test_only_a_complete_group_in_one_rack_counts(pods, want):
-    assert tally([PAIR], pods, RACKS) == want
+    assert count_packing([PAIR], pods, RACKS) == want

@@ -7,7 +7,7 @@ from load_tests import results
 from load_tests.cli import app
 from load_tests.replay.fleet import generate
 from load_tests.replay.measure import measure
-from load_tests.replay.sizes import Sizes
+from load_tests.replay.sizes import ReplaySizes
 from load_tests.replay.tape import selector
 from reconciler.api.errors import StormrayError
 
@@ -39,7 +39,7 @@ def test_a_small_replay_reports_every_actor(tmp_path):
 
 
 async def test_a_fleet_that_is_not_settled_fails_the_replay():
-    fleet = generate(Sizes(12, 1, 1, flaps=1, deletions=1, burst=1), seed=0)
+    fleet = generate(ReplaySizes(12, 1, 1, flaps=1, deletions=1, burst=1), seed=0)
     fleet.tape.objects["services"].clear()
     run = await measure(fleet, 1, 120, lambda step: None)
     assert not run.finished
@@ -48,7 +48,7 @@ async def test_a_fleet_that_is_not_settled_fails_the_replay():
 
 def test_the_seed_decides_the_fleet():
     def pods(seed):
-        return generate(Sizes(24, 2, 2, 12, flaps=1, deletions=1), seed).tape.objects["pods"]
+        return generate(ReplaySizes(24, 2, 2, 12, flaps=1, deletions=1), seed).tape.objects["pods"]
 
     assert pods(1) == pods(1) != pods(2)
     assert len(pods(1)) == 24
@@ -80,4 +80,4 @@ def test_selectors(text, selected):
 )
 def test_impossible_sizes_name_their_flag(sizes, flag):
     with pytest.raises(StormrayError, match=flag):
-        Sizes(*sizes)
+        ReplaySizes(*sizes)

@@ -7,9 +7,9 @@ from html.parser import HTMLParser
 import msgspec
 import pytest
 
-from load_tests.report.charts import Entry, charts_of
+from load_tests.report.charts import PlottedCase, charts_of
 from load_tests.report.wording import number
-from load_tests.results import Figure, Packing, Spread, Usage, new_report, read, summarise, write
+from load_tests.results import Figure, MedianRange, Packing, Usage, new_report, read, summarise, write
 from reconciler.api.errors import StormrayError
 from tests.load.reports import invoke, report, runs
 
@@ -20,7 +20,7 @@ TEXT = json.dumps(msgspec.to_builtins(SAMPLE), indent=1)
 def charts(*groups):
     return {
         each.title: each
-        for each in charts_of([Entry(each) for each in summarise(report(*groups).runs).values()])
+        for each in charts_of([PlottedCase(each) for each in summarise(report(*groups).runs).values()])
     }
 
 
@@ -123,7 +123,7 @@ def test_sizes_and_shards_each_get_plots_and_no_two_cases_share_a_point():
         "stormray, 60 pods": {1: 60, 2: 30},
     }
     assert medians("CPU of all actors against pods")["stormray, 2 shards"] == {6: 16, 60: 70}
-    assert found["Throughput against shards"].levels == {"bare, 60 pods": Spread.of([7])}
+    assert found["Throughput against shards"].levels == {"bare, 60 pods": MedianRange.of([7])}
 
 
 def test_rare_calls_are_added_up_and_not_dropped():

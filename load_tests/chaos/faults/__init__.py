@@ -1,9 +1,13 @@
-"""Every kind of fault. Faults of different lanes overlap, and those of one lane take turns."""
+"""Every kind of fault. Faults of different lanes overlap, and those of one lane take turns.
+
+`processes` kills and freezes the controller, `cluster` the API server and nodes, `network` disturbs watches
+and requests, and `pods` probes and terminations. `scheduled` is one fault's entry in a schedule.
+"""
 
 from load_tests.chaos.faults import cluster, network, pods, processes
-from load_tests.chaos.faults.strike import Fault
+from load_tests.chaos.faults.scheduled import FaultAction
 
-LANES: tuple[dict[str, Fault], ...] = (
+LANES: tuple[dict[str, FaultAction], ...] = (
     processes.FAULTS,
     cluster.FAULTS,
     network.WATCHES,

@@ -6,10 +6,10 @@ import time
 from collections.abc import AsyncIterator, Collection
 from random import Random
 
-from load_tests.chaos import outcome
-from load_tests.chaos.faults.strike import Fault, Strike
-from load_tests.chaos.observer import Violation
-from load_tests.chaos.stage import Stage
+from load_tests.chaos.checks import outcome
+from load_tests.chaos.checks.observer import Violation
+from load_tests.chaos.environment import ChaosEnvironment
+from load_tests.chaos.faults.scheduled import FaultAction, ScheduledFault
 from load_tests.chaos.workload import NAMESPACE
 from reconciler.api.keys import ZONE
 from reconciler.kube.errors import Conflict
@@ -20,93 +20,93 @@ from stormray.sandbox.drains import cordon, evict
 EVICTION_RETRY_SECONDS = 0.25
 
 
-async def kill_api_server(stage: Stage, strike: Strike) -> None:
-    await stage.sandbox.kill_api_server()
-    await asyncio.sleep(strike.between(0, 0.5))
-    await stage.sandbox.restart_api_server()
+async def kill_api_server(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
+    await env.sandbox.kill_api_server()
+    await asyncio.sleep(scheduled.between(0, 0.5))
+    await env.sandbox.restart_api_server()
 
 
-async def freeze_api_server(stage: Stage, strike: Strike) -> None:
-    with stage.sandbox.api_server_frozen():
-        await asyncio.sleep(strike.between(0.3, 1.3) * stage.pace.lease)
+async def freeze_api_server(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
+    with env.sandbox.api_server_frozen():
+        await asyncio.sleep(scheduled.between(0.3, 1.3) * env.timing.lease)
 
 
-async def lose_node(stage: Stage, strike: Strike) -> float:
-    return await _outlive(stage, {_busy_node(stage, strike)})
+async def lose_node(env: ChaosEnvironment, scheduled: ScheduledFault) -> float:
+    return await _outlive(env, {_busy_node(env, scheduled)})
 
 
-async def lose_rack(stage: Stage, strike: Strike) -> float:
-    return await _outlive(stage, _busy_domain(stage, strike, RACK))
+async def lose_rack(env: ChaosEnvironment, scheduled: ScheduledFault) -> float:
+    return await _outlive(env, _busy_domain(env, scheduled, RACK))
 
 
-async def lose_zone(stage: Stage, strike: Strike) -> float:
-    return await _outlive(stage, _busy_domain(stage, strike, ZONE))
+async def lose_zone(env: ChaosEnvironment, scheduled: ScheduledFault) -> float:
+    return await _outlive(env, _busy_domain(env, scheduled, ZONE))
 
 
-async def drain_rack(stage: Stage, strike: Strike) -> float:
+async def drain_rack(env: ChaosEnvironment, scheduled: ScheduledFault) -> float:
     """The nodes stay cordoned until every service is whole without them."""
-    nodes, client, started = _busy_domain(stage, strike, RACK), stage.sandbox.client, time.monotonic()
+    nodes, client, started = _busy_domain(env, scheduled, RACK), env.sandbox.client, time.monotonic()
 
-    async def flaws() -> list[Violation]:
-        there = [pod for pod in stage.world.all("Pod") if pod.node in nodes and not pod.terminating]
+    async def problems() -> list[Violation]:
+        there = [pod for pod in env.cluster.all("Pod") if pod.node in nodes and not pod.terminating]
         if not all(await asyncio.gather(*(evict(client, NAMESPACE, pod.name, pod.uid) for pod in there))):
             await asyncio.sleep(EVICTION_RETRY_SECONDS)
-        stayers = [
+        remaining = [
             Violation("convergence", f"{pod} is still on the drained node {pod.node}") for pod in there
         ]
-        return [*stayers, *outcome.unconverged(stage.world, stage.wanted)]
+        return [*remaining, *outcome.unconverged(env.cluster, env.wanted)]
 
     await asyncio.gather(*(cordon(client, name) for name in nodes))
-    await stage.until(flaws)
+    await env.until(problems)
     await asyncio.gather(*(cordon(client, name, cordoned=False) for name in nodes))
     return time.monotonic() - started
 
 
-async def lose_most_nodes(stage: Stage, strike: Strike) -> None:
-    names = [node.name for node in stage.sandbox.nodes]
-    async with _down(stage, Random(strike.dice).sample(names, len(names) * 3 // 4)):
-        await asyncio.sleep(strike.between(1.3, 2) * stage.pace.node_grace)
+async def lose_most_nodes(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
+    names = [node.name for node in env.sandbox.nodes]
+    async with _down(env, Random(scheduled.seed).sample(names, len(names) * 3 // 4)):
+        await asyncio.sleep(scheduled.between(1.3, 2) * env.timing.node_grace)
 
 
-def _busy_node(stage: Stage, strike: Strike) -> str:
-    busy = {pod.node for pod in stage.world.all("Pod") if pod.planned_node and pod.node}
-    return Random(strike.dice).choice(sorted(busy or stage.world.nodes))
+def _busy_node(env: ChaosEnvironment, scheduled: ScheduledFault) -> str:
+    busy = {pod.node for pod in env.cluster.all("Pod") if pod.planned_node and pod.node}
+    return Random(scheduled.seed).choice(sorted(busy or env.cluster.nodes))
 
 
-def _busy_domain(stage: Stage, strike: Strike, key: str) -> set[str]:
-    domains = {node.name: node.labels[key] for node in stage.sandbox.nodes}
-    chosen = domains[_busy_node(stage, strike)]
+def _busy_domain(env: ChaosEnvironment, scheduled: ScheduledFault, key: str) -> set[str]:
+    domains = {node.name: node.labels[key] for node in env.sandbox.nodes}
+    chosen = domains[_busy_node(env, scheduled)]
     return {name for name, domain in domains.items() if domain == chosen}
 
 
 @contextlib.asynccontextmanager
-async def _down(stage: Stage, nodes: Collection[str]) -> AsyncIterator[None]:
-    await asyncio.gather(*(stage.sandbox.lose_node(name) for name in nodes))
+async def _down(env: ChaosEnvironment, nodes: Collection[str]) -> AsyncIterator[None]:
+    await asyncio.gather(*(env.sandbox.lose_node(name) for name in nodes))
     yield
-    await asyncio.gather(*(stage.sandbox.recover_node(name) for name in nodes))
+    await asyncio.gather(*(env.sandbox.recover_node(name) for name in nodes))
 
 
-async def _outlive(stage: Stage, nodes: set[str]) -> float:
+async def _outlive(env: ChaosEnvironment, nodes: set[str]) -> float:
     """The nodes stay down until every service is whole without them."""
     started = time.monotonic()
 
-    async def flaws() -> list[Violation]:
-        there = [pod for pod in stage.world.all("Pod") if pod.node in nodes and not pod.terminating]
+    async def problems() -> list[Violation]:
+        there = [pod for pod in env.cluster.all("Pod") if pod.node in nodes and not pod.terminating]
         # Kubernetes' taint manager would evict them all. The planned ones are left to the controller.
         for pod in there:
             if not pod.planned_node:
                 with contextlib.suppress(Conflict):
-                    await stage.sandbox.client.delete(PODS, NAMESPACE, pod.name, uid=pod.uid)
-        stayers = [Violation("convergence", f"{pod} is still on the lost node {pod.node}") for pod in there]
-        return [*stayers, *outcome.unconverged(stage.world, stage.wanted)]
+                    await env.sandbox.client.delete(PODS, NAMESPACE, pod.name, uid=pod.uid)
+        remaining = [Violation("convergence", f"{pod} is still on the lost node {pod.node}") for pod in there]
+        return [*remaining, *outcome.unconverged(env.cluster, env.wanted)]
 
-    async with _down(stage, nodes):
-        await asyncio.sleep(stage.pace.node_grace)
-        await stage.until(flaws)
+    async with _down(env, nodes):
+        await asyncio.sleep(env.timing.node_grace)
+        await env.until(problems)
         return time.monotonic() - started
 
 
-FAULTS: dict[str, Fault] = {
+FAULTS: dict[str, FaultAction] = {
     "kill-api-server": kill_api_server,
     "freeze-api-server": freeze_api_server,
     "lose-node": lose_node,

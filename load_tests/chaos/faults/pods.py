@@ -5,118 +5,118 @@ from collections.abc import Collection
 from dataclasses import replace
 from random import Random
 
-from load_tests.chaos.faults.strike import Fault, Strike
-from load_tests.chaos.stage import Stage
-from load_tests.chaos.workload import BUDGETS, CRASHING, Edit, Service
-from load_tests.chaos.world import Thing, revision_of
+from load_tests.chaos.checks.cluster import ObservedObject, revision_of
+from load_tests.chaos.environment import ChaosEnvironment
+from load_tests.chaos.faults.scheduled import FaultAction, ScheduledFault
+from load_tests.chaos.workload import BUDGETS, CRASHING, ChaosService, Edit
 from reconciler.kube.events import timestamp
 
 
-async def flap(stage: Stage, services: Collection[str], dice: int, seconds: float) -> None:
+async def flap(env: ChaosEnvironment, services: Collection[str], seed: int, seconds: float) -> None:
     """Half of the services' ready pods fail their probes, and then the other half do."""
     # A status has whole seconds, so it would show no trace of a pod that flapped in its first.
     steady = [
         pod
         for name in sorted(services)
-        for pod in _pods(stage, name)
+        for pod in _pods(env, name)
         if pod.ready and pod.status["startTime"] < timestamp()
     ]
-    Random(dice).shuffle(steady)
+    Random(seed).shuffle(steady)
     for half in (steady[::2], steady[1::2]):
-        await _fail_probes(stage, {pod.uid for pod in half}, seconds / 2)
+        await _fail_probes(env, {pod.uid for pod in half}, seconds / 2)
 
 
-async def _fail_probes(stage: Stage, uids: set[str], seconds: float) -> None:
-    with stage.sandbox.kubelet.keep_unready(lambda pod: pod["metadata"]["uid"] in uids):
+async def _fail_probes(env: ChaosEnvironment, uids: set[str], seconds: float) -> None:
+    with env.sandbox.kubelet.keep_unready(lambda pod: pod["metadata"]["uid"] in uids):
         await asyncio.sleep(seconds)
 
 
-async def flap_pods(stage: Stage, strike: Strike) -> None:
-    await flap(stage, stage.wanted, strike.dice, strike.between(1, 3))
+async def flap_pods(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
+    await flap(env, env.wanted, scheduled.seed, scheduled.between(1, 3))
 
 
-async def slow_termination(stage: Stage, strike: Strike) -> None:
-    with stage.sandbox.kubelet.keep_terminating():
-        await asyncio.sleep(strike.between(2, 4))
+async def slow_termination(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
+    with env.sandbox.kubelet.keep_terminating():
+        await asyncio.sleep(scheduled.between(2, 4))
 
 
-async def stall_rollouts(stage: Stage, strike: Strike) -> None:
+async def stall_rollouts(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
     """Rollouts of RoleSets, of roles and of images in place stall on a crashing image, and pods flap."""
-    budget = Random(strike.dice).choice(BUDGETS)
-    pool = Service("", strategy="InPlaceUpdate", replicas=1, roles=(2, 2, 2), budget=budget)
+    budget = Random(scheduled.seed).choice(BUDGETS)
+    pool = ChaosService("", strategy="InPlaceUpdate", replicas=1, roles=(2, 2, 2), budget=budget)
     shapes = (
-        Service("", replicas=3, roles=(1,), budget=budget),
+        ChaosService("", replicas=3, roles=(1,), budget=budget),
         pool,
         replace(pool, roles=(2, 2), budget=(0, 1), in_place=True, mirrored=True),
     )
-    services = [replace(each, name=stage.extra_name("stalled")) for each in shapes]
+    services = [replace(each, name=env.extra_name("stalled")) for each in shapes]
     names = [each.name for each in services]
-    await _converge(stage, "create", services)
+    await _converge(env, "create", services)
     for service in services:
-        await stage.edit(Edit("break", replace(service, broken=True)))
-    await stage.wait_for(
+        await env.edit(Edit("break", replace(service, broken=True)))
+    await env.wait_for(
         "the rollouts to stall",
-        lambda: all(any(CRASHING in pod.images for pod in _pods(stage, name)) for name in names),
+        lambda: all(any(CRASHING in pod.images for pod in _pods(env, name)) for name in names),
     )
     # So that even the youngest pod is past its first second.
     await asyncio.sleep(1)
-    await flap(stage, names, strike.dice, strike.between(2, 4))
-    await _converge(stage, "mend", [replace(each, image=2) for each in services])
+    await flap(env, names, scheduled.seed, scheduled.between(2, 4))
+    await _converge(env, "mend", [replace(each, image=2) for each in services])
     for service in services:
-        await stage.edit(Edit("delete", service))
+        await env.edit(Edit("delete", service))
 
 
-async def overtake_rollouts(stage: Stage, _: Strike) -> None:
+async def overtake_rollouts(env: ChaosEnvironment, _: ScheduledFault) -> None:
     """Under each strategy, a canary of a third revision begins while the first is still terminating."""
-    shape = Service("", replicas=5, roles=(1,), budget=(5, 1), in_place=True)
+    shape = ChaosService("", replicas=5, roles=(1,), budget=(5, 1), in_place=True)
     strategies = ("RollingUpdate", "InPlaceUpdate")
-    first = [replace(shape, name=stage.extra_name("overtaken"), strategy=each) for each in strategies]
+    first = [replace(shape, name=env.extra_name("overtaken"), strategy=each) for each in strategies]
     second = [replace(each, replicas=4, image=2) for each in first]
     third = [replace(each, image=3, partition=3) for each in second]
-    await _converge(stage, "create", first)
-    leaving = {pod.uid for each in first for pod in _pods(stage, each.name)}
-    with stage.sandbox.kubelet.keep_terminating(lambda pod: pod["metadata"]["uid"] in leaving):
+    await _converge(env, "create", first)
+    old_pods = {pod.uid for each in first for pod in _pods(env, each.name)}
+    with env.sandbox.kubelet.keep_terminating(lambda pod: pod["metadata"]["uid"] in old_pods):
         for service in second:
-            await stage.edit(Edit("roll", service))
-        await stage.wait_for("the second revision", lambda: all(_has_rolled(stage, each) for each in second))
+            await env.edit(Edit("roll", service))
+        await env.wait_for("the second revision", lambda: all(_has_rolled(env, each) for each in second))
         for service in third:
-            await stage.edit(Edit("canary", service))
-        await stage.wait_for("the canaries' turn", lambda: all(_is_handled(stage, each) for each in third))
+            await env.edit(Edit("canary", service))
+        await env.wait_for("the canaries' turn", lambda: all(_is_handled(env, each) for each in third))
     for service in third:
-        await stage.converged(service)
-        await stage.edit(Edit("delete", service))
+        await env.converged(service)
+        await env.edit(Edit("delete", service))
 
 
-async def _converge(stage: Stage, verb: str, services: list[Service]) -> None:
+async def _converge(env: ChaosEnvironment, verb: str, services: list[ChaosService]) -> None:
     for service in services:
-        await stage.edit(Edit(verb, service))
+        await env.edit(Edit(verb, service))
     for service in services:
-        await stage.converged(service)
+        await env.converged(service)
 
 
-def _stored(stage: Stage, name: str) -> list[Thing]:
-    return [each for each in stage.world.all("StormService") if each.name == name]
+def _stored(env: ChaosEnvironment, name: str) -> list[ObservedObject]:
+    return [each for each in env.cluster.all("StormService") if each.name == name]
 
 
-def _pods(stage: Stage, name: str) -> list[Thing]:
-    return [pod for each in _stored(stage, name) for pod in stage.world.pods(each)]
+def _pods(env: ChaosEnvironment, name: str) -> list[ObservedObject]:
+    return [pod for each in _stored(env, name) for pod in env.cluster.pods(each)]
 
 
-def _has_rolled(stage: Stage, service: Service) -> bool:
+def _has_rolled(env: ChaosEnvironment, service: ChaosService) -> bool:
     """Every RoleSet but the terminating ones has the service's revision."""
-    groups = [group for each in _stored(stage, service.name) for group in stage.world.children(each)]
+    groups = [group for each in _stored(env, service.name) for group in env.cluster.children(each)]
     revisions = [revision_of(each.spec) for each in groups if not each.terminating]
     return revisions == [revision_of(service.spec())] * service.replicas
 
 
-def _is_handled(stage: Stage, service: Service) -> bool:
+def _is_handled(env: ChaosEnvironment, service: ChaosService) -> bool:
     return any(
         [revision_of(spec) for _, spec in each.specs.values()] == [revision_of(service.spec())]
-        for each in _stored(stage, service.name)
+        for each in _stored(env, service.name)
     )
 
 
-FAULTS: dict[str, Fault] = {
+FAULTS: dict[str, FaultAction] = {
     "flap-pods": flap_pods,
     "slow-termination": slow_termination,
     "stalled-rollout": stall_rollouts,

@@ -1,12 +1,16 @@
-"""Each scenario drives a prepared stage, and writes what it measured into a run."""
+"""The scenarios. Each drives a prepared environment, and writes what it measured into a run.
+
+`changes` creates, rolls and resizes a fleet and loses nodes, `packing` fills a cluster, and `settled`
+measures a fleet that already runs.
+"""
 
 from collections.abc import Awaitable, Callable
 
+from load_tests.harness.environment import TrialEnvironment
 from load_tests.harness.scenarios import changes, packing, settled
-from load_tests.harness.stage import Stage
 from load_tests.results import Run
 
-DRIVERS: dict[str, Callable[[Stage, Run], Awaitable[None]]] = {
+DRIVERS: dict[str, Callable[[TrialEnvironment, Run], Awaitable[None]]] = {
     "burst": changes.burst,
     "huge": changes.burst,
     "shards": changes.burst,

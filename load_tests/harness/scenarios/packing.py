@@ -3,9 +3,9 @@
 import time
 
 from load_tests.harness import figures
-from load_tests.harness.stage import Stage
-from load_tests.harness.tally import Tally, tally
-from load_tests.harness.workload import Service
+from load_tests.harness.environment import TrialEnvironment
+from load_tests.harness.packing_counts import PackingCounts, count_packing
+from load_tests.harness.workload import LoadService
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK, mixed_fleet
 from load_tests.results import Figure, Packing, Run
 from reconciler.api.keys import SERVICE_NAME
@@ -16,58 +16,58 @@ from stormray.sandbox import RACK
 BULK = 0.9
 
 
-def filling_fleet(nodes: int, fill: float, seed: int) -> list[Service]:
+def filling_fleet(nodes: int, fill: float, seed: int) -> list[LoadService]:
     """Groups that fill every rack, less those that can go while `fill` of all GPUs stays asked for."""
     groups = mixed_fleet(nodes // NODES_IN_RACK, seed)
     spare = sum(sum(group.pod_gpus) for group in groups) - fill * nodes * GPUS_ON_NODE
-    fleet: list[Service] = []
+    fleet: list[LoadService] = []
     for group in groups:
         if sum(group.pod_gpus) <= spare:
             spare -= sum(group.pod_gpus)
         else:
-            fleet.append(Service(f"load-{len(fleet)}", shape=group.shape, hold=True))
+            fleet.append(LoadService(f"load-{len(fleet)}", shape=group.shape, hold=True))
     return fleet
 
 
-async def packing(stage: Stage, run: Run) -> None:
-    pods, nodes = stage.pods, stage.trial.size.nodes
-    fleet = filling_fleet(nodes, stage.settings.fill, run.seed)
+async def packing(env: TrialEnvironment, run: Run) -> None:
+    pods, nodes = env.pods, env.trial.size.nodes
+    fleet = filling_fleet(nodes, env.settings.fill, run.seed)
     run.sizes |= {"services": len(fleet), "pods": sum(service.pods for service in fleet)}
-    before = await stage.mark()
-    await stage.create(fleet)
-    await stage.poll(lambda: _is_over(stage))
-    after = await stage.fall_quiet()
+    before = await env.read_counters()
+    await env.create(fleet)
+    await env.poll(lambda: _is_over(env))
+    after = await env.fall_quiet()
     ready = pods.readied[before.readied :]
     figures.record_speed(run, sum(pod.ready for pod in pods.store), max(ready, default=before.at) - before.at)
     if ready:
         # Without the stragglers, whose time is mostly kube-scheduler's back-off.
         bulk = BULK * len(ready) / (figures.percentile(ready, BULK) - before.at)
         run.figures["bulk_pods_per_second"] = Figure(bulk, "pods/s", "higher")
-    _record(run, tally(fleet, pods.store, {node.name: node.labels[RACK] for node in stage.nodes}))
+    _record(run, count_packing(fleet, pods.store, {node.name: node.labels[RACK] for node in env.nodes}))
     asked = sum(service.gpus for service in fleet)
     run.figures["gpus_asked_for"] = Figure(100 * asked / (nodes * GPUS_ON_NODE), "%", "neither")
-    figures.record_readiness(run, stage, before)
-    figures.record_costs(run, stage, before, after, after.created - before.created)
-    figures.record_memory(run, stage)
+    figures.record_readiness(run, env, before)
+    figures.record_costs(run, env, before, after, after.created - before.created)
+    figures.record_memory(run, env)
 
 
-async def _is_over(stage: Stage) -> bool:
+async def _is_over(env: TrialEnvironment) -> bool:
     """All runs; or nothing moves, the scheduler has refused what does not run, and the rest is held."""
-    pods = stage.pods
+    pods = env.pods
     if not pods.unmet:
         return True
-    if time.monotonic() - pods.changed_at < stage.settings.stall:
+    if time.monotonic() - pods.changed_at < env.settings.stall:
         return False
     if not all(pod.ready or pod.refused for pod in pods.store):
         return False
     short = {name for name in pods.unmet if len(pods.store.by("service", name)) < pods.wanted[name].pods}
-    for group in await stage.contender.list(ROLESETS) if short else ():
+    for group in await env.contender.list(ROLESETS) if short else ():
         if condition(group, "Placed").get("reason") == "Held":
             short.discard(group["metadata"]["labels"][SERVICE_NAME])
     return not short
 
 
-def _record(run: Run, found: Tally) -> None:
+def _record(run: Run, found: PackingCounts) -> None:
     run.packing = Packing(found.whole, found.partial, found.unplaced)
     groups = found.whole + found.partial + found.unplaced
     run.figures |= {

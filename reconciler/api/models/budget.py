@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass
 
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.models.specs import Budgets
+from reconciler.api.models.specs import BudgetFields
 
 
 @dataclass(frozen=True)
 class Budget:
+    """A desired count of replicas, with its maxSurge and maxUnavailable resolved to numbers."""
+
     desired: int
     surge: int = 0
     unavailable: int = 1
@@ -24,7 +26,7 @@ class Budget:
         return self.desired + self.surge
 
 
-def resolve_budget(replicas: int, budgets: Budgets, path: str) -> Budget:
+def resolve_budget(replicas: int, budgets: BudgetFields, path: str) -> Budget:
     desired = max(replicas, 0)
     surge = rounded_up(budgets.max_surge, desired, f"{path}.maxSurge")
     unavailable = min(_hundredths(budgets.max_unavailable, desired, f"{path}.maxUnavailable") // 100, desired)

@@ -27,6 +27,8 @@ def stored_default(value: str) -> Any:
 
 
 class Model(BaseModel):
+    """The base of every model: frozen, and spelled in camelCase on the wire."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, populate_by_name=True, frozen=True, use_attribute_docstrings=True
     )

@@ -8,6 +8,8 @@ from reconciler.api.models.fields import Int32, Model, Opaque, Quantity
 
 
 class GodelStrategy(Model):
+    """The fields of a PodGroup for the Gödel scheduler."""
+
     min_member: Int32 | None = None
     """How many pods must fit before any starts."""
     priority_class_name: str | None = None
@@ -21,6 +23,8 @@ class GodelStrategy(Model):
 
 
 class CoschedulingStrategy(Model):
+    """The fields of a PodGroup for the coscheduling plugin."""
+
     min_member: Annotated[Int32, Field(ge=1)] | None = None
     """How many pods must fit before any starts."""
     min_resources: dict[str, Quantity] | None = None
@@ -30,6 +34,8 @@ class CoschedulingStrategy(Model):
 
 
 class VolcanoStrategy(Model):
+    """The fields of a PodGroup for Volcano."""
+
     min_member: Int32 | None = None
     """How many pods must fit before any starts."""
     min_task_member: dict[str, Int32] | None = None
@@ -43,6 +49,8 @@ class VolcanoStrategy(Model):
 
 
 class SchedulingStrategy(Model):
+    """A choice of at most one gang scheduler."""
+
     model_config = ConfigDict(json_schema_extra={"maxProperties": 1})
 
     godel_scheduling_strategy: GodelStrategy | None = None

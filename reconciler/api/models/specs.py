@@ -13,7 +13,9 @@ RecoveryPolicy = Literal["ReplaceUnhealthy", "Recreate"]
 RoleOrder = Literal["Sequential", "Parallel", "Interleave"]
 
 
-class Budgets(Model):
+class BudgetFields(Model):
+    """The maxSurge and maxUnavailable of an update strategy, as they are written."""
+
     max_surge: IntOrPercent | None = None
     """How many replicas may exist beyond the desired count: a number, or a percentage rounded up. Defaults
     to 0."""
@@ -23,18 +25,24 @@ class Budgets(Model):
 
 
 class DisruptionTolerance(Model):
+    """A limit on evictions, which is enforced with a PodDisruptionBudget."""
+
     max_unavailable: IntOrPercent | None = None
     """How many may be down before evictions are refused: a number, or a percentage rounded up. Without it
     no PodDisruptionBudget is kept."""
 
 
-class RoleUpdateStrategy(Budgets):
+class RoleUpdateStrategy(BudgetFields):
+    """How a role's replicas reach a new pod template."""
+
     type: Literal["Recreate", "InPlaceIfPossible"] = stored_default("Recreate")
     """Recreate replaces replicas gradually, within the budgets. InPlaceIfPossible patches running pods when
     only container images changed."""
 
 
 class RoleSpec(Model):
+    """One role of a RoleSet: a pod template and a number of replicas."""
+
     # A list's key must be required or have a default. If it were required, an object that was stored
     # without it could not even lose its finalizer.
     name: str = stored_default("")
@@ -61,6 +69,8 @@ class RoleSpec(Model):
 
 
 class TopologyPolicy(Model):
+    """The rule that keeps a set of pods in one topology domain."""
+
     scope: Scope
     """Which pods share one domain: all of the StormService, those of each RoleSet, or those of each
     Role across the service."""
@@ -71,6 +81,8 @@ class TopologyPolicy(Model):
 
 
 class ReplicaTopologyPolicy(Model):
+    """The rule that keeps each replica of a role in one inner domain."""
+
     key: LabelKey
     """The node label whose values are the inner domains, such as an NVLink domain or the hostname."""
     mode: Literal["Preferred", "Required"] = stored_default("Preferred")
@@ -78,15 +90,19 @@ class ReplicaTopologyPolicy(Model):
 
 
 class RoleOptions(Model):
+    """Stormray's own settings for one role."""
+
     topology_policy: ReplicaTopologyPolicy | None = None
     """Keeps each replica of the role in one domain, inside its group's domain."""
     recovery_policy: RecoveryPolicy | None = None
     """The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy."""
     starts_after: list[str] = Field(default_factory=list)
-    """Roles that must be ready before this one first starts. Its room is reserved meanwhile."""
+    """Roles that must be ready before this one first starts. Its capacity is reserved meanwhile."""
 
 
 class RoleSetSpec(Model):
+    """The spec of a RoleSet: one group of roles that serve, and are placed, together."""
+
     roles: list[RoleSpec] = Field(
         default_factory=list,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
@@ -118,6 +134,8 @@ class RoleSetSpec(Model):
 
 
 class TemplateMetadata(Model):
+    """The metadata in a StormService's template."""
+
     labels: dict[str, str] = Field(default_factory=dict)
     """Labels of each RoleSet. They must match the selector."""
     annotations: dict[str, str] = Field(default_factory=dict)
@@ -131,13 +149,17 @@ class TemplateMetadata(Model):
 
 
 class RoleSetTemplate(Model):
+    """A StormService's template, from which each of its RoleSets is made."""
+
     metadata: TemplateMetadata = TemplateMetadata()
     """The metadata of each RoleSet."""
     spec: RoleSetSpec = RoleSetSpec()
     """The spec of each RoleSet."""
 
 
-class ServiceUpdateStrategy(Budgets):
+class ServiceUpdateStrategy(BudgetFields):
+    """How a StormService's RoleSets reach a new revision."""
+
     type: Literal["RollingUpdate", "InPlaceUpdate"] = stored_default("RollingUpdate")
     """RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate ignores the budgets and rewrites
     all RoleSets at once, and each then rolls its own roles."""
@@ -147,11 +169,15 @@ class ServiceUpdateStrategy(Budgets):
 
 
 class Rebalance(Model):
+    """The settings of automatic rebalancing, which is on wherever they are present."""
+
     cooldown_seconds: Annotated[Int32, Field(ge=0)] = 300
     """The pause between the end of one move and the start of the next. Defaults to 300."""
 
 
 class StormServiceSpec(Model):
+    """The spec of a StormService: a number of identical RoleSets."""
+
     selector: LabelSelector
     """Must match the template's labels. A service manages only the RoleSets that it owns, so selectors may
     overlap."""
@@ -178,6 +204,8 @@ class StormServiceSpec(Model):
 
 
 class PodSetSpec(Model):
+    """The spec of a PodSet: the pods that make up one replica of a role."""
+
     pod_group_size: Annotated[Int32, Field(ge=2, le=100)]
     """How many pods the set has."""
     template: Opaque

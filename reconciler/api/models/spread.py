@@ -8,6 +8,8 @@ from reconciler.api.models.fields import Int32, LabelKey, Model, stored_default
 
 
 class SpreadPolicy(Model):
+    """The rule that spreads a service's whole RoleSets over the domains of one key."""
+
     key: LabelKey
     """The node label whose values are the domains, such as topology.kubernetes.io/zone."""
     max_skew: Annotated[Int32, Field(ge=1)] = 1
@@ -21,6 +23,8 @@ class SpreadPolicy(Model):
 
 
 class SelectorRequirement(Model):
+    """Kubernetes' LabelSelectorRequirement."""
+
     key: str
     """The key of the label to test."""
     operator: str
@@ -30,6 +34,8 @@ class SelectorRequirement(Model):
 
 
 class LabelSelector(Model):
+    """Kubernetes' LabelSelector."""
+
     match_labels: dict[str, str] = Field(default_factory=dict)
     """Labels that must all be present."""
     match_expressions: list[SelectorRequirement] = Field(default_factory=list)
@@ -37,6 +43,8 @@ class LabelSelector(Model):
 
 
 class SpreadConstraint(Model):
+    """Kubernetes' TopologySpreadConstraint."""
+
     # A field that is newer than this model reaches the API server, which accepts it or names it.
     model_config = ConfigDict(extra="allow", json_schema_extra={"x-kubernetes-preserve-unknown-fields": True})
 

@@ -6,6 +6,8 @@ from reconciler.api.models.fields import Int32, Int64, Model, Time
 
 
 class Condition(Model):
+    """One entry of `status.conditions`."""
+
     type: str
     """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Frozen,
     Contested, Placed, Waiting, Stranded, Reconciled, Degraded, SpecWarning or ReplicaFailure."""
@@ -24,6 +26,8 @@ class Condition(Model):
 
 
 class Status(Model):
+    """What the statuses of the three kinds have in common."""
+
     conditions: list[Condition] = Field(default_factory=list)
     """The object's state, and the reasons for it."""
 
@@ -35,6 +39,8 @@ class Status(Model):
 
 
 class RoleStatus(Model):
+    """The replica counts of one role."""
+
     name: str = ""
     """The role that is counted."""
     replicas: Int32
@@ -50,6 +56,8 @@ class RoleStatus(Model):
 
 
 class RoleSetStatus(Status):
+    """The status of a RoleSet."""
+
     roles: list[RoleStatus] = Field(default_factory=list)
     """Each role's counts, in spec order."""
     observed_generation: Int64 = 0
@@ -79,6 +87,8 @@ class RoleSetStatus(Status):
 
 
 class PlacementCounts(Model):
+    """A service's planned RoleSets, counted by the reason of their Placed condition."""
+
     planned: Int32 = 0
     """RoleSets placed as they asked."""
     split: Int32 = 0
@@ -86,10 +96,12 @@ class PlacementCounts(Model):
     delegated: Int32 = 0
     """RoleSets left to the scheduler."""
     held: Int32 = 0
-    """RoleSets whose pods wait for room."""
+    """RoleSets whose pods wait for capacity."""
 
 
 class RolloutProgress(Model):
+    """The clock of a rollout's progress deadline, which is stored so that it survives a restart."""
+
     revision: str = ""
     """The revision that is being rolled out."""
     updated_replicas: Int32 = 0
@@ -103,6 +115,8 @@ class RolloutProgress(Model):
 
 
 class StormServiceStatus(Status):
+    """The status of a StormService."""
+
     observed_generation: Int64 = 0
     """The generation that this status describes."""
     replicas: Int32 = 0
@@ -138,6 +152,8 @@ class StormServiceStatus(Status):
 
 
 class PodSetStatus(Status):
+    """The status of a PodSet."""
+
     total_pods: Int32
     """Members that have neither succeeded nor failed."""
     ready_pods: Int32

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from functools import lru_cache
 
+from reconciler.api.encoded import interner
 from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.pods.spec import Container, PodSpec, Quantities, Resources
 
@@ -14,6 +15,8 @@ HostPort = tuple[str, int, str]
 
 # 64 PiB. Larger amounts are cut to it, so that sums stay inside 64 bits.
 LARGEST = 2**56
+# One copy for all the pods that ask for the same.
+_shared = interner(4096)
 
 
 def amounts(quantities: Quantities) -> Amounts:
@@ -108,9 +111,3 @@ def _thousandths(value: str | float) -> int:
         if math.isnan(number):
             raise
         return math.ceil(max(0.0, min(number, LARGEST)) * 1000)
-
-
-@lru_cache(maxsize=4096)
-def _shared(value: Amounts) -> Amounts:
-    """One copy for all the pods that ask for the same."""
-    return value

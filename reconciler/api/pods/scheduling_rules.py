@@ -10,6 +10,8 @@ Labels = Mapping[str, str]
 
 
 class Requirement(Struct, frozen=True, gc=False):
+    """One expression of a label selector or a node selector."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -53,17 +55,23 @@ NodeSelector = tuple[NodeTerm, ...]
 
 
 class NodePreference(Struct, frozen=True, gc=False):
+    """A PreferredSchedulingTerm: a node selector term with a weight."""
+
     weight: int
     preference: NodeTerm = NodeTerm()
 
 
 class Taint(Struct, frozen=True, gc=False):
+    """A taint of a node."""
+
     key: str
     effect: str
     value: str = ""
 
 
 class Toleration(Struct, frozen=True, gc=False):
+    """A toleration of a pod."""
+
     key: str = ""
     operator: str = ""
     value: str = ""

@@ -20,11 +20,15 @@ class Wire(Struct, rename="camel", gc=False):
 
 
 class Resources(Wire):
+    """The requests and limits of a container, or of a whole pod."""
+
     requests: Quantities = field(default_factory=dict)
     limits: Quantities = field(default_factory=dict)
 
 
 class Port(Wire):
+    """A ContainerPort."""
+
     container_port: int = 0
     host_port: int = 0
     host_ip: str = field(default="", name="hostIP")
@@ -32,6 +36,8 @@ class Port(Wire):
 
 
 class Container(Wire):
+    """A container, as far as it takes resources and ports from its node."""
+
     name: str = ""
     resources: Resources | None = None
     ports: tuple[Port, ...] = ()
@@ -39,6 +45,8 @@ class Container(Wire):
 
 
 class WireSelector(Wire):
+    """A LabelSelector as it is written. `frozen` gives the form that can be hashed and matched."""
+
     match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: Selector = ()
 
@@ -47,6 +55,8 @@ class WireSelector(Wire):
 
 
 class AffinityTerm(Wire):
+    """A PodAffinityTerm as it is written."""
+
     topology_key: str
     label_selector: WireSelector | None = None
     namespaces: tuple[str, ...] = ()
@@ -71,29 +81,39 @@ class AffinityTerm(Wire):
 
 
 class WeightedTerm(Wire):
+    """A WeightedPodAffinityTerm."""
+
     weight: int
     pod_affinity_term: AffinityTerm
 
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class PodAffinity(Wire):
-    required: tuple[AffinityTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[WeightedTerm, ...] = field(default=(), name=_PREFERRED)
+    """A PodAffinity or a PodAntiAffinity, which have the same fields."""
+
+    required: tuple[AffinityTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[WeightedTerm, ...] = field(default=(), name=PREFERRED)
 
 
 class NodeTerms(Wire):
+    """A NodeSelector as it is written: alternatives, of which a node must match one."""
+
     node_selector_terms: NodeSelector | None = None
 
 
 class NodeAffinity(Wire):
-    required: NodeTerms | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[NodePreference, ...] = field(default=(), name=_PREFERRED)
+    """A pod's required and preferred node affinity."""
+
+    required: NodeTerms | None = field(default=None, name=REQUIRED)
+    preferred: tuple[NodePreference, ...] = field(default=(), name=PREFERRED)
 
 
 class Affinity(Wire):
+    """A pod's `affinity`."""
+
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
@@ -104,6 +124,8 @@ class Present(Wire):
 
 
 class PodSpec(Wire):
+    """The fields of a pod spec that decide where the pod can run."""
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None

@@ -1,4 +1,4 @@
-"""Finds the control plane's programs, or fetches them."""
+"""Finds the control plane's programs, or fetches them. `prometheus` does the same for Prometheus."""
 
 import os
 import platform
@@ -28,6 +28,8 @@ _BRING_YOUR_OWN = f"set KUBEBUILDER_ASSETS to a folder that holds {', '.join(PRO
 
 @dataclass(frozen=True)
 class Binaries:
+    """The paths of the control plane's programs and of kubectl."""
+
     etcd: Path
     apiserver: Path
     scheduler: Path

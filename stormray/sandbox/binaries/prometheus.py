@@ -22,6 +22,8 @@ _BRING_YOUR_OWN = "put prometheus and promtool on PATH"
 
 @dataclass(frozen=True)
 class Prometheus:
+    """The paths of the Prometheus server and of promtool."""
+
     server: Path
     promtool: Path
 

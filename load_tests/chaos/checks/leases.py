@@ -17,7 +17,9 @@ class _Term:
     until: float
 
 
-class Ledger:
+class LeaseHistory:
+    """Until when each holder held each Lease."""
+
     def __init__(self) -> None:
         # By Lease and holder.
         self._terms: dict[tuple[str, str], _Term] = {}

@@ -2,36 +2,36 @@
 
 from collections.abc import Container, Iterator, Mapping
 
-from load_tests.chaos.demands import demand, slot
-from load_tests.chaos.observer import Violation
-from load_tests.chaos.operations import skew
-from load_tests.chaos.workload import Service
-from load_tests.chaos.world import Thing, World, revision_of
+from load_tests.chaos.checks.cluster import ObservedCluster, ObservedObject, revision_of
+from load_tests.chaos.checks.demands import demand, replica_index
+from load_tests.chaos.checks.observer import Violation
+from load_tests.chaos.checks.operations import skew
+from load_tests.chaos.workload import ChaosService
 from reconciler.api.jsontypes import Json
 
 
-def unconverged(world: World, wanted: Mapping[str, Service]) -> Iterator[Violation]:
-    services = {each.name: each for each in world.all("StormService") if not each.terminating}
+def unconverged(cluster: ObservedCluster, wanted: Mapping[str, ChaosService]) -> Iterator[Violation]:
+    services = {each.name: each for each in cluster.all("StormService") if not each.terminating}
     for name, asked in wanted.items():
-        for flaw in (
-            _service_flaws(world, services[name], asked) if name in services else [f"{name} is missing"]
+        for problem in (
+            _service_problems(cluster, services[name], asked) if name in services else [f"{name} is missing"]
         ):
-            yield Violation("convergence", flaw)
+            yield Violation("convergence", problem)
 
 
-def stuck(world: World) -> Iterator[Violation]:
-    for thing in world.by_key.values():
-        if thing.terminating:
-            holders = ", ".join(thing.body["metadata"].get("finalizers", ())) or "its node"
-            yield Violation("finalizer", f"{thing} is still terminating, held by {holders}")
+def stuck(cluster: ObservedCluster) -> Iterator[Violation]:
+    for item in cluster.by_key.values():
+        if item.terminating:
+            holders = ", ".join(item.body["metadata"].get("finalizers", ())) or "its node"
+            yield Violation("finalizer", f"{item} is still terminating, held by {holders}")
 
 
-def orphans(world: World, services: Container[str]) -> Iterator[Violation]:
-    for thing in world.by_key.values():
-        root = list(world.lineage(thing))[-1]
+def orphans(cluster: ObservedCluster, services: Container[str]) -> Iterator[Violation]:
+    for item in cluster.by_key.values():
+        root = list(cluster.owner_chain(item))[-1]
         native = root.kind == "Node" or (root.kind, root.name) == ("Service", "kubernetes")
         if not native and not (root.kind == "StormService" and root.name in services):
-            yield Violation("orphan", f"{thing} belongs to no service")
+            yield Violation("orphan", f"{item} belongs to no service")
 
 
 def leaks(metrics: str) -> Iterator[Violation]:
@@ -41,25 +41,27 @@ def leaks(metrics: str) -> Iterator[Violation]:
         yield Violation("reservation", f"{name} is {counts[0]:g}" if counts else f"{name} is not reported")
 
 
-def _service_flaws(world: World, service: Thing, asked: Service) -> Iterator[str]:
-    groups, spec = _live(world, service), asked.spec()
+def _service_problems(
+    cluster: ObservedCluster, service: ObservedObject, asked: ChaosService
+) -> Iterator[str]:
+    groups, spec = _live(cluster, service), asked.spec()
     if len(groups) != spec["replicas"]:
         yield f"{service} has {len(groups)} RoleSets and wants {spec['replicas']}"
     kept = min(asked.partition, asked.replicas)
     held = [each for each in groups if kept and revision_of(each.spec) != revision_of(spec)]
     if len(held) > kept or (len(held) < kept and not asked.late_partition):
         yield f"{service} has {len(held)} RoleSets on an earlier revision, and its partition is {kept}"
-    yield from skew(world, service, groups)
+    yield from skew(cluster, service, groups)
     for group in groups:
         replicas, roles = (
-            _live(world, group),
+            _live(cluster, group),
             (group.spec if group in held else spec["template"]["spec"])["roles"],
         )
         if strays := {each.role for each in replicas} - {role["name"] for role in roles}:
             yield f"{group} has replicas of the unknown role {min(strays)}"
         for role in roles:
-            yield from _role_flaws(
-                world, group, role, [each for each in replicas if each.role == role["name"]]
+            yield from _role_problems(
+                cluster, group, role, [each for each in replicas if each.role == role["name"]]
             )
     current = service.status.get("observedGeneration") == service.body["metadata"]["generation"]
     stored = service.spec["updateStrategy"].get("partition", 0), revision_of(service.spec)
@@ -67,20 +69,22 @@ def _service_flaws(world: World, service: Thing, asked: Service) -> Iterator[str
         yield f"{service} does not report that it is ready: {service.status.get('conditions')}"
 
 
-def _role_flaws(world: World, group: Thing, role: Json, replicas: list[Thing]) -> Iterator[str]:
+def _role_problems(
+    cluster: ObservedCluster, group: ObservedObject, role: Json, replicas: list[ObservedObject]
+) -> Iterator[str]:
     wanted = demand("RoleSet", 0, {"roles": [role]}, role["name"])
     size = role.get("podGroupSize", 1)
     indexes = [str(index) if role.get("stateful") or size > 1 else "" for index in range(wanted.count)]
-    if sorted(slot(group, each) for each in replicas) != sorted(indexes):
+    if sorted(replica_index(group, each) for each in replicas) != sorted(indexes):
         names = sorted(each.name for each in replicas)
         yield f"{group} wants {wanted.count} of role {role['name']} and has {names}"
     for replica in replicas:
-        pods = world.pods(replica)
+        pods = cluster.pods(replica)
         if not replica.ready or len(pods) != size:
             yield f"{replica} is not ready"
         if not all(map(wanted.is_met_by, pods)):
             yield f"{replica} is outdated"
 
 
-def _live(world: World, owner: Thing) -> list[Thing]:
-    return [each for each in world.children(owner) if not each.terminating]
+def _live(cluster: ObservedCluster, owner: ObservedObject) -> list[ObservedObject]:
+    return [each for each in cluster.children(owner) if not each.terminating]

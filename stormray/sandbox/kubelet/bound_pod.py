@@ -7,6 +7,8 @@ from reconciler.api.pods.spec import Wire
 
 
 class BoundPod(msgspec.Struct, frozen=True, gc=False):
+    """A pod's identity, node and restart count, with the rest of it still encoded."""
+
     namespace: str
     name: str
     uid: str

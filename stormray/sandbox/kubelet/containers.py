@@ -4,11 +4,13 @@ import hashlib
 from dataclasses import dataclass
 
 from reconciler.api.jsontypes import Json
-from stormray.sandbox.controls import Behaviour
+from stormray.sandbox.kubelet.controls import Behaviour
 
 
 @dataclass(frozen=True)
-class Container:
+class SimContainer:
+    """One container of a simulated pod. Each method returns the status that it would have next."""
+
     pod_uid: str
     spec: Json
     # Its last reported status; empty before the first report.
@@ -37,7 +39,7 @@ class Container:
                 return self.last
             if not restarts:
                 return exited(self.last if same_image else self.started(behaviour, now), 1, "Error", now)
-            crashed = Container(self.pod_uid, self.spec, self.started(behaviour, now))
+            crashed = SimContainer(self.pod_uid, self.spec, self.started(behaviour, now))
             return _backing_off(crashed.last if self.has_run else crashed.started(behaviour, now), now)
         if same_image and "running" in self.last["state"]:
             return self.last | {"ready": warm and not behaviour.unready}

@@ -10,15 +10,17 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Conflict, NotFound
 from reconciler.kube.resources import Resource
 from stormray.common.manifests import Manifest
-from stormray.demo.demand import Demand, claims_of
+from stormray.demo.demand import ManifestDemand, claims_of
 
 # The demo makes its own: the file's would wait for a kubelet or a storage driver.
 _REPLACED = {"Node", "PersistentVolume", "PersistentVolumeClaim"}
 _SERVER_SET = {"resourceVersion", "uid", "managedFields", "ownerReferences", "deletionTimestamp"}
 
 
-async def prepare(client: Client, demands: Sequence[Demand], others: Sequence[Manifest]) -> list[Manifest]:
-    """Creates namespaces, the file's other objects and stand-ins. Returns the objects that it left out."""
+async def prepare(
+    client: Client, demands: Sequence[ManifestDemand], others: Sequence[Manifest]
+) -> list[Manifest]:
+    """Creates namespaces, the file's other objects and placeholders. Returns the objects that it left out."""
     skipped = []
     for manifest in others:
         if manifest.kind == "Namespace":
@@ -32,7 +34,7 @@ async def prepare(client: Client, demands: Sequence[Demand], others: Sequence[Ma
         elif manifest.kind != "Namespace":
             await create(client, resource, manifest, may_exist=True)
     for demand in demands:
-        for resource, name, fields in _stand_ins(demand):
+        for resource, name, fields in _placeholders(demand):
             await _ensure(client, resource, demand.manifest.namespace, name, fields, demand.manifest)
     return skipped
 
@@ -66,7 +68,7 @@ async def _discover(client: Client, manifest: Manifest) -> Resource | None:
     return None
 
 
-def _stand_ins(demand: Demand) -> Iterator[tuple[Resource, str, Json]]:
+def _placeholders(demand: ManifestDemand) -> Iterator[tuple[Resource, str, Json]]:
     for pod in {id(pod): pod for pod in demand.pods}.values():
         yield resources.SERVICE_ACCOUNTS, pod.spec.service_account_name or "default", {}
         if pod.spec.priority_class_name:

@@ -9,14 +9,14 @@ from reconciler.api.keys import HOSTNAME, ZONE
 from reconciler.api.pods.requests import amounts
 from reconciler.api.pods.scheduling_rules import Requirement, Selector, matches
 from reconciler.api.selectors import is_label_key, is_label_value
-from stormray.demo.demand import Demand, Pod
+from stormray.demo.demand import ManifestDemand, PodDemand
 from stormray.sandbox.topology import DEFAULT_RESOURCES, GPU, RACK, SimNode
 
 ZONES, RACKS_IN_ZONE, FEWEST_NODES = 2, 2, 2
 DEVICES = 8
 _RACKS = ZONES * RACKS_IN_ZONE
 # Stands for host ports and anti-affinity while sizing. A node has one, and it is never published.
-_SOLITUDE = "solitude"
+_EXCLUSIVE = "solitude"
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Pool:
     racks: list[list[_Load]] = field(default_factory=lambda: [[] for _ in range(_RACKS)])
 
 
-def fleet_for(demands: Sequence[Demand]) -> list[SimNode]:
+def nodes_for(demands: Sequence[ManifestDemand]) -> list[SimNode]:
     units = [_loads(unit, demand.key) for demand in demands for unit in demand.units if unit]
     capacity = _capacity(load for unit in units for load in unit)
     pools = [_Pool(())]
@@ -44,7 +44,7 @@ def fleet_for(demands: Sequence[Demand]) -> list[SimNode]:
             _pool_for(load, pools).racks[turn % _RACKS].append(load)
     # The controller packs differently from this estimate, which matters only when groups differ.
     slack = int(any(unit != units[0] for unit in units))
-    sizes = [max(_nodes_for(loads, capacity) for loads in pool.racks) + slack for pool in pools]
+    sizes = [max(_node_count(loads, capacity) for loads in pool.racks) + slack for pool in pools]
     sizes[0] += max(0, FEWEST_NODES - sum(sizes))
     pool_labels = [
         _labels_meeting(pool.needs) for pool, size in zip(pools, sizes, strict=True) for _ in range(size)
@@ -54,7 +54,7 @@ def fleet_for(demands: Sequence[Demand]) -> list[SimNode]:
         k for d in demands for pod in d.pods for k in pod.topology_keys()
     }
     resources = {
-        name: f"{n}m" if name == "cpu" else str(n) for name, n in capacity.items() if name != _SOLITUDE
+        name: f"{n}m" if name == "cpu" else str(n) for name, n in capacity.items() if name != _EXCLUSIVE
     }
     nodes = []
     for rack, (number, labels) in itertools.product(range(_RACKS), enumerate(pool_labels, 1)):
@@ -70,17 +70,17 @@ def _place(zone: str, rack: str, keys: set[str]) -> dict[str, str]:
     return own | {ZONE: zone, RACK: rack}
 
 
-def _loads(unit: list[Pod], key: str) -> list[_Load]:
-    loads = [_Load(Counter(dict(pod.requests) | {_SOLITUDE: int(pod.solitary)}), pod.needs) for pod in unit]
+def _loads(unit: list[PodDemand], key: str) -> list[_Load]:
+    loads = [_Load(Counter(dict(pod.requests) | {_EXCLUSIVE: int(pod.exclusive)}), pod.needs) for pod in unit]
     if key != HOSTNAME:
         return loads
     together = sum((load.requests for load in loads), Counter[str]())
-    together[_SOLITUDE] = min(together[_SOLITUDE], 1)
+    together[_EXCLUSIVE] = min(together[_EXCLUSIVE], 1)
     return [_Load(together, _union(load.needs for load in loads))]
 
 
 def _capacity(loads: Iterable[_Load]) -> dict[str, int]:
-    capacity = dict(amounts({**DEFAULT_RESOURCES})) | {GPU: DEVICES, _SOLITUDE: 1}
+    capacity = dict(amounts({**DEFAULT_RESOURCES})) | {GPU: DEVICES, _EXCLUSIVE: 1}
     for load in loads:
         for name, amount in load.requests.items():
             if _is_resource_name(name) or name in capacity:
@@ -94,7 +94,7 @@ def _is_resource_name(name: str) -> bool:
     return is_label_key(name) and ("/" in name or name.startswith("hugepages-"))
 
 
-def _nodes_for(loads: list[_Load], capacity: dict[str, int]) -> int:
+def _node_count(loads: list[_Load], capacity: dict[str, int]) -> int:
     """First fit, largest first."""
     wants = [{name: n for name, n in load.requests.items() if name in capacity} for load in loads]
     nodes: list[dict[str, int]] = []

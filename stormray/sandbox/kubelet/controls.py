@@ -13,7 +13,7 @@ Kind = Literal["unready", "terminating", "delay", "crash", "alias", "reject", "s
 
 @dataclass(eq=False)
 class Rule:
-    """Call `undo()`, or use it as a context manager."""
+    """One misbehaviour in force. To end it, call `undo()` or use it as a context manager."""
 
     kind: Kind
     matches: Callable[[Json], object]
@@ -48,6 +48,8 @@ class Behaviour:
 
 
 class Controls:
+    """The rules in force on a kubelet, and the methods that add them."""
+
     def __init__(self, on_change: Callable[[Iterable[str] | None], None]) -> None:
         """`on_change` is given the nodes whose pods a change concerns, or None for all."""
         self._rules: list[Rule] = []

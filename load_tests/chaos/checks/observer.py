@@ -3,10 +3,17 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from load_tests.chaos.demands import Demand, demands, siblings, slot
-from load_tests.chaos.operations import early_start, eviction
-from load_tests.chaos.partitions import departure, note_arrival
-from load_tests.chaos.world import AIBRIX, KINDS, Thing, World, images_of, revision_of
+from load_tests.chaos.checks.cluster import (
+    AIBRIX,
+    KINDS,
+    ObservedCluster,
+    ObservedObject,
+    images_of,
+    revision_of,
+)
+from load_tests.chaos.checks.demands import ReplicaDemand, demands, replica_index, siblings
+from load_tests.chaos.checks.operations import early_start, eviction
+from load_tests.chaos.checks.partitions import departure, record_arrival
 from reconciler.api.jsontypes import Json
 from stormray.sandbox import Change
 
@@ -17,6 +24,8 @@ _REPLICAS = ("RoleSet", "PodSet", "Pod")
 
 @dataclass(frozen=True)
 class Violation:
+    """One breach of an invariant, under the name of its check."""
+
     check: str
     detail: str
 
@@ -25,15 +34,17 @@ class Violation:
 
 
 class Observer:
+    """Follows etcd's changes, and collects the violations among them."""
+
     def __init__(self) -> None:
-        self.world = World()
+        self.cluster = ObservedCluster()
         self.violations: list[Violation] = []
         self.changes = 0
 
     def see(self, change: Change) -> None:
-        world, body = self.world, change.body
-        world.revision = change.revision
-        known = world.by_key.get(change.key)
+        cluster, body = self.cluster, change.body
+        cluster.revision = change.revision
+        known = cluster.by_key.get(change.key)
         if known is None and (body is None or body.get("kind") not in KINDS):
             return
         self.changes += 1
@@ -41,92 +52,92 @@ class Observer:
         if known and fate:
             self._judge_loss(known, fate)
         if body is None:
-            world.remove(change.key)
+            cluster.remove(change.key)
             return
         unbound = known is None or not known.node
-        thing = world.store(change.key, body)
-        if thing.kind in _REPLICAS and not thing.terminating and (owner := world.owner(thing)):
+        item = cluster.store(change.key, body)
+        if item.kind in _REPLICAS and not item.terminating and (owner := cluster.owner(item)):
             if known is None:
-                self._report("ceiling", self._creation(owner, thing))
-                self._report("order", early_start(owner, thing))
-            if thing.kind == "RoleSet" and (known is None or fate):
-                note_arrival(owner, thing, moving=owner.hit or _rebalances(owner, thing))
-            self._report("index", self._duplicates(owner, thing))
-            if unbound and thing.node:
-                self._report("split", self._binding(thing))
+                self._report("ceiling", self._creation(owner, item))
+                self._report("order", early_start(owner, item))
+            if item.kind == "RoleSet" and (known is None or fate):
+                record_arrival(owner, item, moving=owner.hit or _rebalances(owner, item))
+            self._report("index", self._duplicates(owner, item))
+            if unbound and item.node:
+                self._report("split", self._binding(item))
 
     def _report(self, check: str, faults: Iterable[str]) -> None:
-        self.violations += (Violation(check, f"{each} (revision {self.world.revision})") for each in faults)
+        self.violations += (Violation(check, f"{each} (revision {self.cluster.revision})") for each in faults)
 
-    def _judge_loss(self, victim: Thing, fate: str) -> None:
+    def _judge_loss(self, victim: ObservedObject, fate: str) -> None:
         if fate == "rewritten" or not self._is_move(victim):
-            self._report("partition", departure(self.world, victim, fate))
+            self._report("partition", departure(self.cluster, victim, fate))
         if fate != "rewritten":
             for check, detail in self._taking_down(victim, fate):
                 self._report(check, [detail])
         if fate == "deleted":
-            self._report("eviction", eviction(self.world, victim))
+            self._report("eviction", eviction(self.cluster, victim))
 
-    def _taking_down(self, victim: Thing, fate: str) -> Iterator[tuple[str, str]]:
+    def _taking_down(self, victim: ObservedObject, fate: str) -> Iterator[tuple[str, str]]:
         """What goes with its owner was judged when the owner was deleted."""
-        world = self.world
-        line = list(world.lineage(victim))
+        cluster = self.cluster
+        line = list(cluster.owner_chain(victim))
         if victim.kind not in _REPLICAS or line[-1].kind != "StormService" or not victim.ready_at:
             return
         if any(each.terminating for each in line) or self._is_move(victim):
             return
         others = [
-            each for each in siblings(world, line[1], victim) if each is not victim and not each.terminating
+            each for each in siblings(cluster, line[1], victim) if each is not victim and not each.terminating
         ]
         objections = [_objection(line[1], victim, others, each) for each in demands(line[1], victim.role)]
         if all(objections) and (last := objections[-1]):
             yield last.check, f"{victim} was {fate}{last.detail}"
 
-    def _is_move(self, victim: Thing) -> bool:
-        world = self.world
-        if world.nodes and len(world.down) >= MASS_OUTAGE * len(world.nodes):
+    def _is_move(self, victim: ObservedObject) -> bool:
+        cluster = self.cluster
+        if cluster.nodes and len(cluster.down) >= MASS_OUTAGE * len(cluster.nodes):
             return False
         # A group that has never been ready may move whole.
         return victim.hit or any(
-            each.kind == "RoleSet" and each.hit and not each.ready_at for each in world.lineage(victim)
+            each.kind == "RoleSet" and each.hit and not each.ready_at for each in cluster.owner_chain(victim)
         )
 
-    def _creation(self, owner: Thing, new: Thing) -> Iterator[str]:
-        everyone = siblings(self.world, owner, new)
+    def _creation(self, owner: ObservedObject, new: ObservedObject) -> Iterator[str]:
+        everyone = siblings(self.cluster, owner, new)
         counted = [each for each in everyone if not self._waits_on_lost_nodes(each)]
         moving = new.kind == "RoleSet" and (_rebalances(owner, new) or any(each.hit for each in everyone))
         ceiling = max(each.ceiling for each in demands(owner, new.role)) + moving
         if len(counted) > ceiling:
             yield f"{new} makes {len(counted)} under {owner}, and the ceiling is {ceiling}"
 
-    def _waits_on_lost_nodes(self, thing: Thing) -> bool:
-        world = self.world
-        return thing.terminating and thing.hit and all(pod.node in world.lost for pod in world.pods(thing))
+    def _waits_on_lost_nodes(self, item: ObservedObject) -> bool:
+        cluster = self.cluster
+        return item.terminating and item.hit and all(pod.node in cluster.lost for pod in cluster.pods(item))
 
-    def _duplicates(self, owner: Thing, thing: Thing) -> Iterator[str]:
-        def identity(replica: Thing) -> tuple[str, list[str]]:
+    def _duplicates(self, owner: ObservedObject, item: ObservedObject) -> Iterator[str]:
+        def identity(replica: ObservedObject) -> tuple[str, list[str]]:
             if replica.kind == "RoleSet":
                 return replica.annotation(AIBRIX + "roleset-index"), []
             # A role's surge replica shares its index with the one of another template that it replaces.
-            return slot(owner, replica), replica.images if owner.kind == "RoleSet" else []
+            return replica_index(owner, replica), replica.images if owner.kind == "RoleSet" else []
 
-        if index := identity(thing)[0]:
-            for other in siblings(self.world, owner, thing):
-                if other is not thing and not other.terminating and identity(other) == identity(thing):
-                    yield f"{thing} and {other.name} both have index {index}"
+        if index := identity(item)[0]:
+            for other in siblings(self.cluster, owner, item):
+                if other is not item and not other.terminating and identity(other) == identity(item):
+                    yield f"{item} and {other.name} both have index {index}"
 
-    def _binding(self, pod: Thing) -> Iterator[str]:
-        world = self.world
-        for group in world.lineage(pod):
+    def _binding(self, pod: ObservedObject) -> Iterator[str]:
+        cluster = self.cluster
+        for group in cluster.owner_chain(pod):
             policy = group.spec.get("topologyPolicy", {})
             if (policy.get("mode"), policy.get("scope")) == ("Required", "RoleSet"):
-                bound = [each for each in world.pods(group) if each.node and not each.terminating]
-                domains = {world.nodes[each.node].label(policy["key"]) for each in bound}
+                bound = [each for each in cluster.pods(group) if each.node and not each.terminating]
+                domains = {cluster.nodes[each.node].label(policy["key"]) for each in bound}
                 if len(domains) > 1:
                     yield f"{pod} splits {group} over {' and '.join(sorted(domains))}"
 
 
-def _fate(known: Thing, body: Json | None) -> str:
+def _fate(known: ObservedObject, body: Json | None) -> str:
     """How a change takes it out of service or off its revision, or nothing if it does neither."""
     if known.terminating:
         return ""
@@ -139,24 +150,26 @@ def _fate(known: Thing, body: Json | None) -> str:
     return ""
 
 
-def _rebalances(service: Thing, group: Thing) -> bool:
+def _rebalances(service: ObservedObject, group: ObservedObject) -> bool:
     return "rebalance" in service.spec and bool(group.annotation("stormray.dev/rebalances"))
 
 
-def _objection(owner: Thing, victim: Thing, others: list[Thing], demand: Demand) -> Violation | None:
+def _objection(
+    owner: ObservedObject, victim: ObservedObject, others: list[ObservedObject], demand: ReplicaDemand
+) -> Violation | None:
     """Why this spec does not allow the victim to be taken down."""
-    index, outdated = slot(owner, victim), not demand.is_met_by(victim)
+    index, outdated = replica_index(owner, victim), not demand.is_met_by(victim)
     if index and int(index) >= demand.count:
         return None
     if not outdated:
-        equals = [each for each in others if demand.is_met_by(each) and slot(owner, each) == index]
+        equals = [each for each in others if demand.is_met_by(each) and replica_index(owner, each) == index]
         # Without images to compare, those that a partition holds are among the equals.
         wanted = demand.count - (demand.kept if demand.images else 0)
         crowded = not index and len(others) >= demand.ceiling
         if len(equals) < (1 if index else wanted) and not crowded:
             return Violation("budget", f", although {owner} wants it as it is")
     # The controller cannot know at once of a node that fails, so a replica counts once it has been ready.
-    serving = {slot(owner, each) or each.uid for each in others if each.ready_at}
+    serving = {replica_index(owner, each) or each.uid for each in others if each.ready_at}
     # Readiness that came after the spec may have come after the decision too.
     if len(serving) >= demand.floor or index in serving or victim.first_ready_at > demand.since:
         return None

@@ -1,4 +1,4 @@
-"""One trial's surroundings: a namespace, nodes, a watch, and a contender with its controller."""
+"""What one trial runs in: a namespace, nodes, a watch, and a contender with its controller."""
 
 import asyncio
 import contextlib
@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from load_tests.harness.calls import Calls, read_calls, writes
 from load_tests.harness.contenders import contender
-from load_tests.harness.controller import Controller, Reading
+from load_tests.harness.controller import ControllerReading, MeteredController
 from load_tests.harness.plan import Settings, Trial
-from load_tests.harness.pods import Pods, decode_pod
-from load_tests.harness.workload import Manifests, Service
+from load_tests.harness.pods import PodTracker, decode_pod
+from load_tests.harness.workload import LoadService, Manifests
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK
 from load_tests.targets import Target
 from load_tests.targets.leftovers import Leftovers, find_leftovers, remove_leftovers
@@ -30,14 +30,14 @@ LIST_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Mark:
+class Counters:
     """Every counter at one moment."""
 
     calls: Calls
     # Those of `calls` that the harness or a kubelet made.
     foreign: Calls
     lease_writes: int
-    usage: Reading
+    usage: ControllerReading
     harness_cpu: float
     # How many pods had been created, had become Ready, and had been deleted.
     created: int
@@ -46,7 +46,11 @@ class Mark:
     at: float
 
 
-class Stage:
+class TrialEnvironment:
+    """Sets a trial up and cleans up after it, and lets a scenario change the fleet, wait and read
+    counters.
+    """
+
     def __init__(self, target: Target, trial: Trial, settings: Settings) -> None:
         self.target, self.trial, self.settings = target, trial, settings
         self.namespace = f"stormray-load-{target.run_id}-{secrets.token_hex(2)}"
@@ -55,19 +59,19 @@ class Stage:
         )
         racks, prefix = trial.size.nodes // NODES_IN_RACK, f"{self.namespace.removeprefix('stormray-')}-"
         self.nodes = Topology(1, racks, NODES_IN_RACK, GPUS_ON_NODE, prefix=prefix).build()
-        self.pods = Pods()
+        self.pods = PodTracker()
         self.phase = "starting"
         # The controller before it had any work, and the CPU seconds that each actor then used a second.
-        self.empty = Reading(0, {})
+        self.empty = ControllerReading(0, {})
         self.idle_cpu: dict[str, float] = {}
-        self._controller: Controller | None = None
+        self._controller: MeteredController | None = None
         self._lease_writes = 0
 
     def __str__(self) -> str:
         return f"{self.phase}, {self.pods}" if self.pods.wanted else self.phase
 
     @contextlib.asynccontextmanager
-    async def standing(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         """Whatever ends the block, the controller stops and all that the trial made is removed."""
         client = self.target.client
         leases: Store[View] = Store(self._count_lease_write)
@@ -90,7 +94,7 @@ class Stage:
     async def prepare(self) -> None:
         client, metadata = self.target.client, {"name": self.namespace, "labels": self.target.labels}
         if self.target.cluster.real_nodes:
-            self._require_room()
+            self._require_capacity()
         # Emptying the last trial's namespace would count as this one's work.
         await self.poll(self._is_clear)
         await client.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
@@ -118,7 +122,7 @@ class Stage:
             flags += ["--context", self.target.context]
         if any(scenario == "node-loss" for scenario, _ in self.trial.steps):
             flags += ["--node-grace", str(self.settings.node_grace)]
-        controller = Controller(self.target.controller_kubeconfig, *flags)
+        controller = MeteredController(self.target.controller_kubeconfig, *flags)
         await controller.start()
         self._controller = controller
 
@@ -131,14 +135,16 @@ class Stage:
             await self._controller.stop()
             self._controller = None
 
-    async def usage(self) -> Reading:
-        return await self._controller.read() if self._controller else Reading(time.monotonic(), {})
+    async def usage(self) -> ControllerReading:
+        return await self._controller.read() if self._controller else ControllerReading(time.monotonic(), {})
 
-    async def mark(self) -> Mark:
+    async def read_counters(self) -> Counters:
         calls, usage, pods = await read_calls(self.target.client), await self.usage(), self.pods
         foreign = self.contender.sent + Counter({("DELETE", "pods"): pods.finished_deletions})
         counts = len(pods.created), len(pods.readied), len(pods.deleted)
-        return Mark(calls, foreign, self._lease_writes, usage, time.process_time(), *counts, time.monotonic())
+        return Counters(
+            calls, foreign, self._lease_writes, usage, time.process_time(), *counts, time.monotonic()
+        )
 
     async def until(self, holds: Callable[[], object]) -> None:
         """How soon this returns is in no figure: times come from the watch."""
@@ -158,40 +164,42 @@ class Stage:
         await self.until(lambda: not self.pods.unmet)
         return self.pods.met_at
 
-    async def create(self, services: Sequence[Service]) -> None:
+    async def create(self, services: Sequence[LoadService]) -> None:
         self.phase = "creating"
         self.pods.expect(services)
         await self.contender.create(services)
 
-    async def update(self, services: Sequence[Service]) -> None:
+    async def update(self, services: Sequence[LoadService]) -> None:
         self.phase = "updating"
         self.pods.expect(services)
         await self.contender.update(services)
 
-    async def settle(self) -> Mark:
+    async def settle(self) -> Counters:
         """The counters once every status is ready and nothing more is written."""
         await self.converged()
         self.phase = "waiting for statuses"
         await self.poll(self.contender.has_reported)
         return await self.fall_quiet()
 
-    async def fall_quiet(self) -> Mark:
+    async def fall_quiet(self) -> Counters:
         self.phase = "waiting for quiet"
-        last = await self.mark()
+        last = await self.read_counters()
         while True:
             await asyncio.sleep(self.settings.quiet)
-            now = await self.mark()
+            now = await self.read_counters()
             if writes(now.calls) == writes(last.calls):
                 return now
             last = now
 
-    def _require_room(self) -> None:
-        room, pods = (
+    def _require_capacity(self) -> None:
+        capacity, pods = (
             sum(int(node.resources.get("pods", 0)) for node in self.target.nodes),
             self.trial.size.pods,
         )
-        if pods > room:
-            raise StormrayError(f"the real nodes take {room} pods, not {pods}; lower --services or --groups")
+        if pods > capacity:
+            raise StormrayError(
+                f"the real nodes take {capacity} pods, not {pods}; lower --services or --groups"
+            )
 
     async def _clear(self) -> None:
         found = await find_leftovers(self.target.client, self.target.run_id)

@@ -13,9 +13,9 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS
-from stormray.sandbox import pod_status
-from stormray.sandbox.bound_pod import BoundPod, decode_pod
-from stormray.sandbox.controls import Behaviour, Controls
+from stormray.sandbox.kubelet import pod_status
+from stormray.sandbox.kubelet.bound_pod import BoundPod, decode_pod
+from stormray.sandbox.kubelet.controls import Behaviour, Controls
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ WORKERS = 16
 
 
 class Kubelet(Controls):
-    """By default it serves every pod that names a node.
+    """A kubelet for simulated nodes. By default it serves every pod that names a node.
 
     Beside real kubelets, give it `only`, a node selector. It then touches no pod off the nodes that it was
     told to `serve`, and starts none that lacks the selector: a real pod that strays there stays Pending.

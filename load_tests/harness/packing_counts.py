@@ -4,29 +4,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from load_tests.harness.pods import Pod
-from load_tests.harness.workload import Service
+from load_tests.harness.pods import WatchedPod
+from load_tests.harness.workload import LoadService
 from load_tests.mixed_fleet import GPUS_ON_NODE, fit
 
 
 @dataclass
-class Tally:
+class PackingCounts:
+    """Groups by how much of each runs, and what the incomplete ones waste."""
+
     # Every pod is Ready, and all are in one rack.
     whole: int = 0
     # Not whole, yet some pod holds a node.
     partial: int = 0
     unplaced: int = 0
-    # Unplaced, although some rack has room for it.
+    # Unplaced, although some rack has capacity for it.
     overlooked: int = 0
     gpus_stranded: int = 0
     pods_pending: int = 0
 
 
-def tally(fleet: Iterable[Service], pods: Iterable[Pod], racks: Mapping[str, str]) -> Tally:
+def count_packing(
+    fleet: Iterable[LoadService], pods: Iterable[WatchedPod], racks: Mapping[str, str]
+) -> PackingCounts:
     """Each service is one group. `racks` is each node's rack."""
-    bound: dict[str, list[Pod]] = defaultdict(list)
+    bound: dict[str, list[WatchedPod]] = defaultdict(list)
     used: Counter[str] = Counter()
-    found = Tally()
+    found = PackingCounts()
     for pod in pods:
         if pod.node:
             bound[pod.service].append(pod)
@@ -40,7 +44,7 @@ def tally(fleet: Iterable[Service], pods: Iterable[Pod], racks: Mapping[str, str
         members = bound[service.name]
         if not members:
             found.unplaced += 1
-            found.overlooked += any(fit(service.shape, room) for room in free.values())
+            found.overlooked += any(fit(service.shape, gpus) for gpus in free.values())
         elif sum(pod.ready for pod in members) == service.pods and len({racks[p.node] for p in members}) == 1:
             found.whole += 1
         else:

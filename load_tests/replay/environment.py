@@ -13,8 +13,8 @@ from aiohttp import web
 from msgspec import json
 
 from load_tests.replay import actor
-from load_tests.replay.actor import Order, Reading
-from load_tests.replay.server import Server
+from load_tests.replay.actor import ActorConfig, ActorReading
+from load_tests.replay.server import ReplayServer
 from load_tests.replay.tape import Tape
 from reconciler.kube.access import Access
 from reconciler.runtime.config import Config
@@ -24,16 +24,18 @@ POLL_SECONDS = 0.3
 # Three times the default, since many busy actors share a few cores here. Stalls are measured instead.
 LEASE_SECONDS = 36
 
-Readings = dict[str, Reading]
+Readings = dict[str, ActorReading]
 
 
 class ReplayFailed(Exception):
     """The actors did not do the work, or did something else."""
 
 
-class Stage:
+class ReplayEnvironment:
+    """The running server and actors, and the means to wait until the actors are idle."""
+
     def __init__(
-        self, tape: Tape, server: Server, session: aiohttp.ClientSession, urls: dict[str, str]
+        self, tape: Tape, server: ReplayServer, session: aiohttp.ClientSession, urls: dict[str, str]
     ) -> None:
         self.tape, self.server, self._session, self._urls = tape, server, session, urls
         # What `settled` is waiting for.
@@ -41,23 +43,23 @@ class Stage:
 
     async def settled(self, lacking: Callable[[Readings], str]) -> Readings:
         """Readings once `lacking` finds nothing to name, and no actor has worked since the last ones."""
-        passes = None
+        reconciles = None
         while True:
             readings = dict(zip(self._urls, await asyncio.gather(*map(self._read, self._urls)), strict=True))
-            before, passes = passes, [each.each("reconciles_total") for each in readings.values()]
+            before, reconciles = reconciles, [each.each("reconciles_total") for each in readings.values()]
             self.awaited = _busy(readings) or lacking(readings)
-            if not self.awaited and passes == before:
+            if not self.awaited and reconciles == before:
                 return readings
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _read(self, name: str) -> Reading:
+    async def _read(self, name: str) -> ActorReading:
         try:
             async with self._session.get(f"{self._urls[name]}/reading", raise_for_status=True) as response:
-                reading = json.decode(await response.read(), type=Reading)
+                reading = json.decode(await response.read(), type=ActorReading)
         except aiohttp.ClientError as error:
             raise ReplayFailed(f"{name} does not answer: {error}") from error
-        if reading.complaints:
-            raise ReplayFailed(f"{name} logged: {reading.complaints[0]}")
+        if reading.warnings:
+            raise ReplayFailed(f"{name} logged: {reading.warnings[0]}")
         return reading
 
 
@@ -71,12 +73,12 @@ def _busy(readings: Readings) -> str:
 
 
 @contextlib.asynccontextmanager
-async def staged(tape: Tape, shards: int) -> AsyncIterator[Stage]:
+async def replay_environment(tape: Tape, shards: int) -> AsyncIterator[ReplayEnvironment]:
     async with contextlib.AsyncExitStack() as stack:
         kubeconfig = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stormray-")), "kubeconfig")
         # Waiting for a rate limit costs no CPU, so it would only make the replay longer.
         config = Config(Access(str(kubeconfig), qps=1e6), shards=shards, lease_seconds=LEASE_SECONDS)
-        server, listener = Server(tape, config), stack.enter_context(_listener())
+        server, listener = ReplayServer(tape, config), stack.enter_context(_listener())
         kubeconfig.write_bytes(json.encode(_kubeconfig(_url(listener))))
         runner = web.ServerRunner(
             web.Server(server.handle, access_log=None, handler_cancellation=True), shutdown_timeout=0.1
@@ -88,24 +90,26 @@ async def staged(tape: Tape, shards: int) -> AsyncIterator[Stage]:
         for shard in (None, *range(shards)):
             with _listener() as own:
                 urls[PLACEMENT if shard is None else f"shard-{shard}"] = _url(own)
-                await stack.enter_async_context(_process(Order(config, shard, own.fileno(), urls[PLACEMENT])))
+                await stack.enter_async_context(
+                    _process(ActorConfig(config, shard, own.fileno(), urls[PLACEMENT]))
+                )
         session = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()))
-        yield Stage(tape, server, session, urls)
+        yield ReplayEnvironment(tape, server, session, urls)
 
 
 @contextlib.asynccontextmanager
-async def _process(order: Order) -> AsyncIterator[None]:
+async def _process(settings: ActorConfig) -> AsyncIterator[None]:
     process = await asyncio.create_subprocess_exec(
         sys.executable,
         "-m",
         actor.__name__,
         stdin=asyncio.subprocess.PIPE,
-        pass_fds=[order.descriptor],
+        pass_fds=[settings.descriptor],
         start_new_session=True,
     )
     assert process.stdin
     try:
-        process.stdin.write(json.encode(order) + b"\n")
+        process.stdin.write(json.encode(settings) + b"\n")
         yield
     finally:
         process.stdin.close()

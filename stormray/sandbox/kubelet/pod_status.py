@@ -3,8 +3,8 @@
 import zlib
 
 from reconciler.api.jsontypes import Json
-from stormray.sandbox.containers import Container, exited
-from stormray.sandbox.controls import Behaviour
+from stormray.sandbox.kubelet.containers import SimContainer, exited
+from stormray.sandbox.kubelet.controls import Behaviour
 
 _STATUS_FIELDS = {"initContainers": "initContainerStatuses", "containers": "containerStatuses"}
 
@@ -127,10 +127,10 @@ def _conditions(status: Json, obstacles: dict[str, str | None], now: str) -> lis
     return list(conditions.values())
 
 
-def _containers(pod: Json, kind: str) -> list[Container]:
+def _containers(pod: Json, kind: str) -> list[SimContainer]:
     last = {each["name"]: each for each in pod["status"].get(_STATUS_FIELDS[kind], ())}
     uid = pod["metadata"]["uid"]
-    return [Container(uid, spec, last.get(spec["name"], {})) for spec in pod["spec"].get(kind, ())]
+    return [SimContainer(uid, spec, last.get(spec["name"], {})) for spec in pod["spec"].get(kind, ())]
 
 
 def _is_sidecar(spec: Json) -> bool:

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import psutil
 
-from load_tests.chaos import outcome
+from load_tests.chaos.checks import outcome
+from load_tests.chaos.checks.observer import Observer, Violation
 from load_tests.chaos.gateway import Gateway
-from load_tests.chaos.jobs import MOST_SHARDS, Jobs
-from load_tests.chaos.observer import Observer, Violation
+from load_tests.chaos.jobs import MOST_SHARDS, ControllerJobs
 from load_tests.chaos.webhook import MIRROR, mirroring
-from load_tests.chaos.workload import CRASHING, NAMESPACE, TOPOLOGY, Edit, Service
+from load_tests.chaos.workload import CRASHING, NAMESPACE, TOPOLOGY, ChaosService, Edit
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.resources import STORMSERVICES
 from reconciler.kube.transport import is_transient
@@ -30,12 +30,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Pace:
+class ChaosTiming:
+    """The controller's timing flags, and the suite's own timeout, in seconds."""
+
     lease: int = 3
     node_grace: int = 2
     watch_timeout: int = 3
     # How long anything may take to come right.
-    patience: float = 90.0
+    timeout: float = 90.0
 
     @property
     def flags(self) -> list[str]:
@@ -46,37 +48,44 @@ class Pace:
 
 
 class Violated(Exception):
-    """The observer holds the details."""
+    """Ends a seed at a violation. The observer holds the details."""
 
 
-class Stage:
+class ChaosEnvironment:
+    """One seed's sandbox, proxy, jobs and observer, with the means to edit services and to wait."""
+
     def __init__(
-        self, sandbox: Sandbox, gateway: Gateway, jobs: Jobs, observer: Observer, pace: Pace
+        self,
+        sandbox: Sandbox,
+        gateway: Gateway,
+        jobs: ControllerJobs,
+        observer: Observer,
+        timing: ChaosTiming,
     ) -> None:
-        self.sandbox, self.gateway, self.jobs, self.observer, self.pace = (
+        self.sandbox, self.gateway, self.jobs, self.observer, self.timing = (
             sandbox,
             gateway,
             jobs,
             observer,
-            pace,
+            timing,
         )
-        self.world = observer.world
+        self.cluster = observer.cluster
         # Each service that should exist, by name.
-        self.wanted: dict[str, Service] = {}
+        self.wanted: dict[str, ChaosService] = {}
         self._extras = 0
 
     async def edit(self, edit: Edit) -> None:
         client, service = self.sandbox.client, edit.service
         if edit.verb == "delete":
             del self.wanted[service.name]
-            await self.insist(partial(client.delete, STORMSERVICES, NAMESPACE, service.name))
+            await self.retrying(partial(client.delete, STORMSERVICES, NAMESPACE, service.name))
         else:
             self.wanted[service.name] = service
-            await self.insist(partial(client.apply, STORMSERVICES, service.manifest(), "chaos"))
+            await self.retrying(partial(client.apply, STORMSERVICES, service.manifest(), "chaos"))
 
-    async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def retrying(self, request: Callable[[], Awaitable[T]]) -> T:
         """The suite's own requests outlast an API server that is down or still starting."""
-        deadline = time.monotonic() + self.pace.patience
+        deadline = time.monotonic() + self.timing.timeout
         while True:
             try:
                 return await request()
@@ -86,11 +95,13 @@ class Stage:
                     raise
             await asyncio.sleep(POLL_SECONDS)
 
-    async def until(self, flaws: Callable[[], Iterable[Violation] | Awaitable[Iterable[Violation]]]) -> None:
-        """Waits until there are none. Those that outlast the patience are violations."""
-        deadline = time.monotonic() + self.pace.patience
+    async def until(
+        self, problems: Callable[[], Iterable[Violation] | Awaitable[Iterable[Violation]]]
+    ) -> None:
+        """Waits until there are none. Those that outlast the timeout are violations."""
+        deadline = time.monotonic() + self.timing.timeout
         while True:
-            found = flaws()
+            found = problems()
             if not (left := list(await found if inspect.isawaitable(found) else found)):
                 return
             if time.monotonic() > deadline:
@@ -101,11 +112,11 @@ class Stage:
     async def wait_for(self, what: str, find: Callable[[], T | None]) -> T:
         found: list[T] = []
 
-        def flaws() -> list[Violation]:
+        def problems() -> list[Violation]:
             found.extend(filter(None, [find()]))
             return [] if found else [Violation("convergence", f"waited in vain for {what}")]
 
-        await self.until(flaws)
+        await self.until(problems)
         return found[0]
 
     async def add_job(self) -> None:
@@ -122,29 +133,31 @@ class Stage:
 
         return await self.wait_for(f"a leading job's {part}", find)
 
-    async def converged(self, service: Service) -> None:
-        await self.until(lambda: outcome.unconverged(self.world, {service.name: service}))
+    async def converged(self, service: ChaosService) -> None:
+        await self.until(lambda: outcome.unconverged(self.cluster, {service.name: service}))
 
     def extra_name(self, prefix: str) -> str:
         self._extras += 1
         return f"{prefix}-{self._extras}"
 
-    async def start_probe(self) -> Service:
+    async def start_probe(self) -> ChaosService:
         """A new service that needs every actor: it is planned, and has a one-pod RoleSet on each shard."""
-        probe = Service(self.extra_name("probe"), "rack", replicas=MOST_SHARDS, roles=(1,))
+        probe = ChaosService(self.extra_name("probe"), "rack", replicas=MOST_SHARDS, roles=(1,))
         await self.edit(Edit("create", probe))
         return probe
 
 
 @contextlib.asynccontextmanager
-async def staged(observer: Observer, pace: Pace, shards: int) -> AsyncIterator[Stage]:
-    """The body is cancelled at the first violation, or if a part of the stage dies."""
+async def chaos_environment(
+    observer: Observer, timing: ChaosTiming, shards: int
+) -> AsyncIterator[ChaosEnvironment]:
+    """The body is cancelled at the first violation, or if a part of the environment dies."""
     async with (
         Sandbox(TOPOLOGY.build(), crds=True, journal=True) as sandbox,
         Gateway(sandbox, observer.violations) as gateway,
         mirroring(sandbox),
     ):
-        jobs = Jobs(gateway, pace.flags, shards)
+        jobs = ControllerJobs(gateway, timing.flags, shards)
         sandbox.kubelet.delay_start(START_SECONDS)
         for image in (CRASHING, MIRROR + CRASHING):
             sandbox.kubelet.crash_image(image)
@@ -153,7 +166,7 @@ async def staged(observer: Observer, pace: Pace, shards: int) -> AsyncIterator[S
             async for change in sandbox.changes():
                 observer.see(change)
 
-        async def referee() -> None:
+        async def stop_at_violation() -> None:
             while not observer.violations:
                 await asyncio.sleep(POLL_SECONDS)
                 for job in [job for job in jobs.kept if not job.running]:
@@ -162,9 +175,9 @@ async def staged(observer: Observer, pace: Pace, shards: int) -> AsyncIterator[S
 
         try:
             async with asyncio.TaskGroup() as tasks:
-                parts = (observe(), referee(), gateway.keep_time(), sandbox.run_forever())
+                parts = (observe(), stop_at_violation(), gateway.keep_time(), sandbox.run_forever())
                 background = [tasks.create_task(part) for part in parts]
-                yield Stage(sandbox, gateway, jobs, observer, pace)
+                yield ChaosEnvironment(sandbox, gateway, jobs, observer, timing)
                 for task in background:
                     task.cancel()
         finally:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from load_tests.chaos.world import AIBRIX, Thing, World, images_of
+from load_tests.chaos.checks.cluster import AIBRIX, ObservedCluster, ObservedObject, images_of
 from reconciler.api.jsontypes import Json
 
 
 @dataclass(frozen=True)
-class Demand:
+class ReplicaDemand:
+    """The count, the budget and the images that one spec asks of a set of replicas."""
+
     # The revision that stored the spec.
     since: int
     count: int
@@ -18,37 +20,39 @@ class Demand:
     # How many stay outdated.
     kept: int = 0
 
-    def is_met_by(self, replica: Thing) -> bool:
+    def is_met_by(self, replica: ObservedObject) -> bool:
         return self.images in (None, replica.images)
 
 
-def siblings(world: World, owner: Thing, replica: Thing) -> list[Thing]:
+def siblings(
+    cluster: ObservedCluster, owner: ObservedObject, replica: ObservedObject
+) -> list[ObservedObject]:
     """With `replica` itself."""
-    return [each for each in world.children(owner) if owner.kind != "RoleSet" or each.role == replica.role]
+    return [each for each in cluster.children(owner) if owner.kind != "RoleSet" or each.role == replica.role]
 
 
-def slot(owner: Thing, replica: Thing) -> str:
+def replica_index(owner: ObservedObject, replica: ObservedObject) -> str:
     """Its index, if it has one that gives it an identity."""
     return replica.label(AIBRIX + ("pod-group-index" if owner.kind == "PodSet" else "role-replica-index"))
 
 
-def demands(owner: Thing, role: str) -> list[Demand]:
+def demands(owner: ObservedObject, role: str) -> list[ReplicaDemand]:
     """One for each spec that the controller may still be acting on."""
     return [demand(owner.kind, since, spec, role) for since, spec in owner.specs.values()]
 
 
-def demand(kind: str, since: int, spec: Json, role: str) -> Demand:
+def demand(kind: str, since: int, spec: Json, role: str) -> ReplicaDemand:
     if kind == "PodSet":
         size = spec["podGroupSize"]
-        return Demand(since, size, size, size, None)
+        return ReplicaDemand(since, size, size, size, None)
     if kind == "RoleSet":
         if (found := next((each for each in spec["roles"] if each["name"] == role), None)) is None:
-            return Demand(since, 0, 0, 0, None)
+            return ReplicaDemand(since, 0, 0, 0, None)
         spec = found
     count, strategy = spec["replicas"], spec.get("updateStrategy", {})
     kept = min(strategy.get("partition", 0), count)
     if strategy.get("type") == "InPlaceUpdate":
-        return Demand(since, count, 0, count, None, kept)
+        return ReplicaDemand(since, count, 0, count, None, kept)
     surge, unavailable = strategy.get("maxSurge", 0), strategy.get("maxUnavailable", 0)
     floor = count - (unavailable if surge or unavailable else 1)
-    return Demand(since, count, max(floor, 0), count + surge, images_of(spec), kept)
+    return ReplicaDemand(since, count, max(floor, 0), count + surge, images_of(spec), kept)

@@ -9,7 +9,7 @@ import pytest
 
 from actors.logs import Outbox, replay
 from reconciler.runtime.log_context import about
-from stormray.logs.layout import Layout
+from stormray.logs.formatter import LogFormatter
 from tests.support.command import stormray
 
 FORGERY = "x\n2030-01-01T00:00:00.000Z ERROR   supervisor forged\r\x1b[2J\x85\u2028\u202e\ud800"
@@ -26,7 +26,7 @@ def shard(monkeypatch):
         with monkeypatch.context() as patch:  # pytest cannot report a captured line with a lone surrogate.
             patch.setattr(logging.root, "handlers", [driver])
             replay("shard-3", outbox.take())
-        return [line for record in driver.buffer for line in Layout(style).format(record).splitlines()]
+        return [line for record in driver.buffer for line in LogFormatter(style).format(record).splitlines()]
 
     logger.lines = lines
     return logger

@@ -3,18 +3,20 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from load_tests.chaos.stage import Stage
+from load_tests.chaos.environment import ChaosEnvironment
 
 
 @dataclass(frozen=True)
-class Strike:
+class ScheduledFault:
+    """A kind of fault, with when it is injected and for how long."""
+
     kind: str
     # Seconds from the start of its round.
     delay: float
     # From 0 to 1: how long it lasts, between its kind's shortest and longest.
     length: float
     # Seeds the fault's other choices.
-    dice: int
+    seed: int
 
     def between(self, shortest: float, longest: float) -> float:
         return shortest + self.length * (longest - shortest)
@@ -22,4 +24,4 @@ class Strike:
 
 # It returns when the fault is over. One that ends only after the controller has recovered from it returns
 # the seconds which that took.
-Fault = Callable[[Stage, Strike], Awaitable[float | None]]
+FaultAction = Callable[[ChaosEnvironment, ScheduledFault], Awaitable[float | None]]

@@ -9,16 +9,18 @@ from stormray.common.terminal import printable
 from stormray.logs.redact import redact
 
 
-class Layout(logging.Formatter):
+class LogFormatter(logging.Formatter):
+    """Formats a record in the style `text` or `json`, with its secrets redacted."""
+
     def __init__(self, style: str) -> None:
         super().__init__()
-        self._lay_out = {"text": _as_text, "json": _as_json}[style]
+        self._render = {"text": _as_text, "json": _as_json}[style]
 
     def format(self, record: logging.LogRecord) -> str:
         line = line_of(record)
         message = line.text.removeprefix(_heading(line))
         line = line._replace(text=redact(message), trace=redact(line.trace))
-        return self._lay_out(line, getattr(record, "actor", "supervisor"))
+        return self._render(line, getattr(record, "actor", "supervisor"))
 
 
 def _as_text(line: Line, actor: str) -> str:

@@ -7,7 +7,7 @@ import pytest
 from reconciler.api.errors import StormrayError
 from reconciler.api.keys import HOSTNAME
 from reconciler.api.pods.quantity import parse_quantity
-from stormray.demo.fleet import fleet_for
+from stormray.demo.nodes import nodes_for
 from stormray.demo.show import load
 from stormray.sandbox import GPU, RACK
 from tests.cli.workloads import role, service, written
@@ -15,7 +15,7 @@ from tests.cli.workloads import role, service, written
 
 @pytest.fixture
 def fleet(tmp_path):
-    return lambda *objects: fleet_for(load(written(tmp_path, *objects))[0])
+    return lambda *objects: nodes_for(load(written(tmp_path, *objects))[0])
 
 
 def test_nodes_offer_every_resource_that_is_asked_for(fleet):

@@ -15,7 +15,9 @@ KINDS = {"StormService", "RoleSet", "PodSet", "Pod", "Service", "ControllerRevis
 
 
 @dataclass(eq=False)
-class Thing:
+class ObservedObject:
+    """One object as it was last stored, with the history that the checks need."""
+
     body: Json
     # Each spec that its controller may still be acting on, with the revision that stored it, by generation.
     specs: dict[int, tuple[int, Json]] = field(default_factory=dict)
@@ -108,40 +110,42 @@ def revision_of(spec: Json) -> list[tuple[int, list[str]]]:
     return [(role["replicas"], images_of(role)) for role in spec["roles"]]
 
 
-class World:
+class ObservedCluster:
+    """Every observed object, indexed by owner, and the nodes that have been lost or drained."""
+
     def __init__(self) -> None:
         self.revision = 0
         # The revision at which everything had last converged.
-        self.calm_at = 0
-        self.by_key: dict[str, Thing] = {}
-        self.nodes: dict[str, Thing] = {}
-        # Nodes that have been down since the last `calm`. The controller may not have seen them return.
+        self.converged_at = 0
+        self.by_key: dict[str, ObservedObject] = {}
+        self.nodes: dict[str, ObservedObject] = {}
+        # Nodes that have been down since everything converged. The controller may not have seen them return.
         self.lost: set[str] = set()
         self._drained: set[str] = set()
-        self._by_uid: dict[str, Thing] = {}
-        self._children: dict[str, list[Thing]] = defaultdict(list)
+        self._by_uid: dict[str, ObservedObject] = {}
+        self._children: dict[str, list[ObservedObject]] = defaultdict(list)
 
-    def all(self, kind: str) -> list[Thing]:
-        return [thing for thing in self.by_key.values() if thing.kind == kind]
+    def all(self, kind: str) -> list[ObservedObject]:
+        return [item for item in self.by_key.values() if item.kind == kind]
 
-    def owner(self, thing: Thing) -> Thing | None:
-        return self._by_uid.get(thing.owner_uid)
+    def owner(self, item: ObservedObject) -> ObservedObject | None:
+        return self._by_uid.get(item.owner_uid)
 
-    def lineage(self, thing: Thing) -> Iterator[Thing]:
-        """The thing, then its owners."""
-        yield thing
-        if owner := self.owner(thing):
-            yield from self.lineage(owner)
+    def owner_chain(self, item: ObservedObject) -> Iterator[ObservedObject]:
+        """The object, then its owners."""
+        yield item
+        if owner := self.owner(item):
+            yield from self.owner_chain(owner)
 
-    def children(self, owner: Thing) -> list[Thing]:
+    def children(self, owner: ObservedObject) -> list[ObservedObject]:
         """Its RoleSets, PodSets and pods."""
         found = self._children.get(owner.uid, ())
         return [each for each in found if each.kind in ("RoleSet", "PodSet", "Pod")]
 
-    def pods(self, thing: Thing) -> list[Thing]:
-        if thing.kind == "Pod":
-            return [thing]
-        return [pod for child in self.children(thing) for pod in self.pods(child)]
+    def pods(self, item: ObservedObject) -> list[ObservedObject]:
+        if item.kind == "Pod":
+            return [item]
+        return [pod for child in self.children(item) for pod in self.pods(child)]
 
     @property
     def down(self) -> set[str]:
@@ -151,55 +155,55 @@ class World:
     def cordoned(self) -> set[str]:
         return {name for name, node in self.nodes.items() if node.spec.get("unschedulable")}
 
-    def calm(self) -> None:
+    def mark_converged(self) -> None:
         """Everything has converged, so past outages explain nothing from here on."""
-        self.lost, self._drained, self.calm_at = self.down, self.cordoned, self.revision
-        for thing in self.by_key.values():
-            thing.hit = False
+        self.lost, self._drained, self.converged_at = self.down, self.cordoned, self.revision
+        for item in self.by_key.values():
+            item.hit = False
 
-    def store(self, key: str, body: Json) -> Thing:
-        if (thing := self.by_key.get(key)) is None:
-            thing = self.by_key[key] = Thing(body)
-            self._by_uid[thing.uid] = thing
-            self._children[thing.owner_uid].append(thing)
-        elif (former := thing.owner_uid) != Thing(body).owner_uid:
-            self._children[former].remove(thing)
-            self._children[Thing(body).owner_uid].append(thing)
-        if thing.kind == "Pod" and thing.images != images_of(body["spec"]):
-            thing.first_ready_at = thing.ready_at = 0
-        if thing.kind in ("StormService", "RoleSet") and (
-            not thing.revised_at or revision_of(thing.spec) != revision_of(body["spec"])
+    def store(self, key: str, body: Json) -> ObservedObject:
+        if (item := self.by_key.get(key)) is None:
+            item = self.by_key[key] = ObservedObject(body)
+            self._by_uid[item.uid] = item
+            self._children[item.owner_uid].append(item)
+        elif (former := item.owner_uid) != ObservedObject(body).owner_uid:
+            self._children[former].remove(item)
+            self._children[ObservedObject(body).owner_uid].append(item)
+        if item.kind == "Pod" and item.images != images_of(body["spec"]):
+            item.first_ready_at = item.ready_at = 0
+        if item.kind in ("StormService", "RoleSet") and (
+            not item.revised_at or revision_of(item.spec) != revision_of(body["spec"])
         ):
-            thing.revised_at = self.revision
-        thing.body = body
-        if thing.kind in ("StormService", "RoleSet", "PodSet"):
-            self._note_spec(thing)
-        if thing.kind == "Node":
-            self.nodes[thing.name] = thing
+            item.revised_at = self.revision
+        item.body = body
+        if item.kind in ("StormService", "RoleSet", "PodSet"):
+            self._record_spec(item)
+        if item.kind == "Node":
+            self.nodes[item.name] = item
             self.lost |= self.down
             self._drained |= self.cordoned
-        for pod in self.all("Pod") if thing.kind == "Node" else [thing] if thing.kind == "Pod" else []:
+        for pod in self.all("Pod") if item.kind == "Node" else [item] if item.kind == "Pod" else []:
             if (self.lost | self._drained).intersection((pod.node, pod.planned_node)):
-                for each in self.lineage(pod):
+                for each in self.owner_chain(pod):
                     each.hit = True
-        self._note_readiness(thing)
-        return thing
+        self._record_readiness(item)
+        return item
 
     def remove(self, key: str) -> None:
-        thing = self.by_key.pop(key)
-        del self._by_uid[thing.uid]
-        self._children[thing.owner_uid].remove(thing)
-        if owner := self.owner(thing):
-            self._note_readiness(owner)
+        item = self.by_key.pop(key)
+        del self._by_uid[item.uid]
+        self._children[item.owner_uid].remove(item)
+        if owner := self.owner(item):
+            self._record_readiness(owner)
 
-    def _note_spec(self, thing: Thing) -> None:
-        generation = thing.body["metadata"]["generation"]
-        thing.specs.setdefault(generation, (self.revision, thing.spec))
-        handled = min(thing.status.get("observedGeneration", 0), generation)
-        thing.specs = {number: spec for number, spec in thing.specs.items() if number >= handled}
+    def _record_spec(self, item: ObservedObject) -> None:
+        generation = item.body["metadata"]["generation"]
+        item.specs.setdefault(generation, (self.revision, item.spec))
+        handled = min(item.status.get("observedGeneration", 0), generation)
+        item.specs = {number: spec for number, spec in item.specs.items() if number >= handled}
 
-    def _note_readiness(self, thing: Thing) -> None:
-        for each in self.lineage(thing):
+    def _record_readiness(self, item: ObservedObject) -> None:
+        for each in self.owner_chain(item):
             was, each.ready = each.ready, self._is_ready(each)
             if each.ready and not was:
                 each.ready_at, each.evicted = self.revision, False
@@ -207,18 +211,18 @@ class World:
             if each.kind == "RoleSet":
                 each.most_ready |= Counter(child.role for child in self.children(each) if child.ready)
 
-    def _is_ready(self, thing: Thing) -> bool:
+    def _is_ready(self, item: ObservedObject) -> bool:
         """By its pods, never by a status that the controller wrote."""
-        if thing.terminating:
+        if item.terminating:
             return False
-        ready = [child for child in self.children(thing) if child.ready]
-        if thing.kind == "PodSet":
-            return bool(len(ready) >= thing.spec["podGroupSize"])
-        if thing.kind == "RoleSet":
+        ready = [child for child in self.children(item) if child.ready]
+        if item.kind == "PodSet":
+            return bool(len(ready) >= item.spec["podGroupSize"])
+        if item.kind == "RoleSet":
             roles = [child.role for child in ready]
-            return all(roles.count(role["name"]) >= role["replicas"] for role in thing.spec["roles"])
-        if thing.kind != "Pod" or not thing.holds("Ready"):
+            return all(roles.count(role["name"]) >= role["replicas"] for role in item.spec["roles"])
+        if item.kind != "Pod" or not item.holds("Ready"):
             return False
         # A patched pod stays Ready until its kubelet notices.
-        running = thing.status.get("containerStatuses")
-        return not running or images_of({"containers": running}) == thing.images
+        running = item.status.get("containerStatuses")
+        return not running or images_of({"containers": running}) == item.images
