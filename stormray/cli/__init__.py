@@ -32,6 +32,8 @@ COMMANDS = (
     "topology",
     "unfreeze",
 )
+# The commands that are in another command's module.
+MODULES = {"unfreeze": "freeze"}
 PLAIN: dict[str, Any] = {
     "add_completion": False,
     "pretty_exceptions_enable": False,
@@ -60,7 +62,7 @@ def lazy_app(package: str, commands: Sequence[str], modules: Mapping[str, str] =
     return typer.Typer(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, **PLAIN)
 
 
-app = lazy_app(__name__, COMMANDS, {"unfreeze": "freeze"})
+app = lazy_app(__name__, COMMANDS, MODULES)
 
 
 @app.callback(invoke_without_command=True)

@@ -103,12 +103,12 @@ def test_a_node_has_the_taints_that_the_control_plane_is_about_to_add(fields, wa
 
 def test_a_pod_that_is_being_shrunk_still_takes_what_it_was_granted():
     status = {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "3"}}}]}
-    tenant = decode_cluster_pod(encode({"metadata": {"name": "p"}, "spec": spec(), "status": status}))
-    assert dict(tenant.requests)["cpu"] == 3000
+    decoded = decode_cluster_pod(encode({"metadata": {"name": "p"}, "spec": spec(), "status": status}))
+    assert dict(decoded.requests)["cpu"] == 3000
 
 
 @pytest.mark.parametrize(("written", "want"), [("1e300", 2**56), ("1e-300", 1)])
 def test_another_owners_outlandish_quantity_does_not_break_the_watch(written, want):
     containers = [{"resources": {"requests": {"memory": written}}}]
-    tenant = decode_cluster_pod(encode({"metadata": {"name": "p"}, "spec": {"containers": containers}}))
-    assert dict(tenant.requests)["memory"] == want
+    decoded = decode_cluster_pod(encode({"metadata": {"name": "p"}, "spec": {"containers": containers}}))
+    assert dict(decoded.requests)["memory"] == want

@@ -11,7 +11,7 @@ import typer.main
 import yaml
 
 from reconciler.kube.resources import OUR_KINDS
-from stormray.cli import COMMANDS, app
+from stormray.cli import COMMANDS, MODULES, app
 from stormray.cli.options import absolute_kubeconfig
 from stormray.sandbox import Sandbox
 from tests.cli.forked import stormray
@@ -32,7 +32,7 @@ async def test_version():
 
 
 def test_parsing_arguments_imports_nothing_heavy():
-    modules = ", ".join(f"stormray.cli.{name}" for name in COMMANDS if name != "sandbox")
+    modules = ", ".join(f"stormray.cli.{MODULES.get(name, name)}" for name in COMMANDS if name != "sandbox")
     probe = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True)
     assert {"ray", "aiohttp", "pydantic", "numpy"}.isdisjoint(loaded.stdout.split())

@@ -1,4 +1,4 @@
-"""The brake, through the real commands."""
+"""Freezing, through the real commands."""
 
 import pytest
 

@@ -36,7 +36,7 @@ async def test_a_huge_held_service_starves_no_shard(space, fleet, controller, ro
 
 @pytest.mark.long
 @pytest.mark.parametrize("group", [{}, {"whenUnplaceable": "Hold"}], ids=["unplanned", "held"])
-async def test_a_group_of_more_pods_than_a_pass_creates_is_made_whole(space, fleet, group):
+async def test_a_group_of_more_pods_than_a_reconcile_creates_is_made_whole(space, fleet, group):
     roles = (
         role("router", PODS_PER_PASS),
         role("prefill", 20, stateful=True),

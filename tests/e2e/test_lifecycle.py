@@ -50,17 +50,17 @@ async def test_a_service_becomes_ready_pods_of_all_three_forms(space, fleet):
 
 
 async def test_both_shards_reconcile_one_service_and_create_no_pod_twice(space, fleet, controller):
-    async def passes():
+    async def reconciles():
         scrape = await controller.metrics()
         return [scrape.total("stormray_reconciles_total", kind="RoleSet", shard=shard) for shard in "01"]
 
-    before = await passes()
+    before = await reconciles()
     pods = await space.run(service(*three_forms(3), replicas=6, topologyPolicy=BY_RACK))
 
     assert {int(label(each, keys.SLOT)) % 2 for each in await space.list(ROLESETS)} == {0, 1}
 
     async def recorded():
-        assert all(now >= then + 3 for then, now in zip(before, await passes(), strict=True))
+        assert all(now >= then + 3 for then, now in zip(before, await reconciles(), strict=True))
         creates = [each for each in space.writes() if (each.verb, each.resource) == ("create", "pods")]
         assert len(pods) == len(creates) == 72
         return True

@@ -58,7 +58,7 @@ async def test_held_groups_have_no_pods_and_say_why(space, nodes):
     assert len(space.created) == 4
 
 
-async def test_room_is_free_only_once_its_pod_is_gone(space, nodes):
+async def test_capacity_is_free_only_once_its_pod_is_gone(space, nodes):
     await nodes([node("only")])
     await squat(space, "other", "only", 4)
 
@@ -128,7 +128,7 @@ async def test_delegated_pods_wait_unpinned_for_nodes(space, nodes):
     assert uids(await space.pods()) == uids(waiting)
 
 
-async def test_a_delegated_group_takes_no_room_that_was_promised(space, fleet):
+async def test_a_delegated_group_takes_no_capacity_that_is_reserved(space, fleet):
     roles = role("prefill", 2, gpus=4), role("decode", size=2, gpus=4)
 
     with paused(space.sandbox, "kube-scheduler"):
@@ -193,7 +193,7 @@ async def test_a_changed_policy_restarts_nothing_and_warns_once(space, fleet):
     assert (event["type"], event["count"], event["message"].split()[0]) == ("Warning", 1, "2")
 
 
-async def test_a_role_rolls_in_its_own_room_on_a_full_cluster(space, nodes):
+async def test_a_role_rolls_in_its_own_capacity_on_a_full_cluster(space, nodes):
     await nodes(Topology(1, 2, 2).build())
 
     def version(image):
@@ -213,7 +213,9 @@ async def test_a_role_rolls_in_its_own_room_on_a_full_cluster(space, nodes):
 
 @pytest.mark.parametrize("level", ["service", "role"])
 @pytest.mark.parametrize("unplaceable", ["Hold", "Delegate"])
-async def test_a_surge_without_room_keeps_serving_and_names_what_is_missing(space, nodes, level, unplaceable):
+async def test_a_surge_without_capacity_keeps_serving_and_names_what_is_missing(
+    space, nodes, level, unplaceable
+):
     await nodes(Topology(1, 2, 1).build())
     surge = {"maxSurge": 1, "maxUnavailable": 0}
 

@@ -38,9 +38,9 @@ def test_every_form_reads_the_same(data):
         ("z1-r1-n1", 8),
         ("z1-r1-n2", 8),
     ]
-    (tenant,) = cluster.pods
-    assert (tenant.node, dict(tenant.requests)["nvidia.com/gpu"]) == ("z1-r1-n1", 3)
-    assert (tenant.labels, cluster.notes) == (PODS[0]["metadata"]["labels"], [])
+    (decoded,) = cluster.pods
+    assert (decoded.node, dict(decoded.requests)["nvidia.com/gpu"]) == ("z1-r1-n1", 3)
+    assert (decoded.labels, cluster.notes) == (PODS[0]["metadata"]["labels"], [])
 
 
 @pytest.mark.parametrize(

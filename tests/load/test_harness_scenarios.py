@@ -119,7 +119,7 @@ async def test_lost_pods_are_replaced_and_no_others(measure):
     assert run["pods_disturbed"] == 0
 
 
-async def test_a_nearly_full_cluster_holds_a_group_only_if_no_rack_has_room(measure):
+async def test_a_nearly_full_cluster_holds_a_group_only_if_no_rack_has_capacity(measure):
     """How many fit depends on the order in which they reach the planner. These do not."""
     ours, affinity = await measure("packing", nodes=(16,), stall=2)
     figures = values(ours)

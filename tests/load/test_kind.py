@@ -56,7 +56,7 @@ async def command(*words):
     return output.decode()
 
 
-def test_the_config_has_the_sandboxs_version_and_limits_and_room_for_5000_nodes():
+def test_the_config_has_the_sandboxs_version_and_limits_and_capacity_for_5000_nodes():
     config = yaml.safe_load(CONFIG.read_text())
     patch = yaml.safe_load(config["kubeadmConfigPatches"][0])
     parts = {

@@ -49,11 +49,11 @@ def test_the_fleet_asks_for_its_share_and_never_less(seed, fill):
         pytest.param(
             [pod("a1"), pod("a1", ready=False)], PackingCounts(partial=1, gpus_stranded=8), id="one-unready"
         ),
-        pytest.param([], PackingCounts(unplaced=1, overlooked=1), id="held-beside-room"),
+        pytest.param([], PackingCounts(unplaced=1, overlooked=1), id="held-beside-capacity"),
         pytest.param(
             [pod(node, service="other", gpus=gpus) for node, gpus in (("a1", 4), ("a2", 5), ("b1", 4))],
             PackingCounts(unplaced=1),
-            id="held-with-room-only-across-racks",
+            id="held-with-capacity-only-across-racks",
         ),
     ],
 )

@@ -50,13 +50,13 @@ def test_both_formats_name_the_actor_and_the_object_once(shard):
     }
 
 
-async def test_passes_that_interleave_keep_their_own_objects(shard):
-    async def one_pass(name):
+async def test_reconciles_that_interleave_keep_their_own_objects(shard):
+    async def reconcile(name):
         with about("PodSet", "prod", name):
             await asyncio.sleep(0)
             shard.info(name)
 
-    await asyncio.gather(one_pass("a"), one_pass("b"))
+    await asyncio.gather(reconcile("a"), reconcile("b"))
     shard.info("c", extra={"subject": ("Node", "", "c")})
     shard.info("none")
     named = [(each["name"], each["message"]) for each in map(json.loads, shard.lines("json"))]

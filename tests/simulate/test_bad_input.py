@@ -88,7 +88,7 @@ def test_a_field_newer_than_we_are_passes(desk):
         ("-f app.yaml --kubeconfig nowhere", "nowhere"),
     ],
 )
-def test_no_other_failure_looks_like_a_lack_of_room(desk, arguments, words):
+def test_no_other_failure_looks_like_a_lack_of_capacity(desk, arguments, words):
     desk.plan(GOOD, fleet())
     Path("app.yaml").write_text(GOOD.replace("name: chat\n", "name: chat\n  namespace: prod\n"))
     outcome = desk.run("plan", *arguments.split())

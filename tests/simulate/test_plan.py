@@ -20,25 +20,25 @@ def racks(count: int, name: str = "chat", image: str = "engine:1", **fields) -> 
     )
 
 
-def seats(outcome: dict, new: bool = True) -> dict[str, int]:
-    return {seat["node"]: seat["pods"] for seat in outcome["seats"] if seat["new"] == new}
+def pods_by_node(outcome: dict, new: bool = True) -> dict[str, int]:
+    return {each["node"]: each["pods"] for each in outcome["seats"] if each["new"] == new}
 
 
 def verdicts(groups: list[dict]) -> list[tuple[str, bool]]:
     return [(each["placed"], each["fits"]) for each in groups]
 
 
-def test_groups_go_to_the_racks_that_have_room(desk):
+def test_groups_go_to_the_racks_that_have_capacity(desk):
     cluster = [*fleet(), pod("busy", "z1-r1-n1", 1), pod("done", "z1-r2-n1", phase="Succeeded")]
     groups = desk.groups(racks(3), cluster)
     assert verdicts(groups) == [("Planned", True)] * 3
     assert sorted(each["domains"][RACK] for each in groups) == [["r2"], ["r3"], ["r4"]]
-    assert {"z1-r2-n1": 1, "z1-r2-n2": 1} in map(seats, groups)
+    assert {"z1-r2-n1": 1, "z1-r2-n2": 1} in map(pods_by_node, groups)
     assert {(each["pods"], each["gpus"]) for each in groups} == {(2, 16)}
 
 
 @pytest.mark.parametrize(("flags", "placed"), [((), "Delegated"), (("--when-unplaceable", "hold"), "Held")])
-def test_a_group_without_room_says_what_it_lacks(desk, flags, placed):
+def test_a_group_without_capacity_says_what_it_lacks(desk, flags, placed):
     groups = desk.groups(racks(4), [*fleet(), pod("busy", "z1-r1-n1", 1)], *flags)
     assert verdicts(groups) == [("Planned", True)] * 3 + [(placed, False)]
     assert f"needs 16 {GPU} in one rack; the best, r1, has 15 free" in groups[3]["message"]
@@ -66,7 +66,7 @@ def test_groups_left_to_the_scheduler_are_checked_too(desk, fields, flags):
     assert verdicts(groups) == [("Unplanned", True)] * 4 + [("Delegated", False)]
 
 
-def test_services_compete_for_the_same_room(desk):
+def test_services_compete_for_the_same_capacity(desk):
     answers = desk.answers([racks(3), racks(2, "code")], fleet())
     assert sum(each["fits"] for answer in answers for each in answer["groups"]) == 4
 
@@ -91,7 +91,7 @@ RUNNING = [
 
 def test_a_running_service_stays_and_only_its_growth_is_placed(desk):
     first, second, third = desk.groups(racks(3), RUNNING)
-    assert (first["name"], seats(first), seats(first, new=False)) == (
+    assert (first["name"], pods_by_node(first), pods_by_node(first, new=False)) == (
         "chat-a",
         {},
         {"z1-r1-n1": 1, "z1-r1-n2": 1},
@@ -110,13 +110,13 @@ def test_a_role_grows_only_inside_its_groups_rack(desk):
 @pytest.mark.parametrize(
     "change", [racks(3, image="engine:2"), racks(3, "chat", "engine:2", strategy={"type": "InPlaceUpdate"})]
 )
-def test_a_new_template_may_use_the_room_of_the_old_one(desk, change):
+def test_a_new_template_may_use_the_capacity_of_the_old_one(desk, change):
     (answer,) = desk.answers([change], RUNNING)
     assert answer["fits"]
     assert "4 outdated or surplus pods" in answer["notes"][0]
 
 
-def test_a_scale_in_makes_room_for_another_service(desk):
+def test_a_scale_in_frees_capacity_for_another_service(desk):
     assert all(answer["fits"] for answer in desk.answers([racks(1), racks(2, "code")], RUNNING))
 
 
@@ -129,7 +129,7 @@ def test_a_running_roleset_is_not_counted_twice(desk):
     (found,) = desk.groups(
         solo, fleet(zones=1, racks=1) + group("solo", ["z1-r1-n1", "z1-r1-n2"], service="")
     )
-    assert (found["fits"], seats(found)) == (True, {})
+    assert (found["fits"], pods_by_node(found)) == (True, {})
 
 
 def test_the_dumps_volumes_and_classes_count(desk):
@@ -153,7 +153,7 @@ def test_the_dumps_volumes_and_classes_count(desk):
         "wrapped": pod_template(runtimeClassName="huge"),
     }
     answers = desk.answers([roleset(role(template=t), name=name) for name, t in templates.items()], cluster)
-    assert [seats(answer["groups"][0]) for answer in answers] == [{}, {"z2-r2-n1": 1}, {}]
+    assert [pods_by_node(answer["groups"][0]) for answer in answers] == [{}, {"z2-r2-n1": 1}, {}]
 
 
 def test_a_json_list_on_standard_input_with_other_kinds(desk):

@@ -13,7 +13,7 @@ from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVIC
 from tests.support.space import Space, name_of
 
 P = "stormservice.orchestration.aibrix.ai/"
-_passes = itertools.count()
+_reconciles = itertools.count()
 
 
 @contextlib.asynccontextmanager
@@ -27,8 +27,8 @@ async def signing_as(space, manager):
 
 
 async def write_status(space, name, resource):
-    """AIBrix writes on every pass, and keeps no condition but its own."""
-    said = {"type": "Ready", "status": "True", "reason": "Ready", "message": f"pass {next(_passes)}"}
+    """AIBrix writes on every reconcile, and keeps no condition but its own."""
+    said = {"type": "Ready", "status": "True", "reason": "Ready", "message": f"pass {next(_reconciles)}"}
     await space.patch({"status": {"conditions": [said]}}, name, resource, subresource="status")
 
 

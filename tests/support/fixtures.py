@@ -21,7 +21,7 @@ async def fleet(nodes):
 
 @pytest.fixture(autouse=True)
 def no_crash(controller):
-    """A shard survives a bug in one pass, so a test would not notice it otherwise."""
+    """A shard survives a bug in one reconcile, so a test would not notice it otherwise."""
     start = len(controller.log)
     yield
     print(*(line for line in controller.log[start:].splitlines() if "being terminated" not in line), sep="\n")

@@ -223,7 +223,7 @@ class Space:
         ]
 
     async def unprompted_requests(self):
-        """Gives every object another pass, and returns the requests that those passes made."""
+        """Has every object reconciled again, and returns the requests that those reconciles made."""
         await self.barrier()
         before = len(self.requests())
         for resource in (STORMSERVICES, ROLESETS, PODSETS, PODS):
