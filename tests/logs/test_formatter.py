@@ -9,7 +9,7 @@ import pytest
 
 from actors.logs import Outbox, replay
 from reconciler.runtime.log_context import about
-from stormray.logs.layout import Layout
+from stormray.logs.formatter import LogFormatter
 from tests.support.command import stormray
 
 FORGERY = "x\n2030-01-01T00:00:00.000Z ERROR   supervisor forged\r\x1b[2J\x85\u2028\u202e\ud800"
@@ -26,7 +26,7 @@ def shard(monkeypatch):
         with monkeypatch.context() as patch:  # pytest cannot report a captured line with a lone surrogate.
             patch.setattr(logging.root, "handlers", [driver])
             replay("shard-3", outbox.take())
-        return [line for record in driver.buffer for line in Layout(style).format(record).splitlines()]
+        return [line for record in driver.buffer for line in LogFormatter(style).format(record).splitlines()]
 
     logger.lines = lines
     return logger
@@ -50,13 +50,13 @@ def test_both_formats_name_the_actor_and_the_object_once(shard):
     }
 
 
-async def test_passes_that_interleave_keep_their_own_objects(shard):
-    async def one_pass(name):
+async def test_reconciles_that_interleave_keep_their_own_objects(shard):
+    async def reconcile(name):
         with about("PodSet", "prod", name):
             await asyncio.sleep(0)
             shard.info(name)
 
-    await asyncio.gather(one_pass("a"), one_pass("b"))
+    await asyncio.gather(reconcile("a"), reconcile("b"))
     shard.info("c", extra={"subject": ("Node", "", "c")})
     shard.info("none")
     named = [(each["name"], each["message"]) for each in map(json.loads, shard.lines("json"))]
