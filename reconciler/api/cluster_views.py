@@ -3,7 +3,6 @@
 A view keeps only what a decision reads, and shares what repeats between pods.
 """
 
-from functools import lru_cache
 from sys import intern
 
 from msgspec import Raw, Struct, field
@@ -11,6 +10,8 @@ from msgspec.json import Decoder
 from msgspec.structs import force_setattr
 
 from reconciler.api import keys
+from reconciler.api.encoded import interner
+from reconciler.api.pods.conditions import fits_no_node
 from reconciler.api.pods.requests import Amounts, HostPort, amounts, host_ports_of, requests_of
 from reconciler.api.pods.scheduling_rules import NodeSelector, PodTerm, Taint, Toleration
 from reconciler.api.pods.spec import NodeTerms, PodSpec, Quantities, Resources, Wire
@@ -202,6 +203,7 @@ _ABSENT = _Condition()
 _TEXT = Decoder(str)
 _OBJECT = Decoder(_Object)
 _POD = Decoder(_Pod)
+_shared = interner(1024)
 _UNREADY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
 
 
@@ -233,7 +235,7 @@ def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
         required_nodes=spec.required_nodes() if unbound else (),
         tolerations=spec.tolerations if unbound else (),
         nominated_node=status.nominated_node_name if unbound else "",
-        unschedulable=unbound and status.condition("PodScheduled").reason == "Unschedulable",
+        unschedulable=fits_no_node(spec.node_name, status.condition("PodScheduled").reason),
         gated=bool(spec.scheduling_gates),
     )
     return ClusterPod(
@@ -246,11 +248,6 @@ def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
         planned_node=meta.annotation(keys.PLANNED_NODE),
         extras=extras if unbound else _shared(extras),
     )
-
-
-@lru_cache(maxsize=1024)
-def _shared(extras: Extras) -> Extras:
-    return extras
 
 
 def share_between(old: ClusterPod, new: ClusterPod) -> None:
