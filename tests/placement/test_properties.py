@@ -95,7 +95,7 @@ def play(world: World, groups: list[RoleSet], layout: list[list[int]], kind: str
 
 
 def claims(world: World) -> list[tuple[dict[str, str], str, int]]:
-    """The labels, node and GPUs of every pod that has room, and of every pin that is valid now."""
+    """The labels, node and GPUs of every pod that has a node, and of every pin that is valid now."""
     found = [
         (pod.labels, node, dict(pod.requests).get(GPU, 0))
         for pod in world.pods.values()
@@ -144,7 +144,7 @@ def test_the_scheduler_can_bind_every_pin(layout, groups, history):
 
 @REPEATABLE
 @given(layouts, fleets(pins=("Auto", "Auto", "Domain", "None")), histories(*ORDERLY, *MISHAPS))
-def test_through_any_mishap_units_are_whole_and_no_room_leaks(layout, groups, history):
+def test_through_any_mishap_units_are_whole_and_no_capacity_leaks(layout, groups, history):
     world = World(racks(*layout))
     for step in history:
         play(world, groups, layout, *step)
@@ -155,13 +155,13 @@ def test_through_any_mishap_units_are_whole_and_no_room_leaks(layout, groups, hi
             assert units.setdefault(unit, pod.name in decision.pins) == (pod.name in decision.pins)
         assert not any(world.pods[each.name].ready for each in decision.stale)
 
-    # Shards fall silent. A waiting group may be promised room once more, which then expires too.
+    # Shards fall silent. A waiting group may be given capacity once more, which then expires too.
     for _ in range(2 * len(groups) + 10):
         world.now += TIMING.spare
         world.engine.tick(world.now)
     left, reservations = world.engine.stats().free_gpus, world.engine.stats().reservations
     assert reservations == 0
-    # An unpinned pod keeps its promised room until it is bound, which a fresh engine cannot know.
+    # An unpinned pod keeps its assumed capacity until it is bound, which a fresh engine cannot know.
     if not any(group.pin == "None" for group in groups):
         world.restart()
         assert left == world.engine.stats().free_gpus

@@ -83,10 +83,10 @@ def history(seed: int) -> list[object]:
     world = World(nodes)
     for _ in range(30):
         kind, chosen = (
-            chance.choice((*ORDERLY, *ORDERLY, *MISHAPS, *["cull", "revise"] * 3)),
+            chance.choice((*ORDERLY, *ORDERLY, *MISHAPS, *["scale-in", "revise"] * 3)),
             chance.choice(groups),
         )
-        if kind == "cull" and chosen.name in world.groups:
+        if kind == "scale-in" and chosen.name in world.groups:
             pods = ScaleInRequest(
                 chosen.name,
                 "ns",
@@ -168,7 +168,7 @@ def test_held_groups_are_tried_again_only_when_they_could_fit(attempts):
 
 
 @pytest.mark.parametrize("hold", [True, False])
-def test_many_replicas_take_all_the_room_in_few_attempts(hold, attempts):
+def test_many_replicas_take_all_the_capacity_in_few_attempts(hold, attempts):
     world = World(racks([50], [50], [51]))
     pins = world.ask(spreading("g", 400, hold=hold, has_been_ready=True)).pins.values()
     assert sum(pin.kind == "Node" for pin in pins) == 151
@@ -176,7 +176,7 @@ def test_many_replicas_take_all_the_room_in_few_attempts(hold, attempts):
     assert len(attempts) < 40
 
 
-def test_a_large_group_keeps_room_only_for_the_pods_that_it_still_wants(monkeypatch):
+def test_a_large_group_keeps_capacity_only_for_the_pods_that_it_still_wants(monkeypatch):
     for module in (scheduler, events):
         monkeypatch.setattr(module, "LARGE", 2)
     world = World(racks([8]))
@@ -226,7 +226,7 @@ def test_a_group_that_raises_is_held_and_harms_no_other(module, step, monkeypatc
     assert nodes_of(world.ask(bad)) == ["a0"]
 
 
-def test_a_fault_in_a_tick_leaves_no_seat_behind_and_wakes_the_group(monkeypatch):
+def test_a_fault_in_a_tick_leaves_no_assignment_behind_and_wakes_the_group(monkeypatch):
     world, faults = World(), []
     world.engine = engine.Engine(TIMING, on_fault=lambda request, error: faults.append(request.name))
     world.ask(group("bad", 2, 2), group("good", 1, 1))

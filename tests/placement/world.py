@@ -115,15 +115,15 @@ class World:
         succeeds = "" if group.has_been_ready else group.succeeds
         return GroupRequest(group.name, "ns", group.name, *terms, *fleet, group.waiting, succeeds)
 
-    def cull(
+    def scale_in(
         self, owner: str, count: int, candidates: Iterable[str], doomed: Iterable[str] = ()
     ) -> list[str]:
         """Asks which of a RoleSet's pods, or which of a service's RoleSets, should go."""
         kind = "Pod" if owner in self.groups else "RoleSet"
-        cull = ScaleInRequest(
+        asked = ScaleInRequest(
             owner, "ns", owner, kind, (Candidates(count, tuple(candidates)),), tuple(doomed)
         )
-        chosen = self.engine.cull(cull, self.now)
+        chosen = self.engine.cull(asked, self.now)
         assert chosen is not None
         assert len(set(chosen)) == count
         return list(chosen)
@@ -158,7 +158,7 @@ class World:
         return self.decisions[groups[-1].name]
 
     def act(self, *groups: RoleSet) -> None:
-        """What shards do in one pass: ask, create the pinned pods, and delete the stale and failed."""
+        """What shards do in one reconcile: ask, create the pinned pods, and delete the stale and failed."""
         self.ask(*groups)
         for group in groups:
             decision = self.decisions[group.name]

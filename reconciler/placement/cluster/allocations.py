@@ -8,7 +8,7 @@ from msgspec import Struct
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, Extras
 from reconciler.api.pods.requests import Amounts, HostPort
-from reconciler.api.pods.scheduling_rules import Labels, PodTerm
+from reconciler.api.pods.scheduling_rules import Labels
 
 # A longer bucket is a dict, from which one can be taken without a search.
 _LISTED = 64
@@ -72,10 +72,6 @@ class Allocation(Struct, eq=False, gc=False):
     @property
     def host_ports(self) -> tuple[HostPort, ...]:
         return self.pod.extras.host_ports
-
-    @property
-    def anti_affinity(self) -> tuple[PodTerm, ...]:
-        return self.pod.extras.anti_affinity
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """A shape completed with what the cluster adds to it: classes and bound volumes."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,9 +10,6 @@ from reconciler.api.pods.scheduling_rules import NodeSelector, NodeTerm, equalit
 from reconciler.api.pods.shape import Shape
 from reconciler.placement.cluster.capacity import Access
 from reconciler.placement.cluster.topology import is_accelerator
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 _RESOLVED = 2048
 _RECENT_SHAPES = 512
@@ -50,26 +47,20 @@ class PodInfoResolver:
     """The cluster's claims, volumes and classes, which turn a shape into a `PodInfo`."""
 
     def __init__(self) -> None:
-        self._claims: dict[tuple[str, str], Claim] = {}
-        self._volumes: dict[str, Volume] = {}
-        self._priorities: dict[str, PriorityClass] = {}
-        self._runtimes: dict[str, RuntimeClass] = {}
+        # By kind, and then by namespace and name.
+        self._views: dict[type, dict[tuple[str, str], Any]] = {
+            kind: {} for kind in (Claim, Volume, PriorityClass, RuntimeClass)
+        }
         self._resolved: dict[tuple[str, Shape], PodInfo] = {}
         # By id, since comparing a shape with an equal one is slow. Holding it keeps the id from being reused.
         self._recent: dict[int, tuple[Shape, PodInfo]] = {}
 
     def put(self, view: ClusterView, present: bool) -> None:
-        match view:
-            case Claim():
-                _put(self._claims, (view.namespace, view.name), view, present)
-            case Volume():
-                _put(self._volumes, view.name, view, present)
-            case PriorityClass():
-                _put(self._priorities, view.name, view, present)
-            case RuntimeClass():
-                _put(self._runtimes, view.name, view, present)
-            case _:
-                raise TypeError(f"placement does not read a {type(view).__name__}")
+        if (views := self._views.get(type(view))) is None:
+            raise TypeError(f"placement does not read a {type(view).__name__}")
+        views[key := (view.namespace if isinstance(view, Claim) else "", view.name)] = view
+        if not present:
+            del views[key]
         self._resolved.clear()
         self._recent.clear()
 
@@ -99,12 +90,13 @@ class PodInfoResolver:
         return info
 
     def _priority(self, shape: Shape) -> int:
-        if named := self._priorities.get(shape.priority_class):
+        classes: dict[tuple[str, str], PriorityClass] = self._views[PriorityClass]
+        if named := classes.get(("", shape.priority_class)):
             return named.value
-        return min((each.value for each in self._priorities.values() if each.default), default=0)
+        return min((each.value for each in classes.values() if each.default), default=0)
 
     def _with_runtime(self, shape: Shape) -> Shape:
-        if (runtime := self._runtimes.get(shape.runtime_class)) is None:
+        if (runtime := self._views[RuntimeClass].get(("", shape.runtime_class))) is None:
             return shape
         requests = dict(shape.requests)
         for name, amount in () if shape.has_overhead else runtime.overhead:
@@ -119,17 +111,10 @@ class PodInfoResolver:
 
     def _with_volumes(self, namespace: str, shape: Shape) -> Shape:
         for name in shape.claims:
-            claim = self._claims.get((namespace, name))
-            volume = self._volumes.get(claim.volume) if claim else None
+            claim = self._views[Claim].get((namespace, name))
+            volume = self._views[Volume].get(("", claim.volume)) if claim else None
             if volume is None:
                 shape = replace(shape, unmodelled=(*shape.unmodelled, f"an unbound volume claim, {name}"))
             elif volume.nodes:
                 shape = replace(shape, required_nodes=(*shape.required_nodes, volume.nodes))
         return shape
-
-
-def _put(store: dict[K, V], key: K, view: V, present: bool) -> None:
-    if present:
-        store[key] = view
-    else:
-        store.pop(key, None)

@@ -15,7 +15,12 @@ from reconciler.placement.groups.colocation import colocation_domains, colocatio
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import replicas_of
 from reconciler.placement.groups.state import State
-from reconciler.placement.spread.policy import SpreadPolicyFilter, contradiction, node_ranks, open_nodes
+from reconciler.placement.spread.policy import (
+    SpreadPolicyFilter,
+    contradiction,
+    intersection_ranks,
+    open_nodes,
+)
 
 # The longest deferral. On a cluster that is never quiet, autoscalers must still see the demand.
 LONGEST_SECONDS = 10.0
@@ -54,9 +59,8 @@ def _outer(state: State, group: Group, role: str) -> dict[str, str]:
     if occupied := colocation_domains(state.cache.pod_index, request, term).occupied:
         return {term.key: occupied[0]}
     if volumes := state.volumes_of(request, role if request.colocation.scope == "Role" else None):
-        topology = state.topology
-        domains = topology.domains(term.key)
-        reach = np.flatnonzero(domains.total(topology.selected(volumes))[:-1])
+        domains = state.topology.domains(term.key)
+        reach = np.flatnonzero(domains.total(state.topology.selected(volumes))[:-1])
         if len(reach) == 1:
             return {term.key: domains.values[reach[0]]}
     return {}
@@ -76,12 +80,12 @@ def _spread(state: State, group: Group, outer: list[dict[str, str]]) -> dict[str
         nodes = nodes & (domains.of_row == domains.number[value])
     options: list[tuple[float, float, dict[str, str]]] = []
     if nodes.any():
-        ranks = node_ranks(filters)
         intersections = table.topology.intersections(tuple(each.policy.key for each in filters))
+        ranks = [each[intersections.of_row] for each in intersection_ranks(filters, intersections)]
         free = intersections.total(table.free_accelerators(EVERY))[intersections.of_row]
         row = int(narrowed(nodes, [*ranks, -free, intersections.of_row.astype(np.float64)]).argmax())
         labels = {each.policy.key: table.at(row).labels[each.policy.key] for each in filters}
-        options.append((ranks[0][row], ranks[2][row], labels))
+        options.append((ranks[0][row], ranks[-1][row], labels))
     # Which other domains one without nodes lies in is unknown, so it goes only with its like.
     empty = [_best_without_nodes(each) for each in filters]
     if not outer and None not in empty:
@@ -91,12 +95,10 @@ def _spread(state: State, group: Group, outer: list[dict[str, str]]) -> dict[str
     return min(options, key=lambda option: option[:2])[2] if options else None
 
 
-def _best_without_nodes(policy_filter: SpreadPolicyFilter) -> int | None:
-    numbers = range(policy_filter.domains.unlabelled + 1, len(policy_filter.names))
-    allowed = (number for number in numbers if policy_filter.allowed[number])
-    return min(
-        allowed, key=lambda number: (policy_filter.rank[number], policy_filter.total[number]), default=None
-    )
+def _best_without_nodes(spread: SpreadPolicyFilter) -> int | None:
+    numbers = range(spread.domains.unlabelled + 1, len(spread.names))
+    allowed = (number for number in numbers if spread.allowed[number])
+    return min(allowed, key=lambda number: (spread.rank[number], spread.total[number]), default=None)
 
 
 class Deferrals:

@@ -74,13 +74,13 @@ def _nearest(
     request, occupied = group.request, current_domains(state, group, key)
     domains = state.topology.domains(key)
     if not (domains.values and any(role.pods for role in request.roles.values())):
-        return tuple(NearestDomain(key, current, "it has no node") for current in occupied)
+        return tuple(NearestDomain(key, name, "it has no node") for name in occupied)
     filters = [
         SpreadPolicyFilter(state, group, each, relaxation.afresh) for each in request.spread if each.required
     ]
     share = Attempt(state, group, pods, relaxation, now).shares(domains)[:-1]
     closed = domains.total(open_nodes(filters))[:-1] == 0 if filters else np.zeros(len(share), np.bool_)
-    away = ~np.isin(np.arange(len(share)), [domains.number.get(current, -1) for current in occupied])
+    away = ~np.isin(np.arange(len(share)), domains.numbers(occupied))
     found = [
         NearestDomain(key, each.names[number], "it has no node")
         for each in filters
@@ -92,22 +92,14 @@ def _nearest(
         name, nodes = domains.values[number], domains.of_row == number
         obstacle = ""
         if pods or name not in occupied:
-            obstacle = _forbidden(state, group, filters, name, nodes, relaxation) or Attempt(
-                state, group, pods, relaxation, now
-            ).why_not_in(key, name)
+            attempt = Attempt(state, group, pods, relaxation, now)
+            obstacle = _forbidden(state, group, filters, name, nodes) or attempt.why_not_in(key, name)
         found.append(NearestDomain(key, name, obstacle))
     found.sort(key=lambda each: (each.domain not in occupied, bool(each.obstacle)))
     return tuple(found[:_NEAREST])
 
 
-def _forbidden(
-    state: State,
-    group: Group,
-    filters: list[SpreadPolicyFilter],
-    name: str,
-    nodes: Mask,
-    relaxation: Relaxation,
-) -> str:
+def _forbidden(state: State, group: Group, filters: list[SpreadPolicyFilter], name: str, nodes: Mask) -> str:
     """The policy that keeps the group out of a domain, whatever capacity it has."""
     request, policy = group.request, group.request.colocation
     if policy and policy.required:
@@ -116,7 +108,7 @@ def _forbidden(
             if occupied and name not in occupied:
                 return kept_together(state, group) or f"the group is in {noun(policy.key)} {occupied[0]}"
     for each in filters:
-        if (open_nodes([each]) & nodes).any():
+        if (each.open_nodes() & nodes).any():
             continue
         word, number = noun(each.policy.key), int(each.domains.of_row[nodes].min())
         if each.occupied:

@@ -2,17 +2,17 @@
 
 from functools import lru_cache
 from sys import intern
-from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from reconciler.api.encoded import interner
 from reconciler.api.placement import GroupRequest, RoleDemand
 from reconciler.api.pods.shape import Shape
 from reconciler.api.shared_labels import shared_labels
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.reservations import NOTHING
 
-T = TypeVar("T")
+_shared = interner(1024)
 
 
 def interned(request: GroupRequest, group: Group) -> GroupRequest:
@@ -27,43 +27,31 @@ def interned(request: GroupRequest, group: Group) -> GroupRequest:
         namespace=intern(request.namespace),
         name=intern(request.name),
         service=intern(request.service),
-        colocation=_one(request.colocation),
+        colocation=_shared(request.colocation),
         roles=roles,
-        spread=_one(request.spread),
+        spread=_shared(request.spread),
         cohort=intern(request.cohort),
         unnamed=request.unnamed or NOTHING,
     )
 
 
 def _role(role: RoleDemand, group: Group) -> RoleDemand:
-    for tracked in group.pods.values():
-        if (labels := tracked.pod.labels) == role.labels:
-            break
-    else:
-        labels = shared_labels(role.labels)
-    return RoleDemand(role.pods, _shape(role.shape), labels, role.size, _one(role.nesting))
+    equal = (each.pod.labels for each in group.pods.values() if each.pod.labels == role.labels)
+    labels = next(equal, None) or shared_labels(role.labels)
+    return RoleDemand(role.pods, _shape(role.shape), labels, role.size, _shared(role.nesting))
 
 
 @lru_cache(maxsize=256)
 def _shape(shape: Shape) -> Shape:
     """Selectors name their service, so most shapes that have one are alike only in part."""
     spread = tuple(
-        replace(rule, key=intern(rule.key), selector=rule.selector and tuple(map(_one, rule.selector)))
+        replace(rule, key=intern(rule.key), selector=rule.selector and tuple(map(_shared, rule.selector)))
         for rule in shape.spread
     )
     return replace(
         shape,
-        requests=_one(shape.requests),
-        required_nodes=_one(shape.required_nodes),
-        tolerations=_one(shape.tolerations),
+        requests=_shared(shape.requests),
+        required_nodes=_shared(shape.required_nodes),
+        tolerations=_shared(shape.tolerations),
         spread=spread,
     )
-
-
-def _one(value: T) -> T:
-    return cast(T, _first_seen(cast(Any, value)))
-
-
-@lru_cache(maxsize=1024)
-def _first_seen(value: object) -> object:
-    return value

@@ -54,12 +54,8 @@ class DomainSearch:
         siblings: PodTerm | None,
         pack: Callable[[Ints], bool] | None = None,
     ) -> None:
-        self._tentative, self._cache, self._domains, self._siblings = (
-            tentative,
-            tentative.cache,
-            domains,
-            siblings,
-        )
+        self._tentative, self._cache = tentative, tentative.cache
+        self._domains, self._siblings = domains, siblings
         self._classes = left = [pods for pods in classes if pods.left]
         self._nested = pack is not None
         self._pack = pack or (lambda rows: tentative.pack(left, rows))
@@ -124,18 +120,14 @@ class DomainSearch:
 
     def _in_best(self, possible: Mask, free: Floats, most_free: bool) -> bool:
         tentative, domains = self._tentative, self._domains
-        best_scores, mark = self._best_scores(), len(tentative.assignments)
+        bounds, mark = self._score_bounds(), len(tentative.assignments)
         packed: list[tuple[float, int]] = []
-        for number in self._ranked(
-            possible, (-free if most_free else free) - SCORE_SCALE * best_scores, free
-        ):
-            if packed and (
-                len(packed) == _COMPARED or max(score for score, _ in packed) >= best_scores[number]
-            ):
+        for number in self._ranked(possible, (-free if most_free else free) - SCORE_SCALE * bounds, free):
+            if packed and (len(packed) == _COMPARED or max(score for score, _ in packed) >= bounds[number]):
                 break
             if self._pack(domains.rows(number)):
                 score = sum(assignment.score for assignment in tentative.assignments[mark:])
-                if score >= best_scores[number]:
+                if score >= bounds[number]:
                     return True
                 packed.append((score, number))
                 tentative.undo(mark)
@@ -148,23 +140,14 @@ class DomainSearch:
             share += np.minimum(capacity, pods.left) * (1 + 1000 * pods.info.size[0])
         return share
 
-    def largest(self, barred: Sequence[int] = ()) -> int | None:
-        """The number of the domain that could take the most."""
-        shares = self.shares()
-        shares[list(barred)] = 0
-        return largest_domain(shares)
-
     def _device_prefilter(self) -> Mask:
         """Cheap conditions on devices alone. The best domain that meets them usually fits."""
         largest = self._classes[0]
         if not largest.info.scarce:
             return self._fitting()
         demand = [(pods.info.devices, pods.left) for pods in self._classes]
-        if (
-            len(self._domains.of_row) > _VAST * self._domains.unlabelled
-            and largest.within is not None
-            and self._nested
-        ):
+        vast = len(self._domains.of_row) > _VAST * self._domains.unlabelled
+        if vast and self._nested and largest.within is not None:
             # The search inside such a domain rules it out as cheaply.
             return self._domains.reached_by(largest.within).copy()
         passed = with_enough_devices(self._cache.table, self._domains, demand)
@@ -179,14 +162,13 @@ class DomainSearch:
 
     def _free(self) -> Floats:
         """By domain, the devices that are free. The fewer, the tighter the fit. It may be a live view."""
-        table, scarce = self._cache.table, self._classes[0].info.scarce
-        domains = self._domains
+        table, domains, scarce = self._cache.table, self._domains, self._classes[0].info.scarce
         return table.pieces(domains, scarce) if scarce else domains.total(table.free_accelerators(EVERY))
 
-    def _best_scores(self) -> Floats:
+    def _score_bounds(self) -> Floats:
         """By domain, the score if every pod got its best node there."""
         domains = self._domains
-        best_scores = np.zeros(domains.unlabelled + 1)
+        bounds = np.zeros(domains.unlabelled + 1)
         for index, pods in enumerate(self._classes):
             score = score_nodes(self._cache, pods, EVERY)
             if score is None and not pods.kept:
@@ -194,13 +176,13 @@ class DomainSearch:
             left, capacity = pods.left, self._fit_counts[index]
             if score is not None:
                 best = domains.highest(np.where(capacity > 0, score, -np.inf))
-                best_scores += left * np.where(np.isfinite(best), best, 0)
+                bounds += left * np.where(np.isfinite(best), best, 0)
             kept: Counter[int] = Counter()
             for row, count in pods.kept.items():
                 kept[int(domains.of_row[row])] += max(0, min(count, int(capacity[row])))
             for number, count in kept.items():
-                best_scores[number] += SAME_NODE * min(left, count)
-        return best_scores
+                bounds[number] += SAME_NODE * min(left, count)
+        return bounds
 
     def _ranked(self, possible: Mask, rank: Floats, free: Floats) -> Iterator[int]:
         for turn in range(2 * _TRIED):
@@ -221,20 +203,17 @@ class DomainSearch:
             return int(ties[0])
         return int(ties[matching.array(self._domains)[ties].argmin()])
 
-    def _demand(self, resource: str, unit: int = 1) -> int:
-        return sum(
-            pods.left * (dict(pods.info.shape.requests).get(resource, 0) // unit) for pods in self._classes
-        )
-
     def _prefilter(self) -> Mask:
         """Costlier conditions that a domain must meet, for when the first choice did not settle it."""
         table, domains = self._cache.table, self._domains
         passed = self._fitting()
         usable = np.logical_or.reduce([capacity > 0 for capacity in self._fit_counts])
         # Cut every request and every node into pieces of one pod's size: the pieces must suffice.
-        for resource, unit in {item for pods in self._classes for item in pods.info.shape.requests}:
+        demand = [(*request, pods.left) for pods in self._classes for request in pods.info.shape.requests]
+        for resource, unit in {each[:2] for each in demand}:
+            asked = sum([amount // unit * count for name, amount, count in demand if name == resource])
             pieces = np.maximum(table.free(resource), 0) // unit * usable
-            passed &= domains.total(pieces) >= float(self._demand(resource, unit))
+            passed &= domains.total(pieces) >= float(asked)
         for pods, capacity in zip(self._classes, self._fit_counts, strict=True):
             for key in {key for each in FILTERS for key in each.exclusive_keys(pods)}:
                 passed &= places_apart(table.topology, domains, key, capacity) >= pods.left
@@ -256,7 +235,9 @@ def in_fewest(
         elif (search := DomainSearch(tentative, classes, domains, None)).in_one():
             break
         else:
-            number = search.largest(spent) if len(spent) < _SPENT else None
+            shares = search.shares()
+            shares[spent] = 0
+            number = largest_domain(shares) if len(spent) < _SPENT else None
         if number is None:
             # Filling domain by domain has left a gap that packing all nodes at once does not.
             tentative.undo(mark)

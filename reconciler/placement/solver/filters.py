@@ -238,7 +238,7 @@ class ExistingPodsAntiAffinity(PodAntiAffinity):
         return [(each.term, each.counters[0]) for each in selecting]
 
     def _times_counted(self, term: PodTerm, pod: Allocation) -> int:
-        return pod.anti_affinity.count(term)
+        return pod.pod.extras.anti_affinity.count(term)
 
 
 # A message names the first that objects, so those that read other pods come last.

@@ -84,7 +84,7 @@ class PodSpread:
         self.refusal = ""
         # Those of the constraints that count any pod.
         self.keys: list[str] = []
-        counter_key = CounterKey(
+        key = CounterKey(
             request.namespace,
             request.service,
             "" if request.service else request.name,
@@ -94,7 +94,7 @@ class PodSpread:
             request.pin == "None",
             request.name if state.deletions.includes("RoleSet", request.namespace, request.name) else "",
         )
-        self.counters = [self._counter(counter_key, rule, info, labels) for rule in info.shape.spread]
+        self.counters = [self._counter(key, rule, info, labels) for rule in info.shape.spread]
         # With 1 if the pods match its selector themselves.
         self._hard = [(each, int(each.rule.selects(labels))) for each in self.counters if each.rule.hard]
         self._own: list[_Own] | None = None
@@ -161,26 +161,17 @@ class PodSpread:
                 layer += counts[of_row]
         return [hard, soft, *by_index, total, own]
 
-    def _counter(
-        self, counter_key: CounterKey, rule: SpreadRule, info: PodInfo, labels: Labels
-    ) -> SpreadCounter:
+    def _counter(self, key: CounterKey, rule: SpreadRule, info: PodInfo, labels: Labels) -> SpreadCounter:
         state, pinned = self._state, None
         if rule.hard and not rule.honors_affinity:
             pinned = tuple[str, ...]()
         elif rule.hard and np.count_nonzero(self._by_label):
             pinned = pinned_keys(self._request, self._role, info)
-        name = (
-            counter_key,
-            rule,
-            info.devices.access,
-            info.shape.spread,
-            len(info.volumes),
-            pinned,
-            *map(labels.get, rule.match_label_keys),
-        )
+        values = map(labels.get, rule.match_label_keys)
+        name = (key, rule, info.devices.access, info.shape.spread, len(info.volumes), pinned, *values)
         if (counter := state.cache.pod_index.counter(name, SpreadCounter)) is None:
-            counter = SpreadCounter(state, counter_key, rule, info, pinned)
-            if (term := rule.term(counter_key.namespace, labels)) is None:
+            counter = SpreadCounter(state, key, rule, info, pinned)
+            if (term := rule.term(key.namespace, labels)) is None:
                 return counter
             state.cache.pod_index.register(name, term, counter)
         self.keys.append(rule.key)

@@ -1,7 +1,7 @@
 """Spread policies: how evenly a service's groups lie, which domains a group may take, and in what order."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
@@ -105,9 +105,9 @@ class GroupSkew:
             return found
 
         # A service that is kept in one zone spreads over that zone's racks, not over all racks.
-        current = None if roams else service_domain(state, self._group)
-        if current is not None and self._having(current := current & topology.carrying(required)).sum() > 1:
-            return among(current)
+        own = None if roams else service_domain(state, self._group)
+        if own is not None and self._having(own := own & topology.carrying(required)).sum() > 1:
+            return among(own)
         return topology.mask(
             (self.domains, self._size, required, kinds), lambda: among(topology.carrying(required))
         )
@@ -128,15 +128,15 @@ class GroupSkew:
         return np.append(array, [counts.get(name, 0) for name in self._absent]) if self._absent else array
 
 
-def is_plainly_even(state: State, request: GroupRequest, policy: Spread, current: str) -> bool:
-    """A cheap test that the group in `current` has not `exceeded` the policy. Most pass it."""
+def is_plainly_even(state: State, request: GroupRequest, policy: Spread, own: str) -> bool:
+    """A cheap test that the group in `own` has not `exceeded` the policy. Most pass it."""
     domains = state.topology.domains(policy.key)
-    if policy.domains or current not in domains.number or not request.service:
+    if policy.domains or own not in domains.number or not request.service:
         return False
     by_domain = group_counts(state, request.namespace, request.service, policy.key)
     counts = by_domain.total.array(domains)[:-1]
-    counted = by_domain.entries.get(request.name) == (request.cohort, current)
-    return counted and by_domain.total[current] - float(counts[counts.argmin()]) <= policy.max_skew
+    counted = by_domain.entries.get(request.name) == (request.cohort, own)
+    return counted and by_domain.total[own] - float(counts[counts.argmin()]) <= policy.max_skew
 
 
 def _least(counts: Floats, among: Mask) -> float:
@@ -150,15 +150,8 @@ def service_domains(state: State, group: Group) -> list[str]:
     if not is_service_wide(request):
         return []
     terms = {colocation_set(request, name) for name, role in request.roles.items() if role.pods}
-    pod_index = state.cache.pod_index
-    return sorted(
-        {
-            current
-            for each in terms
-            if each
-            for current in colocation_domains(pod_index, request, each).occupied[:1]
-        }
-    )
+    found = [colocation_domains(state.cache.pod_index, request, each) for each in terms if each]
+    return sorted({each.occupied[0] for each in found if each.occupied})
 
 
 def service_domain(state: State, group: Group) -> Mask | None:
@@ -166,23 +159,21 @@ def service_domain(state: State, group: Group) -> Mask | None:
     if not (group.request.colocation and (occupied := service_domains(state, group))):
         return None
     domains = state.topology.domains(group.request.colocation.key)
-    return np.isin(domains.of_row, [domains.number[current] for current in occupied])
+    return np.isin(domains.of_row, domains.numbers(occupied))
 
 
 class SpreadPolicyFilter(GroupSkew):
-    """The domains that one spread policy leaves open to a group, and their rank. `afresh` ignores where the
-    group is.
+    """The domains that one spread policy leaves open to a group, and their rank.
+
+    `afresh` ignores where the group is.
     """
 
     def __init__(
         self, state: State, group: Group, policy: Spread, afresh: bool = False, roams: bool = False
     ) -> None:
-        super().__init__(
-            state, group, policy, [] if afresh else current_domains(state, group, policy.key), roams
-        )
-        reach = (
-            self._reach() if [each for each in group.request.roles.values() if each.shape.claims] else None
-        )
+        occupied = [] if afresh else current_domains(state, group, policy.key)
+        super().__init__(state, group, policy, occupied, roams)
+        reach = self._reach()
         self.tied_to_volume = reach is not None and bool((self.counted & ~reach).any())
         options = self.counted if reach is None else self.counted & reach
         if reach is not None and not options.any():
@@ -191,9 +182,8 @@ class SpreadPolicyFilter(GroupSkew):
         if self.occupied:
             self.allowed = self._marked(self.occupied[:1])
             return
-        former = (
-            former_domain(state, group, policy.key) if group.request.has_been_ready and not afresh else None
-        )
+        returning = group.request.has_been_ready and not afresh
+        former = former_domain(state, group, policy.key) if returning else None
         if policy.required or former is not None:
             self.allowed = options & self._within(self.remaining, options)
         if former is not None:
@@ -202,13 +192,11 @@ class SpreadPolicyFilter(GroupSkew):
             self.allowed |= back
             self.rank[back] = -1
         if not policy.required:
-            self.allowed = _all_but(self.domains.unlabelled, self._size)
+            self.allowed = np.arange(self._size) != self.domains.unlabelled
 
     def open_nodes(self) -> Mask:
-        topology = self._state.topology
-        return topology.mask(
-            (self.domains, self.allowed.tobytes()), lambda: self.allowed[self.domains.of_row]
-        )
+        domains, allowed = self.domains, self.allowed
+        return self._state.topology.mask((domains, allowed.tobytes()), lambda: allowed[domains.of_row])
 
     def choices(self) -> list[str]:
         return sorted(self.names[number] for number in np.flatnonzero(self.allowed))
@@ -225,17 +213,13 @@ class SpreadPolicyFilter(GroupSkew):
         state, request, key = self._state, self._group.request, self.policy.key
         if not (volumes := state.volumes_of(request)):
             return None
-        topology = state.topology
-        nodes = topology.selected(volumes)
-        reach = self._having(nodes)
+        nodes = state.topology.selected(volumes)
+        reach, anywhere = self._having(nodes), nodes.sum() == len(state.topology.by_name)
         for name, number in self._absent.items():
             reach[number] = all(
                 any(
                     all(each.met_by({key: name}) for each in term.match_expressions if each.key == key)
-                    and (
-                        nodes.sum() == len(topology.by_name)
-                        or any(e.key == key for e in term.match_expressions)
-                    )
+                    and (anywhere or any(each.key == key for each in term.match_expressions))
                     for term in volume
                 )
                 for volume in volumes
@@ -248,23 +232,17 @@ def _penalties(options: bytes) -> Floats:
     return np.where(np.frombuffer(options, np.bool_), 0.0, _UNCOUNTED)
 
 
-@lru_cache(maxsize=64)
-def _all_but(number: int, size: int) -> Mask:
-    mask: Mask = np.arange(size) != number
-    mask.flags.writeable = False
-    return mask
-
-
 def open_nodes(filters: Sequence[SpreadPolicyFilter]) -> Mask:
     """The nodes that every policy allows. Read-only."""
-    mask = filters[0].open_nodes()
-    for each in filters[1:]:
-        mask = mask & each.open_nodes()
-    return mask
+    return reduce(np.logical_and, [each.open_nodes() for each in filters])
 
 
 def intersection_ranks(filters: Sequence[SpreadPolicyFilter], intersections: Domains) -> list[Floats]:
-    """`node_ranks` by intersection of the policies' keys. Layers that rank nothing are left out."""
+    """Layers by intersection of the policies' keys, in which lower is better.
+
+    They rank under required policies, under preferred ones, and in total. Those that rank nothing are left
+    out.
+    """
     layers: dict[int, Floats] = {}
     for each in filters:
         holder = intersections.inside(each.domains)
@@ -272,15 +250,6 @@ def intersection_ranks(filters: Sequence[SpreadPolicyFilter], intersections: Dom
         for layer, counts in ((int(not each.policy.required), each.rank), (2, each.total)):
             layers[layer] = layers[layer] + counts[holder] if layer in layers else counts[holder]
     return [layers[layer] for layer in sorted(layers)]
-
-
-def node_ranks(filters: Sequence[SpreadPolicyFilter]) -> Floats:
-    """Three layers by node, lower is better: under required policies, under preferred ones, in total."""
-    layers = np.zeros((3, len(filters[0].domains.of_row)))
-    for each in filters:
-        layers[0 if each.policy.required else 1] += each.rank[each.domains.of_row]
-        layers[2] += each.total[each.domains.of_row]
-    return layers
 
 
 def kept_together(state: State, group: Group) -> str:
@@ -293,8 +262,8 @@ def kept_together(state: State, group: Group) -> str:
 
 def contradiction(state: State, group: Group, filters: Sequence[SpreadPolicyFilter]) -> str:
     """Says so if the service must stay where the spread lets no more of its groups in."""
-    if group.request.required_key and (current := service_domain(state, group)) is not None:
+    if group.request.required_key and (own := service_domain(state, group)) is not None:
         for each in filters:
-            if each.policy.required and not each.occupied and not (open_nodes([each]) & current).any():
+            if each.policy.required and not each.occupied and not (each.open_nodes() & own).any():
                 return f"{kept_together(state, group)}, but {each.limit()}"
     return ""

@@ -39,7 +39,7 @@ def test_a_reservation_on_a_node_that_goes_bad_is_moved_before_the_pod_exists():
     assert nodes_of(world.ask(asked)) == ["r0n1"]
 
 
-def test_room_that_a_terminating_pod_is_about_to_free_does_not_make_a_pin_stale():
+def test_capacity_that_a_terminating_pod_is_about_to_free_does_not_make_a_pin_stale():
     world = World(racks([8, 8]))
     world.act(group("g", 1, 8))
     world.stranger("thief", "r0n0", 8)

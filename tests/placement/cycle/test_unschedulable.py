@@ -19,7 +19,7 @@ def test_hold_serves_whole_groups_and_gives_the_others_no_pods(policy):
         assert decision.message.endswith("has 0 free")
 
 
-def test_a_terminating_pod_holds_its_room_and_a_held_group_starts_when_it_goes():
+def test_a_terminating_pod_holds_its_capacity_and_a_held_group_starts_when_it_goes():
     world = World(racks([8]))
     world.stranger("old", "r0n0", 8)
     world.terminate("old")
@@ -30,7 +30,7 @@ def test_a_terminating_pod_holds_its_room_and_a_held_group_starts_when_it_goes()
     assert world.ask(world.groups["g"]).pins == {"g-w-0": Pin("Node", "r0n0")}
 
 
-def test_freed_room_goes_to_the_group_that_waited_not_to_the_shard_that_asks_first():
+def test_freed_capacity_goes_to_the_group_that_waited_not_to_the_shard_that_asks_first():
     world = World(racks([8]))
     world.stranger("old", "r0n0", 8)
     world.ask(group("waiting", 1, 8))
@@ -80,7 +80,7 @@ def test_a_group_that_has_been_ready_grows_by_whole_replicas():
     assert (decision.reason, decision.message) == ("Held", f"needs 16 {GPU} in rack r0; it has 8 free")
 
 
-def test_a_surge_pod_never_takes_room_from_a_desired_one():
+def test_a_surge_pod_never_takes_capacity_from_a_desired_one():
     world = World(racks([8, 8, 8]))
     world.run(surging := group("a", 1, 8), growing := group("b", 1, 8))
     surging.roles["w"].surge, growing.roles["w"].replicas = 1, 2
@@ -89,7 +89,7 @@ def test_a_surge_pod_never_takes_room_from_a_desired_one():
 
 
 @pytest.mark.parametrize(("hold", "reason"), [(True, "Held"), (False, "Delegated")])
-def test_a_surge_on_a_full_cluster_names_the_missing_room(hold, reason):
+def test_a_surge_on_a_full_cluster_names_the_missing_capacity(hold, reason):
     world = World(racks([8, 8]))
     world.run(old := group("old", 2, 8, hold=hold))
     serving = dict(world.pods)
@@ -135,7 +135,7 @@ def test_message(asked, want):
     assert World(racks([8], [6, 6])).ask(asked).message == want
 
 
-def test_the_message_accounts_for_room_that_looks_free():
+def test_the_message_accounts_for_capacity_that_looks_free():
     world = World(racks([8, 8]))
     world.taint("r0n0")
     assert world.ask(group("g", 2, 8)).message == (
@@ -143,7 +143,7 @@ def test_the_message_accounts_for_room_that_looks_free():
     )
 
 
-def test_the_message_does_not_follow_every_change_of_free_room():
+def test_the_message_does_not_follow_every_change_of_free_capacity():
     world = World(racks([8]))
     first = world.ask(group("g", 3, 4))
     world.stranger("other", "r0n0", 1)

@@ -30,7 +30,7 @@ def test_a_placed_group_is_compared_with_the_other_domains():
     ]
 
 
-def test_a_zone_with_room_is_ruled_out_by_skew():
+def test_a_zone_with_capacity_is_ruled_out_by_skew():
     world = World(zones(a=[8], b=[0]))
     world.run(*fleet("xy", Spread(ZONE, 1, True, ("a", "b", "c"))))
     assert dict(nearest(world, "y")) == {

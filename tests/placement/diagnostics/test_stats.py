@@ -46,7 +46,7 @@ def test_gpus_are_free_fragmented_or_unavailable_by_zone():
     assert values(found, "placement_zone_unavailable_gpus", "zone") == {"b": 7}
 
 
-def test_promised_gpus_are_not_free():
+def test_assumed_gpus_are_not_free():
     world = World(zones(a=[8]))
     world.ask(group("x", 2, 3))
     found = figures(world)

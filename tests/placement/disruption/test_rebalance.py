@@ -69,7 +69,7 @@ def test_skew_is_repaired_in_the_fewest_moves(counts, max_skew, moves, after, re
     assert sorted(world.groups_by(ZONE).values()) == after
 
 
-def test_nothing_moves_without_room_for_the_successor_in_an_emptier_zone():
+def test_nothing_moves_without_capacity_for_the_successor_in_an_emptier_zone():
     world = skewed((3, 2, 0), Spread(ZONE))
     world.stranger("full", "c", 16)
 

@@ -1,4 +1,4 @@
-"""A role's rollout keeps its domain and its room."""
+"""A role's rollout keeps its domain and its capacity."""
 
 import pytest
 from msgspec.structs import replace
@@ -59,7 +59,7 @@ def test_a_replacement_returns_to_its_node_although_another_is_tighter():
     assert nodes_of(world.ask(asked)) == ["r0n0"]
 
 
-def test_a_larger_replacement_adds_free_room_to_the_room_that_was_kept():
+def test_a_larger_replacement_adds_free_capacity_to_the_capacity_that_was_kept():
     world = World(racks([8]))
     world.run(asked := group("g", 1, 4))
     world.remove("g-w-0")
@@ -76,7 +76,7 @@ def test_a_pod_marked_as_surge_may_fill_its_own_roles_vacancy():
     assert world.engine.decide([request], 0)["g"].pins == {"g-w-1": Pin("Node", "r0n1")}
 
 
-def test_kept_room_expires():
+def test_reserved_capacity_expires():
     world = World(racks([8]))
     world.run(group("g", 1, 8))
     world.run(group("rival", 1, 8))
@@ -88,7 +88,7 @@ def test_kept_room_expires():
     assert world.hosts("rival") == ["r0n0"]
 
 
-def test_no_room_is_kept_for_a_pod_that_was_scaled_away():
+def test_no_capacity_is_reserved_for_a_pod_that_was_scaled_away():
     world = World(racks([8, 8]))
     world.run(group("g", 2, 8))
     world.run(group("g", 1, 8), group("rival", 1, 8))

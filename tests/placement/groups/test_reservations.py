@@ -1,4 +1,4 @@
-"""Requests are whole wishes, and the room promised to them is soft."""
+"""A request is a whole desired state, and the capacity reserved for it expires."""
 
 from msgspec.structs import replace
 
@@ -31,7 +31,7 @@ def test_scaling_in_frees_a_reservation_at_once():
     assert world.engine.stats().free_gpus == 8
 
 
-def test_a_pod_wanted_under_a_new_name_gets_the_room_of_the_old():
+def test_a_pod_wanted_under_a_new_name_gets_the_capacity_of_the_old():
     world = World(racks([8]))
     world.ask(asked := group("g", 1, 8))
     asked.roles["w"].revision = "b"
@@ -39,7 +39,7 @@ def test_a_pod_wanted_under_a_new_name_gets_the_room_of_the_old():
     assert world.engine.stats().reservations == 1
 
 
-def test_room_is_not_given_away_when_the_shard_sees_the_pod_first():
+def test_capacity_is_not_given_away_when_the_shard_sees_the_pod_first():
     world = World(racks([8]))
     pin = world.ask(asked := group("g", 1, 8)).pins["g-w-0"]
     request = world.request(asked)
@@ -50,7 +50,7 @@ def test_room_is_not_given_away_when_the_shard_sees_the_pod_first():
     assert (world.engine.stats().reservations, world.engine.stats().free_gpus) == (0, 0)
 
 
-def test_a_pod_that_is_no_longer_wanted_and_never_appears_frees_its_room():
+def test_a_pod_that_is_no_longer_wanted_and_never_appears_frees_its_capacity():
     world = World(racks([8]))
     world.ask(asked := group("g", 1, 8))
     world.engine.decide([replace(world.request(asked), wanted=())], 0)
@@ -70,7 +70,7 @@ def test_a_reservation_expires_unless_it_is_renewed():
     assert world.engine.stats().free_gpus == 8
 
 
-def test_release_frees_reservations_and_not_the_room_of_pods():
+def test_release_frees_reservations_and_not_the_capacity_of_pods():
     world = World(racks([8, 8]))
     world.run(asked := group("g", 1, 8))
     asked.roles["w"].replicas = 2
@@ -88,7 +88,7 @@ def test_a_namesake_supersedes_the_group():
     assert world.engine.stats().reservations == 1
 
 
-def test_room_is_found_for_the_pods_that_a_new_group_will_want_later():
+def test_capacity_is_found_for_the_pods_that_a_new_group_will_want_later():
     world = World(racks([8], [8, 8]))
     request = world.request(asked := group("g", 2, 8))
     first = world.engine.decide([replace(request, wanted=request.wanted[:1])], 0)["g"]
@@ -128,7 +128,7 @@ def test_an_idle_tick_looks_at_no_group(monkeypatch):
     assert served
 
 
-def test_room_for_a_waiting_role_outlasts_every_deadline_and_delays_no_other_pod():
+def test_capacity_for_a_waiting_role_outlasts_every_deadline_and_delays_no_other_pod():
     world = World(racks([8]))
     ordered = RoleSet("ordered", {"router": role(1, 0), "w": role(1, 8)}, waiting=("w",))
     world.run(ordered, ready=False)

@@ -174,7 +174,7 @@ def test_preferred_splits_over_as_few_domains_as_it_can():
     assert decision.message == "does not fit in one rack; placed in rack r1, r3"
 
 
-def test_role_scope_gives_each_role_one_zone_with_room_for_every_group():
+def test_role_scope_gives_each_role_one_zone_with_capacity_for_every_group():
     world = World(racks([8], [8, 8, 8], [6]))
     for number in range(3):
         roles = {"prefill": role(1, 2), "decode": role(1, 8)}
@@ -185,7 +185,7 @@ def test_role_scope_gives_each_role_one_zone_with_room_for_every_group():
         assert {world.pods[f"g{number}-{name}-0"].node[:2] for number in range(3)} == {zone}
 
 
-def test_room_kept_for_siblings_that_never_ask_expires():
+def test_capacity_kept_for_siblings_that_never_ask_expires():
     world = World(racks([8, 8]))
     world.run(group("g", 1, 8, colocation=within(scope="StormService"), service_replicas=2))
     world.run(group("rival", 1, 8, service="other"))

@@ -34,24 +34,24 @@ def racks(*sizes):
 
 
 @pytest.fixture
-def seated(monkeypatch):
+def assigned(monkeypatch):
     """Every pod that the engine has tried on a node."""
-    seats, seat = [], TentativeAssignment._assign
-    monkeypatch.setattr(TentativeAssignment, "_assign", lambda *given: seats.append(seat(*given)))
-    return seats
+    calls, assign = [], TentativeAssignment._assign
+    monkeypatch.setattr(TentativeAssignment, "_assign", lambda *given: calls.append(assign(*given)))
+    return calls
 
 
 @pytest.mark.parametrize("hold", [True, False])
-def test_the_domain_is_chosen_for_all_and_each_pod_is_seated_twice_at_most(hold, seated):
+def test_the_domain_is_chosen_for_all_and_each_pod_is_assigned_twice_at_most(hold, assigned):
     world = Counting(racks(1, 4, 8))
 
     world.run(group("big", 32, 1, hold=hold))
 
     assert Counter(host[:2] for host in world.hosts("big")) == {"r1": 32}
-    assert len(seated) <= 64
+    assert len(assigned) <= 64
 
 
-def test_the_room_of_unnamed_pods_is_kept_however_long_they_wait_to_start():
+def test_the_capacity_of_unnamed_pods_is_kept_however_long_they_wait_to_start():
     world = Counting(racks(2))
     world.run(RoleSet("big", {"first": role(1, 0), "w": role(16, 1)}, waiting=("w",)), ready=False)
 
@@ -106,9 +106,9 @@ def test_terms_of_their_own_are_kept_for_a_bounded_number_of_unnamed_replicas():
         pytest.param(members_apart(2500, 0), id="every-replica-its-own"),
     ],
 )
-def test_a_group_far_beyond_the_cluster_is_refused_without_packing(seated, roles):
+def test_a_group_far_beyond_the_cluster_is_refused_without_packing(assigned, roles):
     assert Counting(racks(4)).ask(RoleSet("big", roles, colocation=None)).reason == "Held"
-    assert not seated
+    assert not assigned
 
 
 def test_one_tick_solves_a_bounded_number_of_pods():
@@ -121,7 +121,7 @@ def test_one_tick_solves_a_bounded_number_of_pods():
 
 
 @pytest.mark.parametrize(("groups", "reason"), [(12, "Planned"), (1500, "Held")])
-def test_a_whole_service_in_one_domain_is_sorted_into_a_bounded_number_of_batches(
+def test_a_whole_service_in_one_domain_is_sorted_into_a_bounded_number_of_classes(
     monkeypatch, groups, reason
 ):
     monkeypatch.setattr(pod_classes, "PODS_IN_ROLESET", 200)

@@ -48,7 +48,7 @@ def test_any_key_works():
     assert world.pods_by(arch) == {"amd64": 1, "arm64": 1}
 
 
-def test_a_hard_constraint_holds_pods_until_the_emptiest_domain_has_room():
+def test_a_hard_constraint_holds_pods_until_the_emptiest_domain_has_capacity():
     world = World(zones(a=[8], b=[8], c=[1]))
     world.run(spreading("g", 6))
     assert world.decisions["g"].message == (
@@ -104,7 +104,7 @@ def test_colocated_groups_take_the_rack_in_the_emptiest_zone():
 
 
 def outgoing_in_a(**fields: object) -> tuple[World, RoleSet]:
-    """Zone a has two pods of the old template, and zone b one of the new and no room."""
+    """Zone a has two pods of the old template, and zone b one of the new and no capacity."""
     world, rolling = World(zones(a=[8], b=[0])), spreading("g", 1, constraint(**fields))
     for name, host, revision in (("p", "a0", "old"), ("q", "a0", "old"), ("r", "b0", "new")):
         world.stranger(name, host, 0, OURS | {keys.TEMPLATE_HASH: revision})

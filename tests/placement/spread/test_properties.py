@@ -68,7 +68,7 @@ def test_a_service_of_whole_groups_is_even_after_every_step(kind, chance, surge,
 
     def drop(count: int, cohort: str) -> None:
         alike = [name for name, each in world.groups.items() if each.cohort == cohort]
-        for name in world.cull("chat", count, shuffled(chance, alike)):
+        for name in world.scale_in("chat", count, shuffled(chance, alike)):
             world.release(name)
             finish(world, chance, [pod.name for pod in world.members(name)])
 
@@ -109,7 +109,7 @@ def test_pods_under_one_constraint_are_even_after_every_step(rolesets, most, few
     victims = []
     for group in shuffled(chance, groups):
         pods = pods_of(group, "0")
-        victims += world.cull(group.name, most - fewest, pods)
+        victims += world.scale_in(group.name, most - fewest, pods)
         group.roles["w"].replicas = fewest
         group.roles["w"].numbers = [int(name[-1]) for name in pods if name not in victims]
         world.ask(group)
@@ -132,7 +132,7 @@ def test_pods_under_one_constraint_are_even_after_every_step(rolesets, most, few
                     numbers.append(len(numbers))
                     world.run(group)
                 else:
-                    finish(world, chance, world.cull(group.name, 1, pods_of(group, old)))
+                    finish(world, chance, world.scale_in(group.name, 1, pods_of(group, old)))
             if rolesets == 1:
                 check(size)
         check(size)
@@ -146,7 +146,7 @@ def test_pods_under_one_constraint_are_even_after_every_step(rolesets, most, few
     st.integers(1, 2),
     chances,
 )
-def test_a_hard_skew_is_never_exceeded_however_little_room_there_is(layout, sizes, max_skew, chance):
+def test_a_hard_skew_is_never_exceeded_however_little_capacity_there_is(layout, sizes, max_skew, chance):
     by_pod, by_group = World(zones(**layout)), World(zones(**layout))
     for number, size in enumerate(sizes):
         arrive(by_pod, chance, [spreading(f"g{number}", size, constraint(maxSkew=max_skew))])
@@ -158,7 +158,7 @@ def test_a_hard_skew_is_never_exceeded_however_little_room_there_is(layout, size
 
 @settings(REPEATABLE, max_examples=30)
 @given(layouts, fleets(pins=("Auto", "Domain")), histories(*ORDERLY, *MISHAPS), chances)
-def test_with_every_rule_at_once_explaining_changes_nothing_and_no_room_leaks(
+def test_with_every_rule_at_once_explaining_changes_nothing_and_no_capacity_leaks(
     layout, groups, history, chance
 ):
     for group in groups:
