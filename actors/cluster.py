@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from actors.local_ray.cleanup import janitor
-from actors.local_ray.driver_watch import lifeline
+from actors.local_ray.cleanup import cleanup_process
+from actors.local_ray.driver_watch import driver_pipe
 from actors.local_ray.environment import at_home_in, private_folder, without_extras
 from actors.versions import mismatch
 from reconciler.api.errors import StormrayError, one_line
@@ -39,7 +39,7 @@ async def ray_cluster(address: str | None) -> AsyncIterator[dict[str, str]]:
     os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"
     if address is None:
         home = {"HOME": str(Path.home())}
-        with private_folder() as folder, janitor(folder) as hand_over, lifeline(folder) as line:
+        with private_folder() as folder, cleanup_process(folder) as hand_over, driver_pipe(folder) as line:
             async with _connected(partial(_start, folder, hand_over), "cannot start Ray", patience=None):
                 yield home | line
     else:

@@ -41,7 +41,7 @@ class _Merged:
 
 class Endpoint:
     def __init__(self, election: Election | None = None) -> None:
-        self._election, self._vitals = election, ProcessMetrics("supervisor")
+        self._election, self._process = election, ProcessMetrics("supervisor")
         # Empty until Ray is up.
         self.actors: Sequence[Reporter] = ()
 
@@ -55,7 +55,7 @@ class Endpoint:
         await runner.setup()
         try:
             await web.SockSite(runner, listener).start()
-            async with self._vitals.taken():
+            async with self._process.measuring():
                 yield
         finally:
             await runner.cleanup()
@@ -85,28 +85,31 @@ class Endpoint:
         # A dry run competes for nothing.
         scope = self._election.scope if self._election else ""
         families = [
-            gauge("leader", "Whether this job leads.", [({"scope": scope}, leading)]),
+            gauge("leader", "Whether this job leads.", {scope: leading}, "scope"),
             gauge(
                 "untrusted_leases",
                 "Leases for this job's namespaces that are held where it does not trust them.",
-                [({}, len(self._election.untrusted.held) if self._election else 0)],
+                len(self._election.untrusted.held) if self._election else 0,
             ),
             gauge(
                 "actor_up",
                 "Whether the actor answered this scrape.",
-                [({"actor": actor.name}, report is not None) for actor, report in reports],
+                {actor.name: report is not None for actor, report in reports},
+                "actor",
             ),
             gauge(
                 "actor_ready",
                 "Whether the actor is at work, with every cache synced.",
-                [({"actor": actor.name}, bool(report and report.ready)) for actor, report in reports],
+                {actor.name: bool(report and report.ready) for actor, report in reports},
+                "actor",
             ),
             counter(
                 "actor_restarts",
                 "Times that the supervisor has replaced the actor.",
-                [({"actor": actor.name}, actor.restarts) for actor, _ in reports],
+                {actor.name: actor.restarts for actor, _ in reports},
+                "actor",
             ),
-            *self._vitals.families(),
+            *self._process.families(),
             *(family for _, report in reports if report for family in report.families),
         ]
         body = generate_latest(_Merged(families))

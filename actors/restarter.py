@@ -15,11 +15,13 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result
 
 from actors.host import Host
 from actors.logs import current_level, replay
 from actors.nodes import RayNode, RayNodes
 from reconciler.api.errors import StormrayError, one_line
+from reconciler.kube.retry import backoff
 from reconciler.runtime.metrics.instruments import ActorReport
 
 log = logging.getLogger(__name__)
@@ -48,7 +50,7 @@ class Restarter:
     def __init__(self, spec: ActorSpec, environment: Mapping[str, str], nodes: RayNodes | None) -> None:
         """`nodes` is None on a private cluster, which has only one."""
         self.name = spec.name
-        self.restarts = 0
+        self.restarts = self._restarts_when_healthy = 0
         self._spec, self._environment = spec, dict(environment)
         self._nodes = nodes
         # By node, since the actor was last healthy.
@@ -59,26 +61,41 @@ class Restarter:
         self._relay: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
-        pause = FIRST_PAUSE_SECONDS
-        while True:
-            born, node, trace = time.monotonic(), None, ""
-            try:
-                if self._nodes:
-                    node = await self._nodes.choose(self.name, self._spec.host, self._failures)
-                async with self._new_actor(node) as actor:
-                    reason, trace = await self._attend(actor, node)
-            except (RayError, StormrayError) as error:
-                reason = _cause(error)
-            if time.monotonic() - born > HEALTHY_SECONDS:
-                pause = FIRST_PAUSE_SECONDS
-                self._failures.clear()
-            if node:
-                self._failures[node.id] += 1
-                reason += f", on {node}"
-            log.error("restarting %s in %g s: %s", self.name, pause, reason, extra={"trace": trace})
-            self.restarts += 1
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+        """Runs until it is cancelled. However an actor ends, another follows it."""
+        await AsyncRetrying(retry=retry_if_result(bool), wait=self._pause, before_sleep=self._log_restart)(
+            self._run_one
+        )
+
+    async def _run_one(self) -> tuple[str, str]:
+        """Runs one actor to its end, and says why it ended, with the traceback if it crashed."""
+        born, node, trace = time.monotonic(), None, ""
+        try:
+            if self._nodes:
+                node = await self._nodes.choose(self.name, self._spec.host, self._failures)
+            async with self._new_actor(node) as actor:
+                reason, trace = await self._attend(actor, node)
+        except (RayError, StormrayError) as error:
+            reason = _cause(error)
+        if time.monotonic() - born > HEALTHY_SECONDS:
+            self._restarts_when_healthy = self.restarts
+            self._failures.clear()
+        if node:
+            self._failures[node.id] += 1
+            reason += f", on {node}"
+        return reason, trace
+
+    def _pause(self, _: RetryCallState) -> float:
+        return backoff(
+            FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, self.restarts - self._restarts_when_healthy
+        )
+
+    def _log_restart(self, state: RetryCallState) -> None:
+        assert state.outcome is not None
+        reason, trace = state.outcome.result()
+        log.error(
+            "restarting %s in %g s: %s", self.name, state.upcoming_sleep, reason, extra={"trace": trace}
+        )
+        self.restarts += 1
 
     async def report(self) -> ActorReport | None:
         """None if the actor is down or does not answer in time."""

@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import operator
 import socket
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from actors.cluster import ray_cluster
 from actors.endpoint import Endpoint, Reporter
 from actors.selector import NodeSelector
 from reconciler.api.errors import StormrayError
+from reconciler.kube.retry import poll
 from reconciler.runtime.config import Config
 from reconciler.runtime.leadership.election import Election
 
@@ -83,16 +86,16 @@ async def supervise(
             try:
                 if nodes := RayNodes(selector) if ray_address else None:
                     await nodes.eligible()
-                endpoint.actors = keepers = [Restarter(spec, environment, nodes) for spec in actors()]
+                endpoint.actors = restarters = [Restarter(spec, environment, nodes) for spec in actors()]
                 async with asyncio.TaskGroup() as tasks:
-                    keeping = [tasks.create_task(each.run(), name=f"keep {each.name}") for each in keepers]
+                    keeping = [tasks.create_task(each.run(), name=f"keep {each.name}") for each in restarters]
                     if once:
-                        summary = await _summary(keepers)
+                        summary = await poll(partial(_summary, restarters), SUMMARY_POLL_SECONDS)
                         for task in keeping:
                             task.cancel()
                         return summary
                     if election:
-                        tasks.create_task(_report_start(keepers, election), name="actors' start")
+                        tasks.create_task(_report_start(restarters, election), name="actors' start")
                     await _announce(endpoint)
             finally:
                 # Leaving Ray can take longer than the 3 s that `ray job stop` allows.
@@ -101,29 +104,26 @@ async def supervise(
     return None
 
 
-async def _summary(actors: Sequence[Reporter]) -> "DryRunSummary":
+async def _summary(actors: Sequence[Reporter]) -> "DryRunSummary | None":
     from reconciler.runtime.shard.dry_run_end import FinalReport
 
-    while True:
-        for actor in actors:
-            if isinstance(report := await actor.report(), FinalReport):
-                return report.summary
-            if actor.restarts > MOST_DRY_RUN_RESTARTS:
-                raise StormrayError(f"the dry run is incomplete: {actor.name} keeps failing")
-        await asyncio.sleep(SUMMARY_POLL_SECONDS)
+    for actor in actors:
+        if isinstance(report := await actor.report(), FinalReport):
+            return report.summary
+        if actor.restarts > MOST_DRY_RUN_RESTARTS:
+            raise StormrayError(f"the dry run is incomplete: {actor.name} keeps failing")
+    return None
 
 
 async def _report_start(actors: Sequence[Reporter], election: Election) -> None:
     for actor in actors:
-        while await actor.report() is None:
-            await asyncio.sleep(READY_POLL_SECONDS)
+        await poll(actor.report, READY_POLL_SECONDS)
     election.actors_started()
 
 
 async def _announce(endpoint: Endpoint) -> None:
     while True:
-        while await endpoint.awaited():
-            await asyncio.sleep(READY_POLL_SECONDS)
+        await poll(endpoint.awaited, READY_POLL_SECONDS, until=operator.not_)
         if not endpoint.rival:
             return readiness.info("ready: every cache is synced")
         readiness.info("ready: standing by while %s leads", endpoint.rival)

@@ -17,7 +17,7 @@ import psutil
 
 
 @contextlib.contextmanager
-def janitor(folder: Path) -> Iterator[Callable[[], None]]:
+def cleanup_process(folder: Path) -> Iterator[Callable[[], None]]:
     """Yields a function that hands over every process started since."""
     us = psutil.Process()
     command = [sys.executable, "-P", __file__, str(folder)]

@@ -15,7 +15,7 @@ VARIABLE = "STORMRAY_LIFELINE"
 
 
 @contextlib.contextmanager
-def lifeline(folder: Path) -> Iterator[dict[str, str]]:
+def driver_pipe(folder: Path) -> Iterator[dict[str, str]]:
     """Yields the environment in which `follow_driver` finds the pipe."""
     os.mkfifo(path := folder / "lifeline")
     # Opening it for writing alone would wait for a reader.

@@ -36,13 +36,25 @@ class Gone(ApiError):
     """The resource version is too old to watch or page from."""
 
 
+def is_transient(error: BaseException) -> bool:
+    """Whether the same request may succeed later."""
+    return isinstance(error, Unreachable) or (
+        isinstance(error, ApiError) and (error.code == 429 or error.code >= 500)
+    )
+
+
+def retry_after(error: object) -> float | None:
+    """The seconds that the server asked for in Retry-After, if it did."""
+    return error.retry_after if isinstance(error, ApiError) else None
+
+
 class _Status(msgspec.Struct):
     code: int = 0
     reason: str = ""
     message: str = ""
 
 
-def refusal(code: int, body: bytes, retry_after: str | None = None) -> ApiError:
+def refusal(code: int, body: bytes, retry_header: str | None = None) -> ApiError:
     """The error for a response, or for a watch's ERROR event, whose code is in its body."""
     try:
         status = msgspec.json.decode(body, type=_Status)
@@ -50,5 +62,5 @@ def refusal(code: int, body: bytes, retry_after: str | None = None) -> ApiError:
         status = _Status(message=body[:200].decode(errors="replace"))
     code = code or status.code
     kind = {404: NotFound, 409: Conflict, 410: Gone}.get(code, ApiError)
-    wait = float(retry_after) if retry_after and retry_after.isdecimal() else None
+    wait = float(retry_header) if retry_header and retry_header.isdecimal() else None
     return kind(code, status.reason, " ".join(status.message.split()) or f"HTTP {code}", wait)

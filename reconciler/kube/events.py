@@ -90,7 +90,7 @@ class Recorder:
                     "the event %s on %s was lost: %s", event.reason, event.name, error, extra=event.subject
                 )
 
-    async def rehearse(self) -> None:
+    async def log_only(self) -> None:
         """Log each event once instead of sending it."""
         while True:
             event, series = await self._backlog.get()

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 
 import msgspec
 
@@ -13,6 +14,7 @@ from reconciler.api.views import as_json
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, NotFound
 from reconciler.kube.resources import CRDS, OUR_KINDS
+from reconciler.kube.retry import poll
 
 ESTABLISH_SECONDS = 60
 # The first with stable minDomains. It also has sidecar containers and CRD validation rules.
@@ -27,8 +29,7 @@ async def install_crds(client: Client, crds: list[Json] | None = None) -> None:
     for crd in crds:
         try:
             async with asyncio.timeout(ESTABLISH_SECONDS):
-                while not await _serves(client, crd):
-                    await asyncio.sleep(0.05)
+                await poll(partial(_serves, client, crd), 0.05)
         except TimeoutError:
             name = crd["metadata"]["name"]
             raise StormrayError(f"the CRD {name} was not established within {ESTABLISH_SECONDS} s") from None

@@ -74,9 +74,9 @@ class Lease:
 class Leases:
     """With connections of its own and no retries, so that no burst or hung call delays a renewal."""
 
-    def __init__(self, access: Access, pace: LeaseTiming) -> None:
-        self.pace = pace
-        patience = pace.deadline / 2
+    def __init__(self, access: Access, timing: LeaseTiming) -> None:
+        self.timing = timing
+        patience = timing.deadline / 2
         unlimited = Access(access.kubeconfig, access.context)
         self.client = Client(unlimited, Timeouts(connect=patience, request=patience, attempts=1))
         self._first_seen: dict[tuple[str, str], tuple[tuple[str, str], float]] = {}
@@ -98,7 +98,7 @@ class Leases:
 
     def expiry(self, lease: Lease) -> float:
         """A read that is sent from then on, and shows the same renewal, finds it free."""
-        return lease.seen_at + lease.duration(self.pace.duration)
+        return lease.seen_at + lease.duration(self.timing.duration)
 
     def is_free(self, lease: Lease) -> bool:
         """Released, or still the same a whole duration after we first saw it."""
@@ -137,7 +137,7 @@ class LeaseLock:
         # The monotonic time up to which it is certainly ours.
         self.until = 0.0
 
-    async def hold(self, notes: Mapping[str, str], may_take: bool = True) -> bool:
+    async def hold(self, annotations: Mapping[str, str], may_take: bool = True) -> bool:
         """Renew it, or take it if it is free. False if it is not ours afterwards."""
         known, self._ours = self._ours, None
         lease = known or await self._leases.read(*self._key)
@@ -147,12 +147,12 @@ class LeaseLock:
             return False
         self._may_hold = True
         try:
-            self._ours = await self._leases.write(self._renewed(lease, notes))
+            self._ours = await self._leases.write(self._renewed(lease, annotations))
         except (Conflict, NotFound):
             if known is None:
                 raise
-            return await self.hold(notes, may_take)
-        self.until = self._ours.asked_at + self._leases.pace.deadline
+            return await self.hold(annotations, may_take)
+        self.until = self._ours.asked_at + self._leases.timing.deadline
         return True
 
     async def release(self) -> None:
@@ -166,21 +166,21 @@ class LeaseLock:
                     await self._leases.vacate(lease)
                 self._may_hold = False
 
-    def _renewed(self, lease: Lease | None, notes: Mapping[str, str]) -> Json:
+    def _renewed(self, lease: Lease | None, annotations: Mapping[str, str]) -> Json:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         metadata: Json = (
             lease.body["metadata"] if lease else {"namespace": self._key[0], "name": self._key[1]}
         )
         metadata = metadata | {
             "labels": (metadata.get("labels") or {}) | self._labels,
-            "annotations": (metadata.get("annotations") or {}) | dict(notes),
+            "annotations": (metadata.get("annotations") or {}) | dict(annotations),
         }
         spec = dict(lease.spec) if lease else {}
         if lease is None or lease.holder != self._holder:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         ours = {
             "holderIdentity": self._holder,
-            "leaseDurationSeconds": self._leases.pace.duration,
+            "leaseDurationSeconds": self._leases.timing.duration,
             "renewTime": now,
         }
         return {"metadata": metadata, "spec": spec | ours}

@@ -5,10 +5,9 @@ times the CPU and have no timeouts. Watches have a pool of their own, so writes 
 """
 
 import asyncio
-import random
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -19,11 +18,13 @@ from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.concurrency import WIDEST, ConcurrencyLimit
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
+from reconciler.kube.errors import is_transient as is_transient
+from reconciler.kube.retry import retry_transient
 
 JSON = "application/json"
 
 
-class RateLimit:
+class TokenBucket:
     """A token bucket. Callers are served in the order they arrive."""
 
     def __init__(self, qps: float, burst: int) -> None:
@@ -41,29 +42,17 @@ class RateLimit:
             await asyncio.sleep(wait)
 
 
-def is_transient(error: BaseException) -> bool:
-    return isinstance(error, Unreachable) or (
-        isinstance(error, ApiError) and (error.code == 429 or error.code >= 500)
-    )
-
-
-def _pause(error: KubeError, failures: int) -> float:
-    if isinstance(error, ApiError) and error.retry_after is not None:
-        return min(error.retry_after, 60.0)
-    return random.uniform(0, min(0.1 * 2**failures, 2.0))
-
-
 class Transport:
     def __init__(self, access: Access, timeouts: Timeouts) -> None:
         self.timeouts = timeouts
-        self.limit = RateLimit(access.qps, access.burst)
+        self.limit = TokenBucket(access.qps, access.burst)
         # Requests made, by verb and status code; code 0 is no answer.
         self.requests: Counter[tuple[str, int]] = Counter()
         self._credentials = Credentials(access)
         self._agent = "stormray"
         self._may_write: Callable[[], None] | None = None
         # Requests queue here and not inside aiohttp, where the wait would count against their timeout.
-        self.window = ConcurrencyLimit()
+        self.concurrency = ConcurrencyLimit()
 
     def act_as(self, identity: str, may_write: Callable[[], None]) -> None:
         """`identity` shows in audit logs. `may_write` raises to stop a write that is about to be sent."""
@@ -95,18 +84,6 @@ class Transport:
         await self._calls.close()
         await self._watches.close()
 
-    async def retried(self, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
-        """Written out, because setting up tenacity cost a third of each request's CPU."""
-        for failures in range(self.timeouts.attempts - 1):
-            try:
-                return await attempt()
-            except KubeError as error:
-                if not is_transient(error):
-                    raise
-                pause = _pause(error, failures)
-            await asyncio.sleep(pause)
-        return await attempt()
-
     async def request(
         self,
         method: str,
@@ -114,10 +91,11 @@ class Transport:
         params: Mapping[str, str] | None = None,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
-        proviso: Callable[[], None] | None = None,
+        before_write: Callable[[], None] | None = None,
     ) -> bytes:
-        """A request that is safe to repeat, retried through transient failures until `proviso` raises."""
-        return await self.retried(partial(self.once, method, path, params, body, headers, proviso))
+        """A request that is safe to repeat, retried on transient failures until `before_write` raises."""
+        attempt = partial(self.once, method, path, params, body, headers, before_write)
+        return await retry_transient(attempt, self.timeouts.attempts)
 
     async def once(
         self,
@@ -126,13 +104,13 @@ class Transport:
         params: Mapping[str, str] | None = None,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
-        proviso: Callable[[], None] | None = None,
+        before_write: Callable[[], None] | None = None,
     ) -> bytes:
         await self.limit.take()
         timeout = aiohttp.ClientTimeout(total=self.timeouts.request, sock_connect=self.timeouts.connect)
-        async with self.window:
-            if proviso:
-                proviso()
+        async with self.concurrency:
+            if before_write:
+                before_write()
             async with self._exchange(self._calls, method, path, params, body, headers, timeout) as response:
                 return await response.read()
 

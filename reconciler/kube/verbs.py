@@ -6,11 +6,16 @@ from typing import Literal
 import msgspec
 
 from reconciler.api.jsontypes import Json
-from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreachable
+from reconciler.api.views import View, decode_view
+from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreachable, is_transient
 from reconciler.kube.resources import REVISIONS, Resource
-from reconciler.kube.transport import Transport, is_transient
+from reconciler.kube.retry import retry_transient
+from reconciler.kube.transport import Transport
 
 PAGE_SIZE = 500
+IN_DOUBT_LIMIT = 10_000
+# The creates that ended without a known outcome, by resource, namespace and name, oldest first.
+CreatesInDoubt = dict[tuple[Resource, str | None, str], bool]
 PatchType = Literal["merge", "strategic", "json"]
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
@@ -23,13 +28,13 @@ def metadata_only(kind: str = "PartialObjectMetadata") -> dict[str, str]:
     return {"Accept": f"application/json;as={kind};g=meta.k8s.io;v=v1"}
 
 
-class _ListMeta(msgspec.Struct):
+class ListMeta(msgspec.Struct):
     version: str = msgspec.field(name="resourceVersion")
     next_page: str = msgspec.field(name="continue", default="")
 
 
 class Page(msgspec.Struct):
-    metadata: _ListMeta
+    metadata: ListMeta
     # No default: an answer without this key is not an empty list.
     items: list[msgspec.Raw] | None
 
@@ -74,6 +79,11 @@ class Verbs:
         except NotFound:
             return None
 
+    async def find_view(self, resource: Resource, namespace: str | None, name: str) -> View | None:
+        """The metadata of the live object, or None if there is none."""
+        found = await self.find(resource, namespace, name)
+        return decode_view(found) if found else None
+
     async def pages(
         self,
         resource: Resource,
@@ -98,9 +108,18 @@ class Verbs:
             params["continue"] = page.metadata.next_page
 
     async def create(
-        self, resource: Resource, body: Json, dry_run: bool = False, strict: bool = False
+        self,
+        resource: Resource,
+        body: Json,
+        dry_run: bool = False,
+        strict: bool = False,
+        doubts: CreatesInDoubt | None = None,
     ) -> bytes:
-        """Create at most once: after an unknown outcome, look before trying again."""
+        """Create at most once: after an unknown outcome, look before trying again.
+
+        Even a create that ends in a conflict is charged to the quota. So a caller that will repeat a failed
+        create passes the same `doubts` each time, and the next call also looks first.
+        """
         namespace, name = body["metadata"].get("namespace"), body["metadata"].get("name")
         params = {"fieldValidation": "Strict" if strict else "Ignore"} | (
             {"dryRun": "All"} if dry_run else {}
@@ -110,7 +129,8 @@ class Verbs:
             return await self.transport.request(*call)
         if not name:
             return await self.transport.once(*call)
-        in_doubt = False
+        doubts = {} if doubts is None else doubts
+        in_doubt = doubts.pop((resource, namespace, name), False)
 
         async def attempt() -> bytes:
             nonlocal in_doubt
@@ -127,7 +147,14 @@ class Verbs:
                 in_doubt = in_doubt or (is_transient(error) and getattr(error, "code", 0) != 429)
                 raise
 
-        return await self.transport.retried(attempt)
+        try:
+            return await retry_transient(attempt, self.transport.timeouts.attempts)
+        except KubeError as error:
+            if in_doubt and is_transient(error):
+                doubts[resource, namespace, name] = True
+                if len(doubts) > IN_DOUBT_LIMIT:
+                    del doubts[next(iter(doubts))]
+            raise
 
     async def _landed(self, resource: Resource, body: Json) -> bytes | None:
         """What a create with an unknown outcome made, if anything. Raises Conflict for a namesake."""
@@ -181,7 +208,7 @@ class Verbs:
         version: str | None = None,
         grace: int | None = None,
         propagation: str = "Background",
-        proviso: Callable[[], None] | None = None,
+        before_write: Callable[[], None] | None = None,
     ) -> bytes | None:
         """None if it was already gone. Raises Conflict if `uid` or `version` is not the object's."""
         options = {
@@ -193,7 +220,10 @@ class Verbs:
         }
         try:
             return await self.transport.request(
-                "DELETE", _path(resource, namespace, name), body=msgspec.json.encode(options), proviso=proviso
+                "DELETE",
+                _path(resource, namespace, name),
+                body=msgspec.json.encode(options),
+                before_write=before_write,
             )
         except NotFound:
             return None

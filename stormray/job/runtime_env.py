@@ -15,6 +15,8 @@ PACKAGES = ("actors", "reconciler", "stormray")
 # What `stormray run` imports, besides Ray. The other dependencies serve other commands.
 LIBRARIES = (
     "aiohttp",
+    "jsonpatch",
+    "jsonpointer",
     "kubernetes-asyncio",
     "msgspec",
     "numpy",
@@ -22,6 +24,7 @@ LIBRARIES = (
     "psutil",
     "pydantic",
     "pyyaml",
+    "tenacity",
     "typer",
 )
 

@@ -48,9 +48,9 @@ class Probe:
             log.info("cleaned up")
 
     def report(self) -> ActorReport:
-        calls = [({"probe": self._name, "outcome": outcome}, n) for outcome, n in self._calls.items()]
+        calls = {(self._name, outcome): n for outcome, n in self._calls.items()}
         ready = not (self._folder / f"{self._name}.unready").exists()
-        return ActorReport(ready, [counter("probe_calls", "Calls made.", calls)])
+        return ActorReport(ready, [counter("probe_calls", "Calls made.", calls, "probe", "outcome")])
 
 
 class ProbeActor(Host[Probe]):

@@ -3,12 +3,12 @@ import asyncio
 from reconciler.kube.concurrency import NARROWEST, WIDEST, ConcurrencyLimit
 
 
-async def most_at_once(window, callers):
+async def most_at_once(concurrency, callers):
     inside, order, most = 0, [], 0
 
     async def call(number):
         nonlocal inside, most
-        async with window:
+        async with concurrency:
             order.append(number)
             inside += 1
             most = max(most, inside)
@@ -22,23 +22,23 @@ async def most_at_once(window, callers):
 
 
 async def test_it_narrows_under_congestion_and_opens_again():
-    window = ConcurrencyLimit()
-    assert await most_at_once(window, 200) == WIDEST
+    concurrency = ConcurrencyLimit()
+    assert await most_at_once(concurrency, 200) == WIDEST
     for _ in range(5):
-        window.adapt(congested=True)
-    assert await most_at_once(window, 200) == NARROWEST
+        concurrency.adapt(congested=True)
+    assert await most_at_once(concurrency, 200) == NARROWEST
     for _ in range(10):
-        window.adapt(congested=False)
-    assert await most_at_once(window, 200) == WIDEST
+        concurrency.adapt(congested=False)
+    assert await most_at_once(concurrency, 200) == WIDEST
 
 
 async def test_a_cancelled_wait_takes_no_room_and_blocks_nobody():
-    window = ConcurrencyLimit()
+    concurrency = ConcurrencyLimit()
     for _ in range(WIDEST):
-        await window.__aenter__()
-    first, second = (asyncio.create_task(window.__aenter__()) for _ in range(2))
+        await concurrency.__aenter__()
+    first, second = (asyncio.create_task(concurrency.__aenter__()) for _ in range(2))
     await asyncio.sleep(0)
     assert not first.done()
-    await window.__aexit__()
+    await concurrency.__aexit__()
     first.cancel()
     await asyncio.wait_for(second, 30)

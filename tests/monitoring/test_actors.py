@@ -81,11 +81,11 @@ async def test_a_failing_watch_falls_silent_and_an_idle_one_does_not(sandbox, co
 
 
 async def test_a_blocked_event_loop_shows_as_lag():
-    vitals = ProcessMetrics("shard-0")
-    async with vitals.taken():
+    process = ProcessMetrics("shard-0")
+    async with process.measuring():
         await asyncio.sleep(0)
         time.sleep(PULSE_SECONDS + 0.1)
-        assert await eventually(lambda: values(vitals.families(), "event_loop_lag_seconds_sum")) >= 0.1
+        assert await eventually(lambda: values(process.families(), "event_loop_lag_seconds_sum")) >= 0.1
 
 
 def test_a_costly_answer_is_reused():

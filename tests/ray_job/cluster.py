@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from actors.local_ray.cleanup import janitor
+from actors.local_ray.cleanup import cleanup_process
 from actors.local_ray.environment import seclude
 from tests.support.waiting import eventually
 
@@ -50,7 +50,7 @@ class Cluster:
     async def started(cls):
         # Not pytest's folder, whose name is too long for Ray's sockets.
         folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
-        with janitor(folder) as hand_over:
+        with cleanup_process(folder) as hand_over:
             cluster = cls(folder)
             try:
                 await cluster._start()

@@ -22,6 +22,7 @@ from reconciler.kube.resources import (
 )
 from reconciler.runtime.config import Config
 from reconciler.runtime.placement.server import PlacementServer
+from reconciler.runtime.shard.fleet_metrics import ShardInstruments
 from reconciler.runtime.shard.manager import Manager
 from tests.support.manifests import BY_RACK, pod_template, role, service
 from tests.support.space import Space, image_of, is_ready, label
@@ -57,7 +58,7 @@ PHASES = {
 }
 
 
-async def shard(space, placer, index, allowance):
+async def shard(space, placement, index, allowance):
     """Runs until its allowance of writes has been applied. It never hears the last answer."""
     spent, writes = asyncio.Event(), itertools.count(1)
     async with Client(space.sandbox.controller_access) as client:
@@ -77,7 +78,9 @@ async def shard(space, placer, index, allowance):
         client.transport.once = rationed
         config = Config(space.sandbox.controller_access, space.name, shards=1)
         async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(Manager(config, 0, client, Numbered(placer, index), Counter()).run())
+            running = tasks.create_task(
+                Manager(config, 0, client, Numbered(placement, index), ShardInstruments()).run()
+            )
             await spent.wait()
             running.cancel()
 
@@ -85,15 +88,15 @@ async def shard(space, placer, index, allowance):
 class Numbered:
     """Lets the only shards of many namespaces share one placement."""
 
-    def __init__(self, placer, index):
-        self.placer, self.index = placer, index
+    def __init__(self, placement, index):
+        self.placement, self.index = placement, index
 
     async def place(self, batch):
         asked = msgpack.decode(batch)
-        return await self.placer.place(msgpack.encode(asked | {"shard": self.index}))
+        return await self.placement.place(msgpack.encode(asked | {"shard": self.index}))
 
     async def wakeups(self, _, epoch):
-        return await self.placer.wakeups(self.index, epoch)
+        return await self.placement.wakeups(self.index, epoch)
 
 
 async def end_state(space):
@@ -110,16 +113,16 @@ async def end_state(space):
     }
 
 
-async def life(sandbox, placer, prefix, allowance):
+async def life(sandbox, placement, prefix, allowance):
     """Each phase's end state, and the phases in which the shard was stopped."""
     name, states, stopped = f"{prefix}-{allowance or 0}", {}, set()
     await sandbox.client.create(NAMESPACES, {"metadata": {"name": name}})
     await eventually(lambda: sandbox.client.find(SERVICE_ACCOUNTS, name, "default"))
 
     async def shards(phase):
-        await shard(space, placer, allowance or 0, allowance)
+        await shard(space, placement, allowance or 0, allowance)
         stopped.add(phase)
-        await shard(space, placer, allowance, None)
+        await shard(space, placement, allowance, None)
 
     async with Space(sandbox, name).watched() as space:
         for phase, manifest in PHASES.items():
@@ -143,14 +146,14 @@ async def life(sandbox, placer, prefix, allowance):
 
 @pytest.mark.long
 async def test_the_end_is_the_same_wherever_the_shard_stops(sandbox, namespace, fleet):
-    placer = PlacementServer(Config(sandbox.controller_access), sandbox.client)
-    placing = asyncio.create_task(placer.run())
+    placement = PlacementServer(Config(sandbox.controller_access), sandbox.client)
+    placing = asyncio.create_task(placement.run())
     try:
-        expected, _ = await life(sandbox, placer, namespace, None)
+        expected, _ = await life(sandbox, placement, namespace, None)
         stops = Counter()
         for first in itertools.count(1, AT_ONCE):
             lives = await asyncio.gather(
-                *(life(sandbox, placer, namespace, first + n) for n in range(AT_ONCE))
+                *(life(sandbox, placement, namespace, first + n) for n in range(AT_ONCE))
             )
             for allowance, (states, stopped) in enumerate(lives, first):
                 assert states == expected, f"stopped after write {allowance} of {stopped}"

@@ -113,9 +113,9 @@ async def test_it_waits_for_placement_and_for_delayed_passes(space, fleet, dry_r
         with pytest.raises(AssertionError):
             await eventually(lambda: summary_of(shard), timeout=2)
         summary = await finished(shard, placement)
-        passes = gauge(shard, "stormray_reconciles_total")
+        reconciles = gauge(shard, "stormray_reconciles_total")
         with pytest.raises(AssertionError):
-            await eventually(lambda: gauge(shard, "stormray_reconciles_total") > passes, timeout=1)
+            await eventually(lambda: gauge(shard, "stormray_reconciles_total") > reconciles, timeout=1)
 
     assert summary.writes["Pod"] == {"create": 2}
     assert summary.writes["RoleSet"]["status"] == 1

@@ -85,45 +85,45 @@ async def test_of_jobs_that_start_together_only_those_with_separate_namespaces_l
 async def test_a_shard_that_is_cut_off_stops_before_the_next_job_leads(sandbox, config, successor_manages):
     async with FaultProxy(sandbox) as proxy:
         old = config("a", proxy.access)
-        tenure, successor = LeaseGuard(old, 0), Election(config(successor_manages))
-        async with running(Election(old).run()), running(tenure.serve(asyncio.Event().wait)):
-            await eventually(lambda: tenure.held)
+        guard, successor = LeaseGuard(old, 0), Election(config(successor_manages))
+        async with running(Election(old).run()), running(guard.serve(asyncio.Event().wait)):
+            await eventually(lambda: guard.held)
             async with running(successor.run()):
                 cut = proxy.inject(hang, times=None)
 
                 await eventually(lambda: successor.leading, interval=0.01)
 
-                assert not tenure.held
+                assert not guard.held
                 cut.undo()
                 reads = len(proxy.seen("get"))
                 await eventually(lambda: len(proxy.seen("get")) > reads + 3)
-                assert (tenure.held, successor.leading) == (False, True)
+                assert (guard.held, successor.leading) == (False, True)
 
 
 async def test_a_frozen_writer_is_stopped_by_the_clock_before_any_timer_runs(config):
     settings = config("a")
-    tenure = LeaseGuard(settings, 0)
-    async with running(Election(settings).run()), running(tenure.serve(asyncio.Event().wait)):
-        await eventually(lambda: tenure.held)
+    guard = LeaseGuard(settings, 0)
+    async with running(Election(settings).run()), running(guard.serve(asyncio.Event().wait)):
+        await eventually(lambda: guard.held)
 
         time.sleep(SECONDS * 2 / 3)  # The freeze itself: nothing in this process runs.
 
         with pytest.raises(NotHeld):
-            tenure.check()
-        await eventually(lambda: tenure.held)
+            guard.check()
+        await eventually(lambda: guard.held)
 
 
 async def test_a_shard_sends_less_at_once_while_its_renewals_are_slow(sandbox, config):
     async with FaultProxy(sandbox) as proxy:
-        settings, window = config("a", proxy.access), ConcurrencyLimit()
-        tenure = LeaseGuard(settings, 0, window)
-        async with running(Election(settings).run()), running(tenure.serve(asyncio.Event().wait)):
-            await eventually(lambda: tenure.held)
+        settings, concurrency = config("a", proxy.access), ConcurrencyLimit()
+        guard = LeaseGuard(settings, 0, concurrency)
+        async with running(Election(settings).run()), running(guard.serve(asyncio.Event().wait)):
+            await eventually(lambda: guard.held)
             slow = proxy.inject(hold(answer := asyncio.Event()), times=None)
-            await eventually(lambda: window.width < WIDEST, interval=0.01)
+            await eventually(lambda: concurrency.width < WIDEST, interval=0.01)
             slow.undo()
             answer.set()
-            await eventually(lambda: window.width == WIDEST)
+            await eventually(lambda: concurrency.width == WIDEST)
 
 
 async def test_no_byte_of_a_write_is_sent_without_the_lease(sandbox, namespace):

@@ -26,8 +26,13 @@ async def plant(client):
     planted = []
 
     async def create(namespace, name, seconds=2, kind="job", job="dead"):
-        notes = {keys.LEASE_SCOPE: "*", keys.LEASE_JOB: job}
-        metadata = {"namespace": namespace, "name": name, "labels": {keys.LEASE: kind}, "annotations": notes}
+        annotations = {keys.LEASE_SCOPE: "*", keys.LEASE_JOB: job}
+        metadata = {
+            "namespace": namespace,
+            "name": name,
+            "labels": {keys.LEASE: kind},
+            "annotations": annotations,
+        }
         spec = {"holderIdentity": job if kind == "job" else f"{job}.1", "leaseDurationSeconds": seconds}
         await client.create(LEASES, {"metadata": metadata, "spec": spec})
         planted.append((namespace, name))

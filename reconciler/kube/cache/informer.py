@@ -6,15 +6,18 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Generic
+from typing import Any, Generic
 
 import msgspec
+from tenacity import AsyncRetrying, RetryCallState, retry_if_not_result
 
+from reconciler.api.views import View, decode_view
 from reconciler.kube.cache.store import Key, Store, T
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError, Gone, KubeError, Unreachable, refusal
+from reconciler.kube.errors import Gone, KubeError, Unreachable, refusal, retry_after
 from reconciler.kube.resources import Resource
-from reconciler.kube.verbs import PAGE_SIZE, metadata_only
+from reconciler.kube.retry import backoff
+from reconciler.kube.verbs import PAGE_SIZE, ListMeta, metadata_only
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +29,8 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-class _Version(msgspec.Struct):
-    version: str = msgspec.field(name="resourceVersion")
-
-
 class _Bookmark(msgspec.Struct):
-    metadata: _Version
+    metadata: ListMeta
 
 
 _events = msgspec.json.Decoder(_Event)
@@ -72,13 +71,15 @@ class Informer(Generic[T]):
         # Stored ahead of the watch, which has yet to report them.
         self._unconfirmed: dict[Key, T] = {}
         self._resume_from = ""
+        # How long the server asked us to stay away after the last list or watch.
+        self._retry_after = 0.0
 
     def assume(self, item: T) -> None:
         """Store an object that was just written or read live."""
         if self.store.assume(item):
             self._unconfirmed[item.namespace, item.name] = item
 
-    def vouch(self, item: T) -> None:
+    def store_unwatched(self, item: T) -> None:
         """Store an object that was just read live and that the selector does not match."""
         known = self.store.get(item.namespace, item.name)
         if known is None or int(known.version) < int(item.version):
@@ -88,30 +89,32 @@ class Informer(Generic[T]):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._settle_doubts(), name=f"confirm {self.resource.plural}")
-            await self._follow()
+            self.heard_at = time.monotonic()
+            while True:
+                await AsyncRetrying(retry=retry_if_not_result(bool), wait=self._pause)(self._list_and_watch)
+                await asyncio.sleep(self._retry_after)
 
-    async def _follow(self) -> None:
-        self.heard_at = time.monotonic()
-        failures = 0
-        while True:
-            started, pause = time.monotonic(), 0.0
-            before = self._resume_from
-            try:
-                await (self._watch() if self._resume_from else self._list())
-                self.heard_at = time.monotonic()
-            except KubeError as error:
-                if isinstance(error, Gone) or "Too large resource version" in str(error):
-                    self._resume_from = ""
-                else:
-                    log.warning("watching %s: %s", self.resource.plural, error)
-                    pause = error.retry_after or 0.0 if isinstance(error, ApiError) else 0.0
-            if self._resume_from and not before:
-                continue  # A good list does not end the back-off: its watch may expire at once, again.
-            progressed = self._resume_from not in ("", before) or time.monotonic() - started > 1
-            failures = 0 if progressed else failures + 1
-            if failures:
-                pause = max(pause, min(0.05 * 2 ** min(failures, 8), 5.0) * random.uniform(0.5, 1))
-            await asyncio.sleep(pause)
+    def _pause(self, state: RetryCallState) -> float:
+        return max(self._retry_after, backoff(0.05, 5.0, state.attempt_number) * random.uniform(0.5, 1))
+
+    async def _list_and_watch(self) -> bool:
+        """Runs one watch, after a listing if it cannot resume. True if it made progress."""
+        started, before, self._retry_after = time.monotonic(), self._resume_from, 0.0
+        try:
+            if not before:
+                await self._list()
+                # A good list does not end the backoff: its watch may expire at once, again.
+                started, before = time.monotonic(), self._resume_from
+                self.heard_at = started
+            await self._watch()
+            self.heard_at = time.monotonic()
+        except KubeError as error:
+            if isinstance(error, Gone) or "Too large resource version" in str(error):
+                self._resume_from = ""
+            else:
+                log.warning("watching %s: %s", self.resource.plural, error)
+                self._retry_after = retry_after(error) or 0.0
+        return self._resume_from not in ("", before) or time.monotonic() - started > 1
 
     async def _list(self) -> None:
         items: list[T] = []
@@ -224,3 +227,23 @@ class Informer(Generic[T]):
             self.store.remove(item)
         else:
             self.store.put(live)
+
+
+def metadata_informer(
+    client: Client,
+    resource: Resource,
+    on_change: Callable[[View | None, View | None], None],
+    namespace: str | None = None,
+    labels: str = "",
+    fields: str = "",
+) -> Informer[View]:
+    """An informer that fetches only the metadata of objects, into a store of its own."""
+    return Informer(client, resource, decode_view, Store(on_change), namespace, labels, fields, slim=True)
+
+
+async def start_informers(tasks: asyncio.TaskGroup, *informers: Informer[Any]) -> None:
+    """Runs the informers in `tasks`, and returns once all of them are synced."""
+    for informer in informers:
+        tasks.create_task(informer.run(), name=f"watch {informer.resource.plural}")
+    for informer in informers:
+        await informer.synced.wait()

@@ -6,6 +6,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
+from reconciler.kube.retry import backoff
+
 K = TypeVar("K", bound=Hashable)
 
 
@@ -54,7 +56,7 @@ class WorkQueue(Generic[K]):
         now = asyncio.get_running_loop().time()
         return [due - now for due, _ in self._timers.values()]
 
-    def hurry(self) -> None:
+    def add_delayed_now(self) -> None:
         """Add every delayed key now."""
         for key, (_, timer) in list(self._timers.items()):
             timer.cancel()
@@ -82,7 +84,7 @@ class WorkQueue(Generic[K]):
     def retry(self, key: K) -> float:
         """Add `key` after a delay, which is returned and doubles until `succeeded`."""
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        delay = min(self._first_retry * 2.0 ** min(failures - 1, 30), self._longest_retry)
+        delay = backoff(self._first_retry, self._longest_retry, failures - 1)
         self.add_after(key, delay)
         return delay
 

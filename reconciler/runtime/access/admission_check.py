@@ -1,13 +1,13 @@
 """Asking the API server about a new template before anything that serves is given up for it."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
+from itertools import takewhile
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import View, as_json
-from reconciler.kube.errors import ApiError, Conflict
+from reconciler.kube.errors import ApiError, Conflict, is_transient
 from reconciler.kube.resources import PODS, Resource
-from reconciler.kube.transport import is_transient
 from reconciler.render.metadata import service_of
 from reconciler.render.replicas import sample_pod
 from reconciler.render.specs import ValidRole, ValidRoleSetSpec
@@ -23,46 +23,45 @@ _DROPPED = "it would silently drop the spread field"
 class AdmissionCheck:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._verdicts: dict[Hashable, tuple[float, str]] = {}
-
+        self._results: dict[Hashable, tuple[float, str]] = {}
         # By the names of the fields. A server that keeps them is not asked again.
         self._supported: set[frozenset[str]] = set()
 
-    async def pod_rejection(self, roleset: View, blueprint: ValidRoleSetSpec) -> str:
+    async def pod_rejection(self, roleset: View, valid: ValidRoleSetSpec) -> str:
         """The server's objection to the first role whose pods it would refuse, or nothing."""
-        for role in blueprint.roles.values():
-            if role.budget.desired and (objection := await self._role_rejection(roleset, blueprint, role)):
+        for role in valid.roles.values():
+            if role.budget.desired and (objection := await self._role_rejection(roleset, valid, role)):
                 return objection
         return ""
 
-    async def dropped_fields(self, roleset: View, blueprint: ValidRoleSetSpec) -> str:
+    async def dropped_fields(self, roleset: View, valid: ValidRoleSetSpec) -> str:
         """A server with a feature gate turned off accepts that feature's spread fields and drops them."""
-        for role in blueprint.roles.values():
-            fields = frozenset(field for each in constraints_of(blueprint.spec, role.spec) for field in each)
+        for role in valid.roles.values():
+            fields = frozenset(field for each in constraints_of(valid.spec, role.spec) for field in each)
             if fields - _ANCIENT and fields not in self._supported and role.budget.desired:
-                objection = await self._role_rejection(roleset, blueprint, role)
+                objection = await self._role_rejection(roleset, valid, role)
                 if _DROPPED in objection:
                     return objection
                 if not objection:
                     self._supported.add(fields)
         return ""
 
-    async def _role_rejection(self, roleset: View, blueprint: ValidRoleSetSpec, role: ValidRole) -> str:
-        spread = repr(blueprint.spec.topology_spread_constraints)
+    async def _role_rejection(self, roleset: View, valid: ValidRoleSetSpec, role: ValidRole) -> str:
+        spread = repr(valid.spec.topology_spread_constraints)
         key = (roleset.namespace, service_of(roleset) or roleset.name, role.name, role.hash, spread)
-        objection = await self.rejection(key, PODS, lambda: sample_pod(roleset, blueprint, role))
+        objection = await self.rejection(key, PODS, lambda: sample_pod(roleset, valid, role))
         return objection and f"the API server rejects the pods of role {role.name}: {objection}"
 
     async def rejection(self, key: Hashable, resource: Resource, body: Callable[[], Json]) -> str:
         """Raises if the server gives no verdict."""
-        for old in list(self._expired()):
-            del self._verdicts[old]
-        if known := self._verdicts.get(key):
+        for old in list(takewhile(lambda each: self._results[each][0] <= time.monotonic(), self._results)):
+            del self._results[old]
+        if known := self._results.get(key):
             return known[1]
         objection = ""
         try:
             sent = body()
-            stored = as_json(await self._writer.rehearse(resource, sent))
+            stored = as_json(await self._writer.dry_run_create(resource, sent))
             if resource is PODS and (dropped := dropped_fields(sent, stored)):
                 objection = f"{_DROPPED} {', '.join(dropped)}; remove that, or turn on its feature gate"
         except ApiError as error:
@@ -71,12 +70,6 @@ class AdmissionCheck:
             # Deleting first cures these two.
             if not isinstance(error, Conflict) and "exceeded quota" not in error.message:
                 objection = error.message
-        self._verdicts.pop(key, None)
-        self._verdicts[key] = time.monotonic() + VERDICT_SECONDS, objection
+        self._results.pop(key, None)
+        self._results[key] = time.monotonic() + VERDICT_SECONDS, objection
         return objection
-
-    def _expired(self) -> Iterable[Hashable]:
-        for key, (until, _) in self._verdicts.items():
-            if until > time.monotonic():
-                return
-            yield key

@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from reconciler.kube.retry import backoff
+
 FIRST_SECONDS = 0.25
 LONGEST_SECONDS = 30.0
 FORGET_SECONDS = 120.0
@@ -23,9 +25,5 @@ class Backoff:
     @property
     def remaining(self) -> float:
         """A first failure is retried at once."""
-        pause = (
-            min(FIRST_SECONDS * 2.0 ** min(self.failures - 2, 30), LONGEST_SECONDS)
-            if self.failures > 1
-            else 0
-        )
+        pause = backoff(FIRST_SECONDS, LONGEST_SECONDS, self.failures - 2) if self.failures > 1 else 0
         return max(self.failed_at + pause - time.monotonic(), 0.0)

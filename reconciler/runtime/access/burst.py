@@ -12,24 +12,24 @@ QUIET_SECONDS = 0.4
 class BurstDetector:
     def __init__(self) -> None:
         self._quiet_at = -math.inf
-        self._pressing = 0
+        self._urgent_writes = 0
         self._waiting: set[Callable[[], None]] = set()
 
     @property
     def quiet(self) -> bool:
-        return not self._pressing and time.monotonic() >= self._quiet_at
+        return not self._urgent_writes and time.monotonic() >= self._quiet_at
 
     @contextmanager
-    def disturbed(self) -> Iterator[None]:
+    def urgent_write(self) -> Iterator[None]:
         """For as long as a pressing write takes, and a little longer."""
-        self._pressing += 1
+        self._urgent_writes += 1
         try:
             yield
         finally:
-            self._pressing -= 1
-            self.disturb()
+            self._urgent_writes -= 1
+            self.extend()
 
-    def disturb(self) -> None:
+    def extend(self) -> None:
         self._quiet_at = time.monotonic() + QUIET_SECONDS
 
     def when_quiet(self, call: Callable[[], None]) -> None:

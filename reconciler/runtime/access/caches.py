@@ -1,7 +1,7 @@
 """What one shard knows of the cluster: a watched store for each kind, limited to its slots."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -21,7 +21,7 @@ from reconciler.api.views import (
     decode_revision,
     decode_view,
 )
-from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.informer import Informer, start_informers
 from reconciler.kube.cache.store import Store
 from reconciler.kube.client import Client
 from reconciler.kube.resources import (
@@ -52,7 +52,7 @@ class Cache(Generic[V]):
     # Whether the shard is responsible for it, whatever its labels say.
     concerns: Callable[[View], bool]
     # The UIDs of those that this shard has deleted, until they are gone.
-    dismissed: set[str] = field(default_factory=set)
+    deleted_uids: set[str] = field(default_factory=set)
 
     @property
     def resource(self) -> Resource:
@@ -81,7 +81,7 @@ class Cache(Generic[V]):
         if self.watches(view):
             self.informer.assume(view)
         elif self.concerns(view):
-            self.informer.vouch(view)
+            self.informer.store_unwatched(view)
 
 
 def _carrying_over(store: Store[V], decode: Callable[[bytes | Raw], V], raw: bytes | Raw) -> V:
@@ -139,8 +139,9 @@ class Caches:
             "PodSet": [self.pods],
         }
 
-    def __iter__(self) -> Iterator[Cache[Any]]:
-        return (cache for caches in list(self._by_resource.values()) for cache in caches)
+    @property
+    def informers(self) -> list[Informer[Any]]:
+        return [cache.informer for caches in self._by_resource.values() for cache in caches]
 
     def add(
         self,
@@ -155,7 +156,7 @@ class Caches:
         def changed(old: V | None, new: V | None) -> None:
             self._on_change(cache, old, new)
             if old and not new:
-                cache.dismissed.discard(old.uid)
+                cache.deleted_uids.discard(old.uid)
 
         indexes: dict[str, Callable[[V], Hashable]] = {
             "owner": attrgetter("owner_uid"),
@@ -193,6 +194,9 @@ class Caches:
 
     def has_owner(self, view: View) -> bool:
         return self.owner_of(view) is not None
+
+    def count_children(self, kind: str, owner: View) -> int:
+        return sum(cache.store.count("owner", owner.uid) for cache in self.children[kind])
 
     def orphans(self, owner: Claimant) -> list[tuple[Resource, View]]:
         """Those that name `owner`. Of an object that several caches hold, the newest version counts."""
@@ -235,8 +239,7 @@ class Caches:
         await self._keeps_budgets.wait()
         cache = self.all_budgets = self.add(DISRUPTION_BUDGETS, decode_document, lambda _: False, label="")
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(cache.informer.run(), name="watch all poddisruptionbudgets")
-            await cache.informer.synced.wait()
+            await start_informers(tasks, cache.informer)
             on_listed()
 
     def _may_linger(self, pod: View) -> bool:
@@ -254,7 +257,7 @@ class Caches:
         for cache in self.holding(resource):
             known = cache.get(view.namespace, view.name)
             if known and known.uid == view.uid:
-                cache.dismissed.add(view.uid)
+                cache.deleted_uids.add(view.uid)
             if known and known.uid == view.uid and not known.terminating:
                 unready = {"ready": False} if isinstance(known, PodView) else {}
                 cache.store.overwrite(replace(known, terminating=True, **unready))
@@ -268,7 +271,4 @@ class Caches:
             [self.pods],
         )
         for level in levels:
-            for cache in level:
-                tasks.create_task(cache.informer.run(), name=f"watch {cache.resource.plural}")
-            for cache in level:
-                await cache.informer.synced.wait()
+            await start_informers(tasks, *(cache.informer for cache in level))

@@ -4,11 +4,14 @@ The pretended result overlays the caches, so the shard goes on to the writes tha
 stops where it would wait for the cluster: for a pod to become ready, or for a deleted one to go.
 """
 
+import contextlib
 import logging
 import uuid
 from typing import Any
 
 import msgspec
+from jsonpatch import JsonPatchConflict, apply_patch
+from jsonpointer import JsonPointer, JsonPointerException
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import View
@@ -16,6 +19,7 @@ from reconciler.kube.errors import Conflict
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import Resource
 from reconciler.kube.verbs import PatchType, Verbs
+from reconciler.runtime.access.burst import BurstDetector
 from reconciler.runtime.access.caches import Caches
 from reconciler.runtime.access.freeze import FreezeSwitch
 from reconciler.runtime.access.writer import Writer
@@ -31,21 +35,21 @@ def is_pretended(view: View) -> bool:
 
 
 class DryRunWriter(Writer):
-    def __init__(self, verbs: Verbs, caches: Caches, brake: FreezeSwitch) -> None:
-        super().__init__(verbs, caches, brake)
+    def __init__(self, verbs: Verbs, caches: Caches, freeze: FreezeSwitch, bursts: BurstDetector) -> None:
+        super().__init__(verbs, caches, freeze, bursts)
         self._objects: dict[str, Json] = {}
-        self._said: set[str] = set()
+        self._logged: set[str] = set()
         # Each object's kind, what would be done to it, and its namespace and name.
         self.written: set[tuple[str, str, tuple[str, str]]] = set()
         # By UID.
         self.deleted: set[str] = set()
 
     @property
-    def said(self) -> int:
+    def logged(self) -> int:
         """How many different writes it has logged."""
-        return len(self._said)
+        return len(self._logged)
 
-    async def rehearse(self, resource: Resource, body: Json) -> bytes:
+    async def dry_run_create(self, resource: Resource, body: Json) -> bytes:
         """Even a server-side dry run needs the right to write, so none is sent."""
         return msgspec.json.encode(body)
 
@@ -60,8 +64,7 @@ class DryRunWriter(Writer):
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         if await self._verbs.find(resource, namespace, name):
             raise Conflict(409, "AlreadyExists", f"{resource.kind} {name} exists")
-        self._say(f"create {resource.kind} {namespace}/{name}")
-        self.written.add((resource.kind, "create", (namespace, name)))
+        self._record("create", resource, namespace, name)
         assigned = {
             "uid": str(uuid.uuid4()),
             "resourceVersion": _PRETENDED,
@@ -73,20 +76,20 @@ class DryRunWriter(Writer):
     async def _patch(
         self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str
     ) -> bytes:
-        target = f"{resource.kind} {view.namespace}/{view.name}"
-        self._say(f"write the status of {target}" if subresource else f"patch {target}: {_summary(patch)}")
-        self.written.add((resource.kind, "status" if subresource else "patch", (view.namespace, view.name)))
+        verb, details = ("status", "") if subresource else ("patch", f": {_summary(patch)}")
+        self._record(verb, resource, view.namespace, view.name, details)
         present = await self._present(resource, view)
         if isinstance(patch, dict):
             unguarded = {k: v for k, v in patch["metadata"].items() if k not in ("uid", "resourceVersion")}
             return self._keep(_merged(present, patch | {"metadata": unguarded}, kind == "strategic"))
-        for operation in patch:
-            present = present if operation["op"] == "test" else _edited(present, _steps(operation), operation)
+        for operation in (each for each in patch if each["op"] != "test"):
+            # The object may have been read live, and lack a key that the cached view still shows.
+            with contextlib.suppress(JsonPatchConflict, JsonPointerException):
+                present = apply_patch(present, [operation])
         return self._keep(present)
 
     async def _delete(self, resource: Resource, view: View, version: str | None) -> bytes:
-        self._say(f"delete {resource.kind} {view.namespace}/{view.name}")
-        self.written.add((resource.kind, "delete", (view.namespace, view.name)))
+        self._record("delete", resource, view.namespace, view.name)
         self.deleted.add(view.uid)
         present = await self._present(resource, view)
         return self._keep(_merged(present, {"metadata": {"deletionTimestamp": timestamp()}}, False))
@@ -101,31 +104,23 @@ class DryRunWriter(Writer):
         self._objects[body["metadata"]["uid"]] = body
         return msgspec.json.encode(body)
 
-    def _say(self, action: str) -> None:
-        if action not in self._said:
-            self._said.add(action)
+    def _record(self, verb: str, resource: Resource, namespace: str, name: str, details: str = "") -> None:
+        self.written.add((resource.kind, verb, (namespace, name)))
+        doing = "write the status of" if verb == "status" else verb
+        action = f"{doing} {resource.kind} {namespace}/{name}{details}"
+        if action not in self._logged:
+            self._logged.add(action)
             log.info("would %s", action)
 
 
 def _summary(patch: Json | list[Json]) -> str:
     """Which fields change. Values stay out of the log, because a spec may hold secrets."""
     if isinstance(patch, list):
-        return ", ".join(".".join(_steps(operation)) for operation in patch if operation["op"] != "test")
+        return ", ".join(".".join(JsonPointer(each["path"]).parts) for each in patch if each["op"] != "test")
     metadata = patch["metadata"]
     fields = [f"{field}.{key}" for field in ("labels", "annotations") for key in metadata.get(field, ())]
     fields += ["finalizers"] * ("finalizers" in metadata) + ["revision"] * ("revision" in patch)
     return ", ".join(fields + [f"spec.{key}" for key in patch.get("spec", ())])
-
-
-def _steps(operation: Json) -> list[str]:
-    return [step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:]]
-
-
-def _edited(value: Json, steps: list[str], operation: Json) -> Json:
-    if len(steps) > 1:
-        return value | {steps[0]: _edited(value.get(steps[0]) or {}, steps[1:], operation)}
-    others = {key: item for key, item in value.items() if key != steps[0]}
-    return others if operation["op"] == "remove" else others | {steps[0]: operation["value"]}
 
 
 def _merged(value: Any, patch: Any, strategic: bool) -> Any:

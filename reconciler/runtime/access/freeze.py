@@ -1,12 +1,10 @@
 """The brake: a label that stops every deletion, on one StormService or, for all, on their CRD."""
 
-import asyncio
 from collections.abc import Callable
 
 from reconciler.api import keys
-from reconciler.api.views import View, decode_view
-from reconciler.kube.cache.informer import Informer
-from reconciler.kube.cache.store import Store
+from reconciler.api.views import View
+from reconciler.kube.cache.informer import metadata_informer
 from reconciler.kube.client import Client
 from reconciler.kube.resources import CRDS, STORMSERVICE_CRD, STORMSERVICES
 from reconciler.render.metadata import service_of
@@ -29,39 +27,17 @@ class FreezeSwitch:
             if _is_on(old) != _is_on(new):
                 on_change()
 
-        self._services: Store[View] = Store(changed)
-        self._crd: Store[View] = Store(changed)
-        self.informers = (
-            Informer(
-                client,
-                STORMSERVICES,
-                decode_view,
-                self._services,
-                namespace,
-                f"{keys.FROZEN}=true",
-                slim=True,
-            ),
-            Informer(
-                client, CRDS, decode_view, self._crd, fields=f"metadata.name={STORMSERVICE_CRD}", slim=True
-            ),
-        )
-
-    async def start(self, tasks: asyncio.TaskGroup) -> None:
-        for informer in self.informers:
-            tasks.create_task(informer.run(), name=f"watch the brake on {informer.resource.plural}")
-        for informer in self.informers:
-            await informer.synced.wait()
+        services = metadata_informer(client, STORMSERVICES, changed, namespace, f"{keys.FROZEN}=true")
+        crd = metadata_informer(client, CRDS, changed, fields=f"metadata.name={STORMSERVICE_CRD}")
+        self.informers, self._services, self._crd = (services, crd), services.store, crd.store
 
     @property
     def holds_all(self) -> bool:
         return _is_on(self._crd.get("", STORMSERVICE_CRD))
 
     def holds_service(self, service: View) -> bool:
-        return (
-            self.holds_all
-            or _is_on(service)
-            or self._services.get(service.namespace, service.name) is not None
-        )
+        labelled = self._services.get(service.namespace, service.name) is not None
+        return self.holds_all or _is_on(service) or labelled
 
     def check(self, child: View) -> None:
         if self.holds(child):

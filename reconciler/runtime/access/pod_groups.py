@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from reconciler.api import keys
-from reconciler.api.views import Document, View, as_json, decode_document, decode_view
-from reconciler.kube.cache.informer import Informer
-from reconciler.kube.cache.store import Store
+from reconciler.api.views import Document, View, as_json, decode_document
+from reconciler.kube.cache.informer import metadata_informer, start_informers
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError, NotFound
 from reconciler.kube.events import Recorder
 from reconciler.kube.resources import CRDS, Resource
+from reconciler.kube.retry import wait_up_to
 from reconciler.render.canonical import canonical
 from reconciler.render.gangs import SCHEDULERS, Gang, GangScheduler, pod_group
 from reconciler.runtime.access.caches import Cache, Caches
@@ -34,10 +34,7 @@ class PodGroups:
         started = [asyncio.Event() for _ in SCHEDULERS]
         for scheduler, event in zip(SCHEDULERS, started, strict=True):
             tasks.create_task(self._follow(scheduler, event), name=f"follow {scheduler.api_version}")
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(SYNC_SECONDS):
-                for event in started:
-                    await event.wait()
+        await wait_up_to(SYNC_SECONDS, asyncio.gather(*(event.wait() for event in started)))
 
     async def sync(self, kind: str, owner: View, gangs: Sequence[Gang]) -> str:
         """Returns what went wrong, if anything. That must not stop the repair of pods."""
@@ -80,15 +77,15 @@ class PodGroups:
 
     async def _follow(self, scheduler: GangScheduler, started: asyncio.Event) -> None:
         changed = asyncio.Event()
-        crds: Store[View] = Store(lambda old, new: None if old and new else changed.set())
         name = f"metadata.name=podgroups.{scheduler.api_version.partition('/')[0]}"
-        watch = Informer(self._client, CRDS, decode_view, crds, fields=name, slim=True)
+        crd = metadata_informer(
+            self._client, CRDS, lambda old, new: None if old and new else changed.set(), fields=name
+        )
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(watch.run(), name=f"watch the CRD of {scheduler.api_version}")
-            await watch.synced.wait()
+            await start_informers(tasks, crd)
             while True:
                 changed.clear()
-                serving = tasks.create_task(self._serve(scheduler, started)) if len(crds) else None
+                serving = tasks.create_task(self._serve(scheduler, started)) if len(crd.store) else None
                 if serving is None:
                     started.set()
                 await changed.wait()
@@ -103,8 +100,7 @@ class PodGroups:
         )
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(cache.informer.run(), name=f"watch {scheduler.api_version}")
-                await cache.informer.synced.wait()
+                await start_informers(tasks, cache.informer)
                 started.set()
                 self._on_install()
         finally:

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import Raw
 from msgspec.structs import replace
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
@@ -15,15 +16,7 @@ from reconciler.kube.cache.store import Store
 from reconciler.kube.cache.workqueue import WorkQueue
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
-from reconciler.kube.resources import (
-    PODS,
-    PODSETS,
-    REVISIONS,
-    ROLESETS,
-    SERVICES,
-    STORMSERVICES,
-    Resource,
-)
+from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, STORMSERVICES, Resource
 from reconciler.plan.orphans import claimant
 from reconciler.render.metadata import RESERVED, home_slot
 from reconciler.render.slots import SLOTS, outside, slot_of
@@ -44,6 +37,7 @@ _LABELS = (
     (STORMSERVICES, keys.SLOT),
 )
 _WORKERS = 8
+SWEEP_RETRY_SECONDS = 2.0
 _KEPT = (keys.SLOT, keys.OWNER_SLOT, keys.SERVICE_REVISION, *RESERVED)
 
 
@@ -72,7 +66,7 @@ def slot_patch(resource: Resource, view: View, labels: dict[str, str]) -> Json:
     return {"metadata": metadata}
 
 
-class Labeller:
+class SlotLabeller:
     def __init__(self, client: Client, writer: Writer, namespace: str | None) -> None:
         self._client, self._writer, self._namespace = client, writer, namespace
         self._queue: WorkQueue[tuple[Resource, str]] = WorkQueue()
@@ -82,6 +76,13 @@ class Labeller:
         self._pending[resource, view.uid] = view
         self._queue.add((resource, view.uid))
 
+    @retry(
+        retry=retry_if_exception_type(KubeError),
+        wait=wait_fixed(SWEEP_RETRY_SECONDS),
+        before_sleep=lambda state: log.warning(
+            "looking for objects without a slot: %s", state.outcome and state.outcome.exception()
+        ),
+    )
     async def sweep(self) -> None:
         """Label all that has no slot now. A shard does this before it lists, or it would miss those."""
         for resource, label in _LABELS:
@@ -148,18 +149,18 @@ class Labeller:
                 )
                 return
             except StaleCache:
-                newer = await self._find(resource, view.namespace, view.name)
+                newer = await self._client.raw.find_view(resource, view.namespace, view.name)
                 if newer and newer.version == view.version:
                     raise KubeError("the API server refuses the patch") from None
                 view = newer
 
     async def _member_labels(self, view: View) -> dict[str, str]:
-        podset = await self._find(PODSETS, view.namespace, view.owner_name) if view.owner_kind else None
+        podset = (
+            await self._client.raw.find_view(PODSETS, view.namespace, view.owner_name)
+            if view.owner_kind
+            else None
+        )
         return {keys.SLOT: str(home_slot(podset))} if podset and podset.uid == view.owner_uid else {}
-
-    async def _find(self, resource: Resource, namespace: str, name: str) -> View | None:
-        found = await self._client.raw.find(resource, namespace, name)
-        return decode_view(found) if found else None
 
 
 def _ours(resource: Resource, view: View) -> bool:

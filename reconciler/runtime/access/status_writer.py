@@ -18,8 +18,8 @@ _VERDICTS = ("Ready", "ReplicaFailure", "Stranded", "Frozen", "Contested", "Reba
 class StatusWriter:
     """The statuses that one reconcile key writes, by UID."""
 
-    def __init__(self, writer: Writer, look_again: Callable[[float], None]) -> None:
-        self._writer, self._look_again = writer, look_again
+    def __init__(self, writer: Writer, requeue_after: Callable[[float], None]) -> None:
+        self._writer, self._requeue_after = writer, requeue_after
         # Since when each has had something to say.
         self._since: dict[str, float] = {}
         # What was sent and what the server kept of it. AIBrix's CRDs prune our fields, and without
@@ -40,7 +40,7 @@ class StatusWriter:
         if not urgent and self._can_wait(view, status):
             return
         replacement = {"op": "add", "path": "/status", "value": status.to_json()}
-        with self._writer.lull.disturbed() if urgent else nullcontext():
+        with self._writer.bursts.urgent_write() if urgent else nullcontext():
             kept = decode_document(await self._writer.edit(resource, view, [replacement], "status")).status
         self._since.pop(view.uid, None)
         self._pruned.pop(view.uid, None)
@@ -52,18 +52,18 @@ class StatusWriter:
         self._pruned = {uid: pair for uid, pair in self._pruned.items() if uid in uids}
 
     def _can_wait(self, view: Document, status: Status) -> bool:
-        now, lull = time.monotonic(), self._writer.lull
+        now, bursts = time.monotonic(), self._writer.bursts
         waited = now - self._since.setdefault(view.uid, now)
-        if waited < BURST_SECONDS and not lull.quiet and _is_starting(view, status):
-            lull.when_quiet(self._resume)
-            self._look_again(BURST_SECONDS - waited)
+        if waited < BURST_SECONDS and not bursts.quiet and _is_starting(view, status):
+            bursts.when_quiet(self._resume)
+            self._requeue_after(BURST_SECONDS - waited)
             return True
         if waited < COALESCE_SECONDS:
-            self._look_again(COALESCE_SECONDS - waited)
+            self._requeue_after(COALESCE_SECONDS - waited)
         return waited < COALESCE_SECONDS
 
     def _resume(self) -> None:
-        self._look_again(0)
+        self._requeue_after(0)
 
 
 def _is_starting(view: Document, status: Status) -> bool:

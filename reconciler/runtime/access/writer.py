@@ -10,21 +10,19 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.views import View, as_json, decode_view
 from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound
 from reconciler.kube.resources import OUR_KINDS, PODS, Resource
-from reconciler.kube.transport import is_transient
-from reconciler.kube.verbs import PatchType, Verbs
+from reconciler.kube.verbs import CreatesInDoubt, PatchType, Verbs
 from reconciler.plan.orphans import adoption_patch, claimant
 from reconciler.runtime.access.burst import BurstDetector
 from reconciler.runtime.access.caches import Caches
 from reconciler.runtime.access.freeze import FreezeSwitch
 
-_IN_DOUBT_LIMIT = 10_000
 # How the server words a patch meant for another UID, and a JSON patch that no longer applies.
 _OTHER_OBJECT = (
     "metadata.uid",
     "/metadata/uid",
     "the server rejected our request due to an error in our request",
 )
-_proviso: ContextVar[Callable[[], None]] = ContextVar("proviso", default=lambda: None)
+_write_check: ContextVar[Callable[[], None]] = ContextVar("proviso", default=lambda: None)
 
 
 class StaleCache(Exception):
@@ -59,41 +57,31 @@ def _preconditions() -> Iterator[None]:
 
 
 @contextmanager
-def provided(check: Callable[[], None]) -> Iterator[None]:
+def checking_writes(check: Callable[[], None]) -> Iterator[None]:
     """`check` runs before each write of the enclosed work, and raises to stop it."""
-    token = _proviso.set(check)
+    token = _write_check.set(check)
     try:
         yield
     finally:
-        _proviso.reset(token)
+        _write_check.reset(token)
 
 
 class Writer:
-    def __init__(self, verbs: Verbs, caches: Caches, brake: FreezeSwitch) -> None:
-        self._verbs, self._caches, self._brake = verbs, caches, brake
-        self._in_doubt: dict[tuple[Resource, str, str], None] = {}
-        self.lull = BurstDetector()
+    def __init__(self, verbs: Verbs, caches: Caches, freeze: FreezeSwitch, bursts: BurstDetector) -> None:
+        self._verbs, self._caches, self._freeze, self.bursts = verbs, caches, freeze, bursts
+        self._doubts: CreatesInDoubt = {}
 
     async def create(self, resource: Resource, body: Json) -> bytes:
         """The object, also if an earlier attempt made it. Raises NameTaken if another owner has the name."""
-        _proviso.get()()
+        _write_check.get()()
         metadata = body["metadata"]
-        key = (resource, metadata["namespace"], metadata["name"])
-        # Even a create that ends in a conflict is charged to the quota, so look first.
-        stored = await self._verbs.find(*key) if key in self._in_doubt else None
-        self._in_doubt.pop(key, None)
         try:
-            with self.lull.disturbed():
-                stored = stored or await self._create(resource, body)
+            with self.bursts.urgent_write():
+                stored = await self._create(resource, body)
         except Conflict as error:
-            if (stored := await self._verbs.find(*key)) is None:
+            if (found := await self._verbs.find(resource, metadata["namespace"], metadata["name"])) is None:
                 raise StaleCache(str(error)) from error
-        except KubeError as error:
-            if is_transient(error):
-                self._in_doubt[key] = None
-                if len(self._in_doubt) > _IN_DOUBT_LIMIT:
-                    del self._in_doubt[next(iter(self._in_doubt))]
-            raise
+            stored = found
         if (holder := decode_view(stored)).owner_uid != metadata["ownerReferences"][0]["uid"]:
             await self._adopt_namesake(resource, stored, metadata["ownerReferences"][0])
             raise NameTaken(resource, holder)
@@ -112,8 +100,7 @@ class Writer:
 
     async def confirm(self, kind: str, owner: View) -> None:
         """Raises Outdated unless the owner is alive on the server. Deleting it may orphan children."""
-        found = await self._verbs.find(OUR_KINDS[kind], owner.namespace, owner.name)
-        live = decode_view(found) if found else None
+        live = await self._verbs.find_view(OUR_KINDS[kind], owner.namespace, owner.name)
         if live is None or live.uid != owner.uid or live.terminating:
             raise StaleCache("the owner is being deleted")
 
@@ -149,8 +136,8 @@ class Writer:
         return await self._send(resource, view, [guard, *operations], "json", subresource)
 
     async def delete(self, resource: Resource, view: View, unchanged: bool = False) -> None:
-        _proviso.get()()
-        self._brake.check(view)
+        _write_check.get()()
+        self._freeze.check(view)
         with _preconditions():
             answer = await self._delete(resource, view, view.version if unchanged else None)
         said = msgspec.json.decode(answer or b"{}", type=_Answer)
@@ -158,7 +145,7 @@ class Writer:
             self._learn(resource, answer)
         self._caches.mark_deleted(resource, view)
 
-    async def rehearse(self, resource: Resource, body: Json) -> bytes:
+    async def dry_run_create(self, resource: Resource, body: Json) -> bytes:
         """Returns or raises what creating `body` would, and stores nothing."""
         return await self._verbs.create(resource, body, dry_run=True, strict=resource is PODS)
 
@@ -170,7 +157,7 @@ class Writer:
     async def _send(
         self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str
     ) -> bytes:
-        _proviso.get()()
+        _write_check.get()()
         with _preconditions():
             answer = await self._patch(resource, view, patch, kind, subresource)
         self._learn(resource, answer)
@@ -181,7 +168,7 @@ class Writer:
 
     async def _create(self, resource: Resource, body: Json) -> bytes:
         # Only pods are strict: AIBrix's CRDs must be free to prune our fields.
-        return await self._verbs.create(resource, body, strict=resource is PODS)
+        return await self._verbs.create(resource, body, strict=resource is PODS, doubts=self._doubts)
 
     async def _patch(
         self, resource: Resource, view: View, patch: Json | list[Json], kind: PatchType, subresource: str
@@ -190,5 +177,10 @@ class Writer:
 
     async def _delete(self, resource: Resource, view: View, version: str | None) -> bytes | None:
         return await self._verbs.delete(
-            resource, view.namespace, view.name, view.uid, version, proviso=lambda: self._brake.check(view)
+            resource,
+            view.namespace,
+            view.name,
+            view.uid,
+            version,
+            before_write=lambda: self._freeze.check(view),
         )

@@ -10,7 +10,6 @@ that sees an untrusted Lease gives its holder a moment to do that.
 """
 
 import asyncio
-import contextlib
 import logging
 import random
 import time
@@ -20,6 +19,7 @@ from typing import Literal
 from reconciler.api import keys
 from reconciler.kube.errors import ApiError, Conflict, KubeError
 from reconciler.kube.leases import Lease, LeaseLock, Leases, LeaseTiming
+from reconciler.kube.retry import wait_up_to
 from reconciler.runtime.config import Config
 from reconciler.runtime.leadership.lease_trust import (
     EVERY_NAMESPACE,
@@ -54,8 +54,8 @@ class Election:
         self._config, self._starting = config, starting
         self.scope = config.namespace or EVERY_NAMESPACE
         self._leases = Leases(config.access, LeaseTiming(config.lease_seconds))
-        self._period = self._leases.pace.period
-        self._claim = LeaseLock(
+        self._period = self._leases.timing.period
+        self._lock = LeaseLock(
             self._leases, config.lease_namespace, job_lease(config), config.job, {keys.LEASE: "job"}
         )
         self._trusted = trusted_namespaces(config.lease_namespace, config.trusted_lease_namespaces)
@@ -70,7 +70,7 @@ class Election:
 
     @property
     def leading(self) -> bool:
-        return self._marked and time.monotonic() < self._claim.until
+        return self._marked and time.monotonic() < self._lock.until
 
     def actors_started(self) -> None:
         self._starting = False
@@ -86,7 +86,7 @@ class Election:
                         await self._sleep(await self._round())
             finally:
                 self._marked = False
-                await self._claim.release()
+                await self._lock.release()
 
     async def _round(self) -> float:
         """Renews or contends. Returns the longest wait before the next round."""
@@ -99,15 +99,13 @@ class Election:
             return self._period
 
     async def _sleep(self, longest: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(longest, self._period * random.uniform(0.8, 1))):
-                await self._wake.wait()
+        await wait_up_to(min(longest, self._period * random.uniform(0.8, 1)), self._wake.wait())
         self._wake.clear()
 
     async def _hold(self, mark: Mark) -> bool:
         """True if the Lease has been ours throughout. After a gap, another job may have come between."""
-        until = self._claim.until
-        held = await self._claim.hold(
+        until = self._lock.until
+        held = await self._lock.hold(
             lease_annotations(self._config) | {keys.LEASE_LEADING: mark}, may_take=mark == "false"
         )
         return held and time.monotonic() < until
@@ -131,7 +129,7 @@ class Election:
         # An expired Lease is taken in one write. Vacated first, it would be anyone's in between.
         if not await self._hold("pending" if self._pending_since else "false"):
             self._pending_since = None
-        if time.monotonic() >= self._claim.until:
+        if time.monotonic() >= self._lock.until:
             return self._period
         if live := await self._outlasting_rivals():
             return self._until_next_look(live)
@@ -144,7 +142,7 @@ class Election:
 
     async def _stand_by(self, leader: Lease) -> None:
         self._vacant_since = self._pending_since = None
-        await self._claim.release()
+        await self._lock.release()
         if self.rival != leader.holder:
             log.info("standing by: %s holds the Lease %s/%s", leader.holder, *leader.key)
         self.rival = leader.holder
@@ -156,9 +154,7 @@ class Election:
         return self._live(rivals)
 
     async def _is_giving_notice(self) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._period):
-                await self.untrusted.refresh()
+        await wait_up_to(self._period, self.untrusted.refresh())
         if not self.untrusted.held:
             return False
         if self._pending_since is None and await self._hold("pending"):

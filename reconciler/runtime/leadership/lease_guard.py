@@ -30,13 +30,15 @@ class NotHeld(KubeError):
 
 
 class LeaseGuard:
-    def __init__(self, config: Config, shard: int | None, window: ConcurrencyLimit | None = None) -> None:
-        """`window` is narrowed while renewals are slow, so that our own burst does not cost the Lease."""
-        self._config, self._window = config, window or ConcurrencyLimit()
+    def __init__(
+        self, config: Config, shard: int | None, concurrency: ConcurrencyLimit | None = None
+    ) -> None:
+        """`concurrency` is narrowed while renewals are slow, so that our own burst cannot cost the Lease."""
+        self._config, self._concurrency = config, concurrency or ConcurrencyLimit()
         self._leases = Leases(config.access, LeaseTiming(config.lease_seconds))
         self.holder = f"{config.job}.{uuid.uuid4().hex[:8]}"
         name, labels = f"{job_lease(config)}.shard-{shard}", {keys.LEASE: "shard"}
-        self._claim = (
+        self._lock = (
             None
             if shard is None
             else LeaseLock(self._leases, config.lease_namespace, name, self.holder, labels)
@@ -74,12 +76,12 @@ class LeaseGuard:
                     )
                 finally:
                     self._until = 0.0
-                    if self._claim:
-                        await self._claim.release()
+                    if self._lock:
+                        await self._lock.release()
 
     async def _acquire(self) -> None:
         while not self.held:
-            await asyncio.sleep(self._leases.pace.period / (4 if self._expectant else 1))
+            await asyncio.sleep(self._leases.timing.period / (4 if self._expectant else 1))
             led = time.monotonic() < self._job_until
             self._until = await self._refresh() or 0.0
             if not (led or self.held) and time.monotonic() < self._job_until:
@@ -90,7 +92,7 @@ class LeaseGuard:
         while True:
             try:
                 async with asyncio.timeout(self._until - time.monotonic()):
-                    await asyncio.sleep(self._leases.pace.period)
+                    await asyncio.sleep(self._leases.timing.period)
                     until = await self._refresh()
             except TimeoutError:
                 return
@@ -105,11 +107,11 @@ class LeaseGuard:
         the two always sees the other.
         """
         # On a timer, because the answer to a slow renewal would come too late to help.
-        began, period = time.monotonic(), self._leases.pace.period
-        slow = asyncio.get_running_loop().call_later(period, self._window.adapt, True)
+        began, period = time.monotonic(), self._leases.timing.period
+        slow = asyncio.get_running_loop().call_later(period, self._concurrency.adapt, True)
         try:
-            if self._claim and time.monotonic() < self._job_until:
-                await self._claim.hold(lease_annotations(self._config))
+            if self._lock and time.monotonic() < self._job_until:
+                await self._lock.hold(lease_annotations(self._config))
             await self._read_job()
         except KubeError as error:
             log.warning("renewing: %s", error)
@@ -117,8 +119,8 @@ class LeaseGuard:
         finally:
             slow.cancel()
         if time.monotonic() - began < period:
-            self._window.adapt(congested=False)
-        return min(self._job_until, self._claim.until) if self._claim else self._job_until
+            self._concurrency.adapt(congested=False)
+        return min(self._job_until, self._lock.until) if self._lock else self._job_until
 
     async def _read_job(self) -> None:
         """A renewal is known only to be younger than the last read that did not show it."""
@@ -130,7 +132,7 @@ class LeaseGuard:
         if not (job and ours and job.note(keys.LEASE_LEADING) == "true"):
             self._job_until = 0.0
         elif self._last_read and self._last_read[0] != renewal:
-            self._job_until = self._last_read[1] + self._leases.pace.deadline
+            self._job_until = self._last_read[1] + self._leases.timing.deadline
         self._last_read = renewal, asked_at
 
     def _is_changing_hands(self, job: Lease | None) -> bool:
@@ -138,4 +140,4 @@ class LeaseGuard:
         free_at = self._born
         if job:
             free_at = self._leases.expiry(job) if job.holder else job.seen_at
-        return abs(time.monotonic() - free_at) < EXPIRY_PERIODS * self._leases.pace.period
+        return abs(time.monotonic() - free_at) < EXPIRY_PERIODS * self._leases.timing.period

@@ -47,7 +47,7 @@ class UntrustedLeases:
     async def run(self) -> None:
         while True:
             await self.refresh()
-            await asyncio.sleep(self._leases.pace.duration)
+            await asyncio.sleep(self._leases.timing.duration)
 
     async def refresh(self) -> None:
         """If the server gives no answer, the last one stands."""

@@ -5,17 +5,24 @@ a lock, and whatever costs more as the fleet grows is either kept by increments 
 """
 
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Generic, TypeVar
+from itertools import product
+from typing import Any, Generic, TypeVar
 
-from prometheus_client import Metric
+import prometheus_client.values
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 T = TypeVar("T")
+M = TypeVar("M", Counter, Histogram)
+# One number, or numbers by the value of one label, or by a tuple of the values of several.
+Values = float | Mapping[Any, float]
 
+PREFIX = "stormray"
+# No `_created` series, and no files in a PROMETHEUS_MULTIPROC_DIR that was set for another program.
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+prometheus_client.values.ValueClass = prometheus_client.values.MutexValue
 # Bucket bounds in seconds, for work that takes from a millisecond to a request's timeout.
 LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0)
 
@@ -27,13 +34,28 @@ class ActorReport:
     families: list[Metric]
 
 
-class Histogram:
-    def __init__(self, bounds: Sequence[float] = LATENCIES) -> None:
-        self.bounds, self.counts, self.sum = bounds, [0] * (len(bounds) + 1), 0.0
+class Registry(CollectorRegistry):
+    """One actor's counters and histograms.
 
-    def observe(self, value: float, times: int = 1) -> None:
-        self.counts[bisect_left(self.bounds, value)] += times
-        self.sum += value * times
+    Each label is given with all its values, and every series starts at 0, because Prometheus cannot see the
+    first step of a counter that appears at 1.
+    """
+
+    def counter(self, name: str, help_text: str, **labels: Iterable[str]) -> Counter:
+        return _with_series(Counter(name, help_text, labels, PREFIX, registry=self), labels)
+
+    def histogram(
+        self, name: str, help_text: str, buckets: Sequence[float] = LATENCIES, **labels: Iterable[str]
+    ) -> Histogram:
+        return _with_series(
+            Histogram(name, help_text, labels, PREFIX, registry=self, buckets=buckets), labels
+        )
+
+
+def _with_series(metric: M, labels: Mapping[str, Iterable[str]]) -> M:
+    for each in product(*labels.values()) if labels else ():
+        metric.labels(*each)
+    return metric
 
 
 class TimeBudgetCache(Generic[T]):
@@ -57,33 +79,25 @@ class TimeBudgetCache(Generic[T]):
         return self._answer
 
 
-Samples = Iterable[tuple[Mapping[str, str], float]]
+def gauge(name: str, help_text: str, values: Values, *labels: str) -> Metric:
+    """A gauge of values that are read at the time of the report."""
+    return _filled(GaugeMetricFamily(f"{PREFIX}_{name}", help_text, labels=labels), values)
 
 
-def by(label: str, values: Mapping[str, T], **common: str) -> list[tuple[dict[str, str], T]]:
-    """One sample for each key of `values`."""
-    return [(common | {label: key}, value) for key, value in values.items()]
+def counter(name: str, help_text: str, values: Values, *labels: str) -> Metric:
+    """A counter of totals that are kept elsewhere, and read at the time of the report."""
+    return _filled(CounterMetricFamily(f"{PREFIX}_{name}", help_text, labels=labels), values)
 
 
-def gauge(name: str, help_text: str, samples: Samples) -> Metric:
-    family = GaugeMetricFamily(f"stormray_{name}", help_text)
-    for labels, value in samples:
-        family.add_sample(family.name, dict(labels), value)
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Values) -> Metric:
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        family.add_metric([str(each) for each in key] if isinstance(key, tuple) else [key], value)
     return family
 
 
-def counter(name: str, help_text: str, samples: Samples) -> Metric:
-    family = CounterMetricFamily(f"stormray_{name}", help_text)
-    for labels, value in samples:
-        family.add_sample(f"{family.name}_total", dict(labels), value)
-    return family
-
-
-def histogram(name: str, help_text: str, samples: Iterable[tuple[Mapping[str, str], Histogram]]) -> Metric:
-    family = Metric(f"stormray_{name}", help_text, "histogram")
-    for labels, each in samples:
-        for bound, count in zip((*map(str, each.bounds), "+Inf"), accumulate(each.counts), strict=True):
-            family.add_sample(f"{family.name}_bucket", {**labels, "le": bound}, count)
-        family.add_sample(f"{family.name}_count", dict(labels), sum(each.counts))
-        family.add_sample(f"{family.name}_sum", dict(labels), each.sum)
-    return family
+def labelled(families: Iterable[Metric], **labels: str) -> list[Metric]:
+    """Adds `labels` to every sample, in place."""
+    families = list(families)
+    for sample in (sample for family in families for sample in family.samples):
+        sample.labels.update(labels)
+    return families

@@ -13,7 +13,7 @@ from prometheus_client import Metric
 
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.client import Client
-from reconciler.runtime.metrics.instruments import Histogram, by, counter, gauge, histogram
+from reconciler.runtime.metrics.instruments import Registry, counter, gauge, labelled
 
 PULSE_SECONDS = 0.25
 READS = ("GET", "WATCH")
@@ -24,25 +24,24 @@ _EXPECTED_CODES = (0, 200, 401, 403, 404, 409, 429, 500, 503)
 
 class ProcessMetrics:
     def __init__(self, actor: str) -> None:
-        self._who, self._lag = {"actor": actor}, Histogram()
+        self._actor, self._registry = actor, Registry()
+        self._lag = self._registry.histogram("event_loop_lag_seconds", "How late a timer fires.")
 
     @contextlib.asynccontextmanager
-    async def taken(self) -> AsyncIterator[None]:
-        pulse = asyncio.create_task(self._pulse(), name="pulse")
+    async def measuring(self) -> AsyncIterator[None]:
+        probe = asyncio.create_task(self._measure_lag(), name="event loop lag")
         try:
             yield
         finally:
-            pulse.cancel()
+            probe.cancel()
 
     def families(self) -> list[Metric]:
-        who, resident = self._who, psutil.Process().memory_info().rss
-        return [
-            counter("actor_cpu_seconds", "Processor time of the process.", [(who, time.process_time())]),
-            gauge("actor_memory_bytes", "Resident memory of the process.", [(who, resident)]),
-            histogram("event_loop_lag_seconds", "How late a timer fires.", [(who, self._lag)]),
-        ]
+        cpu = counter("actor_cpu_seconds", "Processor time of the process.", time.process_time())
+        resident = psutil.Process().memory_info().rss
+        memory = gauge("actor_memory_bytes", "Resident memory of the process.", resident)
+        return labelled([cpu, memory, *self._registry.collect()], actor=self._actor)
 
-    async def _pulse(self) -> None:
+    async def _measure_lag(self) -> None:
         while True:
             due = time.monotonic() + PULSE_SECONDS
             await asyncio.sleep(PULSE_SECONDS)
@@ -70,7 +69,7 @@ class ApiUse:
     def families(self, caches: Sequence[Informer[Any]], others: Sequence[Informer[Any]] = ()) -> list[Metric]:
         """`others` are watches whose objects are in `caches` too, or hardly count."""
         self.count_relists([*caches, *others])
-        who, now = {"actor": self._actor}, time.monotonic()
+        now = time.monotonic()
         cached, silence = Counter[str](), dict[str, float]()
         for informer in caches:
             cached[informer.resource.kind] += len(informer.store)
@@ -78,22 +77,18 @@ class ApiUse:
             kind = informer.resource.kind
             silence[kind] = max(silence.get(kind, 0.0), now - (informer.heard_at or now))
         requests = self._expected | self._transport.requests
-        return [
-            gauge("cached_objects", "Objects in the caches.", by("kind", cached, **who)),
+        families = [
+            gauge("cached_objects", "Objects in the caches.", cached, "kind"),
             gauge(
                 "watch_silence_seconds",
                 "Time since the watch last brought data or was ended in order.",
-                by("kind", silence, **who),
+                silence,
+                "kind",
             ),
-            counter("relists", "Listings repeated because a watch could not resume.", [(who, self._relists)]),
+            counter("relists", "Listings repeated because a watch could not resume.", self._relists),
             counter(
-                "api_requests",
-                "Requests to the API server. Code 0 is no answer.",
-                ((who | {"verb": verb, "code": str(code)}, n) for (verb, code), n in requests.items()),
+                "api_requests", "Requests to the API server. Code 0 is no answer.", requests, "verb", "code"
             ),
-            counter(
-                "api_throttled_seconds",
-                "Time spent waiting for --qps.",
-                [(who, self._transport.limit.waited)],
-            ),
+            counter("api_throttled_seconds", "Time spent waiting for --qps.", self._transport.limit.waited),
         ]
+        return labelled(families, actor=self._actor)

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Generic, TypeVar
 
 from msgspec import msgpack
 
@@ -25,6 +26,7 @@ from reconciler.runtime.placement.protocol import (
     PlacementPort,
     PlacementUnavailable,
     is_repair,
+    owner_of,
 )
 
 log = logging.getLogger(__name__)
@@ -33,8 +35,11 @@ GATHER_SECONDS = 0.005
 RETRY_SECONDS = 0.25
 CALL_SECONDS = 60.0
 BATCH_LIMIT = 512
-# Each may rehearse several placements.
-SURVEY_LIMIT = 16
+# Each may simulate several placements.
+REBALANCE_LIMIT = 16
+
+R = TypeVar("R", ScaleInRequest, RebalanceRequest)
+A = TypeVar("A")
 
 
 @dataclass
@@ -46,16 +51,38 @@ class _Asked:
     expected: Decision | None = None
 
 
-@dataclass
-class _Culling:
-    cull: ScaleInRequest
-    victims: tuple[str, ...] | None = None
+class _Questions(Generic[R, A]):
+    """Each owner's latest request of one type, by UID. It is sent again until placement can answer it."""
 
+    def __init__(self, on_new: Callable[[], None]) -> None:
+        self._on_new = on_new
+        self._answered: dict[str, tuple[R, A]] = {}
+        # Those without an answer, in the order of their turns.
+        self.open: dict[str, R] = {}
 
-@dataclass
-class _Surveying:
-    survey: RebalanceRequest
-    moves: tuple[Relocation, ...] | None = None
+    def ask(self, request: R) -> A | None:
+        if (known := self._answered.get(request.uid)) and known[0] == request:
+            return known[1]
+        if self.open.get(request.uid) != request:
+            self._answered.pop(request.uid, None)
+            self.open[request.uid] = request
+            self._on_new()
+        return None
+
+    def forget(self, uid: str) -> None:
+        self._answered.pop(uid, None)
+        self.open.pop(uid, None)
+
+    def receive(self, sent: Iterable[R], answers: Mapping[str, A | None]) -> Iterator[R]:
+        """Yields the requests that were answered, unless they have been replaced or withdrawn meanwhile."""
+        for request in sent:
+            if self.open.get(request.uid) is request:
+                del self.open[request.uid]
+                if (answer := answers[request.uid]) is None:
+                    self.open[request.uid] = request
+                else:
+                    self._answered[request.uid] = request, answer
+                    yield request
 
 
 class PlacementClient:
@@ -73,13 +100,13 @@ class PlacementClient:
         self._incarnation, self._epoch = uuid.uuid4().hex, ""
         self._cursor = ""
         self._asked: dict[str, _Asked] = {}
-        self._cullings: dict[str, _Culling] = {}
-        self._surveys: dict[str, _Surveying] = {}
-        # Those without an answer, in the order of their turns.
-        self._open_surveys: dict[str, _Surveying] = {}
         self._unsent: dict[str, None] = {}
         self._has_unsent = asyncio.Event()
+        self._scale_ins = _Questions[ScaleInRequest, tuple[str, ...]](self._has_unsent.set)
+        self._rebalances = _Questions[RebalanceRequest, tuple[Relocation, ...]](self._has_unsent.set)
         self._pod_version = 0
+        # Whether the last call has returned, with an answer to every scale-in and rebalance request in it.
+        self.has_answered = False
 
     @property
     def waiting(self) -> int:
@@ -108,31 +135,22 @@ class PlacementClient:
         if asked := self._asked.get(uid):
             asked.spent = True
 
-    def victims(self, uid: str, cull: ScaleInRequest | None) -> tuple[str, ...] | None:
-        """The answer to exactly this cull, or None while it is on its way. No cull withdraws the last."""
-        if cull is None:
-            self._cullings.pop(uid, None)
-            return None
-        culling = self._cullings.get(uid)
-        if culling is None or culling.cull != cull:
-            culling = self._cullings[uid] = _Culling(cull)
-            self._has_unsent.set()
-        return culling.victims
+    def victims(self, uid: str, request: ScaleInRequest | None) -> tuple[str, ...] | None:
+        """The answer to exactly this request, or None while it is on its way. None withdraws the last one."""
+        if request is None:
+            self._scale_ins.forget(uid)
+        return self._scale_ins.ask(request) if request else None
 
-    def survey(self, survey: RebalanceRequest) -> tuple[Relocation, ...] | None:
-        """The answer to exactly this survey, or None while it is on its way."""
-        surveying = self._surveys.get(survey.uid)
-        if surveying is None or surveying.survey != survey:
-            surveying = self._surveys[survey.uid] = self._open_surveys[survey.uid] = _Surveying(survey)
-            self._has_unsent.set()
-        return surveying.moves
+    def survey(self, request: RebalanceRequest) -> tuple[Relocation, ...] | None:
+        """The answer to exactly this request, or None while it is on its way."""
+        return self._rebalances.ask(request)
 
     def forget_survey(self, uid: str) -> None:
-        self._surveys.pop(uid, None)
-        self._open_surveys.pop(uid, None)
+        self._rebalances.forget(uid)
 
     def release(self, uid: str) -> None:
-        self._cullings.pop(uid, None)
+        """Tells placement that the group is gone, or is not planned any more."""
+        self._scale_ins.forget(uid)
         self._unanswered_since.pop(uid, None)
         if self._asked.pop(uid, None):
             self._send(uid)
@@ -188,21 +206,22 @@ class PlacementClient:
         return uids
 
     async def _exchange(self, uids: list[str]) -> bool:
-        """False if a cull or a survey has yet to be answered."""
+        """False if a scale-in or a rebalance request has yet to be answered."""
         sent = {uid: self._asked[uid] for uid in uids if uid in self._asked}
-        cullings = [each for each in self._cullings.values() if each.victims is None]
-        surveys = list(islice(self._open_surveys.values(), SURVEY_LIMIT))
+        scale_ins = list(self._scale_ins.open.values())
+        rebalances = list(islice(self._rebalances.open.values(), REBALANCE_LIMIT))
         batch = PlacementCall(
             self._shard,
             self._incarnation,
             [asked.request for asked in sent.values()],
             [uid for uid in uids if uid not in sent],
             self._pod_version,
-            [each.cull for each in cullings],
-            [each.survey for each in surveys],
+            scale_ins,
+            rebalances,
         )
-        async with asyncio.timeout(CALL_SECONDS):
-            answer = msgpack.decode(await self._port.place(msgpack.encode(batch)), type=PlacementAnswer)
+        self.has_answered = False
+        answer = await _answer(self._port.place(msgpack.encode(batch)))
+        self.has_answered = None not in (*answer.victims.values(), *answer.moves.values())
         if self._pod_version == batch.pod_version:
             self._pod_version = 0
         self._heard(answer)
@@ -213,35 +232,17 @@ class PlacementClient:
                 if asked.decision != asked.expected:
                     # The status is about to change, so a return to what it said would be news too.
                     asked.expected = None
-                    self._wake(("RoleSet", asked.request.namespace, asked.request.name))
-        for culling in cullings:
-            cull = culling.cull
-            culling.victims = answer.victims[cull.uid]
-            if culling.victims is not None:
-                self._wake(("RoleSet" if cull.kind == "Pod" else "StormService", cull.namespace, cull.name))
-        for surveying in surveys:
-            self._surveyed(surveying, answer.moves[surveying.survey.uid])
-        return None not in answer.victims.values() and not self._open_surveys
-
-    def _surveyed(self, surveying: _Surveying, moves: tuple[Relocation, ...] | None) -> None:
-        survey = surveying.survey
-        if self._open_surveys.get(survey.uid) is surveying:
-            del self._open_surveys[survey.uid]
-            if moves is None:
-                self._open_surveys[survey.uid] = surveying
-            else:
-                surveying.moves = moves
-                self._wake(("StormService", survey.namespace, survey.name))
+                    self._wake(owner_of(asked.request))
+        for scale_in in self._scale_ins.receive(scale_ins, answer.victims):
+            self._wake(owner_of(scale_in))
+        for rebalance in self._rebalances.receive(rebalances, answer.moves):
+            self._wake(owner_of(rebalance))
+        return not (self._scale_ins.open or self._rebalances.open)
 
     async def _listen(self) -> None:
         while True:
             try:
-                async with asyncio.timeout(CALL_SECONDS):
-                    self._heard(
-                        msgpack.decode(
-                            await self._port.wakeups(self._shard, self._cursor), type=PlacementAnswer
-                        )
-                    )
+                self._heard(await _answer(self._port.wakeups(self._shard, self._cursor)))
             except PlacementUnavailable:
                 self._lose_touch()
                 await asyncio.sleep(RETRY_SECONDS)
@@ -266,3 +267,8 @@ class PlacementClient:
             if (asked := self._asked.get(uid)) and not asked.spent:
                 asked.decision = None
                 self._send(uid)
+
+
+async def _answer(call: Awaitable[bytes]) -> PlacementAnswer:
+    async with asyncio.timeout(CALL_SECONDS):
+        return msgpack.decode(await call, type=PlacementAnswer)

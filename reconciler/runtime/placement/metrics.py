@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 from typing import get_args
 
 from prometheus_client import Metric
@@ -15,29 +14,34 @@ from reconciler.placement.diagnostics.stats import Skew, gpus_by_zone, skews, sp
 from reconciler.placement.engine import Engine
 from reconciler.placement.groups.group import Group
 from reconciler.runtime.log_context import Subject
-from reconciler.runtime.metrics.instruments import Histogram, TimeBudgetCache, by, counter, gauge, histogram
+from reconciler.runtime.metrics.instruments import Registry, TimeBudgetCache, counter, gauge
 
 log = logging.getLogger(__name__)
 
 # How much of the processor's time one report may spend on skew.
 SLICE_SECONDS = 0.01
-_KINDS = [(of, required) for of in ("groups", "pods") for required in (True, False)]
+_KINDS = [(of, mode) for of in ("groups", "pods") for mode in ("Required", "Preferred")]
 
 
-@dataclass
 class Work:
-    """Kept across the actor's terms."""
+    """The placement actor's counters and histograms, which outlast its terms."""
 
-    decisions: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(PlacedReason), 0))
-    latency: Histogram = field(default_factory=Histogram)
-    solving: Histogram = field(default_factory=Histogram)
-    # Those of earlier terms.
-    stale_pins: int = 0
+    def __init__(self) -> None:
+        self.registry = registry = Registry()
+        self._decisions = registry.counter(
+            "placement_decisions", "Requests answered.", reason=get_args(PlacedReason)
+        )
+        self._latency = registry.histogram(
+            "placement_decision_seconds", "From a request's arrival to its answer."
+        )
+        self.solving = registry.histogram("placement_solve_seconds", "Time spent solving one batch.")
+        # Those of earlier terms.
+        self.stale_pins = 0
 
     def answered(self, decisions: Collection[Decision], seconds: float) -> None:
-        self.latency.observe(seconds, len(decisions))
         for decision in decisions:
-            self.decisions[decision.reason] += 1
+            self._latency.observe(seconds)
+            self._decisions.labels(decision.reason).inc()
 
 
 class PlacementMetrics:
@@ -61,34 +65,28 @@ class PlacementMetrics:
 
         def per_zone(name: str, about: str, attribute: str) -> Metric:
             values = {zone: getattr(gpus, attribute) for zone, gpus in zones.items()}
-            return gauge(f"placement_zone_{name}", about, by("zone", values))
+            return gauge(f"placement_zone_{name}", about, values, "zone")
 
-        singles = {
-            "reservations": ("Pods promised room and not yet seen.", stats.reservations),
-            "nodes": ("Nodes that placement knows.", stats.nodes),
-            "lost_nodes": ("Nodes down or deleted beyond the grace.", len(outage.lost)),
-            "control_plane_suspected": ("Whether most nodes are down.", bool(outage.doubted)),
-            "free_gpus": ("GPUs neither in use nor promised, on any node.", stats.free_gpus),
-        }
         stale_pins = work.stale_pins + self._engine.state.stale_pins
         return [
-            *(gauge(f"placement_{name}", about, [({}, value)]) for name, (about, value) in singles.items()),
+            gauge("placement_reservations", "Pods promised room and not yet seen.", stats.reservations),
+            gauge("placement_nodes", "Nodes that placement knows.", stats.nodes),
+            gauge("placement_lost_nodes", "Nodes down or deleted beyond the grace.", len(outage.lost)),
+            gauge("placement_control_plane_suspected", "Whether most nodes are down.", bool(outage.doubted)),
+            gauge("placement_free_gpus", "GPUs neither in use nor promised, on any node.", stats.free_gpus),
             gauge(
                 "placement_groups",
                 "Planned RoleSets, by the reason of their Placed condition.",
-                by("reason", stats.groups),
+                stats.groups,
+                "reason",
             ),
             per_zone("gpus", "Allocatable GPUs.", "total"),
             per_zone("free_gpus", "Idle GPUs on nodes that take new pods.", "free"),
             per_zone("fragmented_gpus", "Free GPUs on nodes that are partly taken.", "fragmented"),
             per_zone("unavailable_gpus", "Idle GPUs on nodes that are cordoned or down.", "unavailable"),
             *self._spread,
-            counter("placement_decisions", "Requests answered.", by("reason", work.decisions)),
-            counter("placement_stale_pins", "Pinned pods given up.", [({}, stale_pins)]),
-            histogram(
-                "placement_decision_seconds", "From a request's arrival to its answer.", [({}, work.latency)]
-            ),
-            histogram("placement_solve_seconds", "Time spent solving one batch.", [({}, work.solving)]),
+            counter("placement_stale_pins", "Pinned pods given up.", stale_pins),
+            *work.registry.collect(),
         ]
 
     def _advance(self) -> None:
@@ -122,11 +120,8 @@ class PlacementMetrics:
 
 def _owner(group: Group) -> Subject:
     request = group.request
-    return (
-        "StormService" if request.service else "RoleSet",
-        request.namespace,
-        request.service or request.name,
-    )
+    kind = "StormService" if request.service else "RoleSet"
+    return kind, request.namespace, request.service or request.name
 
 
 def _announce(owner: Subject, skew: Skew) -> None:
@@ -137,27 +132,16 @@ def _announce(owner: Subject, skew: Skew) -> None:
 
 
 def _spread_families(found: list[Skew]) -> list[Metric]:
-    kinds: dict[tuple[str, bool], list[Skew]] = {kind: [] for kind in _KINDS}
+    rules, violations, largest = (dict.fromkeys(_KINDS, 0) for _ in range(3))
     for skew in found:
-        kinds[skew.of, skew.required].append(skew)
-    rows = [
-        ({"of": of, "mode": "Required" if required else "Preferred"}, each)
-        for (of, required), each in kinds.items()
-    ]
+        kind = skew.of, "Required" if skew.required else "Preferred"
+        rules[kind] += 1
+        violations[kind] += skew.actual > skew.limit
+        largest[kind] = max(largest[kind], skew.actual)
     return [
+        gauge("spread_rules", "Spread policies and constraints in force.", rules, "of", "mode"),
         gauge(
-            "spread_rules",
-            "Spread policies and constraints in force.",
-            ((labels, len(each)) for labels, each in rows),
+            "spread_violations", "Those of them whose skew is beyond their maxSkew.", violations, "of", "mode"
         ),
-        gauge(
-            "spread_violations",
-            "Those of them whose skew is beyond their maxSkew.",
-            ((labels, sum(skew.actual > skew.limit for skew in each)) for labels, each in rows),
-        ),
-        gauge(
-            "spread_skew",
-            "The largest skew among them.",
-            ((labels, max((skew.actual for skew in each), default=0)) for labels, each in rows),
-        ),
+        gauge("spread_skew", "The largest skew among them.", largest, "of", "mode"),
     ]

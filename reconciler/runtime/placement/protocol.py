@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from reconciler.api.outage import Outage
 from reconciler.api.placement import Decision, GroupRequest, RebalanceRequest, Relocation, ScaleInRequest
+from reconciler.runtime.log_context import Subject
+
+Request = GroupRequest | ScaleInRequest | RebalanceRequest
 
 
 class PlacementUnavailable(Exception):
@@ -17,6 +20,14 @@ def is_repair(request: GroupRequest) -> bool:
     return request.has_been_ready and bool(request.wanted)
 
 
+def owner_of(request: Request) -> Subject:
+    """The kind, namespace and name of the object that makes the request."""
+    match request:
+        case GroupRequest() | ScaleInRequest(kind="Pod"):
+            return "RoleSet", request.namespace, request.name
+    return "StormService", request.namespace, request.name
+
+
 class PlacementCall(Struct):
     shard: int
     # The shard's process. A new one knows nothing of what its predecessor asked for.
@@ -26,8 +37,8 @@ class PlacementCall(Struct):
     released: list[str]
     # The newest pod version that these requests take for granted.
     pod_version: int
-    culls: list[ScaleInRequest] = []
-    surveys: list[RebalanceRequest] = []
+    scale_ins: list[ScaleInRequest] = []
+    rebalances: list[RebalanceRequest] = []
 
 
 class PlacementAnswer(Struct):

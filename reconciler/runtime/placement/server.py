@@ -4,13 +4,10 @@ It writes nothing and stores nothing. A new one rebuilds from its watches and th
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -30,10 +27,11 @@ from reconciler.api.placement import (
 )
 from reconciler.api.views import decode_view
 from reconciler.kube import resources
-from reconciler.kube.cache.informer import Informer
+from reconciler.kube.cache.informer import Informer, start_informers
 from reconciler.kube.cache.store import Store
 from reconciler.kube.client import Client
 from reconciler.kube.resources import Resource
+from reconciler.kube.retry import wait_up_to
 from reconciler.placement.cluster.node_health import NodeHealth
 from reconciler.placement.cycle.delegation import Deferrals
 from reconciler.placement.engine import Engine
@@ -44,8 +42,11 @@ from reconciler.runtime.placement.protocol import (
     PlacementAnswer,
     PlacementCall,
     PlacementUnavailable,
+    Request,
     is_repair,
+    owner_of,
 )
+from reconciler.runtime.placement.subscriptions import Subscriptions
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +54,6 @@ GATHER_SECONDS = 0.005
 TICK_SECONDS = 0.05
 POLL_SECONDS = 10.0
 CATCH_UP_SECONDS = 5.0
-# A restarted shard asks again for every group that still exists. The others are dropped after this.
-ORPHAN_SECONDS = 120.0
 
 _WATCHED: dict[Resource, Callable[[bytes | Raw], views.ClusterView]] = {
     resources.NODES: views.decode_node,
@@ -81,38 +80,23 @@ def _decode(
         return views.ClusterView(known.namespace, known.name, known.uid, known.version)
 
 
-def _log_fault(request: GroupRequest, error: Exception) -> None:
-    with about("RoleSet", request.namespace, request.name):
-        log.error("placing RoleSet %s/%s", request.namespace, request.name, exc_info=error)
-
-
-@dataclass
-class _Mailbox:
-    incarnation: str = ""
-    woken: set[str] = field(default_factory=set)
-    news: int = 0
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def post(self) -> None:
-        self.news += 1
-        self.changed.set()
-        self.changed = asyncio.Event()
+def _log_fault(request: Request, error: Exception, doing: str = "placing RoleSet %s/%s") -> None:
+    with about(*owner_of(request)):
+        log.error(doing, request.namespace, request.name, exc_info=error)
 
 
 class PlacementServer:
     def __init__(self, config: Config, client: Client, work: Work | None = None) -> None:
         self._engine, self._epoch = Engine(on_fault=_log_fault), uuid.uuid4().hex
         self._work = work or Work()
-        self._figures = PlacementMetrics(self._engine, self._work)
+        self._metrics = PlacementMetrics(self._engine, self._work)
         self.informers: dict[Resource, Informer[Any]] = {
             resource: Informer(
                 client, resource, partial(_decode, resource.kind, decode), Store(self._observe)
             )
             for resource, decode in _WATCHED.items()
         }
-        self._mailboxes: dict[int, _Mailbox] = defaultdict(_Mailbox)
-        self._shard_of: dict[str, int] = {}
-        self._orphans: dict[str, float] = {}
+        self._subscriptions = Subscriptions()
         self._arrivals: asyncio.Queue[tuple[PlacementCall, asyncio.Future[PlacementAnswer]]] = asyncio.Queue()
         self._deferrals = Deferrals()
         self._outages, self._outage = NodeHealth(config.node_grace), Outage()
@@ -127,22 +111,21 @@ class PlacementServer:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                for resource, informer in self.informers.items():
-                    tasks.create_task(informer.run(), name=f"watch {resource.plural}")
                 tasks.create_task(self._decide(), name="decide")
+                await start_informers(tasks, *self.informers.values())
                 await self._tick()
         finally:
             self._ended = True
-            self._figures.close()
+            self._metrics.close()
             for answer in self._unanswered:
                 if not answer.done():
                     answer.set_exception(PlacementUnavailable("the placement actor has stopped"))
-            self._post_to_all()
+            self._subscriptions.post_to_all()
 
     async def place(self, batch: bytes) -> bytes:
         arrival, asked = time.monotonic(), msgpack.decode(batch, type=PlacementCall)
         self._require_service()
-        empty = not (asked.requests or asked.released or asked.culls or asked.surveys)
+        empty = not (asked.requests or asked.released or asked.scale_ins or asked.rebalances)
         await self._catch_up(0 if empty else asked.pod_version)
         self._require_service()
         answer: asyncio.Future[PlacementAnswer] = asyncio.get_running_loop().create_future()
@@ -161,10 +144,9 @@ class PlacementServer:
         It consumes nothing, because its caller may be gone. A group stays listed until it asks again.
         """
         self._require_service()
-        mailbox = self._mailboxes[shard]
+        mailbox = self._subscriptions.mailboxes[shard]
         if cursor == f"{self._epoch}.{mailbox.news}":
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(mailbox.changed.wait(), POLL_SECONDS)
+            await wait_up_to(POLL_SECONDS, mailbox.changed.wait())
         self._require_service()
         self._review_nodes(time.monotonic())
         cursor = f"{self._epoch}.{mailbox.news}"
@@ -173,7 +155,7 @@ class PlacementServer:
         )
 
     def families(self) -> list[Metric]:
-        return self._figures.families(self._outage)
+        return self._metrics.families(self._outage)
 
     def _require_service(self) -> None:
         if self._ended or not self.synced:
@@ -195,11 +177,7 @@ class PlacementServer:
             for name in sorted(self._outage.lost - before.lost):
                 with about("Node", "", name):
                     log.info("node %s is lost", name)
-            self._post_to_all()
-
-    def _post_to_all(self) -> None:
-        for mailbox in self._mailboxes.values():
-            mailbox.post()
+            self._subscriptions.post_to_all()
 
     async def _catch_up(self, version: int) -> None:
         """A shard stops asking for a pod once it has made it. The room must not look free in between."""
@@ -207,9 +185,7 @@ class PlacementServer:
         while pods.version < version and time.monotonic() < deadline:
             self._observed.clear()
             # A bookmark or a list can also bring it there.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TICK_SECONDS):
-                    await self._observed.wait()
+            await wait_up_to(TICK_SECONDS, self._observed.wait())
 
     async def _decide(self) -> None:
         while True:
@@ -222,9 +198,14 @@ class PlacementServer:
             ):
                 arrived.append(self._arrivals.get_nowait())
             now = time.monotonic()
-            requests = [request for batch, _ in arrived for request in self._accept(batch, now)]
+            for batch, _ in arrived:
+                self._subscriptions.subscribe(batch, now)
+                for uid in batch.released:
+                    self._release(uid, now)
+            requests = [request for batch, _ in arrived for request in batch.requests]
             decisions = self._solve(requests, now) if requests else {}
-            self._work.solving.observe(time.monotonic() - now, times=bool(requests))
+            if requests:
+                self._work.solving.observe(time.monotonic() - now)
             for batch, answer in arrived:
                 if not answer.done():
                     decided = {
@@ -233,8 +214,8 @@ class PlacementServer:
                         )
                         for each in batch.requests
                     }
-                    victims = {each.uid: self._cull(each, now) for each in batch.culls}
-                    moves = {each.uid: self._survey(each, now) for each in batch.surveys}
+                    victims = {each.uid: self._choose_victims(each, now) for each in batch.scale_ins}
+                    moves = {each.uid: self._find_moves(each, now) for each in batch.rebalances}
                     answer.set_result(PlacementAnswer(self._epoch, decided, victims, moves=moves))
 
     def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
@@ -251,55 +232,31 @@ class PlacementServer:
             _log_fault(requests[0], error)
             return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
 
-    def _cull(self, cull: ScaleInRequest, now: float) -> tuple[str, ...] | None:
+    def _choose_victims(self, request: ScaleInRequest, now: float) -> tuple[str, ...] | None:
         try:
-            return self._engine.cull(cull, now)
-        except Exception:
-            with about("RoleSet" if cull.kind == "Pod" else "StormService", cull.namespace, cull.name):
-                log.exception(
-                    "choosing among the replicas of %s/%s; the newest go", cull.namespace, cull.name
-                )
-            return tuple(name for choice in cull.choices for name in choice.candidates[: choice.count])
+            return self._engine.cull(request, now)
+        except Exception as error:
+            _log_fault(request, error, "choosing among the replicas of %s/%s; the newest go")
+            return tuple(name for choice in request.choices for name in choice.candidates[: choice.count])
 
-    def _survey(self, survey: RebalanceRequest, now: float) -> tuple[Relocation, ...] | None:
+    def _find_moves(self, request: RebalanceRequest, now: float) -> tuple[Relocation, ...] | None:
         try:
-            return self._engine.survey(survey, now)
-        except Exception:
-            with about("StormService", survey.namespace, survey.name):
-                log.exception("looking for a move in %s/%s; none is made", survey.namespace, survey.name)
+            return self._engine.survey(request, now)
+        except Exception as error:
+            _log_fault(request, error, "looking for a move in %s/%s; none is made")
             return ()
-
-    def _accept(self, batch: PlacementCall, now: float) -> list[GroupRequest]:
-        mailbox = self._mailboxes[batch.shard]
-        if mailbox.incarnation != batch.incarnation:
-            mailbox.incarnation = batch.incarnation
-            inherited = (uid for uid, shard in self._shard_of.items() if shard == batch.shard)
-            self._orphans |= {uid: now + ORPHAN_SECONDS for uid in inherited if uid not in self._orphans}
-        for uid in batch.released:
-            self._release(uid, now)
-        for request in batch.requests:
-            self._shard_of[request.uid] = batch.shard
-            self._orphans.pop(request.uid, None)
-            mailbox.woken.discard(request.uid)
-        return batch.requests
 
     def _release(self, uid: str, now: float) -> None:
         self._engine.release(uid, now)
         self._deferrals.forget(uid)
-        if (shard := self._shard_of.pop(uid, None)) is not None:
-            self._mailboxes[shard].woken.discard(uid)
-        self._orphans.pop(uid, None)
+        self._subscriptions.unsubscribe(uid)
 
     async def _tick(self) -> None:
-        for informer in self.informers.values():
-            await informer.synced.wait()
         while True:
             await asyncio.sleep(TICK_SECONDS)
             now = time.monotonic()
-            while self._orphans and (oldest := next(iter(self._orphans.items())))[1] <= now:
-                self._release(oldest[0], now)
+            for uid in self._subscriptions.abandoned(now):
+                self._release(uid, now)
             self._review_nodes(now)
             for uid in (*self._engine.tick(now), *self._deferrals.due(self._engine.promised, now)):
-                if (shard := self._shard_of.get(uid)) is not None:
-                    self._mailboxes[shard].woken.add(uid)
-                    self._mailboxes[shard].post()
+                self._subscriptions.wake(uid)

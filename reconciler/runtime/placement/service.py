@@ -11,30 +11,30 @@ from reconciler.runtime.placement.server import PlacementServer
 
 class PlacementService:
     def __init__(self, config: Config) -> None:
-        self._config, self._tenure = config, LeaseGuard(config, None)
+        self._config, self._lease_guard = config, LeaseGuard(config, None)
         self._client = Client(config.access, config.timeouts)
-        self._vitals, self._api = ProcessMetrics("placement"), ApiUse("placement", self._client, READS)
+        self._process, self._api = ProcessMetrics("placement"), ApiUse("placement", self._client, READS)
         self._work = Work()
-        self._placer = PlacementServer(config, self._client, self._work)
+        self._server = PlacementServer(config, self._client, self._work)
 
     async def run(self) -> None:
-        async with self._client, self._vitals.taken():
-            await self._tenure.serve(self._term)
+        async with self._client, self._process.measuring():
+            await self._lease_guard.serve(self._term)
 
     async def place(self, batch: bytes) -> bytes:
-        return await self._placer.place(batch)
+        return await self._server.place(batch)
 
     async def wakeups(self, shard: int, cursor: str) -> bytes:
-        return await self._placer.wakeups(shard, cursor)
+        return await self._server.wakeups(shard, cursor)
 
     def report(self) -> ActorReport:
-        placer = self._placer
-        api = self._api.families(list(placer.informers.values()))
-        return ActorReport(placer.synced, [*placer.families(), *api, *self._vitals.families()])
+        server = self._server
+        api = self._api.families(list(server.informers.values()))
+        return ActorReport(server.synced, [*server.families(), *api, *self._process.families()])
 
     async def _term(self) -> None:
         try:
-            await self._placer.run()
+            await self._server.run()
         finally:
-            self._api.count_relists(self._placer.informers.values())
-            self._placer = PlacementServer(self._config, self._client, self._work)
+            self._api.count_relists(self._server.informers.values())
+            self._server = PlacementServer(self._config, self._client, self._work)

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import podset_status
@@ -32,18 +32,10 @@ class DryRunSummary:
     incomplete: str = ""
 
 
-@dataclass
-class _Pending:
-    """By UID."""
-
-    deleted: set[str] = field(default_factory=set)
-    updated: set[str] = field(default_factory=set)
-
-
 def summarise(caches: Caches, writer: DryRunWriter, incomplete: str) -> DryRunSummary:
     """Also logs each pod that would go, unless the writer has."""
-    pending, now, later, updated = _pending(caches), 0, 0, 0
-    deleted = writer.deleted
+    to_delete, to_update = _pending(caches)
+    deleted, now, later, updated = writer.deleted, 0, 0, 0
     for pod in caches.pods.store:
         if is_pretended(pod) or (pod.terminating and pod.uid not in deleted):
             continue
@@ -52,10 +44,10 @@ def summarise(caches: Caches, writer: DryRunWriter, incomplete: str) -> DryRunSu
             now += 1
             if pod.uid not in deleted:
                 log.info("would delete Pod %s/%s, with its owner", pod.namespace, pod.name)
-        elif not uids.isdisjoint(pending.deleted):
+        elif not uids.isdisjoint(to_delete):
             later += 1
             log.info("would delete Pod %s/%s later", pod.namespace, pod.name)
-        elif pod.uid in pending.updated:
+        elif pod.uid in to_update:
             updated += 1
     writes: dict[str, dict[str, int]] = {}
     for (kind, verb), count in sorted(Counter((kind, verb) for kind, verb, _ in writer.written).items()):
@@ -71,11 +63,11 @@ def _with_owners(caches: Caches, view: View | None) -> Iterator[View]:
             view = caches.owner_of(view)
 
 
-def _pending(caches: Caches) -> _Pending:
-    """Nothing is done to an object with an invalid spec."""
-    pending = _Pending()
+def _pending(caches: Caches) -> tuple[set[str], set[str]]:
+    """The UIDs that would be deleted later, and updated in place. An invalid spec changes nothing."""
+    to_delete, to_update = set[str](), set[str]()
     for cache in caches.owners.values():
-        pending.deleted |= {
+        to_delete |= {
             each.uid for each in cache.store if each.terminating and "orphan" not in each.finalizers
         }
     # The specs that RoleSets have yet to be given.
@@ -83,18 +75,18 @@ def _pending(caches: Caches) -> _Pending:
     for service in (each for each in caches.services.store if not each.terminating):
         with contextlib.suppress(InvalidSpec):
             steps = pending_in_service(service, caches.owned.of(service), caches.revisions.of(service))
-            pending.deleted |= {each.uid for each in steps.delete}
+            to_delete |= {each.uid for each in steps.delete}
             targets |= {each.uid: read_service(service.spec).template.blueprint for each, _ in steps.retarget}
     for roleset in (each for each in caches.rolesets.store if not each.terminating):
         with contextlib.suppress(InvalidSpec):
-            blueprint = targets.get(roleset.uid) or read_roleset(roleset.spec)
-            rest = pending_in_group(blueprint, caches.group(roleset))
-            pending.deleted |= {each.uid for each in rest.delete}
-            pending.updated |= {pod.uid for _, pod in (*rest.patch, *rest.patched)}
+            spec = targets.get(roleset.uid) or read_roleset(roleset.spec)
+            rest = pending_in_group(spec, caches.group(roleset))
+            to_delete |= {each.uid for each in rest.delete}
+            to_update |= {pod.uid for _, pod in (*rest.patch, *rest.patched)}
     for podset in (each for each in caches.podsets.store if not each.terminating):
         with contextlib.suppress(InvalidSpec):
             members = plan_members(
                 podset_outline(podset.spec), caches.pods.of(podset), podset_status(podset.status)
             )
-            pending.deleted |= {pod.uid for pods in members.delete.values() for pod in pods}
-    return pending
+            to_delete |= {pod.uid for pods in members.delete.values() for pod in pods}
+    return to_delete, to_update

@@ -15,14 +15,35 @@ from reconciler.plan.stormservice.plan import is_ready
 from reconciler.runtime.access.caches import Cache, Caches
 
 # Kind, namespace and name.
-Key = tuple[str, str, str]
+OwnerKey = tuple[str, str, str]
+
+CHILDREN_PER_SECOND = 5_000
+# An owner that has been quiet may read this many seconds' worth at once. Small ones never read more.
+CREDIT_SECONDS = 1.0
+
+
+class RateLimiter:
+    def __init__(self) -> None:
+        # By owner, when its passes so far will have been paid for.
+        self._paid_at: dict[Hashable, float] = {}
+
+    def charge(self, owner: Hashable, children: int, now: float) -> None:
+        """The debt is never more than one pass beyond the credit, however many were let through."""
+        owed = min(max(self._paid_at.get(owner, now) - now, 0.0), CREDIT_SECONDS)
+        self._paid_at[owner] = now + owed + children / CHILDREN_PER_SECOND
+
+    def delay(self, owner: Hashable, now: float) -> float:
+        return max(self._paid_at.get(owner, now) - now - CREDIT_SECONDS, 0.0)
+
+    def forget(self, owner: Hashable) -> None:
+        self._paid_at.pop(owner, None)
 
 
 class EventHandlers:
     """A loss and a changed spec are acted on at once. Other news may wait for a large owner's pace."""
 
-    def __init__(self, caches: Caches, queue: WorkQueue[Key]) -> None:
-        self._caches, self._queue, self._pacing = caches, queue, RateLimiter()
+    def __init__(self, caches: Caches, queue: WorkQueue[OwnerKey]) -> None:
+        self._caches, self._queue, self._limiter = caches, queue, RateLimiter()
 
     def changed(self, cache: Cache[Any], old: View | None, new: View | None) -> None:
         if isinstance(old, PodView) and new and replace(old, version=new.version) == new:
@@ -36,13 +57,13 @@ class EventHandlers:
             self._orphan(kind, new)
         own = cache is self._caches.owners.get(kind)
         edited = own and old is not None and new is not None and old.generation != new.generation
-        pressing = edited or _is_lost(cache, old, new) or self._ends_readiness(old, new)
+        urgent = edited or _is_lost(cache, old, new) or self._ends_readiness(old, new)
         moved = old and new and old.owner_uid != new.owner_uid
         for view in filter(None, (old, new) if moved else (new or old,)):
             if own:
-                self._owner(kind, view, pressing)
+                self._owner(kind, view, urgent)
             else:
-                self._owner_of(view, pressing)
+                self._owner_of(view, urgent)
         return None
 
     def everything(self) -> None:
@@ -72,25 +93,23 @@ class EventHandlers:
                 self._owner_of(roleset)
         return None
 
-    def passing(self, key: Key, owner: View | None) -> None:
+    def reconcile_started(self, key: OwnerKey, owner: View | None) -> None:
         """A pass over `owner` begins. None if that has gone."""
         if owner is None:
-            return self._pacing.forget(key)
+            return self._limiter.forget(key)
         caches = self._caches
-        if owner.terminating:
-            children = sum(cache.store.count("owner", owner.uid) for cache in caches.children[key[0]])
-        elif key[0] == "StormService":
-            children = caches.owned.store.count("owner", owner.uid)
+        if owner.terminating or key[0] == "StormService":
+            children = caches.count_children(key[0], owner)
         else:
             children = sum(
                 caches.pods.store.count("owner", each.uid) for each in (owner, *caches.podsets.of(owner))
             )
-        return self._pacing.charge(key, children, time.monotonic())
+        return self._limiter.charge(key, children, time.monotonic())
 
     def budget_owners(self, namespace: str | None = None) -> None:
         for budget in self._caches.budgets.store:
             if namespace in (None, budget.namespace):
-                self._owner_of(budget, pressing=False)
+                self._owner_of(budget, urgent=False)
 
     def _foreign_budget(self, old: View | None, new: View | None) -> None:
         """Only its spec can make it overlap ours."""
@@ -100,7 +119,7 @@ class EventHandlers:
 
     def _guarded(self, podset: View | None) -> None:
         if podset and (service := podset.labels.get(keys.SERVICE_NAME)):
-            self._add(("StormService", podset.namespace, service), pressing=False)
+            self._add(("StormService", podset.namespace, service), urgent=False)
 
     def _orphan(self, kind: str, orphan: View) -> None:
         """A RoleSet adopts for its PodSets."""
@@ -109,7 +128,7 @@ class EventHandlers:
             ("RoleSet", orphan.namespace, orphan.labels.get(keys.ROLESET_NAME, "")),
         ):
             if key and self._caches.owners[key[0]].get(*key[1:]):
-                self._add(key, pressing=False)
+                self._add(key, urgent=False)
 
     def _ends_readiness(self, old: View | None, new: View | None) -> bool:
         """A service spends its budget on its RoleSets' word that they are Ready, so that must not lag."""
@@ -120,29 +139,29 @@ class EventHandlers:
             owner = self._caches.owner_of(owner)
         return isinstance(owner, Document) and is_ready(owner)
 
-    def _owner_of(self, child: View, pressing: bool = True) -> None:
+    def _owner_of(self, child: View, urgent: bool = True) -> None:
         if child.owner_kind == "PodSet":
             if podset := self._caches.owner_of(child):
-                self._owner("PodSet", podset, pressing)
+                self._owner("PodSet", podset, urgent)
         elif child.owner_kind:
-            pressing = pressing and not self._is_going(child)
-            self._add((child.owner_kind, child.namespace, child.owner_name), pressing)
+            urgent = urgent and not self._is_going(child)
+            self._add((child.owner_kind, child.namespace, child.owner_name), urgent)
 
-    def _owner(self, kind: str, view: View, pressing: bool = True) -> None:
+    def _owner(self, kind: str, view: View, urgent: bool = True) -> None:
         """A RoleSet's pass covers its PodSets, except for their teardown."""
         shared = kind == "PodSet" and view.owner_kind == "RoleSet"
         if shared:
-            self._add(("RoleSet", view.namespace, view.owner_name), pressing and not self._is_going(view))
+            self._add(("RoleSet", view.namespace, view.owner_name), urgent and not self._is_going(view))
         if not shared or view.terminating:
-            self._add((kind, view.namespace, view.name), pressing)
+            self._add((kind, view.namespace, view.name), urgent)
 
     def _is_going(self, child: View) -> bool:
         """Whether its owner is being deleted, and so replaces nothing that it loses."""
         owner = self._caches.owner_of(child)
         return owner is not None and owner.terminating
 
-    def _add(self, key: Key, pressing: bool) -> None:
-        if not pressing and (delay := self._pacing.delay(key, time.monotonic())):
+    def _add(self, key: OwnerKey, urgent: bool) -> None:
+        if not urgent and (delay := self._limiter.delay(key, time.monotonic())):
             self._queue.add_after(key, delay)
         else:
             self._queue.add(key)
@@ -152,32 +171,10 @@ def _is_lost(cache: Cache[Any], old: View | None, new: View | None) -> bool:
     """Whether it has just ended, gone or changed owner, and not because this shard deleted it."""
     return (
         old is not None
-        and old.uid not in cache.dismissed
+        and old.uid not in cache.deleted_uids
         and (new is None or old.owner_uid != new.owner_uid or (_is_live(old) and not _is_live(new)))
     )
 
 
 def _is_live(view: View) -> bool:
     return view.active if isinstance(view, PodView) else not view.terminating
-
-
-CHILDREN_PER_SECOND = 5_000
-# An owner that has been quiet may read this many seconds' worth at once. Small ones never read more.
-CREDIT_SECONDS = 1.0
-
-
-class RateLimiter:
-    def __init__(self) -> None:
-        # By owner, when its passes so far will have been paid for.
-        self._paid_at: dict[Hashable, float] = {}
-
-    def charge(self, owner: Hashable, children: int, now: float) -> None:
-        """The debt is never more than one pass beyond the credit, however many were let through."""
-        owed = min(max(self._paid_at.get(owner, now) - now, 0.0), CREDIT_SECONDS)
-        self._paid_at[owner] = now + owed + children / CHILDREN_PER_SECOND
-
-    def delay(self, owner: Hashable, now: float) -> float:
-        return max(self._paid_at.get(owner, now) - now - CREDIT_SECONDS, 0.0)
-
-    def forget(self, owner: Hashable) -> None:
-        self._paid_at.pop(owner, None)

@@ -5,19 +5,21 @@ It reads what users read, the stored statuses.
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 from prometheus_client import Metric
 
 from reconciler.api import keys
-from reconciler.api.views import Document, PodView, View
+from reconciler.api.views import Document, PodView
+from reconciler.kube.resources import OUR_KINDS
 from reconciler.plan.pdb import DISRUPTION_ALLOWED, OVERLAP
 from reconciler.plan.roleset.start_order import WAITING
 from reconciler.plan.stormservice.progress_deadline import EXCEEDED
 from reconciler.plan.stormservice.rebalance import REBALANCING
 from reconciler.runtime.access.caches import Cache, Caches
-from reconciler.runtime.metrics.instruments import Histogram, by, counter, gauge
+from reconciler.runtime.metrics.instruments import Registry, gauge
 from reconciler.runtime.shard.status_views import (
     ABSENT,
     Conditions,
@@ -37,6 +39,28 @@ SERVICE_STATES = ("Progressing", "Ready", "Failing", "Terminating")
 ROLLOUT_STATES = ("Running", "Paused", "Frozen")
 # The placements in which a group should not stay.
 _TIMED = ("Split", "Unbound", "Held")
+MOVE_CAUSES = ("Stranded", "Skewed", "Split")
+# Each metric with its description, its condition, and the reasons that it counts. Several make a label.
+_GAUGES = {
+    "disruption_budgets": (
+        "Owners with a disruptionTolerance.",
+        DISRUPTION_ALLOWED,
+        ("WithinBudget", "BudgetSpent", OVERLAP, "Failure"),
+    ),
+    "rebalancing_services": (
+        "StormServices that rebalance.",
+        REBALANCING,
+        ("Moving", "CoolingDown", "Halted", "Idle"),
+    ),
+    "partitioned_services": (
+        "StormServices whose rollout a partition holds.",
+        "Partitioned",
+        ("Partitioned",),
+    ),
+    "deadline_exceeded_services": ("StormServices past their progress deadline.", "Progressing", (EXCEEDED,)),
+    "waiting_groups": ("RoleSets with a role that waits to start.", WAITING, ("StartsAfter",)),
+}
+_COUNTED = frozenset((kind, reason) for _, kind, reasons in _GAUGES.values() for reason in reasons)
 
 
 class _Group(Struct, gc=False):
@@ -54,17 +78,32 @@ class _Rollout(Struct, gc=False):
     ready: int
 
 
+class ShardInstruments:
+    """A shard's counters and histograms, which outlast its terms."""
+
+    def __init__(self) -> None:
+        self.registry = registry = Registry()
+        self.reconciles = registry.counter(
+            "reconciles",
+            "Passes. One is repeated when it finds its cache behind the server.",
+            kind=OUR_KINDS,
+            result=("ok", "repeated", "error"),
+        )
+        self.durations = registry.histogram("reconcile_seconds", "How long a pass takes.", kind=OUR_KINDS)
+        self.time_to_ready = registry.histogram(
+            "group_time_to_ready_seconds", "From a RoleSet's creation until it is first Ready.", READY_BOUNDS
+        )
+        self.moves = registry.counter("group_moves", "Successors that became ready.", cause=MOVE_CAUSES)
+
+
 class FleetMetrics:
-    def __init__(self, time_to_ready: Histogram, moves: dict[str, int] | None = None) -> None:
-        self._time_to_ready = time_to_ready
-        self._operations = Operations(dict.fromkeys(MOVE_CAUSES, 0) if moves is None else moves)
+    def __init__(self, instruments: ShardInstruments) -> None:
+        self._instruments, self._conditions = instruments, ConditionCounts()
         self._pod_states = dict.fromkeys(POD_STATES, 0)
         self._group_states = dict.fromkeys(GROUP_STATES, 0)
         self._placements = dict.fromkeys(PLACEMENTS, 0)
         self._service_states = dict.fromkeys(SERVICE_STATES, 0)
         self._rollout_states = dict.fromkeys(ROLLOUT_STATES, 0)
-        # The topmost owners that are left alone because of a rival, which may erase their condition.
-        self.contested: set[tuple[str, str, str]] = set()
         # These are by UID.
         self._groups: dict[str, _Group] = {}
         self._placed_at: dict[str, dict[str, float]] = {placement: {} for placement in _TIMED}
@@ -96,9 +135,9 @@ class FleetMetrics:
         if before:
             self._count_group(before, -1)
         if roleset is None:
-            self._operations.note(uid, None)
+            self._conditions.observe(uid, None)
             return
-        self._operations.note(uid, status := read(roleset.status, Conditions))
+        self._conditions.observe(uid, status := read(roleset.status, Conditions))
         holding, placed, reconciled = status.holding(), status.get("Placed"), status.get("Reconciled")
         started = "Ready" in holding if reconciled is ABSENT else reconciled.reason != "Starting"
         placement = "Unbound" if (placed.reason, placed.status) == ("Delegated", "False") else placed.reason
@@ -117,12 +156,14 @@ class FleetMetrics:
             self._placed_at[placement][uid] = since
         # Only a change counts, so a listing after a restart observes nothing again.
         if before and started and not before.started and "Ready" in holding:
-            self._operations.started(roleset)
+            cause = roleset.annotations.get(keys.REBALANCES, "Stranded")
+            if keys.SUCCEEDS in roleset.annotations and cause in MOVE_CAUSES:
+                self._instruments.moves.labels(cause).inc()
             # A later generation may have asked for its first pods long after it was created.
             began = roleset.created if roleset.generation == 1 else _unready_since(before.ready)
             if began:
                 ended = seconds(group.ready.last_transition_time)
-                self._time_to_ready.observe(max(ended - seconds(began), 0.0))
+                self._instruments.time_to_ready.observe(max(ended - seconds(began), 0.0))
 
     def service(self, uid: str, service: Document | None) -> None:
         """None for one that has gone, or is another shard's."""
@@ -133,9 +174,9 @@ class FleetMetrics:
         if before:
             self._rollout_states[before.state] -= 1
         if service is None:
-            self._operations.note(uid, None)
+            self._conditions.observe(uid, None)
             return
-        self._operations.note(uid, status := read(service.status, ServiceStatus))
+        self._conditions.observe(uid, status := read(service.status, ServiceStatus))
         holding, roles = status.holding(), status.role_statuses
         state = _service_state(service, holding)
         self._services[uid] = state, status.update_revision
@@ -160,38 +201,30 @@ class FleetMetrics:
         if rollout.state == "Running":
             self._advanced_at[uid] = advanced_at if advanced_at and rollout == before else time.time()
 
-    def families(self, **who: str) -> list[Metric]:
+    def families(self) -> list[Metric]:
         now = time.time()
         longest = {
             key: max(now - min(times.values(), default=now), 0) for key, times in self._placed_at.items()
         }
         stalled = max(now - min(self._advanced_at.values(), default=now), 0)
         return [
-            gauge("pods", "Pods of RoleSets and PodSets.", by("state", self._pod_states, **who)),
-            gauge("groups", "RoleSets.", by("state", self._group_states, **who)),
-            gauge(
-                "group_placements",
-                "RoleSets, by their Placed condition.",
-                by("placement", self._placements, **who),
-            ),
+            gauge("pods", "Pods of RoleSets and PodSets.", self._pod_states, "state"),
+            gauge("groups", "RoleSets.", self._group_states, "state"),
+            gauge("group_placements", "RoleSets, by their Placed condition.", self._placements, "placement"),
             gauge(
                 "group_placement_oldest_seconds",
                 "The longest that a RoleSet has had this placement.",
-                by("placement", longest, **who),
+                longest,
+                "placement",
             ),
-            gauge("services", "StormServices.", by("state", self._service_states, **who)),
-            gauge("rollouts", "Changes of template under way.", by("state", self._rollout_states, **who)),
+            gauge("services", "StormServices.", self._service_states, "state"),
+            gauge("rollouts", "Changes of template under way.", self._rollout_states, "state"),
             gauge(
                 "rollout_stalled_seconds",
                 "The longest that a running rollout has gone without progress.",
-                [(who, stalled)],
+                stalled,
             ),
-            gauge(
-                "contested_services",
-                "StormServices, and RoleSets and PodSets that stand alone, that a rival controller writes.",
-                [(who, len(self.contested))],
-            ),
-            *self._operations.families(**who),
+            *self._conditions.families(),
         ]
 
     def _count_group(self, group: _Group, step: int) -> None:
@@ -234,60 +267,28 @@ def _service_state(service: Document, holding: set[str]) -> str:
     return "Failing" if "ReplicaFailure" in holding else "Ready" if "Ready" in holding else "Progressing"
 
 
-MOVE_CAUSES = ("Stranded", "Skewed", "Split")
-# Each metric with its description, its condition, and the reasons that it counts. Several make a label.
-_GAUGES = {
-    "disruption_budgets": (
-        "Owners with a disruptionTolerance.",
-        DISRUPTION_ALLOWED,
-        ("WithinBudget", "BudgetSpent", OVERLAP, "Failure"),
-    ),
-    "rebalancing_services": (
-        "StormServices that rebalance.",
-        REBALANCING,
-        ("Moving", "CoolingDown", "Halted", "Idle"),
-    ),
-    "partitioned_services": (
-        "StormServices whose rollout a partition holds.",
-        "Partitioned",
-        ("Partitioned",),
-    ),
-    "deadline_exceeded_services": (
-        "StormServices past their progress deadline.",
-        "Progressing",
-        (EXCEEDED,),
-    ),
-    "waiting_groups": ("RoleSets with a role that waits to start.", WAITING, ("StartsAfter",)),
-}
-_COUNTED = frozenset((kind, reason) for _, kind, reasons in _GAUGES.values() for reason in reasons)
+class ConditionCounts:
+    """Counts the conditions of disruption budgets, canaries, deadlines, start order and rebalancing."""
 
-
-class Operations:
-    def __init__(self, moves: dict[str, int]) -> None:
-        self._moves = moves
+    def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
-        # By UID, for the few that have any.
-        self._said: dict[str, list[tuple[str, str]]] = {}
+        # The counted types and reasons by UID, for the few objects that have any.
+        self._counted: dict[str, list[tuple[str, str]]] = {}
 
-    def note(self, uid: str, status: Conditions | None) -> None:
+    def observe(self, uid: str, status: Conditions | None) -> None:
         """None for an object that has gone, or is another shard's."""
-        if before := self._said.pop(uid, None):
+        if before := self._counted.pop(uid, None):
             self._counts.subtract(before)
         conditions = status.conditions if status else ()
-        if said := [pair for each in conditions if (pair := (each.type, each.reason)) in _COUNTED]:
-            self._said[uid] = said
-            self._counts.update(said)
+        if pairs := [pair for each in conditions if (pair := (each.type, each.reason)) in _COUNTED]:
+            self._counted[uid] = pairs
+            self._counts.update(pairs)
 
-    def started(self, roleset: View) -> None:
-        """It has become ready for the first time."""
-        cause = roleset.annotations.get(keys.REBALANCES, "Stranded")
-        if keys.SUCCEEDS in roleset.annotations and cause in self._moves:
-            self._moves[cause] += 1
-
-    def families(self, **who: str) -> list[Metric]:
-        found = [counter("group_moves", "Successors that became ready.", by("cause", self._moves, **who))]
+    def families(self) -> Iterator[Metric]:
         for name, (about, kind, reasons) in _GAUGES.items():
             counts = {reason: self._counts[kind, reason] for reason in reasons}
-            samples = by("state", counts, **who) if len(reasons) > 1 else [(who, counts[reasons[0]])]
-            found.append(gauge(name, about, samples))
-        return found
+            yield (
+                gauge(name, about, counts, "state")
+                if len(reasons) > 1
+                else gauge(name, about, counts[reasons[0]])
+            )

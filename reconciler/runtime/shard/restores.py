@@ -27,8 +27,8 @@ class _Wait:
 
 
 class Restores:
-    def __init__(self, tools: ReconcileContext) -> None:
-        self._tools = tools
+    def __init__(self, context: ReconcileContext) -> None:
+        self._context = context
         self._waits: dict[Claimant, _Wait] = {}
         # Owners that have gone while the caches still show their children, which may be orphans by now.
         self._predecessors: OrderedDict[Claimant, tuple[View, float]] = OrderedDict()
@@ -54,27 +54,27 @@ class Restores:
         return 0.0
 
     async def _await_children(self, key: Claimant, owner: Document) -> float:
-        tools, kind, wait = self._tools, key[0], self._waits.get(key)
+        context, kind, wait = self._context, key[0], self._waits.get(key)
         if kind == "RoleSet":
-            live = (each for each in tools.caches.podsets.of(owner) if not each.terminating)
-            unsettled = [each for each in live if not tools.ownership.is_settled("PodSet", each)]
-            await for_each(unsettled, partial(tools.ownership.settle, "PodSet"))
+            live = (each for each in context.caches.podsets.of(owner) if not each.terminating)
+            unsettled = [each for each in live if not context.ownership.is_settled("PodSet", each)]
+            await for_each(unsettled, partial(context.ownership.settle, "PodSet"))
         if self._is_whole(kind, owner):
             return 0.0
         if wait is None or wait.until <= time.monotonic():
-            await orphans.adopt_listed(tools, kind, owner)
+            await orphans.adopt_listed(context, kind, owner)
         children = self._descendants(kind, owner)
         if self._is_whole(kind, owner) or (wait is None and not self._is_arriving(kind, owner, children)):
             return 0.0
         if wait is None:
             message = f"waiting up to {PATIENCE_SECONDS:g} s for each of its children to be restored"
-            tools.events.normal(kind, owner, "AwaitingRestore", message)
+            context.events.normal(kind, owner, "AwaitingRestore", message)
         if wait is None or len(children) > wait.arrived:
             wait = self._waits[key] = _Wait(len(children), time.monotonic() + PATIENCE_SECONDS)
         return max(wait.until - time.monotonic(), 0.0)
 
     def _is_arriving(self, kind: str, owner: Document, children: list[View]) -> bool:
-        if self._tools.config.dry_run:
+        if self._context.config.dry_run:
             return False
         if has_status(owner):
             # It may have been served before, so its children's ages say nothing about a restore.
@@ -82,27 +82,27 @@ class Restores:
         return min(map(_age, (owner, *children))) < PATIENCE_SECONDS
 
     def _is_whole(self, kind: str, owner: Document) -> bool:
-        caches = self._tools.caches
+        caches = self._context.caches
         if kind == "StormService" and (
             not caches.headless.of(owner)
-            or orphans.lacks_revisions(self._tools, owner)
+            or orphans.lacks_revisions(self._context, owner)
             or len(caches.budgets.of(owner)) < expected_budgets(owner)
         ):
             return False
         return not self._is_short(kind, owner)
 
     def _is_short(self, kind: str, owner: Document) -> bool:
-        count = sum(len(cache.of(owner)) for cache in self._tools.caches.children[kind])
+        count = self._context.caches.count_children(kind, owner)
         return count < expected_children(kind, owner) or any(
-            self._is_short("PodSet", each) for each in self._tools.caches.podsets.of(owner)
+            self._is_short("PodSet", each) for each in self._context.caches.podsets.of(owner)
         )
 
     def _children(self, kind: str, owner: View) -> list[View]:
-        caches = self._tools.caches.children[kind]
+        caches = self._context.caches.children[kind]
         return [child for cache in caches for child in cache.of(owner) if not child.terminating]
 
     def _descendants(self, kind: str, owner: View) -> list[View]:
-        caches = self._tools.caches
+        caches = self._context.caches
         members = (pod for each in caches.podsets.of(owner) for pod in caches.pods.of(each))
         return [*self._children(kind, owner), *members]
 

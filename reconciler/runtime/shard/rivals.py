@@ -16,9 +16,8 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.models.parse import podset_status, roleset_status, service_status
 from reconciler.api.models.statuses import Status
-from reconciler.api.views import Document, View, decode_view
-from reconciler.kube.cache.informer import Informer
-from reconciler.kube.cache.store import Store
+from reconciler.api.views import Document, View
+from reconciler.kube.cache.informer import metadata_informer
 from reconciler.kube.cache.workqueue import WorkQueue
 from reconciler.kube.client import Client
 from reconciler.kube.events import stamp, timestamp
@@ -28,7 +27,7 @@ from reconciler.plan.rivals import CONTESTED, RIVAL, controller_writes, is_aibri
 from reconciler.runtime.access.caches import Cache
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers.context import ReconcileContext
-from reconciler.runtime.shard.event_handlers import Key
+from reconciler.runtime.shard.event_handlers import OwnerKey
 
 # A rival that has written nothing for this long has stopped.
 QUIET_SECONDS = 30.0
@@ -45,34 +44,23 @@ class _Hold:
     labelled_at: float = float("-inf")
     said_at: float = float("-inf")
     # The passes that were skipped.
-    skipped: set[Key] = field(default_factory=set)
+    skipped: set[OwnerKey] = field(default_factory=set)
 
 
 class Rivals:
-    def __init__(
-        self, client: Client, tools: ReconcileContext, queue: WorkQueue[Key], contested: set[Key]
-    ) -> None:
-        """`contested` is kept equal to the services of this shard that are held."""
-        self._tools, self._queue, self._contested = tools, queue, contested
+    def __init__(self, client: Client, context: ReconcileContext, queue: WorkQueue[OwnerKey]) -> None:
+        self._context, self._queue = context, queue
+        # This shard's topmost owners that are held. Their conditions cannot tell: a rival may erase those.
+        self.contested: set[OwnerKey] = set()
         self._started = timestamp()
         # By the topmost owner.
-        self._holds: dict[Key, _Hold] = {}
+        self._holds: dict[OwnerKey, _Hold] = {}
         # When a manager of another name last wrote an object's status, or gave it a child.
         self._suspects: OrderedDict[tuple[str, str, str], str] = OrderedDict()
-        self._labelled: Store[View] = Store(self._label_changed)
-        self.informer = Informer(
-            client,
-            STORMSERVICES,
-            decode_view,
-            self._labelled,
-            tools.config.namespace,
-            keys.CONTESTED,
-            slim=True,
+        namespace = context.config.namespace
+        self.informer = metadata_informer(
+            client, STORMSERVICES, self._label_changed, namespace, keys.CONTESTED
         )
-
-    async def start(self, tasks: asyncio.TaskGroup) -> None:
-        tasks.create_task(self.informer.run(), name="watch contested stormservices")
-        await self.informer.synced.wait()
 
     def observe(self, cache: Cache[Any], old: View | None, new: View) -> None:
         """Only what is written during this term counts, so a fleet's past does not."""
@@ -103,9 +91,9 @@ class Rivals:
         if self._holds and self._lineage(kind, owner)[0] in self._holds:
             raise StaleCache("a rival controller has appeared")
 
-    def forget(self, key: Key) -> None:
+    def forget(self, key: OwnerKey) -> None:
         """Its object has gone, or is going."""
-        self._contested.discard(key)
+        self.contested.discard(key)
 
     async def holds(self, kind: str, owner: Document) -> bool:
         """Whether the owner's pass must be skipped. If so, this makes the only writes that are due."""
@@ -122,7 +110,7 @@ class Rivals:
             self._release(top)
             return True
         if key == top:
-            self._contested.add(key)
+            self.contested.add(key)
             self._queue.add_after(key, left)
         if top[0] == "StormService" and hold.seen_at > hold.labelled_at:
             if (due := hold.labelled_at + RENEW_SECONDS - now) > 0:
@@ -141,17 +129,17 @@ class Rivals:
         self, service: View, value: str | None, manager: str | None, unchanged: bool = False
     ) -> None:
         metadata = {"labels": {keys.CONTESTED: value}, "annotations": {keys.CONTESTED: manager}}
-        await self._tools.writer.patch(STORMSERVICES, service, {"metadata": metadata}, unchanged=unchanged)
+        await self._context.writer.patch(STORMSERVICES, service, {"metadata": metadata}, unchanged=unchanged)
 
-    async def _report(self, key: Key, owner: Document, hold: _Hold) -> None:
+    async def _report(self, key: OwnerKey, owner: Document, hold: _Hold) -> None:
         """Adds the condition to the status as the rival has left it."""
-        kind, tools = key[0], self._tools
+        kind, context = key[0], self._context
         message = (
             f"another controller, the field manager {hold.manager!r}, is writing this {kind}'s objects. "
             f"Stormray changes nothing until it has been quiet for {QUIET_SECONDS:g} s. "
             "Turn off AIBrix's stormservice-controller"
         )
-        tools.events.warning(kind, owner, RIVAL, message)
+        context.events.warning(kind, owner, RIVAL, message)
         before = _status(kind, owner)
         if before.holds(CONTESTED):
             return
@@ -161,14 +149,14 @@ class Rivals:
         others = [each for each in before.conditions if each.type != CONTESTED]
         said = with_timestamps([condition(CONTESTED, True, RIVAL, message)], before, timestamp())
         status = before.model_copy(update={"conditions": others + said}).to_json()
-        await tools.writer.patch(
+        await context.writer.patch(
             OUR_KINDS[kind], owner, {"status": status}, subresource="status", unchanged=True
         )
         hold.said_at = time.monotonic()
 
-    def _lineage(self, kind: str, view: View) -> tuple[Key, Key | None]:
+    def _lineage(self, kind: str, view: View) -> tuple[OwnerKey, OwnerKey | None]:
         """An object's topmost owner, and the topmost that this shard reconciles, if any."""
-        caches = self._tools.caches
+        caches = self._context.caches
         while owner := caches.owner_of(view):
             kind, view = view.owner_kind, owner
         key = kind, view.namespace, view.name
@@ -192,17 +180,14 @@ class Rivals:
             else:
                 self._release(key)
 
-    def _expire(self, top: Key, seen_at: float) -> None:
+    def _expire(self, top: OwnerKey, seen_at: float) -> None:
         hold = self._holds.get(top)
-        if (
-            hold
-            and hold.seen_at == seen_at
-            and not (top[0] == "StormService" and self._labelled.get(*top[1:]))
-        ):
+        labelled = top[0] == "StormService" and self.informer.store.get(*top[1:])
+        if hold and hold.seen_at == seen_at and not labelled:
             self._release(top)
 
-    def _release(self, top: Key) -> None:
-        self._contested.discard(top)
+    def _release(self, top: OwnerKey) -> None:
+        self.contested.discard(top)
         for key in self._holds.pop(top, _Hold()).skipped:
             self._queue.add(key)
 

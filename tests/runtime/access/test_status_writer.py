@@ -19,7 +19,7 @@ HELD = RoleSetStatus(conditions=[condition("Placed", False, "Held")])
 
 class Recording:
     def __init__(self):
-        self.lull, self.written, self.wakes = burst.BurstDetector(), 0, []
+        self.bursts, self.written, self.wakes = burst.BurstDetector(), 0, []
         self._gate = status_writer.StatusWriter(self, self.wakes.append)
 
     async def edit(self, _, view, operations, subresource):
@@ -45,7 +45,7 @@ def shard(monkeypatch):
 
 
 async def test_the_progress_of_a_new_object_waits_for_the_end_of_a_burst(shard):
-    with shard.lull.disturbed():
+    with shard.bursts.urgent_write():
         await shard.offer(STARTING)
         await asyncio.sleep(0)
         assert (shard.written, 0 in shard.wakes) == (0, False)
@@ -55,7 +55,7 @@ async def test_the_progress_of_a_new_object_waits_for_the_end_of_a_burst(shard):
 
 
 async def test_it_does_not_wait_for_ever(shard, monkeypatch):
-    with shard.lull.disturbed():
+    with shard.bursts.urgent_write():
         await shard.offer(STARTING)
         assert 0 < max(shard.wakes) <= status_writer.BURST_SECONDS
         monkeypatch.setattr(status_writer, "BURST_SECONDS", 0)
@@ -69,6 +69,6 @@ async def test_it_does_not_wait_for_ever(shard, monkeypatch):
     ids=["a verdict", "a rollout's counts", "no room"],
 )
 async def test_news_does_not_wait_for_a_burst(shard, offer):
-    with shard.lull.disturbed():
+    with shard.bursts.urgent_write():
         await shard.offer(**offer)
     assert shard.written == 1

@@ -34,10 +34,10 @@ async def test_a_repair_is_answered_as_soon_as_placement_has_seen_what_the_shard
         monkeypatch.setattr(informer, "run", asyncio.Event().wait)
         informer.synced.set()
     placement.informers[NODES].store.put(decode_node(stored(SimNode("n1").manifest(""))))
-    link = client.PlacementClient(placement, 0, lambda key: answered.set(), lambda outage: None)
-    link.saw_pod(7)
-    link.ask(REQUEST)
-    tasks = [asyncio.create_task(part.run()) for part in (placement, link)]
+    asker = client.PlacementClient(placement, 0, lambda key: answered.set(), lambda outage: None)
+    asker.saw_pod(7)
+    asker.ask(REQUEST)
+    tasks = [asyncio.create_task(part.run()) for part in (placement, asker)]
     try:
         for _ in range(50):
             await asyncio.sleep(0)
@@ -51,4 +51,4 @@ async def test_a_repair_is_answered_as_soon_as_placement_has_seen_what_the_shard
     finally:
         for task in tasks:
             task.cancel()
-    assert link.ask(REQUEST).pins["pod"].node == "n1"
+    assert asker.ask(REQUEST).pins["pod"].node == "n1"

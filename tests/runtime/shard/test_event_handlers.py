@@ -32,8 +32,8 @@ class Shard:
 
     def __init__(self):
         self.queue, config = WorkQueue(), Config(shards=1)
-        self.caches = Caches(Client(config.access), config, 0, lambda *change: self.triggers.changed(*change))
-        self.triggers = EventHandlers(self.caches, self.queue)
+        self.caches = Caches(Client(config.access), config, 0, lambda *change: self.handlers.changed(*change))
+        self.handlers = EventHandlers(self.caches, self.queue)
         self.roleset, self.pod = reported(ROLESET), pod(role(), "a", node="n1")
         self.caches.rolesets.store.put(self.roleset)
         self.caches.owned.store.put(self.roleset)
@@ -64,7 +64,7 @@ async def huge(shard, monkeypatch):
     monkeypatch.setattr(event_handlers, "CHILDREN_PER_SECOND", 1e-4)
     shard.caches.rolesets.store.overwrite(reported(ROLESET, ready=False))
     await shard.due()
-    shard.triggers.passing(GROUP, shard.roleset)
+    shard.handlers.reconcile_started(GROUP, shard.roleset)
     return shard
 
 
@@ -98,7 +98,7 @@ async def test_a_change_to_nothing_that_a_plan_reads_brings_no_pass(shard):
 async def test_a_huge_owner_waits_only_with_routine_news(huge, happen, at_once):
     happen(huge)
     assert await huge.due() == ({GROUP} if at_once else set())
-    assert not huge.caches.pods.dismissed
+    assert not huge.caches.pods.deleted_uids
 
 
 async def test_a_huge_owner_that_is_being_deleted_does_not_get_a_pass_for_each_loss(huge):
@@ -118,7 +118,7 @@ async def test_a_huge_group_stops_saying_ready_at_once(huge):
 async def test_news_that_waits_is_not_lost(shard, monkeypatch):
     monkeypatch.setattr(event_handlers, "CREDIT_SECONDS", 0.0)
     monkeypatch.setattr(event_handlers, "CHILDREN_PER_SECOND", 20)
-    shard.triggers.passing(GROUP, shard.roleset)
+    shard.handlers.reconcile_started(GROUP, shard.roleset)
     shard.change(node="n2")
     async with asyncio.timeout(30):
         assert await shard.queue.get() == GROUP
@@ -126,10 +126,10 @@ async def test_news_that_waits_is_not_lost(shard, monkeypatch):
 
 @pytest.mark.parametrize("children", [6, 2_000, 20_000])
 def test_an_owner_that_never_rests_reads_children_at_one_rate_whatever_its_size(children):
-    pace, read = event_handlers.RateLimiter(), 0
+    limiter, read = event_handlers.RateLimiter(), 0
     for now in (tick / 100 for tick in range(10_000)):
-        if not pace.delay("owner", now):
-            pace.charge("owner", children, now)
+        if not limiter.delay("owner", now):
+            limiter.charge("owner", children, now)
             read += children
     assert read == pytest.approx(100 * min(100 * children, event_handlers.CHILDREN_PER_SECOND), rel=0.05)
 
@@ -144,9 +144,9 @@ async def test_placements_first_word_brings_passes_where_its_silence_could_matte
         replace(shard.roleset, status=shard.roleset.status if ready else b"{}")
     )
     await shard.due()
-    shard.triggers.outage(Outage(lost=frozenset(lost)))
+    shard.handlers.outage(Outage(lost=frozenset(lost)))
     assert await shard.due() == due
-    shard.triggers.outage(None)
+    shard.handlers.outage(None)
     assert await shard.due() == {GROUP}
 
 
@@ -159,7 +159,7 @@ def test_a_snapshot_is_kept_until_a_pod_a_podset_or_the_outage_changes(shard):
     assert list(group().pods) == [shard.pod]
     shard.caches.podsets.store.put(added := podset(role(podGroupSize=2), "set"))
     assert list(group().podsets) == [added]
-    shard.triggers.outage(Outage(lost=frozenset({"n1"})))
+    shard.handlers.outage(Outage(lost=frozenset({"n1"})))
     assert list(group().abandoned) == [shard.pod]
     shard.caches.pods.store.remove(shard.pod)
     assert not group().abandoned
@@ -202,13 +202,13 @@ async def test_only_an_unexpected_decision_brings_a_pass():
         async def wakeups(self, shard, cursor):
             return msgpack.encode(PlacementAnswer("", woken=[await news.get()]))
 
-    link = PlacementClient(Port(), 0, woken.append, lambda outage: None)
-    link.ask(GroupRequest("uid", *GROUP[1:], "chat", None, "Auto", False, {}), expected=planned)
-    running, passes = asyncio.create_task(link.run()), []
+    asker = PlacementClient(Port(), 0, woken.append, lambda outage: None)
+    asker.ask(GroupRequest("uid", *GROUP[1:], "chat", None, "Auto", False, {}), expected=planned)
+    running, reconciles = asyncio.create_task(asker.run()), []
     async with asyncio.timeout(30):
         for _ in range(3):
             await asked.get()
-            passes.append(len(woken))
+            reconciles.append(len(woken))
             news.put_nowait("uid")
     running.cancel()
-    assert passes == [0, 1, 2]
+    assert reconciles == [0, 1, 2]

@@ -5,9 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from reconciler.runtime.metrics.instruments import Histogram, histogram
 from reconciler.runtime.shard import fleet_metrics, status_views
-from reconciler.runtime.shard.fleet_metrics import READY_BOUNDS, FleetMetrics
+from reconciler.runtime.shard.fleet_metrics import FleetMetrics, ShardInstruments
 from tests.api.builders import document, manifest
 from tests.monitoring.tools import values
 
@@ -33,25 +32,24 @@ class Shard:
     now = 1000
 
     def __init__(self):
-        self.to_ready = Histogram(READY_BOUNDS)
+        self.instruments = ShardInstruments()
         self.restart()
 
     def restart(self):
-        self.figures = FleetMetrics(self.to_ready)
+        self.metrics = FleetMetrics(self.instruments)
 
     def group(self, *conditions, name="x", **metadata):
         body = manifest("RoleSet", {}, name) | {"status": {"conditions": conditions}}
-        self.figures.group(name, document(body, creationTimestamp=stamp(100), **metadata))
+        self.metrics.group(name, document(body, creationTimestamp=stamp(100), **metadata))
 
     def service(self, current, update, *conditions, updated=0, ready=0, paused=False):
         role = {"replicas": 4, "updatedReplicas": updated, "updatedReadyReplicas": ready}
         status = {"currentRevision": current, "updateRevision": update, "roleStatuses": [role]}
         body = manifest("StormService", {"paused": paused}) | {"status": status | {"conditions": conditions}}
-        self.figures.service("chat", document(body))
+        self.metrics.service("chat", document(body))
 
     def __call__(self, name, by=None):
-        timed = histogram("to_ready", "", [({}, self.to_ready)])
-        return values([timed, *self.figures.families()], name, by)
+        return values([*self.instruments.registry.collect(), *self.metrics.families()], name, by)
 
     def stall_after(self, seconds):
         self.now += seconds
@@ -80,7 +78,7 @@ def test_a_group_is_in_one_state_at_a_time_and_in_none_once_gone(shard):
         assert shard("groups", "state") == {state: 1}
     shard.group(*ready(), said("Placed", False, "Held"), deletionTimestamp=stamp(0))
     assert (shard("groups", "state"), shard("group_placements")) == ({"Terminating": 1}, 0)
-    shard.figures.group("x", None)
+    shard.metrics.group("x", None)
     assert shard("groups") == 0
 
 
@@ -92,15 +90,15 @@ def test_time_to_ready_is_observed_once_in_a_groups_life(shard):
     shard.restart()
     shard.group(*ready(since=500))
     shard.group(*ready(since=500), said("Placed", reason="Planned"))
-    assert (shard("to_ready_count"), shard("to_ready_sum")) == (1, 45)
-    assert min(shard("to_ready_bucket", "le"), key=float) == "60.0"
+    assert (shard("group_time_to_ready_seconds_count"), shard("group_time_to_ready_seconds_sum")) == (1, 45)
+    assert min(shard("group_time_to_ready_seconds_bucket", "le"), key=float) == "60.0"
 
 
 def test_a_group_that_began_empty_is_timed_from_when_it_wanted_pods(shard):
     shard.group(said("Ready"), said("Reconciled", reason="Starting"))
     shard.group(said("Ready", False, since=900), said("Reconciled", reason="Starting"), generation=2)
     shard.group(*ready(since=907), generation=2)
-    assert (shard("to_ready_count"), shard("to_ready_sum")) == (1, 7)
+    assert (shard("group_time_to_ready_seconds_count"), shard("group_time_to_ready_seconds_sum")) == (1, 7)
 
 
 def test_a_placement_ages_through_new_messages_and_restarts(shard):
@@ -114,7 +112,7 @@ def test_a_placement_ages_through_new_messages_and_restarts(shard):
     assert shard("group_placement_oldest_seconds", "placement") == {"Held": 600, "Unbound": 300, "Split": 50}
 
     shard.group(said("Placed", True, "Planned"), name="held")
-    shard.figures.group("split", None)
+    shard.metrics.group("split", None)
     assert shard("group_placement_oldest_seconds", "placement") == {"Held": 200, "Unbound": 300}
 
 
@@ -168,9 +166,9 @@ def test_starting_and_recovering_are_not_rollouts(shard):
     ],
 )
 def test_a_status_that_makes_no_sense_adds_no_series_and_breaks_nothing(shard, status):
-    before = [len(family.samples) for family in shard.figures.families()]
+    before = [len(family.samples) for family in shard.metrics.families()]
     odd = document(manifest("RoleSet", {}) | {"status": status})
-    shard.figures.group("x", odd)
-    shard.figures.service("x", odd)
+    shard.metrics.group("x", odd)
+    shard.metrics.service("x", odd)
     assert (shard("groups"), shard("services"), shard("group_placement_oldest_seconds")) == (1, 1, 0)
-    assert [len(family.samples) for family in shard.figures.families()] == before
+    assert [len(family.samples) for family in shard.metrics.families()] == before

@@ -1,0 +1,124 @@
+"""x"""
+
+import asyncio
+from functools import partial
+from itertools import islice
+
+from reconciler.api import keys
+from reconciler.api.models.parse import roleset_status
+from reconciler.api.views import Document, PodView, View
+from reconciler.kube.errors import KubeError, is_transient
+from reconciler.kube.events import timestamp
+from reconciler.kube.resources import OUR_KINDS, ROLESETS, Resource
+from reconciler.kube.verbs import Verbs
+from reconciler.plan.conditions import condition, with_timestamps
+from reconciler.plan.roleset import node_loss
+from reconciler.runtime.access.caches import Caches
+from reconciler.runtime.access.ownership import Ownership
+from reconciler.runtime.access.parallel import for_each
+from reconciler.runtime.access.writer import StaleCache, Writer
+
+# How many terminating PodSets share one listing of their members. Their names must fit in a URL.
+_LISTED_TOGETHER = 100
+
+
+class Finalizers:
+    def __init__(self, verbs: Verbs, caches: Caches, writer: Writer, ownership: Ownership) -> None:
+        self._verbs, self._caches, self._writer, self._ownership = verbs, caches, writer, ownership
+        # By UID, for terminating owners: the listing that brings all their children into the caches.
+        self._listings: dict[str, asyncio.Event] = {}
+
+    def forget(self, gone: View) -> None:
+        self._listings.pop(gone.uid, None)
+
+    async def tear_down(self, kind: str, owner: Document) -> None:
+        """Delete a terminating owner's children, and let it go once the server shows none."""
+        if keys.FINALIZERS[kind] not in owner.finalizers:
+            return
+        if "orphan" not in owner.finalizers:
+            if await self._delete_children(kind, owner):
+                return
+            await self._list_once(kind, owner)
+            if await self._delete_children(kind, owner):
+                return
+        others = [finalizer for finalizer in owner.finalizers if finalizer != keys.FINALIZERS[kind]]
+        await self._writer.patch(OUR_KINDS[kind], owner, {"metadata": {"finalizers": others}}, unchanged=True)
+        if not others:
+            for cache in self._caches.holding(OUR_KINDS[kind]):
+                cache.store.remove(owner)
+
+    async def _delete_children(self, kind: str, owner: Document) -> bool:
+        """False if it has none. One that cannot be deleted does not keep the others."""
+        for cache in self._caches.children[kind]:
+            children = cache.of(owner)
+            if not all(map(self._is_abandoned, children)):
+                failures: list[Exception] = []
+                delete = partial(self._delete, cache.resource, failures)
+                await for_each((child for child in children if not child.terminating), delete)
+                if failures:
+                    raise failures[0]
+                return True
+        remaining = self._caches.count_children(kind, owner) > 0
+        if remaining and kind == "RoleSet":
+            await self._report_abandoned(owner)
+        return remaining
+
+    async def _delete(self, resource: Resource, failures: list[Exception], child: View) -> None:
+        """A child that has changed may have been orphaned. One that is still owned now never will be."""
+        try:
+            try:
+                await self._writer.delete(resource, child, unchanged=True)
+            except StaleCache:
+                live = await self._verbs.find_view(resource, child.namespace, child.name)
+                if live is None or (live.uid, live.owner_uid) != (child.uid, child.owner_uid):
+                    raise
+                await self._writer.delete(resource, live)
+        except StaleCache as error:
+            failures.append(error)
+        except KubeError as error:
+            if is_transient(error):
+                raise
+            failures.append(error)
+
+    async def _list_once(self, kind: str, owner: View) -> None:
+        """A terminating owner gets no more children, so after one listing the caches hold them all."""
+        if listing := self._listings.get(owner.uid):
+            await listing.wait()
+            if owner.uid not in self._listings:
+                raise StaleCache("the listing of its children failed")
+            return
+        roleset = self._caches.owner_of(owner) if kind == "PodSet" else None
+        siblings = (
+            each
+            for each in (self._caches.podsets.of(roleset) if roleset else ())
+            if each.terminating and each.uid != owner.uid and each.uid not in self._listings
+        )
+        owners, listing = [owner, *islice(siblings, _LISTED_TOGETHER - 1)], asyncio.Event()
+        self._listings |= {each.uid: listing for each in owners}
+        try:
+            await self._ownership.list_children(kind, owners)
+        except BaseException:
+            for each in owners:
+                self._listings.pop(each.uid, None)
+            raise
+        finally:
+            listing.set()
+
+    def _is_abandoned(self, child: View) -> bool:
+        lost = self._caches.outage.lost
+        if isinstance(child, PodView):
+            return node_loss.is_abandoned(child, lost)
+        return node_loss.is_abandoned_set(child, self._caches.pods.of(child), lost)
+
+    async def _report_abandoned(self, roleset: Document) -> None:
+        """Tells its service's shard that it no longer counts toward the ceiling."""
+        before = roleset_status(roleset.status)
+        said = condition(node_loss.STRANDED, True, node_loss.ABANDONED, "only pods on lost nodes remain")
+        conditions = with_timestamps(
+            [*(each for each in before.conditions if each.type != said.type), said], before, timestamp()
+        )
+        if conditions != before.conditions:
+            status = before.model_copy(update={"conditions": conditions}).to_json()
+            await self._writer.edit(
+                ROLESETS, roleset, [{"op": "add", "path": "/status", "value": status}], "status"
+            )

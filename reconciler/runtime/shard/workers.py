@@ -1,0 +1,132 @@
+"""x"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+from reconciler.api.views import Document, View
+from reconciler.kube.cache.workqueue import WorkQueue
+from reconciler.kube.errors import KubeError
+from reconciler.runtime.access.caches import Cache
+from reconciler.runtime.access.finalizers import Finalizers
+from reconciler.runtime.access.freeze import Frozen
+from reconciler.runtime.access.writer import StaleCache, checking_writes
+from reconciler.runtime.controllers import orphans
+from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.podset import PodSetReconciler
+from reconciler.runtime.controllers.roleset.reconciler import RoleSetReconciler
+from reconciler.runtime.controllers.stormservice.reconciler import ServiceReconciler
+from reconciler.runtime.log_context import about
+from reconciler.runtime.shard.event_handlers import EventHandlers, OwnerKey
+from reconciler.runtime.shard.fleet_metrics import ShardInstruments
+from reconciler.runtime.shard.restores import Restores
+from reconciler.runtime.shard.rivals import Rivals
+
+log = logging.getLogger(__name__)
+
+
+class Reconciler(Protocol):
+    """Serves one object, for as long as that exists."""
+
+    async def reconcile(self, owner: Document, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
+_RECONCILERS: dict[str, Callable[[ReconcileContext, LookAgain], Reconciler]] = {
+    "StormService": ServiceReconciler,
+    "RoleSet": RoleSetReconciler,
+    "PodSet": PodSetReconciler,
+}
+
+
+class Workers:
+    def __init__(
+        self,
+        context: ReconcileContext,
+        queue: WorkQueue[OwnerKey],
+        handlers: EventHandlers,
+        rivals: Rivals,
+        instruments: ShardInstruments,
+    ) -> None:
+        self._context, self._queue, self._handlers = context, queue, handlers
+        self._rivals, self._instruments, self._restores = rivals, instruments, Restores(context)
+        self._finalizers = Finalizers(context.verbs, context.caches, context.writer, context.ownership)
+        # Each with the UID of the object that it was made for.
+        self._reconcilers: dict[OwnerKey, tuple[str, Reconciler]] = {}
+
+    def forget(self, cache: Cache[Any], gone: View) -> None:
+        """Drops what is remembered of an object that has left `cache`."""
+        self._context.ownership.unconfirmed.discard(gone.uid)
+        self._finalizers.forget(gone)
+        if cache is self._context.caches.owners.get(cache.resource.kind):
+            self._restores.gone(cache.resource.kind, gone)
+
+    async def work(self) -> None:
+        """The loop of one worker. Any number may run at once."""
+        while True:
+            key = await self._queue.get()
+            started = time.monotonic()
+            with about(*key):
+                result = await self._attempt(key)
+            self._instruments.durations.labels(key[0]).observe(time.monotonic() - started)
+            self._instruments.reconciles.labels(key[0], result).inc()
+            (self._queue.succeeded if result == "ok" else self._queue.retry)(key)
+            self._queue.done(key)
+            # A pass that only reads the cache never yields, and the watches must not starve.
+            await asyncio.sleep(0)
+
+    async def _attempt(self, key: OwnerKey) -> str:
+        """Whatever goes wrong with one object stays with that object."""
+        try:
+            await self._reconcile(key)
+        except Frozen:
+            log.debug("%s %s/%s is frozen", *key)
+        except StaleCache as why:
+            log.debug("repeating %s %s/%s: %s", *key, why)
+            return "repeated"
+        except KubeError as error:
+            log.warning("%s %s/%s: %s", *key, error)
+            return "error"
+        except Exception:
+            log.exception("%s %s/%s", *key)
+            return "error"
+        return "ok"
+
+    async def _reconcile(self, key: OwnerKey) -> None:
+        kind, caches, ownership = key[0], self._context.caches, self._context.ownership
+        owner = caches.owners[kind].get(*key[1:])
+        if owner and not caches.is_home(owner):
+            owner = None  # The labeller is handing it to its own shard.
+        self._handlers.reconcile_started(key, owner)
+        alive = owner and not owner.terminating and not (kind == "PodSet" and owner.owner_kind == "RoleSet")
+        if not alive:
+            self._rivals.forget(key)
+        elif owner and await self._rivals.holds(kind, owner):
+            alive = False  # Afterwards it starts afresh, from whatever the rival has left.
+        if (known := self._reconcilers.get(key)) and not (alive and owner and owner.uid == known[0]):
+            self._reconcilers.pop(key)[1].close()
+        if owner and owner.terminating:
+            await self._finalizers.tear_down(kind, owner)
+        elif owner and alive and not ownership.is_settled(kind, owner):
+            await ownership.settle(kind, owner)
+        elif owner and alive:
+            with checking_writes(partial(self._rivals.check, kind, owner)):
+                await self._reconcile_live(key, owner)
+
+    async def _reconcile_live(self, key: OwnerKey, owner: Document) -> None:
+        kind, context = key[0], self._context
+        await orphans.adopt_cached(context, kind, owner)
+        if key not in self._reconcilers:
+            await context.ownership.recount(kind, owner)
+            if delay := await self._restores.delay(kind, owner):
+                self._queue.add_after(key, delay)
+                return
+            requeue_after = partial(self._queue.add_after, key)
+            self._reconcilers[key] = owner.uid, _RECONCILERS[kind](context, requeue_after)
+        if kind == "RoleSet":
+            await orphans.replace_podsets(context, owner)
+        await self._reconcilers[key][1].reconcile(owner)
