@@ -9,11 +9,15 @@ from reconciler.runtime.shard.shard import Shard
 
 
 class ShardActor(Host[Shard]):
+    """The Ray actor that hosts one shard."""
+
     def __init__(self, config: Config, index: int) -> None:
         super().__init__(Shard(config, index, RayPlacement()))
 
 
 class PlacementActor(Host[PlacementService]):
+    """The Ray actor that hosts placement, and takes the shards' calls."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(PlacementService(config))
 

@@ -17,6 +17,8 @@ from reconciler.runtime.metrics.process import ProcessMetrics
 
 
 class Reporter(Protocol):
+    """What the endpoint needs of a supervised actor."""
+
     name: str
     restarts: int
 
@@ -40,6 +42,8 @@ class _Merged:
 
 
 class Endpoint:
+    """The driver's HTTP server, which merges the actors' reports on each request."""
+
     def __init__(self, election: Election | None = None) -> None:
         self._election, self._process = election, ProcessMetrics("supervisor")
         # Empty until Ray is up.

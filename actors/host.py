@@ -14,6 +14,8 @@ from reconciler.runtime.metrics.instruments import ActorReport
 
 
 class HostedService(Protocol):
+    """A plain asyncio service that an actor can run and report on."""
+
     async def run(self) -> None: ...
 
     def report(self) -> ActorReport: ...
@@ -23,7 +25,10 @@ S = TypeVar("S", bound=HostedService)
 
 
 class Host(Generic[S]):
-    """An actor runs its service once. The supervisor replaces the process, never just the service."""
+    """The base class of the actors, which runs one service once.
+
+    The supervisor replaces the process, never just the service.
+    """
 
     def __init__(self, service: S) -> None:
         self.service = service

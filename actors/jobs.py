@@ -24,6 +24,8 @@ class _Client(JobSubmissionClient):
 
 @dataclass(frozen=True)
 class JobProgress:
+    """A Ray job's state and its log so far."""
+
     # PENDING, RUNNING, STOPPED, SUCCEEDED or FAILED.
     state: str
     ended: bool
@@ -33,6 +35,8 @@ class JobProgress:
 
 
 class JobServer:
+    """A client of Ray's job API, which submits, follows and stops jobs."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         # Ray lets these override the address that it is given.

@@ -18,6 +18,8 @@ _OURS = ("reconciler", "actors", "stormray")
 
 
 class Line(NamedTuple):
+    """A log record as plain data, which can be sent from an actor to the driver."""
+
     created: float
     level: int
     logger: str

@@ -21,6 +21,8 @@ STRIKES = 2
 
 @dataclass(frozen=True)
 class RayNode:
+    """A live node of the Ray cluster."""
+
     id: str
     host: str
     port: int
@@ -58,6 +60,8 @@ def eligible(nodes: list[RayNode], selector: NodeSelector) -> list[RayNode]:
 
 
 class RayNodes:
+    """Spreads the actors over the eligible nodes, and remembers where each one runs."""
+
     def __init__(self, selector: NodeSelector) -> None:
         self._selector = selector
         # By actor: its class, and its node's id.

@@ -12,6 +12,8 @@ PLACEMENT = "placement"
 
 
 class RayPlacement:
+    """A `PlacementPort` over Ray, which looks the actor up again after it has been replaced."""
+
     def __init__(self) -> None:
         self._actor: Any = None
 

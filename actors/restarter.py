@@ -1,6 +1,6 @@
 """Keeps one actor running.
 
-A restart by Ray would rerun only the constructor, so the keeper makes a new actor under the same name.
+A restart by Ray would rerun only the constructor, so `Restarter` makes a new actor under the same name.
 The driver owns every actor, and Ray ends them all when it dies.
 """
 
@@ -39,6 +39,8 @@ _FULL_PRIORITY = {"runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}}}
 
 @dataclass(frozen=True)
 class ActorSpec:
+    """How to make one actor: its name, its class and the arguments of that."""
+
     name: str
     host: type[Host[Any]]
     arguments: tuple[object, ...] = ()
@@ -47,6 +49,8 @@ class ActorSpec:
 
 
 class Restarter:
+    """Starts one actor, relays its log, and replaces it with backoff when it ends or stops answering."""
+
     def __init__(self, spec: ActorSpec, environment: Mapping[str, str], nodes: RayNodes | None) -> None:
         """`nodes` is None on a private cluster, which has only one."""
         self.name = spec.name

@@ -11,13 +11,13 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-VARIABLE = "STORMRAY_LIFELINE"
+VARIABLE = "STORMRAY_DRIVER_PIPE"
 
 
 @contextlib.contextmanager
 def driver_pipe(folder: Path) -> Iterator[dict[str, str]]:
     """Yields the environment in which `follow_driver` finds the pipe."""
-    os.mkfifo(path := folder / "lifeline")
+    os.mkfifo(path := folder / "driver-pipe")
     # Opening it for writing alone would wait for a reader.
     descriptor = os.open(path, os.O_RDWR)
     try:
@@ -30,7 +30,7 @@ def follow_driver() -> None:
     if path := os.environ.get(VARIABLE):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         os.set_blocking(descriptor, True)
-        threading.Thread(target=_exit_at_end, args=(descriptor,), name="lifeline", daemon=True).start()
+        threading.Thread(target=_exit_at_end, args=(descriptor,), name="driver watch", daemon=True).start()
 
 
 def _exit_at_end(descriptor: int) -> None:

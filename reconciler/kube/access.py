@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Access:
+    """Which kubeconfig and context to use, and how fast requests may be sent."""
+
     # None means $KUBECONFIG, then the pod's service account, then ~/.kube/config.
     kubeconfig: str | None = None
     context: str | None = None
@@ -15,6 +17,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Timeouts:
+    """How many seconds a client waits for the API server, and how often it tries a request."""
+
     connect: float = 10.0
     request: float = 60.0
     # The server is asked to end each watch after this long; one silent for `grace` longer is dead.

@@ -23,7 +23,10 @@ def _decode(body: bytes | msgspec.Raw) -> Json:
 
 
 class Client:
-    """Whole objects as dicts. Hot paths use the same verbs undecoded, through `raw`."""
+    """A Kubernetes client that takes and returns whole objects as dicts.
+
+    Hot paths use the same verbs undecoded, through `raw`.
+    """
 
     def __init__(self, access: Access, timeouts: Timeouts | None = None) -> None:
         self.transport = Transport(access, timeouts or Timeouts())

@@ -7,7 +7,7 @@ NARROWEST = 4
 
 
 class ConcurrencyLimit:
-    """Like a semaphore, but its width can change. Those who must wait are served in order."""
+    """A semaphore whose width can change. Those who must wait are served in order."""
 
     def __init__(self) -> None:
         self.width = WIDEST
@@ -15,7 +15,7 @@ class ConcurrencyLimit:
         self._turn, self._changed = asyncio.Lock(), asyncio.Event()
 
     def adapt(self, congested: bool) -> None:
-        """It closes faster than it opens."""
+        """Narrows or widens the limit. It narrows faster than it widens."""
         self.width = max(self.width // 4, NARROWEST) if congested else min(self.width * 3 // 2, WIDEST)
         self._changed.set()
 

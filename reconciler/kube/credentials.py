@@ -32,11 +32,13 @@ PLUGIN_TIMEOUT_SECONDS = 60.0
 
 
 class BadCredentials(KubeError):
-    pass
+    """The kubeconfig or the service account cannot be used."""
 
 
 @dataclass(frozen=True)
 class Identity:
+    """What a request needs to reach the API server and to authenticate there."""
+
     server: str
     authorization: str | None
     tls: ssl.SSLContext
@@ -45,6 +47,8 @@ class Identity:
 
 
 class Credentials:
+    """The source of a client's `Identity`, which it keeps fresh."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
         self._identity: Identity | None = None

@@ -25,7 +25,7 @@ class ApiError(KubeError):
 
 
 class NotFound(ApiError):
-    pass
+    """The object does not exist, or its kind is not served."""
 
 
 class Conflict(ApiError):

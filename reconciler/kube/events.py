@@ -33,6 +33,8 @@ def stamp(second: int) -> str:
 
 @dataclass(frozen=True)
 class Event:
+    """One thing to report about one object. Equal events are counted as a series."""
+
     kind: str
     namespace: str
     name: str
@@ -56,6 +58,8 @@ class _Series:
 
 
 class Recorder:
+    """An event recorder. Reconcilers add to its backlog, which `send` or `log_only` drains."""
+
     def __init__(self) -> None:
         self._series: dict[Event, _Series] = {}
         self._backlog: asyncio.Queue[tuple[Event, _Series]] = asyncio.Queue(BACKLOG)

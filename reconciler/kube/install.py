@@ -42,17 +42,17 @@ async def require_crds(client: Client) -> None:
 
 
 async def require_version(client: Client) -> None:
-    said = as_json(await client.transport.request("GET", "/version")).get("gitVersion", "")
-    if problem := version_problem(said):
+    version = as_json(await client.transport.request("GET", "/version")).get("gitVersion", "")
+    if problem := version_problem(version):
         raise StormrayError(problem)
 
 
-def version_problem(said: str) -> str:
+def version_problem(version: str) -> str:
     """Providers append to the version, as in v1.31.4-eks-2d5f260."""
-    found = re.match(r"v?(\d+)\.(\d+)", said)
+    found = re.match(r"v?(\d+)\.(\d+)", version)
     if found and (int(found[1]), int(found[2])) < OLDEST_KUBERNETES:
         oldest = ".".join(map(str, OLDEST_KUBERNETES))
-        return f"the cluster runs Kubernetes {said}, and Stormray needs {oldest} or later"
+        return f"the cluster runs Kubernetes {version}, and Stormray needs {oldest} or later"
     return ""
 
 

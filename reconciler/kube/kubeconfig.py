@@ -34,6 +34,8 @@ class _File(msgspec.Struct, rename="kebab"):
 
 @dataclass(frozen=True)
 class Context:
+    """One kubeconfig context, with the cluster and the user that it names."""
+
     name: str
     cluster: Json
     user: Json

@@ -23,6 +23,8 @@ from reconciler.kube.resources import LEASES
 
 @dataclass(frozen=True)
 class LeaseTiming:
+    """A Lease's duration, and the renew deadline and renewal period that follow from it."""
+
     # Whole seconds, as a Lease stores them.
     duration: int
 
@@ -37,6 +39,8 @@ class LeaseTiming:
 
 @dataclass(frozen=True)
 class Lease:
+    """A Lease as it was read, with the local times by which its expiry is judged."""
+
     body: Json
     # When the request that returned it was sent.
     asked_at: float
@@ -68,11 +72,15 @@ class Lease:
         return self.claimed_seconds if 0 < self.claimed_seconds <= LONGEST_SECONDS else otherwise
 
     def note(self, key: str) -> str:
+        """The value of an annotation, or an empty string."""
         return str((self.body["metadata"].get("annotations") or {}).get(key, ""))
 
 
 class Leases:
-    """With connections of its own and no retries, so that no burst or hung call delays a renewal."""
+    """A client for Leases, which remembers when it first saw each renewal.
+
+    It has connections of its own and no retries, so that no burst or hung call delays a renewal.
+    """
 
     def __init__(self, access: Access, timing: LeaseTiming) -> None:
         self.timing = timing

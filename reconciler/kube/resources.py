@@ -8,6 +8,8 @@ from reconciler.api.keys import API_VERSION, GROUP
 
 @dataclass(frozen=True)
 class Resource:
+    """A kind of object, with what is needed to build its URL."""
+
     api_version: str
     plural: str
     kind: str

@@ -25,7 +25,7 @@ JSON = "application/json"
 
 
 class TokenBucket:
-    """A token bucket. Callers are served in the order they arrive."""
+    """The client-side rate limit. Callers are served in the order they arrive."""
 
     def __init__(self, qps: float, burst: int) -> None:
         self._qps, self._burst = qps, float(burst)
@@ -43,6 +43,8 @@ class TokenBucket:
 
 
 class Transport:
+    """One client's HTTP connections to the API server, through which all its requests go."""
+
     def __init__(self, access: Access, timeouts: Timeouts) -> None:
         self.timeouts = timeouts
         self.limit = TokenBucket(access.qps, access.burst)
@@ -106,6 +108,7 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         before_write: Callable[[], None] | None = None,
     ) -> bytes:
+        """One attempt at a request, within the rate and concurrency limits. `before_write` may stop it."""
         await self.limit.take()
         timeout = aiohttp.ClientTimeout(total=self.timeouts.request, sock_connect=self.timeouts.connect)
         async with self.concurrency:

@@ -29,11 +29,15 @@ def metadata_only(kind: str = "PartialObjectMetadata") -> dict[str, str]:
 
 
 class ListMeta(msgspec.Struct):
+    """The metadata of a list, or of a watch's bookmark."""
+
     version: str = msgspec.field(name="resourceVersion")
     next_page: str = msgspec.field(name="continue", default="")
 
 
 class Page(msgspec.Struct):
+    """One page of a listing, with its items undecoded."""
+
     metadata: ListMeta
     # No default: an answer without this key is not an empty list.
     items: list[msgspec.Raw] | None
@@ -67,6 +71,8 @@ def _owners(metadata: Json) -> set[str]:
 
 
 class Verbs:
+    """Get, list, create, patch, apply and delete, for any kind of object."""
+
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
 

@@ -16,6 +16,8 @@ def _host() -> str:
 
 @dataclass(frozen=True)
 class Config:
+    """What `stormray run` was told, as plain data that can be sent to an actor."""
+
     access: Access = field(default_factory=Access)
     # The one namespace to manage, or None for all. Placement reads every namespace regardless.
     namespace: str | None = None

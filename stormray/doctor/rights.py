@@ -27,6 +27,8 @@ _REVIEWS = Resource(_AUTHORIZATION, "subjectaccessreviews", "SubjectAccessReview
 
 @dataclass(frozen=True)
 class Need:
+    """Some verbs that the controller needs on one resource, and where it needs them."""
+
     reach: Reach
     resource: Resource
     verbs: tuple[str, ...]

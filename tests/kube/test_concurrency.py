@@ -32,7 +32,7 @@ async def test_it_narrows_under_congestion_and_opens_again():
     assert await most_at_once(concurrency, 200) == WIDEST
 
 
-async def test_a_cancelled_wait_takes_no_room_and_blocks_nobody():
+async def test_a_cancelled_wait_takes_no_capacity_and_blocks_nobody():
     concurrency = ConcurrencyLimit()
     for _ in range(WIDEST):
         await concurrency.__aenter__()

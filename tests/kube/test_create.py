@@ -64,6 +64,15 @@ async def test_the_checks_count_towards_the_attempts(connect, proxy, maps):
     assert [exchange.verb for exchange in proxy.seen()] == ["create", "get", "get"]
 
 
+async def test_a_doubt_outlasts_the_call_for_a_caller_that_keeps_it(connect, proxy, maps):
+    verbs, doubts = (await connect(attempts=1)).raw, {}
+    proxy.inject(lose_response, verb="create")
+    with pytest.raises(Unreachable):
+        await verbs.create(MAPS, maps.body("a"), doubts=doubts)
+    await verbs.create(MAPS, maps.body("a"), doubts=doubts)
+    assert ([exchange.verb for exchange in proxy.seen()], doubts) == (["create", "get"], {})
+
+
 async def test_a_strict_dry_run_names_a_typo_and_stores_nothing(client, maps):
     with pytest.raises(ApiError, match='unknown field "dta"'):
         await client.create(MAPS, maps.body("a") | {"dta": {}}, dry_run=True, strict=True)

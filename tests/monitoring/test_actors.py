@@ -47,7 +47,7 @@ async def test_series_start_at_zero_and_counters_outlast_a_term(space, fleet, co
         await eventually(
             lambda: values(families(parts), "relists_total", "actor").keys() == {"placement", "shard-0"}
         )
-        # A report may reuse the figures by zone from before the nodes were listed.
+        # A report may reuse the metrics by zone from before the nodes were listed.
         await eventually(lambda: values(families(parts), "placement_zone_gpus"))
         before = series(parts, "counter", "histogram")
         assert {name for name, *_ in series(parts).keys() - unstarted.keys()} == {
@@ -95,5 +95,5 @@ def test_a_costly_answer_is_reused():
             pass
         return object()
 
-    rationed = TimeBudgetCache(costly)
-    assert rationed() is rationed()
+    cached = TimeBudgetCache(costly)
+    assert cached() is cached()

@@ -105,7 +105,7 @@ async def test_it_counts_the_pods_that_would_go(space, fleet, dry_run, before, a
     assert space.writes() == []
 
 
-async def test_it_waits_for_placement_and_for_delayed_passes(space, fleet, dry_run):
+async def test_it_waits_for_placement_and_for_delayed_reconciles(space, fleet, dry_run):
     await space.apply(service(role(replicas=2, gpus=8), topologyPolicy=BY_RACK))
 
     async with dry_run() as (shard, placement):
@@ -138,7 +138,7 @@ async def test_it_is_incomplete_if_an_object_cannot_be_read(space, fleet, dry_ru
 
 
 @LONG
-async def test_it_counts_a_rollout_that_no_pass_could_begin(space, fleet, dry_run):
+async def test_it_counts_a_rollout_that_no_reconcile_could_begin(space, fleet, dry_run):
     await AIBrix(space).deploy(service())
     await space.apply(service(role(image="engine:2")))
     async with FaultProxy(space.sandbox) as proxy, dry_run(proxy.access) as parts:

@@ -57,7 +57,7 @@ async def test_a_group_whose_full_rack_loses_a_node_moves_whole(space, nodes, co
     assert (name_of(victim) in map(name_of, pods)) == (fate == "down"), "it stays Terminating"
 
 
-async def test_a_move_outlasts_a_restart_and_a_scale_out_that_finds_no_room(space, nodes, controller):
+async def test_a_move_outlasts_a_restart_and_a_scale_out_that_finds_no_capacity(space, nodes, controller):
     def sized(replicas):
         return service(*FULL_RACK, replicas=replicas, topologyPolicy=BY_RACK, whenUnplaceable="Hold")
 
@@ -83,7 +83,7 @@ async def test_a_move_outlasts_a_restart_and_a_scale_out_that_finds_no_room(spac
     assert len(space.created) == 8
 
 
-async def test_a_moved_group_keeps_its_zone_when_that_has_room(space, nodes, controller):
+async def test_a_moved_group_keeps_its_zone_when_that_has_capacity(space, nodes, controller):
     await nodes(Topology(3, 2, 2).build())
     async with controller(node_grace=GRACE):
         old = await space.run(
@@ -109,7 +109,7 @@ async def test_a_moved_group_keeps_its_zone_when_that_has_room(space, nodes, con
     ]
 
 
-async def test_lost_replicas_are_replaced_in_their_rack_when_it_has_room(space, nodes, controller):
+async def test_lost_replicas_are_replaced_in_their_rack_when_it_has_capacity(space, nodes, controller):
     await nodes(Topology(1, 2, 2).build())
     async with controller(node_grace=GRACE):
         old = await space.run(service(*three_forms(1, gpus=1), topologyPolicy=BY_RACK))

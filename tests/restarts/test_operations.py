@@ -96,7 +96,9 @@ async def test_the_deadline_outlasts_a_restart_and_stands_still_in_a_pause(space
         await space.says("Progressing", "ProgressDeadlineExceeded: no progress for 1 s")
 
 
-async def test_a_waiting_role_keeps_its_room_across_a_restart_and_starts_only_once(space, nodes, controller):
+async def test_a_waiting_role_keeps_its_capacity_across_a_restart_and_starts_only_once(
+    space, nodes, controller
+):
     await nodes([node("only")])
     order = {"decode": {"startsAfter": ["router"]}}
     routers = space.sandbox.kubelet.keep_unready(lambda pod: label(pod, keys.ROLE_NAME) == "router")

@@ -130,7 +130,7 @@ async def test_what_was_deleted_without_its_children_adopts_them_when_applied_ag
     ],
 )
 async def test_a_podset_deleted_without_its_members_returns_to_them(space, fleet, controller, maker, mode):
-    """The groups fill the cluster, so there is no room for other members."""
+    """The groups fill the cluster, so there is no capacity for other members."""
     manifest = service(role(size=2, gpus=8), replicas=4, topologyPolicy=BY_RACK)
     async with controller(when_unplaceable=mode) if maker == "stormray" else contextlib.nullcontext():
         if maker == "aibrix":

@@ -95,7 +95,7 @@ async def loaded(space):
     [(lambda space: policy(space, "CREATE"), "not today"), (dead_webhook, "gate.example.com")],
     ids=["policy", "webhook"],
 )
-async def test_a_refused_group_says_why_frees_its_room_and_recovers(
+async def test_a_refused_group_says_why_frees_its_capacity_and_recovers(
     space, fleet, controller, obstacle, words
 ):
     async with controller() as (placement, *_):

@@ -1,4 +1,4 @@
-"""List, then watch, into a store."""
+"""The informer, which lists one kind of object and then watches it into a store."""
 
 import asyncio
 import logging

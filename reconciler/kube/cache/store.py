@@ -11,6 +11,8 @@ Key = tuple[str, str]
 
 
 class Stored(Protocol):
+    """What a store needs to know of an object: its identity and its resource version."""
+
     @property
     def namespace(self) -> str: ...
     @property
@@ -25,6 +27,8 @@ T = TypeVar("T", bound=Stored)
 
 
 class Store(Generic[T]):
+    """The cached objects of one kind, by name and by any number of indexes."""
+
     def __init__(
         self,
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,

@@ -12,7 +12,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 class WorkQueue(Generic[K]):
-    """Equal keys merge, and no key is handed to two workers at once.
+    """A queue of keys in which equal keys merge, and no key is handed to two workers at once.
 
     Each key belongs to a lane, which is first in, first out. Lanes take turns, and one has at most
     `lane_width` keys running, so neither a long backlog nor slow work in one lane starves another.
@@ -29,7 +29,7 @@ class WorkQueue(Generic[K]):
         self._lane, self._lane_width = lane, lane_width
         self._lanes: dict[Hashable, deque[K]] = {}
         self._busy: Counter[Hashable] = Counter()
-        # The lanes that have a key and room to run it, each once.
+        # The lanes that have a key and capacity to run it, each once.
         self._turns: asyncio.Queue[Hashable] = asyncio.Queue()
         self._in_turn: set[Hashable] = set()
         self._waiting_since: dict[K, float] = {}

@@ -14,13 +14,15 @@ from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 from reconciler.render.spread import constraints_of, dropped_fields
 from reconciler.runtime.access.writer import Writer
 
-# Admission policy can change at any time, so a verdict lasts only this long.
+# Admission policy can change at any time, so a result lasts only this long.
 VERDICT_SECONDS = 5.0
 _ANCIENT = {"topologyKey", "maxSkew", "whenUnsatisfiable", "labelSelector"}
 _DROPPED = "it would silently drop the spread field"
 
 
 class AdmissionCheck:
+    """Server-side dry runs of creates, whose results are cached for a few seconds."""
+
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._results: dict[Hashable, tuple[float, str]] = {}
@@ -53,7 +55,7 @@ class AdmissionCheck:
         return objection and f"the API server rejects the pods of role {role.name}: {objection}"
 
     async def rejection(self, key: Hashable, resource: Resource, body: Callable[[], Json]) -> str:
-        """Raises if the server gives no verdict."""
+        """The server's objection to creating `body`, or nothing. Raises if the server gives no answer."""
         for old in list(takewhile(lambda each: self._results[each][0] <= time.monotonic(), self._results)):
             del self._results[old]
         if known := self._results.get(key):

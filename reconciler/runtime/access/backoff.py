@@ -12,6 +12,8 @@ FORGET_SECONDS = 120.0
 
 @dataclass
 class Backoff:
+    """The run of failures of one role or PodSet, and how long its next create must wait."""
+
     failures: int = 0
     failed_at: float = float("-inf")
     # Why the last create was refused, until one succeeds.
@@ -24,6 +26,6 @@ class Backoff:
 
     @property
     def remaining(self) -> float:
-        """A first failure is retried at once."""
+        """The seconds until the next create. A first failure is retried at once."""
         pause = backoff(FIRST_SECONDS, LONGEST_SECONDS, self.failures - 2) if self.failures > 1 else 0
         return max(self.failed_at + pause - time.monotonic(), 0.0)

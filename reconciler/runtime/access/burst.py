@@ -1,4 +1,4 @@
-"""Whether a shard is in a burst: making pressing writes, or seeing its new pods bound and started."""
+"""Whether a shard is in a burst: making urgent writes, or seeing its new pods bound and started."""
 
 import asyncio
 import math
@@ -10,6 +10,8 @@ QUIET_SECONDS = 0.4
 
 
 class BurstDetector:
+    """Tells when a burst has ended, so that writes which can wait do not compete with it."""
+
     def __init__(self) -> None:
         self._quiet_at = -math.inf
         self._urgent_writes = 0
@@ -21,7 +23,7 @@ class BurstDetector:
 
     @contextmanager
     def urgent_write(self) -> Iterator[None]:
-        """For as long as a pressing write takes, and a little longer."""
+        """Makes it a burst for as long as the enclosed write takes, and a little longer."""
         self._urgent_writes += 1
         try:
             yield

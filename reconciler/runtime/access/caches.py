@@ -46,6 +46,8 @@ V = TypeVar("V", bound=View)
 
 @dataclass(frozen=True)
 class Cache(Generic[V]):
+    """One informer's objects, and the rules for which objects belong among them."""
+
     informer: Informer[V]
     # Whether the watch's selector matches.
     watches: Callable[[View], bool]
@@ -108,6 +110,8 @@ OnChange = Callable[["Cache[Any]", View | None, View | None], None]
 
 
 class Caches:
+    """All the caches of one shard, and the lookups of owners, children and orphans across them."""
+
     def __init__(self, client: Client, config: Config, index: int, on_change: OnChange) -> None:
         self._client, self._config, self._on_change = client, config, on_change
         self.slots = slots_of_shard(index, config.shards)
@@ -220,7 +224,7 @@ class Caches:
         return caches[0].informer.decode(raw) if caches else decode_view(raw)
 
     def group(self, roleset: View) -> Snapshot:
-        """A pass asks several times, and gets the same snapshot until anything changes."""
+        """A RoleSet's children. A reconcile asks several times, and gets one snapshot until a change."""
         moment = (roleset.uid, self.pods.store.changes, self.podsets.store.changes, self.outage)
         if self._last_group is None or self._last_group[0] != moment:
             podsets = self.podsets.of(roleset)
@@ -231,7 +235,7 @@ class Caches:
         return self._last_group[1]
 
     def foreign_budgets(self) -> list[Document]:
-        """None at first. Every owner of a budget gets another pass once they have been listed."""
+        """Others' PodDisruptionBudgets. Empty until they are listed, which requeues our budgets' owners."""
         self._keeps_budgets.set()
         return self.all_budgets.store.by("owner", "") if self.all_budgets else []
 

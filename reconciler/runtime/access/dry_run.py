@@ -35,6 +35,8 @@ def is_pretended(view: View) -> bool:
 
 
 class DryRunWriter(Writer):
+    """The `Writer` of `--dry-run`. It keeps a record of what it would have written, for the summary."""
+
     def __init__(self, verbs: Verbs, caches: Caches, freeze: FreezeSwitch, bursts: BurstDetector) -> None:
         super().__init__(verbs, caches, freeze, bursts)
         self._objects: dict[str, Json] = {}
@@ -54,7 +56,7 @@ class DryRunWriter(Writer):
         return msgspec.json.encode(body)
 
     async def rehearse_patch(self, view: View, patch: Json) -> None:
-        """Nor is this one."""
+        """Sends nothing, for the same reason as `dry_run_create`."""
 
     def _learn(self, resource: Resource, answer: bytes) -> None:
         for cache in self._caches.holding(resource):

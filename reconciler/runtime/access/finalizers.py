@@ -1,4 +1,4 @@
-"""x"""
+"""The end of an owner: its children are deleted, and only then is its finalizer released."""
 
 import asyncio
 from functools import partial
@@ -23,6 +23,11 @@ _LISTED_TOGETHER = 100
 
 
 class Finalizers:
+    """Tears down terminating StormServices, RoleSets and PodSets.
+
+    A child can be missing from the caches, so the children are listed live before the finalizer goes.
+    """
+
     def __init__(self, verbs: Verbs, caches: Caches, writer: Writer, ownership: Ownership) -> None:
         self._verbs, self._caches, self._writer, self._ownership = verbs, caches, writer, ownership
         # By UID, for terminating owners: the listing that brings all their children into the caches.
@@ -113,9 +118,11 @@ class Finalizers:
     async def _report_abandoned(self, roleset: Document) -> None:
         """Tells its service's shard that it no longer counts toward the ceiling."""
         before = roleset_status(roleset.status)
-        said = condition(node_loss.STRANDED, True, node_loss.ABANDONED, "only pods on lost nodes remain")
+        stranded = condition(node_loss.STRANDED, True, node_loss.ABANDONED, "only pods on lost nodes remain")
         conditions = with_timestamps(
-            [*(each for each in before.conditions if each.type != said.type), said], before, timestamp()
+            [*(each for each in before.conditions if each.type != stranded.type), stranded],
+            before,
+            timestamp(),
         )
         if conditions != before.conditions:
             status = before.model_copy(update={"conditions": conditions}).to_json()

@@ -1,4 +1,4 @@
-"""The brake: a label that stops every deletion, on one StormService or, for all, on their CRD."""
+"""The freeze: a label that stops every deletion, on one StormService or, for all, on their CRD."""
 
 from collections.abc import Callable
 
@@ -12,11 +12,14 @@ from reconciler.runtime.access.caches import Caches
 
 
 class Frozen(Exception):
-    """A deletion was not made. Releasing the brake brings another pass."""
+    """A deletion was not made because of a freeze. Lifting the freeze brings another reconcile."""
 
 
 class FreezeSwitch:
-    """Each shard watches it for itself, since a service's RoleSets are on all of them."""
+    """A shard's watch on the freeze label, which says whether an object may be deleted.
+
+    Each shard watches the label for itself, since a service's RoleSets are on all of them.
+    """
 
     def __init__(
         self, client: Client, caches: Caches, namespace: str | None, on_change: Callable[[], None]
@@ -44,7 +47,7 @@ class FreezeSwitch:
             raise Frozen
 
     def holds(self, child: View) -> bool:
-        """By its owners where those are known, because its own label may have been stripped."""
+        """Whether `child` is frozen. Known owners decide, because its own label may have been stripped."""
         while child.owner_kind != "StormService" and (owner := self._caches.owner_of(child)):
             child = owner
         return self.holds_all or self._services.get(child.namespace, service_of(child)) is not None

@@ -1,4 +1,4 @@
-"""What every owner goes through before it is reconciled, and how it ends."""
+"""What every owner goes through before it is reconciled."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,6 +17,8 @@ from reconciler.runtime.access.writer import StaleCache, Writer
 
 
 class Ownership:
+    """Gives an owner its slot and finalizer, and brings the children that it already has into the caches."""
+
     def __init__(self, verbs: Verbs, caches: Caches, writer: Writer) -> None:
         self._verbs, self._caches, self._writer = verbs, caches, writer
         # Owners, by UID, that lost a child to orphaning. Their own deletion may not have reached the cache.
@@ -31,7 +33,7 @@ class Ownership:
         )
 
     async def settle(self, kind: str, owner: View) -> None:
-        """One step towards `is_settled`. The write or the read that it makes brings the next pass."""
+        """One step towards `is_settled`. The write or the read that it makes brings the next reconcile."""
         resource, labels = OUR_KINDS[kind], slot_labels(OUR_KINDS[kind], owner)
         if owner.uid in self.unconfirmed:
             await self._writer.confirm(kind, owner)

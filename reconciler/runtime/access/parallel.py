@@ -32,7 +32,7 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) ->
 
 
 def for_each_task(items: Sequence[T], act: Callable[[T], Awaitable[object]]) -> list[Awaitable[None]]:
-    """`for_each` as work for `gather_all`, and none without items: a task costs more than most passes."""
+    """`for_each` as work for `gather_all`, or none without items: a task costs more than most reconciles."""
     return [for_each(items, act)] if items else []
 
 

@@ -22,6 +22,8 @@ SYNC_SECONDS = 5.0
 
 
 class PodGroups:
+    """Keeps each owner's PodGroups in sync, and watches the gang schedulers' CRDs come and go."""
+
     def __init__(
         self, client: Client, caches: Caches, writer: Writer, events: Recorder, on_install: Callable[[], None]
     ) -> None:

@@ -67,6 +67,8 @@ def slot_patch(resource: Resource, view: View, labels: dict[str, str]) -> Json:
 
 
 class SlotLabeller:
+    """A small controller that writes the slot labels of objects which lack them or have wrong ones."""
+
     def __init__(self, client: Client, writer: Writer, namespace: str | None) -> None:
         self._client, self._writer, self._namespace = client, writer, namespace
         self._queue: WorkQueue[tuple[Resource, str]] = WorkQueue()

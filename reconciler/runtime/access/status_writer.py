@@ -16,7 +16,7 @@ _VERDICTS = ("Ready", "ReplicaFailure", "Stranded", "Frozen", "Contested", "Reba
 
 
 class StatusWriter:
-    """The statuses that one reconcile key writes, by UID."""
+    """Writes the statuses of one owner and its PodSets, unless they are unchanged or can wait."""
 
     def __init__(self, writer: Writer, requeue_after: Callable[[float], None]) -> None:
         self._writer, self._requeue_after = writer, requeue_after
@@ -67,7 +67,7 @@ class StatusWriter:
 
 
 def _is_starting(view: Document, status: Status) -> bool:
-    """No rollout waits for the counts of a first generation. Finding no room is news, though."""
+    """No rollout waits for the counts of a first generation. Finding no capacity is news, though."""
     placed = status.condition("Placed")
     return view.generation == 1 and not status.holds("Ready") and (placed is None or placed.status == "True")
 

@@ -26,10 +26,12 @@ _write_check: ContextVar[Callable[[], None]] = ContextVar("proviso", default=lam
 
 
 class StaleCache(Exception):
-    """The cache was behind the server. Nothing is wrong, and the pass is repeated."""
+    """The cache was behind the server. Nothing is wrong, and the reconcile is repeated."""
 
 
 class NameTaken(KubeError):
+    """A child cannot be created, because an object of another owner has its name."""
+
     def __init__(self, resource: Resource, holder: View) -> None:
         super().__init__(
             f"the name of {resource.kind} {holder.name} is taken by an object that it does not own"
@@ -67,6 +69,8 @@ def checking_writes(check: Callable[[], None]) -> Iterator[None]:
 
 
 class Writer:
+    """Creates, patches and deletes for a shard. It refuses a frozen deletion, and updates the caches."""
+
     def __init__(self, verbs: Verbs, caches: Caches, freeze: FreezeSwitch, bursts: BurstDetector) -> None:
         self._verbs, self._caches, self._freeze, self.bursts = verbs, caches, freeze, bursts
         self._doubts: CreatesInDoubt = {}
@@ -89,7 +93,7 @@ class Writer:
         return stored
 
     async def _adopt_namesake(self, resource: Resource, stored: bytes, reference: Json) -> None:
-        """Raises Outdated if the name is held by an orphan of this very owner, which no cache showed."""
+        """Raises StaleCache if the name is held by an orphan of this very owner, which no cache showed."""
         holder, kind = self._caches.decode(resource, stored), reference["kind"]
         if claimant(resource.kind, holder) == (kind, holder.namespace, reference["name"]):
             owner = self._caches.owners[kind].get(holder.namespace, reference["name"])
@@ -99,7 +103,7 @@ class Writer:
             raise StaleCache(f"{resource.kind} {holder.name} was there already, as an orphan")
 
     async def confirm(self, kind: str, owner: View) -> None:
-        """Raises Outdated unless the owner is alive on the server. Deleting it may orphan children."""
+        """Raises StaleCache unless the owner is alive on the server. Deleting it may orphan children."""
         live = await self._verbs.find_view(OUR_KINDS[kind], owner.namespace, owner.name)
         if live is None or live.uid != owner.uid or live.terminating:
             raise StaleCache("the owner is being deleted")
@@ -140,8 +144,8 @@ class Writer:
         self._freeze.check(view)
         with _preconditions():
             answer = await self._delete(resource, view, view.version if unchanged else None)
-        said = msgspec.json.decode(answer or b"{}", type=_Answer)
-        if answer and said.kind == resource.kind and "resourceVersion" in said.metadata:
+        reply = msgspec.json.decode(answer or b"{}", type=_Answer)
+        if answer and reply.kind == resource.kind and "resourceVersion" in reply.metadata:
             self._learn(resource, answer)
         self._caches.mark_deleted(resource, view)
 

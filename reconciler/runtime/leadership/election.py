@@ -49,6 +49,8 @@ def lease_annotations(config: Config) -> dict[str, str]:
 
 
 class Election:
+    """One job's part in the leader election: it contends for the job's Lease, renews it and steps down."""
+
     def __init__(self, config: Config, starting: bool = False) -> None:
         """A job that is `starting` has no actors until `actors_started` is called."""
         self._config, self._starting = config, starting

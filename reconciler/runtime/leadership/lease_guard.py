@@ -25,11 +25,15 @@ EXPIRY_PERIODS = 2.5
 
 
 class NotHeld(KubeError):
+    """A write was stopped before it was sent, because the shard may have lost its Lease."""
+
     def __init__(self) -> None:
         super().__init__("the write was not sent, because the Lease may have expired")
 
 
 class LeaseGuard:
+    """Runs an actor's work while the actor has the right to, and fences its writes when it has not."""
+
     def __init__(
         self, config: Config, shard: int | None, concurrency: ConcurrencyLimit | None = None
     ) -> None:

@@ -33,7 +33,10 @@ def competes(lease: Lease, namespace: str | None) -> bool:
 
 
 class UntrustedLeases:
-    """With connections of its own, since anyone can make this list long."""
+    """Polls for competing Leases in namespaces that the job does not trust, and warns of them.
+
+    It has connections of its own, since anyone can make this list long.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config, self._leases = config, Leases(config.access, LeaseTiming(config.lease_seconds))

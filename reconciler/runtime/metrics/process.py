@@ -23,6 +23,8 @@ _EXPECTED_CODES = (0, 200, 401, 403, 404, 409, 429, 500, 503)
 
 
 class ProcessMetrics:
+    """A process's processor time, memory and event loop lag."""
+
     def __init__(self, actor: str) -> None:
         self._actor, self._registry = actor, Registry()
         self._lag = self._registry.histogram("event_loop_lag_seconds", "How late a timer fires.")
@@ -49,7 +51,7 @@ class ProcessMetrics:
 
 
 class ApiUse:
-    """Outlives the informers, which are new in each term."""
+    """An actor's metrics of requests, watches and caches. It outlives the informers of each term."""
 
     def __init__(self, actor: str, client: Client, verbs: Sequence[str]) -> None:
         self._actor, self._transport = actor, client.transport

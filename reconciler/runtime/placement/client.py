@@ -1,4 +1,4 @@
-"""A shard's side of placement. No reconcile waits for it: an answer brings another pass."""
+"""A shard's side of placement. No reconcile waits for it: an answer brings another reconcile."""
 
 import asyncio
 import logging
@@ -47,7 +47,7 @@ class _Asked:
     request: GroupRequest
     decision: Decision | None = None
     spent: bool = False
-    # The decision that would call for no pass.
+    # The decision that would call for no reconcile.
     expected: Decision | None = None
 
 
@@ -86,6 +86,8 @@ class _Questions(Generic[R, A]):
 
 
 class PlacementClient:
+    """Sends a shard's requests to placement in batches, keeps the answers, and requeues their owners."""
+
     def __init__(
         self,
         port: PlacementPort,
@@ -115,7 +117,7 @@ class PlacementClient:
     def ask(self, request: GroupRequest, expected: Decision | None = None) -> Decision | None:
         """The decision on exactly this request, or None while it is on its way.
 
-        Its arrival brings a pass, unless it is the one `expected`.
+        Its arrival brings a reconcile, unless it is the one `expected`.
         """
         asked = self._asked.get(request.uid)
         if asked is None or asked.spent or asked.request != request:
@@ -131,7 +133,7 @@ class PlacementClient:
         return time.monotonic() - self._unanswered_since.get(uid, time.monotonic())
 
     def spend(self, uid: str) -> None:
-        """Pins serve once: a pod that is wanted again under its old name needs new room."""
+        """Pins serve once: a pod that is wanted again under its old name needs new capacity."""
         if asked := self._asked.get(uid):
             asked.spent = True
 
@@ -160,14 +162,14 @@ class PlacementClient:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._listen(), name="placement wake-ups")
-            await self._talk()
+            tasks.create_task(self._poll_wakeups(), name="placement wake-ups")
+            await self._send_batches()
 
     def _send(self, uid: str) -> None:
         self._unsent[uid] = None
         self._has_unsent.set()
 
-    async def _talk(self) -> None:
+    async def _send_batches(self) -> None:
         """One call at a time, because Ray does not keep concurrent calls in order."""
         self._has_unsent.set()  # Even an empty batch tells placement that the shard has restarted.
         retry: asyncio.TimerHandle | None = None
@@ -224,7 +226,7 @@ class PlacementClient:
         self.has_answered = None not in (*answer.victims.values(), *answer.moves.values())
         if self._pod_version == batch.pod_version:
             self._pod_version = 0
-        self._heard(answer)
+        self._receive(answer)
         for uid, asked in sent.items():
             self._unanswered_since.pop(uid, None)
             if self._asked.get(uid) is asked and uid not in self._unsent:
@@ -239,31 +241,31 @@ class PlacementClient:
             self._wake(owner_of(rebalance))
         return not (self._scale_ins.open or self._rebalances.open)
 
-    async def _listen(self) -> None:
+    async def _poll_wakeups(self) -> None:
         while True:
             try:
-                self._heard(await _answer(self._port.wakeups(self._shard, self._cursor)))
+                self._receive(await _answer(self._port.wakeups(self._shard, self._cursor)))
             except PlacementUnavailable:
-                self._lose_touch()
+                self._disconnected()
                 await asyncio.sleep(RETRY_SECONDS)
             except TimeoutError:
-                self._lose_touch()
+                self._disconnected()
 
-    def _lose_touch(self) -> None:
+    def _disconnected(self) -> None:
         """Nothing that placement said can be relied on, and all is asked again when it is back."""
         self._epoch = self._cursor = ""
         for asked in self._asked.values():
             asked.decision = None
         self._on_outage(None)
 
-    def _heard(self, answer: PlacementAnswer) -> None:
+    def _receive(self, answer: PlacementAnswer) -> None:
         again = answer.woken if answer.epoch == self._epoch else list(self._asked)
         self._epoch = answer.epoch
         if answer.outage is not None:
             self._cursor = answer.cursor
             self._on_outage(answer.outage)
         for uid in again:
-            # A spent request is about to be replaced by the pass that is using its pins.
+            # A spent request is about to be replaced by the reconcile that is using its pins.
             if (asked := self._asked.get(uid)) and not asked.spent:
                 asked.decision = None
                 self._send(uid)

@@ -45,7 +45,10 @@ class Work:
 
 
 class PlacementMetrics:
-    """One term's. Skew is measured in rounds over the services, and each report goes one slice further."""
+    """The metrics of one term's engine.
+
+    Skew is measured in rounds over the services, and each report goes one slice further.
+    """
 
     def __init__(self, engine: Engine, work: Work) -> None:
         self._engine, self._work = engine, work

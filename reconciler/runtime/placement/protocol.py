@@ -29,6 +29,8 @@ def owner_of(request: Request) -> Subject:
 
 
 class PlacementCall(Struct):
+    """One batch of requests from a shard to placement."""
+
     shard: int
     # The shard's process. A new one knows nothing of what its predecessor asked for.
     incarnation: str
@@ -42,6 +44,8 @@ class PlacementCall(Struct):
 
 
 class PlacementAnswer(Struct):
+    """Placement's reply to a `PlacementCall`, or to a long poll for wake-ups."""
+
     # The placement actor's process. A new one must be sent every request again.
     epoch: str
     decisions: dict[str, Decision] = {}
@@ -58,7 +62,7 @@ class PlacementAnswer(Struct):
 
 
 class PlacementPort(Protocol):
-    """Takes an encoded `PlacementCall`, and returns encoded `PlacementAnswer`s."""
+    """The way to the placement actor. It takes a `PlacementCall` and returns `PlacementAnswer`s, encoded."""
 
     async def place(self, batch: bytes) -> bytes: ...
 

@@ -86,6 +86,8 @@ def _log_fault(request: Request, error: Exception, doing: str = "placing RoleSet
 
 
 class PlacementServer:
+    """The I/O around one engine: its informers, its clock, and the batching of the shards' calls."""
+
     def __init__(self, config: Config, client: Client, work: Work | None = None) -> None:
         self._engine, self._epoch = Engine(on_fault=_log_fault), uuid.uuid4().hex
         self._work = work or Work()
@@ -180,7 +182,7 @@ class PlacementServer:
             self._subscriptions.post_to_all()
 
     async def _catch_up(self, version: int) -> None:
-        """A shard stops asking for a pod once it has made it. The room must not look free in between."""
+        """A shard stops asking for a pod once it has made it. Its capacity must not look free meanwhile."""
         pods, deadline = self.informers[resources.PODS].store, time.monotonic() + CATCH_UP_SECONDS
         while pods.version < version and time.monotonic() < deadline:
             self._observed.clear()
@@ -219,7 +221,10 @@ class PlacementServer:
                     answer.set_result(PlacementAnswer(self._epoch, decided, victims, moves=moves))
 
     def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
-        """For a fault that the engine cannot lay at one group's door. It would break a successor too."""
+        """Decides, and isolates a fault that the engine could not blame on one group.
+
+        Letting it end the actor would not help, since the same request would break the next one too.
+        """
         try:
             return self._engine.decide(requests, now)
         except Exception as error:

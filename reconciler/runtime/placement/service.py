@@ -10,6 +10,8 @@ from reconciler.runtime.placement.server import PlacementServer
 
 
 class PlacementService:
+    """What the placement actor hosts: a `PlacementServer` for each term, and the metrics across terms."""
+
     def __init__(self, config: Config) -> None:
         self._config, self._lease_guard = config, LeaseGuard(config, None)
         self._client = Client(config.access, config.timeouts)

@@ -11,9 +11,9 @@ from reconciler.runtime.shard.dry_run_summary import DryRunSummary, summarise
 from reconciler.runtime.shard.manager import Manager
 
 POLL_SECONDS = 0.05
-# Every back-off and every wait for a status is shorter. Deadlines and cooldowns are not waited for.
+# Every backoff and every wait for a status is shorter. Deadlines and cooldowns are not waited for.
 LONGEST_DELAY_SECONDS = 35.0
-# How often in a row a pass may fail before its object is given up.
+# How often in a row a reconcile may fail before its object is given up.
 ATTEMPTS = 6
 # It gives up after waiting this long with no new write.
 PATIENCE_SECONDS = 300.0
@@ -21,6 +21,8 @@ PATIENCE_SECONDS = 300.0
 
 @dataclass(frozen=True)
 class FinalReport(ActorReport):
+    """A shard's report once its dry run has ended, with the summary."""
+
     summary: DryRunSummary
 
 
@@ -29,6 +31,8 @@ class _Stalled(Exception):
 
 
 class DryRunEnd:
+    """Waits until a dry run has nothing more to write, and then summarises it."""
+
     def __init__(self, manager: Manager) -> None:
         writer = manager.context.writer
         assert isinstance(writer, DryRunWriter)
@@ -45,10 +49,10 @@ class DryRunEnd:
         return summarise(self._manager.caches, self._writer, incomplete)
 
     async def _another_round(self) -> bool:
-        """Runs every delayed pass again. Some recur for ever, so only a new write calls for another round."""
+        """Runs every delayed reconcile again. Some recur for ever, so only a new write brings a new round."""
         await self._until_idle()
         before = self._writer.logged
-        # A timer outlives its reason. A pass that comes too early sets it again.
+        # A timer outlives its reason. A reconcile that comes too early sets it again.
         self._queue.add_delayed_now()
         await self._until_idle()
         if self._writer.logged == before:

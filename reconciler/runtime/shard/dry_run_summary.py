@@ -20,11 +20,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DryRunSummary:
+    """What a dry run would have written, and how many existing pods that would affect."""
+
     # Objects, by kind and then by "create", "patch", "status" or "delete".
     writes: dict[str, dict[str, int]]
     # Pods that exist: those deleted at once, themselves or through an owner,
     pods_deleted: int
-    # those deleted once a replacement is ready, a budget has room or the brake is off,
+    # those deleted once a replacement is ready, a budget allows it or the freeze is lifted,
     pods_deleted_later: int
     # and those that stay and get new images.
     pods_updated_in_place: int

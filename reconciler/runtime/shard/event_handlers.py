@@ -1,4 +1,4 @@
-"""Which owners need a pass after a change, and how soon."""
+"""Which owners need a reconcile after a change, and how soon."""
 
 import time
 from collections.abc import Hashable
@@ -23,12 +23,18 @@ CREDIT_SECONDS = 1.0
 
 
 class RateLimiter:
+    """Spaces the reconciles of very large owners, by the number of children that each one reads.
+
+    A reconcile reads all of an owner's children, and each child's change asks for one. Without a limit, one
+    huge service or RoleSet would keep a shard busy for as long as anything in it changes.
+    """
+
     def __init__(self) -> None:
-        # By owner, when its passes so far will have been paid for.
+        # By owner, when its reconciles so far will have been paid for.
         self._paid_at: dict[Hashable, float] = {}
 
     def charge(self, owner: Hashable, children: int, now: float) -> None:
-        """The debt is never more than one pass beyond the credit, however many were let through."""
+        """The debt is never more than one reconcile beyond the credit, however many were let through."""
         owed = min(max(self._paid_at.get(owner, now) - now, 0.0), CREDIT_SECONDS)
         self._paid_at[owner] = now + owed + children / CHILDREN_PER_SECOND
 
@@ -40,7 +46,10 @@ class RateLimiter:
 
 
 class EventHandlers:
-    """A loss and a changed spec are acted on at once. Other news may wait for a large owner's pace."""
+    """Turns each change of a cache into the keys of the owners that it concerns, and queues them.
+
+    A loss and a changed spec are acted on at once. Other changes may wait for a large owner's rate limit.
+    """
 
     def __init__(self, caches: Caches, queue: WorkQueue[OwnerKey]) -> None:
         self._caches, self._queue, self._limiter = caches, queue, RateLimiter()
@@ -94,7 +103,7 @@ class EventHandlers:
         return None
 
     def reconcile_started(self, key: OwnerKey, owner: View | None) -> None:
-        """A pass over `owner` begins. None if that has gone."""
+        """A reconcile over `owner` begins. None if that has gone."""
         if owner is None:
             return self._limiter.forget(key)
         caches = self._caches
@@ -148,7 +157,7 @@ class EventHandlers:
             self._add((child.owner_kind, child.namespace, child.owner_name), urgent)
 
     def _owner(self, kind: str, view: View, urgent: bool = True) -> None:
-        """A RoleSet's pass covers its PodSets, except for their teardown."""
+        """A RoleSet's reconcile covers its PodSets, except for their teardown."""
         shared = kind == "PodSet" and view.owner_kind == "RoleSet"
         if shared:
             self._add(("RoleSet", view.namespace, view.owner_name), urgent and not self._is_going(view))

@@ -97,6 +97,8 @@ class ShardInstruments:
 
 
 class FleetMetrics:
+    """The gauges of one term: its pods, RoleSets, services and rollouts, by state."""
+
     def __init__(self, instruments: ShardInstruments) -> None:
         self._instruments, self._conditions = instruments, ConditionCounts()
         self._pod_states = dict.fromkeys(POD_STATES, 0)

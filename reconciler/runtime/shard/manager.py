@@ -40,6 +40,8 @@ EVENT_SENDERS = 2
 
 
 class Manager:
+    """Builds and starts all the parts of one term, and hands each change of a cache to those it concerns."""
+
     def __init__(
         self,
         config: Config,

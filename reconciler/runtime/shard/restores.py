@@ -1,4 +1,4 @@
-"""Holding back a restored owner's first pass while its children are still arriving.
+"""Holding back a restored owner's first reconcile while its children are still arriving.
 
 A backup is restored in any order of kinds. An owner that acted at once would make children of its own, and
 then have too many.
@@ -27,6 +27,8 @@ class _Wait:
 
 
 class Restores:
+    """Tells a restored or recreated owner how long to wait for its children."""
+
     def __init__(self, context: ReconcileContext) -> None:
         self._context = context
         self._waits: dict[Claimant, _Wait] = {}
@@ -43,7 +45,7 @@ class Restores:
             self._predecessors[key] = owner, time.monotonic() + PATIENCE_SECONDS
 
     async def delay(self, kind: str, owner: Document) -> float:
-        """For how long its first pass must wait, unless a child's arrival brings another look."""
+        """For how long its first reconcile must wait, unless a child's arrival brings a reconcile."""
         key, now = (kind, owner.namespace, owner.name), time.monotonic()
         predecessor, until = self._predecessors.get(key, (owner, 0.0))
         if predecessor.uid != owner.uid and until > now and self._children(kind, predecessor):

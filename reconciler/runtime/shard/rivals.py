@@ -42,12 +42,14 @@ class _Hold:
     # When this shard last saw the rival write, and last saw the label change.
     seen_at: float = float("-inf")
     labelled_at: float = float("-inf")
-    said_at: float = float("-inf")
-    # The passes that were skipped.
+    reported_at: float = float("-inf")
+    # The reconciles that were skipped.
     skipped: set[OwnerKey] = field(default_factory=set)
 
 
 class Rivals:
+    """Detects another controller's writes, and holds the reconciles of the owners that they concern."""
+
     def __init__(self, client: Client, context: ReconcileContext, queue: WorkQueue[OwnerKey]) -> None:
         self._context, self._queue = context, queue
         # This shard's topmost owners that are held. Their conditions cannot tell: a rival may erase those.
@@ -87,7 +89,7 @@ class Rivals:
                 asyncio.get_running_loop().call_later(QUIET_SECONDS, self._expire, top, hold.seen_at)
 
     def check(self, kind: str, owner: View) -> None:
-        """Ends a pass that was under way when the rival appeared."""
+        """Ends a reconcile that was under way when the rival appeared."""
         if self._holds and self._lineage(kind, owner)[0] in self._holds:
             raise StaleCache("a rival controller has appeared")
 
@@ -96,7 +98,7 @@ class Rivals:
         self.contested.discard(key)
 
     async def holds(self, kind: str, owner: Document) -> bool:
-        """Whether the owner's pass must be skipped. If so, this makes the only writes that are due."""
+        """Whether the owner's reconcile must be skipped. If so, this makes the only writes that are due."""
         key = kind, owner.namespace, owner.name
         top = self._lineage(kind, owner)[0] if self._holds else key
         if (hold := self._holds.get(top)) is None:
@@ -143,16 +145,16 @@ class Rivals:
         before = _status(kind, owner)
         if before.holds(CONTESTED):
             return
-        if (due := hold.said_at + RENEW_SECONDS - time.monotonic()) > 0:
+        if (due := hold.reported_at + RENEW_SECONDS - time.monotonic()) > 0:
             self._queue.add_after(key, due)
             return
         others = [each for each in before.conditions if each.type != CONTESTED]
-        said = with_timestamps([condition(CONTESTED, True, RIVAL, message)], before, timestamp())
-        status = before.model_copy(update={"conditions": others + said}).to_json()
+        added = with_timestamps([condition(CONTESTED, True, RIVAL, message)], before, timestamp())
+        status = before.model_copy(update={"conditions": others + added}).to_json()
         await context.writer.patch(
             OUR_KINDS[kind], owner, {"status": status}, subresource="status", unchanged=True
         )
-        hold.said_at = time.monotonic()
+        hold.reported_at = time.monotonic()
 
     def _lineage(self, kind: str, view: View) -> tuple[OwnerKey, OwnerKey | None]:
         """An object's topmost owner, and the topmost that this shard reconciles, if any."""

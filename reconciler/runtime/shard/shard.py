@@ -15,6 +15,8 @@ from reconciler.runtime.shard.manager import Manager
 
 
 class Shard:
+    """What a shard's actor hosts: a `Manager` for each term, and the client and metrics across terms."""
+
     def __init__(self, config: Config, index: int, placement: PlacementPort) -> None:
         self._config, self._index, self._placement = config, index, placement
         self._summary: DryRunSummary | None = None

@@ -1,4 +1,4 @@
-"""x"""
+"""The workers of a shard, which take keys from its queue and run each owner's reconciler."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class Reconciler(Protocol):
-    """Serves one object, for as long as that exists."""
+    """The reconciler of one object, which is kept for as long as that object exists."""
 
     async def reconcile(self, owner: Document, /) -> None: ...
 
@@ -44,6 +44,8 @@ _RECONCILERS: dict[str, Callable[[ReconcileContext, LookAgain], Reconciler]] = {
 
 
 class Workers:
+    """Takes each queued owner through teardown, settling or its reconciler, and requeues it on failure."""
+
     def __init__(
         self,
         context: ReconcileContext,
@@ -76,7 +78,7 @@ class Workers:
             self._instruments.reconciles.labels(key[0], result).inc()
             (self._queue.succeeded if result == "ok" else self._queue.retry)(key)
             self._queue.done(key)
-            # A pass that only reads the cache never yields, and the watches must not starve.
+            # A reconcile that only reads the cache never yields, and the watches must not starve.
             await asyncio.sleep(0)
 
     async def _attempt(self, key: OwnerKey) -> str:

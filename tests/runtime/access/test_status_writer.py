@@ -66,7 +66,7 @@ async def test_it_does_not_wait_for_ever(shard, monkeypatch):
 @pytest.mark.parametrize(
     "offer",
     [{"said": STARTING, "urgent": True}, {"said": STARTING, "generation": 2}, {"said": HELD}],
-    ids=["a verdict", "a rollout's counts", "no room"],
+    ids=["a verdict", "a rollout's counts", "no capacity"],
 )
 async def test_news_does_not_wait_for_a_burst(shard, offer):
     with shard.bursts.urgent_write():

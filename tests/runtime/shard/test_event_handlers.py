@@ -1,4 +1,4 @@
-"""Which changes bring a pass, and what a shard remembers between passes."""
+"""Which changes bring a reconcile, and what a shard remembers between reconciles."""
 
 import asyncio
 
@@ -28,7 +28,7 @@ SERVICE = ("StormService", ROLESET.namespace, "chat")
 
 
 class Shard:
-    """The caches, the triggers and the queue, holding one Ready RoleSet of one pod."""
+    """The caches, the event handlers and the queue, holding one Ready RoleSet of one pod."""
 
     def __init__(self):
         self.queue, config = WorkQueue(), Config(shards=1)
@@ -60,7 +60,7 @@ async def shard():
 
 @pytest.fixture
 async def huge(shard, monkeypatch):
-    """Its RoleSet is not Ready, and has just had a pass that takes hours to pay for."""
+    """Its RoleSet is not Ready, and has just had a reconcile that takes hours to pay for."""
     monkeypatch.setattr(event_handlers, "CHILDREN_PER_SECOND", 1e-4)
     shard.caches.rolesets.store.overwrite(reported(ROLESET, ready=False))
     await shard.due()
@@ -68,7 +68,7 @@ async def huge(shard, monkeypatch):
     return shard
 
 
-async def test_a_change_to_nothing_that_a_plan_reads_brings_no_pass(shard):
+async def test_a_change_to_nothing_that_a_plan_reads_brings_no_reconcile(shard):
     shard.change()
     assert await shard.due() == set()
     shard.change(ready=False)
@@ -101,7 +101,7 @@ async def test_a_huge_owner_waits_only_with_routine_news(huge, happen, at_once):
     assert not huge.caches.pods.deleted_uids
 
 
-async def test_a_huge_owner_that_is_being_deleted_does_not_get_a_pass_for_each_loss(huge):
+async def test_a_huge_owner_that_is_being_deleted_does_not_get_a_reconcile_for_each_loss(huge):
     huge.caches.rolesets.store.overwrite(replace(huge.roleset, terminating=True))
     assert await huge.due() == {GROUP}
     huge.caches.pods.store.remove(huge.pod)
@@ -138,7 +138,9 @@ def test_an_owner_that_never_rests_reads_children_at_one_rate_whatever_its_size(
     ("ready", "lost", "due"),
     [(True, (), set()), (True, ("n1",), {GROUP}), (False, (), {GROUP, SERVICE})],
 )
-async def test_placements_first_word_brings_passes_where_its_silence_could_matter(shard, ready, lost, due):
+async def test_placements_first_word_brings_reconciles_where_its_silence_could_matter(
+    shard, ready, lost, due
+):
     shard.change(ready=ready)
     shard.caches.owned.store.overwrite(
         replace(shard.roleset, status=shard.roleset.status if ready else b"{}")
@@ -186,7 +188,7 @@ def test_what_was_parsed_lasts_exactly_as_long_as_its_bytes(shard):
     assert second[0] is first[0]
 
 
-async def test_only_an_unexpected_decision_brings_a_pass():
+async def test_only_an_unexpected_decision_brings_a_reconcile():
     planned, held = Decision("Planned", True, "placed"), Decision("Held", False, "no room")
     answers, woken = iter([planned, held, planned]), []
     news, asked = asyncio.Queue(), asyncio.Queue()

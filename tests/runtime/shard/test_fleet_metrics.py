@@ -1,4 +1,4 @@
-"""A shard's figures of the fleet, from a history of statuses on a virtual clock."""
+"""A shard's metrics of the fleet, from a history of statuses on a virtual clock."""
 
 from datetime import UTC, datetime
 from types import SimpleNamespace
