@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 
 import msgspec
 
@@ -13,6 +14,7 @@ from reconciler.api.views import as_json
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, NotFound
 from reconciler.kube.resources import CRDS, OUR_KINDS
+from reconciler.kube.retry import poll
 
 ESTABLISH_SECONDS = 60
 # The first with stable minDomains. It also has sidecar containers and CRD validation rules.
@@ -27,8 +29,7 @@ async def install_crds(client: Client, crds: list[Json] | None = None) -> None:
     for crd in crds:
         try:
             async with asyncio.timeout(ESTABLISH_SECONDS):
-                while not await _serves(client, crd):
-                    await asyncio.sleep(0.05)
+                await poll(partial(_serves, client, crd), 0.05)
         except TimeoutError:
             name = crd["metadata"]["name"]
             raise StormrayError(f"the CRD {name} was not established within {ESTABLISH_SECONDS} s") from None
@@ -41,17 +42,17 @@ async def require_crds(client: Client) -> None:
 
 
 async def require_version(client: Client) -> None:
-    said = as_json(await client.transport.request("GET", "/version")).get("gitVersion", "")
-    if problem := version_problem(said):
+    version = as_json(await client.transport.request("GET", "/version")).get("gitVersion", "")
+    if problem := version_problem(version):
         raise StormrayError(problem)
 
 
-def version_problem(said: str) -> str:
+def version_problem(version: str) -> str:
     """Providers append to the version, as in v1.31.4-eks-2d5f260."""
-    found = re.match(r"v?(\d+)\.(\d+)", said)
+    found = re.match(r"v?(\d+)\.(\d+)", version)
     if found and (int(found[1]), int(found[2])) < OLDEST_KUBERNETES:
         oldest = ".".join(map(str, OLDEST_KUBERNETES))
-        return f"the cluster runs Kubernetes {said}, and Stormray needs {oldest} or later"
+        return f"the cluster runs Kubernetes {version}, and Stormray needs {oldest} or later"
     return ""
 
 

@@ -6,11 +6,13 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
+from reconciler.kube.retry import backoff
+
 K = TypeVar("K", bound=Hashable)
 
 
 class WorkQueue(Generic[K]):
-    """Equal keys merge, and no key is handed to two workers at once.
+    """A queue of keys in which equal keys merge, and no key is handed to two workers at once.
 
     Each key belongs to a lane, which is first in, first out. Lanes take turns, and one has at most
     `lane_width` keys running, so neither a long backlog nor slow work in one lane starves another.
@@ -27,7 +29,7 @@ class WorkQueue(Generic[K]):
         self._lane, self._lane_width = lane, lane_width
         self._lanes: dict[Hashable, deque[K]] = {}
         self._busy: Counter[Hashable] = Counter()
-        # The lanes that have a key and room to run it, each once.
+        # The lanes that have a key and capacity to run it, each once.
         self._turns: asyncio.Queue[Hashable] = asyncio.Queue()
         self._in_turn: set[Hashable] = set()
         self._waiting_since: dict[K, float] = {}
@@ -54,7 +56,7 @@ class WorkQueue(Generic[K]):
         now = asyncio.get_running_loop().time()
         return [due - now for due, _ in self._timers.values()]
 
-    def hurry(self) -> None:
+    def add_delayed_now(self) -> None:
         """Add every delayed key now."""
         for key, (_, timer) in list(self._timers.items()):
             timer.cancel()
@@ -82,7 +84,7 @@ class WorkQueue(Generic[K]):
     def retry(self, key: K) -> float:
         """Add `key` after a delay, which is returned and doubles until `succeeded`."""
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        delay = min(self._first_retry * 2.0 ** min(failures - 1, 30), self._longest_retry)
+        delay = backoff(self._first_retry, self._longest_retry, failures - 1)
         self.add_after(key, delay)
         return delay
 

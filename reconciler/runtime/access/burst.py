@@ -1,4 +1,4 @@
-"""Whether a shard is in a burst: making pressing writes, or seeing its new pods bound and started."""
+"""Whether a shard is in a burst: making urgent writes, or seeing its new pods bound and started."""
 
 import asyncio
 import math
@@ -10,26 +10,28 @@ QUIET_SECONDS = 0.4
 
 
 class BurstDetector:
+    """Tells when a burst has ended, so that writes which can wait do not compete with it."""
+
     def __init__(self) -> None:
         self._quiet_at = -math.inf
-        self._pressing = 0
+        self._urgent_writes = 0
         self._waiting: set[Callable[[], None]] = set()
 
     @property
     def quiet(self) -> bool:
-        return not self._pressing and time.monotonic() >= self._quiet_at
+        return not self._urgent_writes and time.monotonic() >= self._quiet_at
 
     @contextmanager
-    def disturbed(self) -> Iterator[None]:
-        """For as long as a pressing write takes, and a little longer."""
-        self._pressing += 1
+    def urgent_write(self) -> Iterator[None]:
+        """Makes it a burst for as long as the enclosed write takes, and a little longer."""
+        self._urgent_writes += 1
         try:
             yield
         finally:
-            self._pressing -= 1
-            self.disturb()
+            self._urgent_writes -= 1
+            self.extend()
 
-    def disturb(self) -> None:
+    def extend(self) -> None:
         self._quiet_at = time.monotonic() + QUIET_SECONDS
 
     def when_quiet(self, call: Callable[[], None]) -> None:

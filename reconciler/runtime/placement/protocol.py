@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from reconciler.api.outage import Outage
 from reconciler.api.placement import Decision, GroupRequest, RebalanceRequest, Relocation, ScaleInRequest
+from reconciler.runtime.log_context import Subject
+
+Request = GroupRequest | ScaleInRequest | RebalanceRequest
 
 
 class PlacementUnavailable(Exception):
@@ -17,7 +20,17 @@ def is_repair(request: GroupRequest) -> bool:
     return request.has_been_ready and bool(request.wanted)
 
 
+def owner_of(request: Request) -> Subject:
+    """The kind, namespace and name of the object that makes the request."""
+    match request:
+        case GroupRequest() | ScaleInRequest(kind="Pod"):
+            return "RoleSet", request.namespace, request.name
+    return "StormService", request.namespace, request.name
+
+
 class PlacementCall(Struct):
+    """One batch of requests from a shard to placement."""
+
     shard: int
     # The shard's process. A new one knows nothing of what its predecessor asked for.
     incarnation: str
@@ -26,11 +39,13 @@ class PlacementCall(Struct):
     released: list[str]
     # The newest pod version that these requests take for granted.
     pod_version: int
-    culls: list[ScaleInRequest] = []
-    surveys: list[RebalanceRequest] = []
+    scale_ins: list[ScaleInRequest] = []
+    rebalances: list[RebalanceRequest] = []
 
 
 class PlacementAnswer(Struct):
+    """Placement's reply to a `PlacementCall`, or to a long poll for wake-ups."""
+
     # The placement actor's process. A new one must be sent every request again.
     epoch: str
     decisions: dict[str, Decision] = {}
@@ -47,7 +62,7 @@ class PlacementAnswer(Struct):
 
 
 class PlacementPort(Protocol):
-    """Takes an encoded `PlacementCall`, and returns encoded `PlacementAnswer`s."""
+    """The way to the placement actor. It takes a `PlacementCall` and returns `PlacementAnswer`s, encoded."""
 
     async def place(self, batch: bytes) -> bytes: ...
 

@@ -1,4 +1,4 @@
-"""Which changes bring a pass, and what a shard remembers between passes."""
+"""Which changes bring a reconcile, and what a shard remembers between reconciles."""
 
 import asyncio
 
@@ -28,12 +28,12 @@ SERVICE = ("StormService", ROLESET.namespace, "chat")
 
 
 class Shard:
-    """The caches, the triggers and the queue, holding one Ready RoleSet of one pod."""
+    """The caches, the event handlers and the queue, holding one Ready RoleSet of one pod."""
 
     def __init__(self):
         self.queue, config = WorkQueue(), Config(shards=1)
-        self.caches = Caches(Client(config.access), config, 0, lambda *change: self.triggers.changed(*change))
-        self.triggers = EventHandlers(self.caches, self.queue)
+        self.caches = Caches(Client(config.access), config, 0, lambda *change: self.handlers.changed(*change))
+        self.handlers = EventHandlers(self.caches, self.queue)
         self.roleset, self.pod = reported(ROLESET), pod(role(), "a", node="n1")
         self.caches.rolesets.store.put(self.roleset)
         self.caches.owned.store.put(self.roleset)
@@ -60,15 +60,15 @@ async def shard():
 
 @pytest.fixture
 async def huge(shard, monkeypatch):
-    """Its RoleSet is not Ready, and has just had a pass that takes hours to pay for."""
+    """Its RoleSet is not Ready, and has just had a reconcile that takes hours to pay for."""
     monkeypatch.setattr(event_handlers, "CHILDREN_PER_SECOND", 1e-4)
     shard.caches.rolesets.store.overwrite(reported(ROLESET, ready=False))
     await shard.due()
-    shard.triggers.passing(GROUP, shard.roleset)
+    shard.handlers.reconcile_started(GROUP, shard.roleset)
     return shard
 
 
-async def test_a_change_to_nothing_that_a_plan_reads_brings_no_pass(shard):
+async def test_a_change_to_nothing_that_a_plan_reads_brings_no_reconcile(shard):
     shard.change()
     assert await shard.due() == set()
     shard.change(ready=False)
@@ -98,10 +98,10 @@ async def test_a_change_to_nothing_that_a_plan_reads_brings_no_pass(shard):
 async def test_a_huge_owner_waits_only_with_routine_news(huge, happen, at_once):
     happen(huge)
     assert await huge.due() == ({GROUP} if at_once else set())
-    assert not huge.caches.pods.dismissed
+    assert not huge.caches.pods.deleted_uids
 
 
-async def test_a_huge_owner_that_is_being_deleted_does_not_get_a_pass_for_each_loss(huge):
+async def test_a_huge_owner_that_is_being_deleted_does_not_get_a_reconcile_for_each_loss(huge):
     huge.caches.rolesets.store.overwrite(replace(huge.roleset, terminating=True))
     assert await huge.due() == {GROUP}
     huge.caches.pods.store.remove(huge.pod)
@@ -118,7 +118,7 @@ async def test_a_huge_group_stops_saying_ready_at_once(huge):
 async def test_news_that_waits_is_not_lost(shard, monkeypatch):
     monkeypatch.setattr(event_handlers, "CREDIT_SECONDS", 0.0)
     monkeypatch.setattr(event_handlers, "CHILDREN_PER_SECOND", 20)
-    shard.triggers.passing(GROUP, shard.roleset)
+    shard.handlers.reconcile_started(GROUP, shard.roleset)
     shard.change(node="n2")
     async with asyncio.timeout(30):
         assert await shard.queue.get() == GROUP
@@ -126,10 +126,10 @@ async def test_news_that_waits_is_not_lost(shard, monkeypatch):
 
 @pytest.mark.parametrize("children", [6, 2_000, 20_000])
 def test_an_owner_that_never_rests_reads_children_at_one_rate_whatever_its_size(children):
-    pace, read = event_handlers.RateLimiter(), 0
+    limiter, read = event_handlers.RateLimiter(), 0
     for now in (tick / 100 for tick in range(10_000)):
-        if not pace.delay("owner", now):
-            pace.charge("owner", children, now)
+        if not limiter.delay("owner", now):
+            limiter.charge("owner", children, now)
             read += children
     assert read == pytest.approx(100 * min(100 * children, event_handlers.CHILDREN_PER_SECOND), rel=0.05)
 
@@ -138,15 +138,17 @@ def test_an_owner_that_never_rests_reads_children_at_one_rate_whatever_its_size(
     ("ready", "lost", "due"),
     [(True, (), set()), (True, ("n1",), {GROUP}), (False, (), {GROUP, SERVICE})],
 )
-async def test_placements_first_word_brings_passes_where_its_silence_could_matter(shard, ready, lost, due):
+async def test_placements_first_word_brings_reconciles_where_its_silence_could_matter(
+    shard, ready, lost, due
+):
     shard.change(ready=ready)
     shard.caches.owned.store.overwrite(
         replace(shard.roleset, status=shard.roleset.status if ready else b"{}")
     )
     await shard.due()
-    shard.triggers.outage(Outage(lost=frozenset(lost)))
+    shard.handlers.outage(Outage(lost=frozenset(lost)))
     assert await shard.due() == due
-    shard.triggers.outage(None)
+    shard.handlers.outage(None)
     assert await shard.due() == {GROUP}
 
 
@@ -159,7 +161,7 @@ def test_a_snapshot_is_kept_until_a_pod_a_podset_or_the_outage_changes(shard):
     assert list(group().pods) == [shard.pod]
     shard.caches.podsets.store.put(added := podset(role(podGroupSize=2), "set"))
     assert list(group().podsets) == [added]
-    shard.triggers.outage(Outage(lost=frozenset({"n1"})))
+    shard.handlers.outage(Outage(lost=frozenset({"n1"})))
     assert list(group().abandoned) == [shard.pod]
     shard.caches.pods.store.remove(shard.pod)
     assert not group().abandoned
@@ -186,7 +188,7 @@ def test_what_was_parsed_lasts_exactly_as_long_as_its_bytes(shard):
     assert second[0] is first[0]
 
 
-async def test_only_an_unexpected_decision_brings_a_pass():
+async def test_only_an_unexpected_decision_brings_a_reconcile():
     planned, held = Decision("Planned", True, "placed"), Decision("Held", False, "no room")
     answers, woken = iter([planned, held, planned]), []
     news, asked = asyncio.Queue(), asyncio.Queue()
@@ -202,13 +204,13 @@ async def test_only_an_unexpected_decision_brings_a_pass():
         async def wakeups(self, shard, cursor):
             return msgpack.encode(PlacementAnswer("", woken=[await news.get()]))
 
-    link = PlacementClient(Port(), 0, woken.append, lambda outage: None)
-    link.ask(GroupRequest("uid", *GROUP[1:], "chat", None, "Auto", False, {}), expected=planned)
-    running, passes = asyncio.create_task(link.run()), []
+    asker = PlacementClient(Port(), 0, woken.append, lambda outage: None)
+    asker.ask(GroupRequest("uid", *GROUP[1:], "chat", None, "Auto", False, {}), expected=planned)
+    running, reconciles = asyncio.create_task(asker.run()), []
     async with asyncio.timeout(30):
         for _ in range(3):
             await asked.get()
-            passes.append(len(woken))
+            reconciles.append(len(woken))
             news.put_nowait("uid")
     running.cancel()
-    assert passes == [0, 1, 2]
+    assert reconciles == [0, 1, 2]
