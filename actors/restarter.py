@@ -20,8 +20,8 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result
 from actors.host import Host
 from actors.logs import current_level, replay
 from actors.nodes import RayNode, RayNodes
+from reconciler.api.backoff import backoff
 from reconciler.api.errors import StormrayError, one_line
-from reconciler.kube.retry import backoff
 from reconciler.runtime.metrics.instruments import ActorReport
 
 log = logging.getLogger(__name__)

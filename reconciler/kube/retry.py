@@ -1,4 +1,4 @@
-"""Trying again and waiting: exponential backoff, retries of transient failures, and polling."""
+"""Trying again and waiting: retries of transient failures, and polling."""
 
 import asyncio
 import contextlib
@@ -8,14 +8,10 @@ from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception, retry_if_not_result, stop_after_attempt, wait_fixed
 
+from reconciler.api.backoff import backoff
 from reconciler.kube.errors import KubeError, is_transient, retry_after
 
 T = TypeVar("T")
-
-
-def backoff(first: float, longest: float, doublings: int) -> float:
-    """The delay that starts at `first` seconds and doubles until it reaches `longest`."""
-    return min(first * 2.0 ** min(doublings, 30), longest)
 
 
 async def retry_transient(attempt: Callable[[], Awaitable[T]], attempts: int) -> T:

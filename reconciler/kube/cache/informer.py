@@ -11,12 +11,12 @@ from typing import Any, Generic
 import msgspec
 from tenacity import AsyncRetrying, RetryCallState, retry_if_not_result
 
+from reconciler.api.backoff import backoff
 from reconciler.api.views import View, decode_view
 from reconciler.kube.cache.store import Key, Store, T
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Gone, KubeError, Unreachable, refusal, retry_after
 from reconciler.kube.resources import Resource
-from reconciler.kube.retry import backoff
 from reconciler.kube.verbs import PAGE_SIZE, ListMeta, metadata_only
 
 log = logging.getLogger(__name__)

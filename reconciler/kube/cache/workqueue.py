@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
-from reconciler.kube.retry import backoff
+from reconciler.api.backoff import backoff
 
 K = TypeVar("K", bound=Hashable)
 

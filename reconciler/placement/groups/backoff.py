@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from reconciler.api.backoff import backoff
 from reconciler.placement.cluster.timeouts import Timing
 
 
@@ -24,7 +25,7 @@ class Failures(Struct, frozen=True, eq=False, gc=False):
         avoid = {**self.avoid, node: now + timing.avoid} if node else self.avoid
         if arrival <= self.counted:
             return replace(self, latest=now, avoid=avoid)
-        pause = min(timing.backoff * 2 ** min(self.count - 1, 32), timing.max_backoff)
+        pause = backoff(timing.backoff, timing.max_backoff, self.count - 1)
         return Failures(self.count + 1, now, now + pause if self.count else 0.0, avoid, arrivals)
 
 

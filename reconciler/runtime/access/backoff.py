@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from reconciler.kube.retry import backoff
+from reconciler.api.backoff import backoff
 
 FIRST_SECONDS = 0.25
 LONGEST_SECONDS = 30.0

@@ -33,7 +33,6 @@ from reconciler.kube.client import Client
 from reconciler.kube.resources import Resource
 from reconciler.kube.retry import wait_up_to
 from reconciler.placement.cluster.node_health import NodeHealth
-from reconciler.placement.cycle.delegation import Deferrals
 from reconciler.placement.engine import Engine
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
@@ -89,7 +88,7 @@ class PlacementServer:
     """The I/O around one engine: its informers, its clock, and the batching of the shards' calls."""
 
     def __init__(self, config: Config, client: Client, work: Work | None = None) -> None:
-        self._engine, self._epoch = Engine(on_fault=_log_fault), uuid.uuid4().hex
+        self._engine, self._epoch = Engine(on_fault=_log_fault, defer_delegation=True), uuid.uuid4().hex
         self._work = work or Work()
         self._metrics = PlacementMetrics(self._engine, self._work)
         self.informers: dict[Resource, Informer[Any]] = {
@@ -100,7 +99,6 @@ class PlacementServer:
         }
         self._subscriptions = Subscriptions()
         self._arrivals: asyncio.Queue[tuple[PlacementCall, asyncio.Future[PlacementAnswer]]] = asyncio.Queue()
-        self._deferrals = Deferrals()
         self._outages, self._outage = NodeHealth(config.node_grace), Outage()
         self._unanswered: set[asyncio.Future[PlacementAnswer]] = set()
         self._observed = asyncio.Event()
@@ -210,12 +208,7 @@ class PlacementServer:
                 self._work.solving.observe(time.monotonic() - now)
             for batch, answer in arrived:
                 if not answer.done():
-                    decided = {
-                        each.uid: self._deferrals.filter(
-                            each.uid, decisions[each.uid], self._engine.promised, now
-                        )
-                        for each in batch.requests
-                    }
+                    decided = {each.uid: decisions[each.uid] for each in batch.requests}
                     victims = {each.uid: self._choose_victims(each, now) for each in batch.scale_ins}
                     moves = {each.uid: self._find_moves(each, now) for each in batch.rebalances}
                     answer.set_result(PlacementAnswer(self._epoch, decided, victims, moves=moves))
@@ -253,7 +246,6 @@ class PlacementServer:
 
     def _release(self, uid: str, now: float) -> None:
         self._engine.release(uid, now)
-        self._deferrals.forget(uid)
         self._subscriptions.unsubscribe(uid)
 
     async def _tick(self) -> None:
@@ -263,5 +255,5 @@ class PlacementServer:
             for uid in self._subscriptions.abandoned(now):
                 self._release(uid, now)
             self._review_nodes(now)
-            for uid in (*self._engine.tick(now), *self._deferrals.due(self._engine.promised, now)):
+            for uid in self._engine.tick(now):
                 self._subscriptions.wake(uid)
