@@ -13,8 +13,8 @@ from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import podset_status
 from reconciler.api.models.statuses import Condition
-from reconciler.api.views import Document
-from reconciler.plan.conditions import condition
+from reconciler.api.views import Document, as_json
+from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset.status_summary import StatusSummary, summary_of
 from reconciler.render.specs import (
     ValidRole,
@@ -25,8 +25,7 @@ from reconciler.render.specs import (
     read_roleset,
 )
 
-DISRUPTION_ALLOWED = "DisruptionAllowed"
-OVERLAP = "Overlap"
+DISRUPTION_ALLOWED, OVERLAP = Type.DISRUPTION_ALLOWED, Reason.OVERLAP
 
 
 @dataclass(frozen=True)
@@ -59,39 +58,32 @@ def service_pdb(
     """`going` and `changing` name those about to be deleted and rewritten. Both count as down already."""
     whole: dict[str, int] = {}
     # Those that serve while they roll or resize, each with the most pods that it could come to have.
-    restless: dict[str, int] = {}
+    changing_pods: dict[str, int] = {}
     healthy: dict[str, int] = {}
-    for roleset, blueprint in _with_blueprints(rolesets):
-        standing = summary_of(roleset.status)
-        healthy[roleset.name] = _pods(blueprint, {role.name: role.ready for role in standing.roles})
-        if roleset.name in changing or _is_changing(roleset, blueprint, standing):
-            if standing.has_been_ready:
-                counted = _pods(blueprint, {role.name: role.replicas for role in standing.roles})
-                restless[roleset.name] = counted + _ceiling(blueprint) + _ceiling(service.template.blueprint)
-        elif standing.ready:
-            whole[roleset.name] = pod_count(blueprint.spec)
+    for roleset, group in _with_specs(rolesets):
+        summary = summary_of(roleset.status)
+        healthy[roleset.name] = _pods(group, {role.name: role.ready_replicas for role in summary.roles})
+        if roleset.name in changing or _is_changing(roleset, group, summary):
+            if summary.has_been_ready:
+                counted = _pods(group, {role.name: role.replicas for role in summary.roles})
+                changing_pods[roleset.name] = counted + _ceiling(group) + _ceiling(service.template.blueprint)
+        elif summary.ready:
+            whole[roleset.name] = pod_count(group.spec)
     desired = service.budget.desired
     spare = sum(each not in going for each in whole) - max(desired - (service.tolerance or 0), 0)
-    # An update in place unsettles every group at once, which must not leave them all unprotected.
-    selected = whole | restless if spare < 0 else whole
-    return PdbSpec(
-        "",
-        _selector({keys.SERVICE_NAME: name}, keys.ROLESET_NAME, selected),
-        max(sum(selected.values()) - max(spare, 0), 0),
-        max(spare, 0),
-        desired,
-        sum(healthy[each] for each in selected),
-    )
+    # An update in place changes every group at once, which must not leave them all unprotected.
+    selected = whole | changing_pods if spare < 0 else whole
+    selector, allowed = _selector({keys.SERVICE_NAME: name}, keys.ROLESET_NAME, selected), max(spare, 0)
+    min_available = max(sum(selected.values()) - allowed, 0)
+    return PdbSpec("", selector, min_available, allowed, desired, sum(healthy[each] for each in selected))
 
 
 def pdb_roles(service: ValidServiceSpec, rolesets: Iterable[Document]) -> list[ValidRole]:
-    """Those of the template, and those that it has dropped and an earlier revision still runs."""
+    """The roles with a budget: the template's, and dropped ones that an earlier revision still runs."""
     if not service.guarded_roles:
         return []
     known = service.template.blueprint.roles
-    dropped = {
-        r.name: r for _, each in _with_blueprints(rolesets) for r in each.guarded if r.name not in known
-    }
+    dropped = {r.name: r for _, each in _with_specs(rolesets) for r in each.guarded if r.name not in known}
     return [*service.guarded_roles, *(dropped[name] for name in sorted(dropped))]
 
 
@@ -104,7 +96,7 @@ def role_pdb(
     going: Container[str] = (),
 ) -> PdbSpec:
     """Over `groups` RoleSets, whose pods have `labels`. A missing one counts at the size of `role`."""
-    present = list(_with_blueprints(rolesets))
+    present = list(_with_specs(rolesets))
     forms = [each.roles[role.name] for _, each in present if role.name in each.roles]
     sizes = sorted((each.budget.desired for each in forms), reverse=True)[:groups]
     desired = sum(sizes) + role.budget.desired * max(groups - len(present), 0)
@@ -117,8 +109,8 @@ def role_pdb(
         counts = [
             (each, r) for each, _ in present for r in summary_of(each.status).roles if r.name == role.name
         ]
-        ready = sum(count.ready for _, count in counts)
-        floor += sum(count.ready for each, count in counts if each.name in going)
+        ready = sum(count.ready_replicas for _, count in counts)
+        floor += sum(count.ready_replicas for each, count in counts if each.name in going)
         return PdbSpec(role.name, {"matchLabels": labels}, floor, max(ready - floor, 0), desired, ready)
     stays = {roleset.uid: roleset.name not in going for roleset, _ in present}
     whole = [
@@ -135,21 +127,32 @@ def role_pdb(
     return PdbSpec(role.name, selector, pods - spare, spare, desired, pods)
 
 
-def pdb_condition(shields: Sequence[PdbSpec], rivals: Sequence[str], failure: str) -> Condition | None:
+def is_enforced(pdb: PdbSpec, stored: Document) -> bool:
+    """Whether Kubernetes has caught up with the budget, and counts as many ready pods as the plan assumed."""
+    status = as_json(stored.status)
+    return (
+        status.get("observedGeneration") == stored.generation
+        and not status.get("disruptedPods")
+        and status.get("currentHealthy", 0) >= pdb.healthy
+    )
+
+
+def pdb_condition(pdbs: Sequence[PdbSpec], rivals: Sequence[str], failure: str) -> Condition | None:
     """`rivals` names other budgets that select the same pods."""
     if failure:
-        return condition(DISRUPTION_ALLOWED, False, "Failure", failure)
+        return condition(Type.DISRUPTION_ALLOWED, False, Reason.FAILURE, failure)
     if rivals:
         problem = f"PodDisruptionBudget {', '.join(rivals)} selects the same pods, so none can be evicted"
-        return condition(DISRUPTION_ALLOWED, False, OVERLAP, f"{problem}; delete it, or disruptionTolerance")
-    if not shields:
+        message = f"{problem}; delete it, or disruptionTolerance"
+        return condition(Type.DISRUPTION_ALLOWED, False, Reason.OVERLAP, message)
+    if not pdbs:
         return None
-    allowed = all(each.allowed or not each.desired for each in shields)
-    reason = "WithinBudget" if allowed else "BudgetSpent"
-    return condition(DISRUPTION_ALLOWED, allowed, reason, "; ".join(map(str, shields)))
+    allowed = all(each.allowed or not each.desired for each in pdbs)
+    reason = Reason.WITHIN_BUDGET if allowed else Reason.BUDGET_SPENT
+    return condition(Type.DISRUPTION_ALLOWED, allowed, reason, "; ".join(map(str, pdbs)))
 
 
-def _with_blueprints(rolesets: Iterable[Document]) -> Iterable[tuple[Document, ValidRoleSetSpec]]:
+def _with_specs(rolesets: Iterable[Document]) -> Iterable[tuple[Document, ValidRoleSetSpec]]:
     """One that is terminating, or whose size cannot be told, counts as down."""
     for roleset in rolesets:
         try:
@@ -159,25 +162,25 @@ def _with_blueprints(rolesets: Iterable[Document]) -> Iterable[tuple[Document, V
             continue
 
 
-def _is_changing(roleset: Document, blueprint: ValidRoleSetSpec, standing: StatusSummary) -> bool:
+def _is_changing(roleset: Document, group: ValidRoleSetSpec, summary: StatusSummary) -> bool:
     """Whether it may have more ready pods than its spec says, or fewer through no fault."""
     return (
-        standing.handled_generation != roleset.generation
-        or standing.resizing
+        summary.handled_generation != roleset.generation
+        or summary.resizing
         or any(
-            role.name not in blueprint.roles
-            or role.replicas > min(role.updated, blueprint.roles[role.name].budget.desired)
-            for role in standing.roles
+            role.name not in group.roles
+            or role.replicas > min(role.updated_replicas, group.roles[role.name].budget.desired)
+            for role in summary.roles
         )
     )
 
 
-def _pods(blueprint: ValidRoleSetSpec, replicas: Mapping[str, int]) -> int:
-    return sum(replicas.get(name, 0) * role.size for name, role in blueprint.roles.items())
+def _pods(group: ValidRoleSetSpec, replicas: Mapping[str, int]) -> int:
+    return sum(replicas.get(name, 0) * role.size for name, role in group.roles.items())
 
 
-def _ceiling(blueprint: ValidRoleSetSpec) -> int:
-    return sum(map(_most_pods, blueprint.roles.values()))
+def _ceiling(group: ValidRoleSetSpec) -> int:
+    return sum(map(_most_pods, group.roles.values()))
 
 
 def _most_pods(role: ValidRole) -> int:

@@ -1,25 +1,47 @@
-"""Keeping a PodSet whole."""
+"""One PodSet's next steps and its status: keeping all its members present and healthy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from reconciler.api import keys
-from reconciler.api.models.parse import podset_status as stored_status
+from reconciler.api.encoded import remembered
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.models.parse import podset_status
 from reconciler.api.models.specs import PodSetSpec
 from reconciler.api.models.statuses import Condition, PodSetStatus
 from reconciler.api.views import Document, PodView, index_in
-from reconciler.plan.conditions import condition
-from reconciler.render.specs import podset_outline
+from reconciler.plan.conditions import Reason, Type, condition
+from reconciler.render.specs import podset_outline, read_podset
+from reconciler.render.validation.pod_template import check_pod_template
 
-DEGRADED = "Degraded"
 
-
-@dataclass
+@dataclass(frozen=True)
 class MemberSteps:
+    """The members of one PodSet to delete, and the indexes of those to create."""
+
     # By the reason of the event that announces them.
-    delete: dict[str, list[PodView]] = field(default_factory=dict)
-    create: list[int] = field(default_factory=list)
+    delete: Mapping[str, tuple[PodView, ...]] = field(default_factory=dict)
+    create: tuple[int, ...] = ()
+    # Why nothing is done although something should be.
+    problem: str = ""
+    # Whether the stored status must stay as it is.
+    status_waits: bool = False
+
+
+@remembered
+def template_problem(spec: bytes) -> str:
+    """What is wrong with a PodSet's spec or pod template, if anything."""
+    try:
+        check_pod_template(read_podset(spec).template, "spec.template")
+    except InvalidSpec as invalid:
+        return str(invalid)
+    return ""
+
+
+def failed_pods(pods: Iterable[PodView]) -> list[PodView]:
+    """Those that have finished and are not being deleted yet. A server should never finish."""
+    return [pod for pod in pods if pod.finished and not pod.terminating]
 
 
 def members_by_index(size: int, pods: Sequence[PodView]) -> dict[int, PodView]:
@@ -38,10 +60,10 @@ def is_whole(size: int, pods: Sequence[PodView]) -> bool:
 
 def has_been_whole(podset: Document, pods: Sequence[PodView]) -> bool:
     """Whether all its members have been ready, be it those that it has now or earlier ones."""
-    status = stored_status(podset.status)
+    status = podset_status(podset.status)
     return (
         status.phase == "Ready"
-        or status.holds(DEGRADED)
+        or status.holds(Type.DEGRADED)
         or sum(pod.has_been_ready for pod in pods) >= podset_outline(podset.spec).pod_group_size
     )
 
@@ -52,7 +74,8 @@ def degradation(podset: Document, pods: Sequence[PodView]) -> Condition | None:
         return None
     if is_whole(podset_outline(podset.spec).pod_group_size, pods) or not has_been_whole(podset, pods):
         return None
-    return condition(DEGRADED, True, "ReadinessLost", "it has been ready, and not all its members are now")
+    message = "it has been ready, and not all its members are now"
+    return condition(Type.DEGRADED, True, Reason.READINESS_LOST, message)
 
 
 def _ready_members(size: int, pods: Sequence[PodView]) -> int:
@@ -65,10 +88,10 @@ def plan_members(spec: PodSetSpec, pods: Sequence[PodView], status: PodSetStatus
     members = members_by_index(spec.pod_group_size, pods)
     names = {pod.name for pod in members.values()}
     active = [pod for pod in members.values() if pod.active]
-    missing = [index for index in range(spec.pod_group_size) if index not in members]
+    missing = tuple(index for index in range(spec.pod_group_size) if index not in members)
     delete = {
         "ScalingDown": [pod for pod in pods if pod.name not in names and not pod.terminating],
-        "DeletingUnhealthyPods": [pod for pod in members.values() if pod.finished and not pod.terminating],
+        "DeletingUnhealthyPods": failed_pods(members.values()),
     }
     waiting = len(active) < len(members)
     if len(active) < spec.pod_group_size:
@@ -79,10 +102,15 @@ def plan_members(spec: PodSetSpec, pods: Sequence[PodView], status: PodSetStatus
         elif waiting or status.phase == "Ready" or status.total_pods > len(pods):
             # Creation also waits for the status to show the set empty, or it would look like a loss.
             delete["RecreatingAllPods"], waiting = active, True
-    return MemberSteps({why: going for why, going in delete.items() if going}, [] if waiting else missing)
+    return MemberSteps({why: tuple(gone) for why, gone in delete.items() if gone}, () if waiting else missing)
 
 
-def podset_status(size: int, pods: Sequence[PodView]) -> PodSetStatus:
+def plan_podset(podset: Document, pods: Sequence[PodView]) -> MemberSteps:
+    return plan_members(podset_outline(podset.spec), pods, podset_status(podset.status))
+
+
+def count_members(size: int, pods: Sequence[PodView]) -> PodSetStatus:
+    """The status without its conditions."""
     return _status(size, sum(not pod.finished for pod in pods), _ready_members(size, pods))
 
 

@@ -6,22 +6,25 @@ Both planners look only at what exists now, so they can be run again after any s
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec import Struct
 
 from reconciler.api.models.budget import Budget
+from reconciler.api.placement import Candidates
 
 
 class Replica(Struct, frozen=True, gc=False):
+    """A pod, PodSet or RoleSet, reduced to what scaling and rollouts need to know."""
+
     name: str
     updated: bool
     ready: bool
-    # On its way out. It counts toward the ceiling and nothing else.
-    leaving: bool = False
+    # Being deleted, or finished. It counts toward the ceiling and nothing else.
+    terminating: bool = False
     index: int | None = None
     created: str = ""
-    # The scheduler has found no room for it.
+    # The scheduler has found no node for it.
     stuck: bool = False
     # Placement would rather lose it than its equals, for the sake of spread.
     chosen: bool = False
@@ -42,10 +45,12 @@ class ReplicaToCreate(Struct, frozen=True, gc=False):
     address_hash: str = ""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Steps:
-    delete: list[Replica] = field(default_factory=list)
-    create: list[ReplicaToCreate] = field(default_factory=list)
+    """The replicas to delete and to create next."""
+
+    delete: tuple[Replica, ...] = ()
+    create: tuple[ReplicaToCreate, ...] = ()
 
 
 def by_expendability(replicas: Iterable[Replica]) -> list[Replica]:
@@ -60,20 +65,14 @@ def unhealthiness(replica: Replica) -> tuple[bool, bool, bool]:
     return not replica.has_been_ready, not replica.ready, replica.stuck
 
 
-@dataclass(frozen=True, slots=True)
-class Tie:
-    """`count` of these go, and nothing but age says which."""
-
-    count: int
-    names: tuple[str, ...]
-
-
-def ties(replicas: Sequence[Replica], going: Sequence[Replica]) -> list[Tie]:
+def ties(replicas: Sequence[Replica], going: Sequence[Replica]) -> tuple[Candidates, ...]:
+    """The sets of like replicas of which only some go, where nothing but age says which."""
     alike: dict[tuple[bool, ...], list[str]] = defaultdict(list)
-    for replica in by_expendability(replica for replica in replicas if not replica.leaving):
+    for replica in by_expendability(replica for replica in replicas if not replica.terminating):
         alike[replica.updated, *unhealthiness(replica)].append(replica.name)
     counts = Counter[tuple[bool, ...]]((replica.updated, *unhealthiness(replica)) for replica in going)
-    return [Tie(counts[kind], tuple(names)) for kind, names in alike.items() if 0 < counts[kind] < len(names)]
+    tied = (Candidates(counts[kind], tuple(names)) for kind, names in alike.items())
+    return tuple(tie for tie in tied if 0 < tie.count < len(tie.candidates))
 
 
 class UnavailableBudget:
@@ -105,44 +104,43 @@ class UnavailableBudget:
 
 def _is_settled(replicas: Sequence[Replica], budget: Budget, quota: int) -> bool:
     """The usual case, in which there is nothing to sort."""
-    return quota <= len(replicas) == budget.desired and all(r.updated and not r.leaving for r in replicas)
+    return quota <= len(replicas) == budget.desired and all(r.updated and not r.terminating for r in replicas)
 
 
 def plan_interchangeable(replicas: Sequence[Replica], budget: Budget, quota: int) -> Steps:
     """For replicas without identity: stateless pods and RoleSets."""
     if _is_settled(replicas, budget, quota):
         return Steps()
-    live = [replica for replica in replicas if not replica.leaving]
+    live = [replica for replica in replicas if not replica.terminating]
     old = by_expendability(replica for replica in live if not replica.updated)
     new = by_expendability(replica for replica in live if replica.updated)
-    allowance = UnavailableBudget(live, budget)
-    steps = Steps()
+    unavailable = UnavailableBudget(live, budget)
+    delete = []
 
     old_may_stay = max(budget.desired - max(quota, len(new)), 0)
-    while len(old) > old_may_stay and allowance.take(old[0]):
-        steps.delete.append(old.pop(0))
-    # An updated replica beyond the desired count is the surge, for as long as the ceiling has room.
+    while len(old) > old_may_stay and unavailable.take(old[0]):
+        delete.append(old.pop(0))
+    # An updated replica beyond the desired count is the surge, for as long as the ceiling allows.
     while len(new) > budget.desired or (new and not new[0].ready and len(old) + len(new) > budget.ceiling):
-        steps.delete.append(new.pop(0))
+        delete.append(new.pop(0))
 
     wanted = max(budget.desired - len(old), quota) - len(new)
     count = min(wanted, budget.ceiling - len(replicas))
-    steps.create = [ReplicaToCreate(surge=len(old) + len(new) + n >= budget.desired) for n in range(count)]
-    return steps
+    create = (ReplicaToCreate(surge=len(old) + len(new) + n >= budget.desired) for n in range(count))
+    return Steps(tuple(delete), tuple(create))
 
 
 def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Steps:
-    """For stateful pods and PodSets. A replica without an index is outdated, and leaves like one."""
-    steps = Steps()
+    """For stateful pods and PodSets. A replica without an index is outdated, and is replaced like one."""
     if _is_settled(replicas, budget, quota) and {r.index for r in replicas} == set(range(budget.desired)):
-        return steps
+        return Steps()
     at: dict[int, list[Replica]] = defaultdict(list)
-    strays = []
-    for replica in by_expendability(replica for replica in replicas if not replica.leaving):
+    delete, unindexed = [], []
+    for replica in by_expendability(replica for replica in replicas if not replica.terminating):
         if replica.index is None:
-            strays.append(replica)
+            unindexed.append(replica)
         elif replica.index >= budget.desired:
-            steps.delete.append(replica)
+            delete.append(replica)
         else:
             at[replica.index].append(replica)
 
@@ -153,37 +151,35 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
             (new if replica.updated else old)[index] = replica
         if index in new and index in old and (new[index].ready or not old[index].has_been_ready):
             del old[index]
-        steps.delete += [replica for replica in sharing if replica not in (new.get(index), old.get(index))]
+        delete += [replica for replica in sharing if replica not in (new.get(index), old.get(index))]
 
-    allowance = UnavailableBudget((*new.values(), *old.values(), *strays), budget, indexed=True)
-    room = budget.ceiling - len(replicas)
+    unavailable = UnavailableBudget((*new.values(), *old.values(), *unindexed), budget, indexed=True)
+    headroom = budget.ceiling - len(replicas)
 
     for index in sorted(old.keys() & new.keys()):
-        if quota and not old[index].ready and allowance.take(old[index]):
-            steps.delete.append(old.pop(index))
+        if quota and not old[index].ready and unavailable.take(old[index]):
+            delete.append(old.pop(index))
 
-    strays_may_stay = max(budget.desired - max(len(at), quota + len(old.keys() - new.keys())), 0)
-    while len(strays) > strays_may_stay and allowance.take(strays[0]):
-        steps.delete.append(strays.pop(0))
+    unindexed_may_stay = max(budget.desired - max(len(at), quota + len(old.keys() - new.keys())), 0)
+    while len(unindexed) > unindexed_may_stay and unavailable.take(unindexed[0]):
+        delete.append(unindexed.pop(0))
 
     empty = [index for index in range(budget.desired) if index not in at]
-    plain = max(len(empty) - len(strays), 0)
-    # A stray's successor takes a turn only if it can start, or it would hold up those who can.
-    filling = empty[: max(plain, min(quota - len(new), room))]
-    steps.create = [
-        ReplicaToCreate(index, surge=n >= plain) for n, index in enumerate(filling[: max(room, 0)])
-    ]
-    room -= len(filling)
+    plain = max(len(empty) - len(unindexed), 0)
+    # An unindexed one's successor takes a turn only if it can start, or it would hold up those who can.
+    filling = empty[: max(plain, min(quota - len(new), headroom))]
+    create = [ReplicaToCreate(i, surge=n >= plain) for n, i in enumerate(filling[: max(headroom, 0)])]
+    headroom -= len(filling)
 
     untouched = sorted(old.keys() - new.keys(), key=lambda i: (old[i].ready, old[i].has_been_ready, i))
     for index in untouched[: max(quota - len(new) - len(filling), 0)]:
-        if allowance.take(old[index]):
-            steps.delete.append(old[index])
-        elif room > 0:
-            steps.create.append(ReplicaToCreate(index, surge=True))
-            room -= 1
-    # A surge replica with nowhere to run gets its predecessor's room, if the floor can spare that.
+        if unavailable.take(old[index]):
+            delete.append(old[index])
+        elif headroom > 0:
+            create.append(ReplicaToCreate(index, surge=True))
+            headroom -= 1
+    # A surge replica with nowhere to run gets its predecessor's capacity, if the floor can spare that.
     for index in sorted(old.keys() & new.keys()):
-        if quota and new[index].stuck and allowance.take(old[index]):
-            steps.delete.append(old[index])
-    return steps
+        if quota and new[index].stuck and unavailable.take(old[index]):
+            delete.append(old[index])
+    return Steps(tuple(delete), tuple(create))

@@ -1,6 +1,7 @@
 """Replicas and RoleSets in the states that planners tell apart."""
 
 import itertools
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.statuses import Condition, RoleSetStatus, RoleStatus
 from reconciler.api.views import Document, PodView
-from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.rollout import Replica
 from reconciler.render import replicas
 from reconciler.render.specs import read_podset, read_roleset
@@ -30,7 +31,7 @@ def sketch(text: str) -> list[Replica]:
             word,
             updated=word[0] == "n",
             ready=word[-1] not in "?~!x",
-            leaving=word[-1] == "x",
+            terminating=word[-1] == "x",
             index=int(word[1]) if word[1:2].isdigit() else None,
             created=f"{position:02}",
             stuck=word[-1] == "!",
@@ -98,3 +99,8 @@ def reported(roleset: Document, ready: bool = True, *more: Condition) -> Documen
 
 def index_of(roleset: Document) -> int:
     return int(roleset.annotations[keys.ROLESET_INDEX])
+
+
+def stamp(seconds: float) -> str:
+    """The time, as statuses store it, so many seconds after the epoch."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -13,7 +13,7 @@ from tests.plan.stormservice.test_plan import rolesets
 GROUP = roleset_spec(role("prefill", 2), role("decode", podGroupSize=2))
 
 
-def shield(text, most=1, going="", changing=""):
+def selected(text, most=1, going="", changing=""):
     given = service(GROUP, replicas=4, disruptionTolerance={"maxUnavailable": most})
     groups = rolesets(text, Revision("new", 2, given.template))
     found = service_pdb("chat", given, groups, going.split(), changing.split())
@@ -43,11 +43,11 @@ CASES = {
 
 @pytest.mark.parametrize(("given", "expected"), CASES.values(), ids=CASES)
 def test_the_budget(given, expected):
-    assert shield(**given) == expected
+    assert selected(**given) == expected
 
 
 def test_groups_that_roll_beyond_the_budget_stay_protected_whatever_they_add():
-    names, evictable = shield("na nb nc nd", changing="nc nd")
+    names, evictable = selected("na nb nc nd", changing="nc nd")
 
     assert names == "na nb nc nd"
     assert evictable <= -2 * 4

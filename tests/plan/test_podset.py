@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.models.specs import PodSetSpec
 from reconciler.api.models.statuses import PodSetStatus
-from reconciler.plan.podset import plan_members, podset_status
+from reconciler.plan.podset import count_members, plan_members
 from tests.api.builders import role, template
 from tests.plan.builders import members, podset
 
@@ -49,7 +49,7 @@ def test_steps(policy, pods, status, delete, create):
     spec = PodSetSpec(pod_group_size=3, template=template("engine:edited"), recovery_policy=policy)
     steps = plan_members(spec, pods, status)
     assert {why: " ".join(pod.name for pod in going) for why, going in steps.delete.items()} == delete
-    assert steps.create == create
+    assert steps.create == tuple(create)
 
 
 @pytest.mark.parametrize(
@@ -63,5 +63,5 @@ def test_steps(policy, pods, status, delete, create):
     ],
 )
 def test_status(pods, want):
-    status = podset_status(3, pods)
+    status = count_members(3, pods)
     assert (status.total_pods, status.ready_pods, status.phase) == want

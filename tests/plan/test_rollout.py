@@ -65,14 +65,14 @@ INDEXED = {
     "shared-index-spends-the-budget-on-it": ("o0~ n1 n2 n0?", BOTH, 3, "o0~", []),
     "one-that-flaps-is-replaced-by-surge": ("o0 o1~ o2", ONE_UP, 3, "", [1]),
     "a-fix-takes-what-never-started": ("o0~ o1? o2", ONE_DOWN, 3, "o1?", []),
-    "stalled-keeps-a-stray-that-flaps": ("oa ob~ n0?", ONE_DOWN, 3, "", []),
+    "stalled-keeps-an-unindexed-one-that-flaps": ("oa ob~ n0?", ONE_DOWN, 3, "", []),
     "one-duplicate-survives": ("n0a? n0b n0c n1 n2", ONE_DOWN, 3, "n0a? n0c", []),
     "floor-counts-indexes": ("o0 n0 o1 o2?", ONE_DOWN, 3, "o0 o2?", []),
-    "stuck-surge-gets-its-predecessors-room": ("o0 n1 n2 n0!", BOTH, 3, "o0", []),
+    "stuck-surge-gets-its-predecessors-capacity": ("o0 n1 n2 n0!", BOTH, 3, "o0", []),
     "stuck-surge-never-breaks-the-floor": ("o0 n1 n2 n0!", ONE_UP, 3, "", []),
     "becoming-stateful-keeps-the-floor": ("oa ob oc", ONE_DOWN, 3, "oc", []),
     "becoming-stateful-by-surge": ("oa ob oc", ONE_UP, 3, "", [0]),
-    "a-protected-stray-does-not-use-up-the-turn": ("oa o0? o1?", ONE_DOWN, 1, "o0?", []),
+    "a-protected-unindexed-one-does-not-use-up-the-turn": ("oa o0? o1?", ONE_DOWN, 1, "o0?", []),
     "not-its-turn": ("o0 o1? oa", BOTH, 0, "", []),
 }
 
@@ -89,12 +89,12 @@ def test_interchangeable(seen, budget, quota, delete, create):
 def test_indexed(seen, budget, quota, delete, create):
     steps = plan_indexed(sketch(seen), budget, quota)
     assert sorted(replica.name for replica in steps.delete) == sorted(delete.split())
-    assert [opening.index for opening in steps.create] == create
+    assert [new.index for new in steps.create] == create
 
 
 @pytest.mark.parametrize("plan", [plan_interchangeable, plan_indexed])
-def test_only_openings_beyond_the_desired_count_are_surge(plan):
-    assert [opening.surge for opening in plan(sketch("o0 o1"), ONE_UP, 3).create] == [False, True]
+def test_only_replicas_beyond_the_desired_count_are_surge(plan):
+    assert [new.surge for new in plan(sketch("o0 o1"), ONE_UP, 3).create] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def shared_hash(peers: Iterable[View], members: Mapping[str, Sequence[PodView]])
     return max(usable, key=lambda each: (counts[each], each), default="")
 
 
-def superseded(abandoned: Iterable[PodView], others: Iterable[PodView]) -> list[PodView]:
+def superseded_pods(abandoned: Iterable[PodView], others: Iterable[PodView]) -> list[PodView]:
     """The pods on lost nodes that still answer to a name which a replacement has taken."""
     listed = [pod for pod in abandoned if pod.address_hash and keys.SERVICE_NAME in pod.labels]
     taken = {_address(pod) for pod in others if pod.active} if listed else set()

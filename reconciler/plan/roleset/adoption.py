@@ -1,4 +1,4 @@
-"""Recognising children: restoring the labels that one has lost, and adopting another controller's."""
+"""Recognising children: restoring the labels that one has lost or predates, and adopting another's."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import View, index_in
+from reconciler.plan.roleset import in_place
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.template_diff import differences, is_decisive, same_intent
 from reconciler.render.canonical import digest, imageless_hash, role_hash
-from reconciler.render.metadata import IDENTITY, RESERVED, VERSIONS, record_of, recorded_labels
+from reconciler.render.metadata import IDENTITY, RESERVED, VERSIONS, record_of, recorded_labels, template_hash
 from reconciler.render.replicas import ROLE_VARIABLES
-from reconciler.render.specs import ValidRole
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 
 
 def is_intact(child: View, slot: str) -> bool:
@@ -44,6 +46,22 @@ def lost_member_labels(member: View, podset: View, slot: int) -> dict[str, str]:
     return {key: implied[key] for key in implied.keys() - member.labels.keys()} | lost_labels(member, slot)
 
 
+def unlabelled(group: ValidRoleSetSpec, snapshot: Snapshot) -> list[tuple[View, dict[str, str]]]:
+    """The generation labels for up-to-date replicas and members that ran before the label was turned on.
+
+    One that has a value keeps it.
+    """
+    return [
+        (view, {keys.GENERATION: role.generation})
+        for role in group.roles.values()
+        if role.generation
+        for replica in snapshot.of_role(role)[0]
+        if template_hash(replica) == role.hash and not in_place.in_progress(replica)
+        for view in (replica, *snapshot.members.get(replica.uid, ()))
+        if keys.GENERATION not in view.labels and not view.terminating
+    ]
+
+
 def is_foreign(replica: View) -> bool:
     """Whether another controller made the replica, or has updated it since we last did."""
     if keys.LABEL_RECORD not in replica.annotations:
@@ -64,7 +82,7 @@ def identity_of(replica: View, running: Json) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RunningTemplate:
     """Which template a replica runs, in our hashes."""
 
     hash: str
@@ -73,25 +91,25 @@ class Verdict:
     doubts: tuple[str, ...] = ()
 
 
-def judge_pod(pod: Json, role: ValidRole, claimed: Json | None) -> Verdict:
+def judge_pod(pod: Json, role: ValidRole, claimed: Json | None) -> RunningTemplate:
     """`claimed` is the role's template in the revision that the pod's label names, if that exists."""
     found = differences(role.spec.template, pod)
     decisive = any(map(is_decisive, found))
     doubts = tuple(sorted({difference.path for difference in found}))
     if claimed is None:
-        return outdated(pod) if decisive else Verdict(role.hash, role.imageless, doubts)
+        return outdated(pod) if decisive else RunningTemplate(role.hash, role.imageless, doubts)
     if role_hash(claimed) == role.hash:
-        return Verdict(role.hash, role.imageless, doubts if decisive else ())
+        return RunningTemplate(role.hash, role.imageless, doubts if decisive else ())
     # The label stays behind when a RoleSet is edited by hand, and during an update in place.
     if not decisive and len(found) < len(differences(claimed, pod)):
-        return Verdict(role.hash, role.imageless, doubts)
-    return Verdict(role_hash(claimed), imageless_hash(claimed))
+        return RunningTemplate(role.hash, role.imageless, doubts)
+    return RunningTemplate(role_hash(claimed), imageless_hash(claimed))
 
 
-def judge_podset(template: Json, size: int, role: ValidRole) -> Verdict:
+def judge_podset(template: Json, size: int, role: ValidRole) -> RunningTemplate:
     """No webhook rewrites a PodSet's template, so any difference counts."""
     same = size == role.size and same_intent(role.spec.template, template)
-    return Verdict(role.hash) if same else outdated(template)
+    return RunningTemplate(role.hash) if same else outdated(template)
 
 
 def their_hash(pod: View) -> str:
@@ -109,7 +127,7 @@ class Sample:
     count: int
 
 
-def superseded(samples: Mapping[str, Sample], role: ValidRole, updated: int | None) -> set[str]:
+def superseded_hashes(samples: Mapping[str, Sample], role: ValidRole, updated: int | None) -> set[str]:
     """The other controller's hashes that are not the template's, because another fits that better.
 
     A webhook treats a role's pods alike, so it cannot explain why some differ more than their siblings.
@@ -127,18 +145,15 @@ def superseded(samples: Mapping[str, Sample], role: ValidRole, updated: int | No
     return {name for name, rank in ranks.items() if rank > min(ranks.values())}
 
 
-def outdated(running: Json) -> Verdict:
+def outdated(running: Json) -> RunningTemplate:
     """For a replica of an unknown template. Its hash is longer than any real one, so never current."""
-    return Verdict(digest(running.get("spec"), 8))
+    return RunningTemplate(digest(running.get("spec"), 8))
 
 
-def adoption_patch(identity: dict[str, str], verdict: Verdict | None) -> Json:
+def takeover_patch(identity: dict[str, str], runs: RunningTemplate | None) -> Json:
     """The hash label stays as it is, so that AIBrix still knows the replica if it gets it back."""
     annotations: Json = {keys.LABEL_RECORD: record_of(identity)}
-    if verdict:
-        own = identity.get(keys.TEMPLATE_HASH) == verdict.hash
-        annotations |= {
-            keys.ADOPTED_HASH: None if own else verdict.hash,
-            keys.IMAGELESS_HASH: verdict.imageless,
-        }
+    if runs:
+        own = identity.get(keys.TEMPLATE_HASH) == runs.hash
+        annotations |= {keys.ADOPTED_HASH: None if own else runs.hash, keys.IMAGELESS_HASH: runs.imageless}
     return {"metadata": {"labels": identity, "annotations": annotations}}

@@ -1,5 +1,6 @@
 """Updating a running pod's images. All progress is kept in the pod's annotations."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -133,6 +134,11 @@ def completion_patch(pod: PodView, roleset: View, role: ValidRole) -> Json:
         {keys.GENERATION: role.generation} if role.generation or keys.GENERATION in pod.labels else {}
     )
     return {"metadata": {"labels": labels | generation, "annotations": annotations}}
+
+
+def behind_shut_gates(pods: Iterable[PodView]) -> list[PodView]:
+    """New pods, completed updates, and an update that a crash stopped between its gate and its patch."""
+    return [pod for pod in pods if pod.gate not in (None, "True") and pod.active and not in_progress(pod)]
 
 
 def gate_patch(is_open: bool, now: str) -> Json:

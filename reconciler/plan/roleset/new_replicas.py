@@ -1,9 +1,9 @@
-"""From a plan's openings to named replicas, as many as one pass creates. The rest are only counted."""
+"""Naming the replicas that a plan creates, as many as one reconcile creates. The rest are counted."""
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 
@@ -11,12 +11,14 @@ from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.specs import PodSetSpec
 from reconciler.api.views import Document, View
-from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.podset import MemberSteps
+from reconciler.plan.random_names import RandomNames
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.rollout import ReplicaToCreate
 from reconciler.render import names, replicas
 from reconciler.render.specs import ValidRole, ValidRoleSetSpec, read_podset
 
-# A pass names and creates about this many pods at most, however many its RoleSet lacks.
+# A reconcile names and creates about this many pods at most, however many its RoleSet lacks.
 PODS_PER_PASS = 256
 
 
@@ -38,73 +40,81 @@ class NewReplica:
     def pod_names(self) -> list[str]:
         return [names.member_name(self.name, index) for index in self.members] or [self.name]
 
-    def pods(self, roleset: Document, blueprint: ValidRoleSetSpec) -> Iterator[Json]:
+    def pods(self, roleset: Document, group: ValidRoleSetSpec) -> Iterator[Json]:
         """Each is rendered when it is taken. Those of a PodSet that does not exist yet are only previews."""
         if not self.members:
-            yield replicas.direct_pod(roleset, blueprint, self.role, self.name, self.index, self.address)
+            yield replicas.direct_pod(roleset, group, self.role, self.name, self.index, self.address)
             return
         if self.podset:
             owner: View = self.podset
             spec = read_podset(self.podset.spec)
         else:
-            body = self.new_podset(roleset, blueprint)
+            body = self.new_podset(roleset, group)
             owner, spec = replicas.preview(body), PodSetSpec.model_validate(body["spec"])
-        outer, outgoing = replicas.outer_gangs(roleset, blueprint), keys.OUTGOING in roleset.annotations
+        outer, outgoing = replicas.outer_gangs(roleset, group), keys.OUTGOING in roleset.annotations
         for index in self.members:
             yield replicas.member_pod(owner, spec, index, outer, outgoing)
 
-    def new_podset(self, roleset: Document, blueprint: ValidRoleSetSpec) -> Json:
-        return replicas.podset(roleset, blueprint, self.role, self.name, self.index or 0, self.address)
+    def new_podset(self, roleset: Document, group: ValidRoleSetSpec) -> Json:
+        return replicas.podset(roleset, group, self.role, self.name, self.index or 0, self.address)
 
 
 @dataclass(frozen=True)
 class Missing:
     """The pods that a RoleSet lacks."""
 
-    named: list[NewReplica]
+    named: Sequence[NewReplica] = ()
     # By role, how many more pods it needs to reach its desired size.
-    unnamed: dict[str, int]
-    # Whether a later pass has more to create, be it only surge.
+    unnamed: dict[str, int] = field(default_factory=dict)
+    # Whether a later reconcile has more to create, be it only surge.
     more: bool = False
+
+
+def repairs_of(group: ValidRoleSetSpec, podsets: Iterable[tuple[Document, MemberSteps]]) -> list[NewReplica]:
+    """The missing members of PodSets that exist."""
+    return [
+        NewReplica(group.roles[each.labels[keys.ROLE_NAME]], each.name, members=steps.create, podset=each)
+        for each, steps in podsets
+        if steps.create
+    ]
 
 
 class NewReplicas:
     """The names of one RoleSet's next replicas."""
 
     def __init__(self, random: Random) -> None:
-        self._random = random
-        # By role. A name is kept until its pod exists, so that a repeated create cannot make a second.
-        self._names: dict[str, list[str]] = {}
+        self._random, self.names = random, RandomNames()
 
     def name(
         self,
         roleset: Document,
-        seen: Snapshot,
-        openings: Sequence[tuple[ValidRole, ReplicaToCreate]],
+        snapshot: Snapshot,
+        to_create: Sequence[tuple[ValidRole, ReplicaToCreate]],
         repairs: Sequence[NewReplica] = (),
         limit: float = math.inf,
     ) -> Missing:
         """Roles take turns, a replica each, until `limit` pods are named. `repairs` have a PodSet."""
-        if not (openings or repairs):
-            self._names.clear()
-            return Missing([], {})
-        present = {view.name for view in (*seen.pods, *seen.podsets)}
-        running = {view.name for view in seen.abandoned}
-        running |= {pod.name for pod in seen.pods if pod.active}
-        running |= {podset.name for podset in seen.podsets if not podset.terminating}
+        if not (to_create or repairs):
+            self.names.keep_only(())
+            return Missing()
+        present = {view.name for view in (*snapshot.pods, *snapshot.podsets)}
+        running = {view.name for view in snapshot.abandoned}
+        running |= {pod.name for pod in snapshot.pods if pod.active}
+        running |= {podset.name for podset in snapshot.podsets if not podset.terminating}
         queues: dict[str, deque[tuple[ValidRole, ReplicaToCreate]]] = defaultdict(deque)
-        for entry in openings:
+        for entry in to_create:
             queues[entry[0].name].append(entry)
-        self._names = {
-            role: [each for each in self._names.get(role, ()) if each not in present] for role in queues
+        self.names.keep_only(queues, present)
+        unused = {
+            role: self.names.of(role, partial(names.random_name, f"{roleset.name}-{role}", self._random))
+            for role in queues
         }
-        unused = {role: iter(list(chosen)) for role, chosen in self._names.items()}
 
         named, unnamed = _first_repairs(repairs, max(limit, PODS_PER_PASS))
         turns, pods = list(queues), 0
         while turns and not (pods and pods >= limit):
             for role in turns:
-                replica = self._replica(roleset, *queues[role].popleft(), running, unused[role])
+                replica = _replica(roleset, *queues[role].popleft(), running, unused[role])
                 # A reused name waits for its predecessor to vanish.
                 if replica.name not in present:
                     named.append(replica)
@@ -112,32 +122,20 @@ class NewReplicas:
             turns = [role for role in turns if queues[role]]
         more = bool(turns or unnamed)
         for role in turns:
-            unnamed[role] += sum(each.size for each, opening in queues[role] if not opening.surge)
+            unnamed[role] += sum(each.size for each, new in queues[role] if not new.surge)
         return Missing(named, dict(+unnamed), more)
 
-    def retire(self, role: str, name: str) -> None:
-        """The name has been used, by us or by someone else."""
-        if name in self._names.get(role, ()):
-            self._names[role].remove(name)
 
-    def _replica(
-        self,
-        roleset: Document,
-        role: ValidRole,
-        opening: ReplicaToCreate,
-        running: set[str],
-        unused: Iterator[str],
-    ) -> NewReplica:
-        if opening.index is None:
-            if not (name := next(unused, "")):
-                name = names.random_name(f"{roleset.name}-{role.name}", self._random)
-                self._names[role.name].append(name)
-            return NewReplica(role, name, surge=opening.surge)
-        spelt, members = opening.address_hash or role.hash, range(role.size) if role.grouped else ()
-        named = partial(names.replica_name, roleset.name, role.name, spelt, opening.index, role.size)
-        address = replicas.Address(spelt, named())
-        name = named(running) if address.hostname in running else address.hostname
-        return NewReplica(role, name, opening.index, opening.surge, members, address=address)
+def _replica(
+    roleset: Document, role: ValidRole, new: ReplicaToCreate, running: set[str], unused: Iterator[str]
+) -> NewReplica:
+    if new.index is None:
+        return NewReplica(role, next(unused), surge=new.surge)
+    spelt, members = new.address_hash or role.hash, range(role.size) if role.grouped else ()
+    named = partial(names.replica_name, roleset.name, role.name, spelt, new.index, role.size)
+    address = replicas.Address(spelt, named())
+    name = named(running) if address.hostname in running else address.hostname
+    return NewReplica(role, name, new.index, new.surge, members, address=address)
 
 
 def _first_repairs(repairs: Sequence[NewReplica], limit: float) -> tuple[list[NewReplica], Counter[str]]:

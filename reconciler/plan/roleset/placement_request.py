@@ -1,4 +1,4 @@
-"""What a RoleSet asks of placement."""
+"""What a RoleSet asks of placement, and what its shard decides by itself when no answer comes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -10,7 +10,6 @@ from msgspec import json, msgpack
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
-from reconciler.api.models.parse import podset_status
 from reconciler.api.pins import Pin, PinMode, PlacementDefaults
 from reconciler.api.placement import (
     Colocation,
@@ -23,10 +22,11 @@ from reconciler.api.placement import (
 )
 from reconciler.api.pods.shape import Shape, shape_of
 from reconciler.api.views import Document, index_in
-from reconciler.plan.podset import plan_members
-from reconciler.plan.roleset.new_replicas import Missing, NewReplica, NewReplicas
-from reconciler.plan.roleset.node_loss import MOVING
-from reconciler.plan.roleset.plan import Snapshot, plan_group
+from reconciler.plan.conditions import Reason
+from reconciler.plan.podset import plan_podset
+from reconciler.plan.roleset.new_replicas import Missing, NewReplica, NewReplicas, repairs_of
+from reconciler.plan.roleset.plan import plan_roleset
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.render.affinity import without_term
 from reconciler.render.metadata import service_of
@@ -36,41 +36,36 @@ from reconciler.render.spread import uses_spread
 from reconciler.render.validation.pod_template import check_pod_template
 
 
-def is_planned(blueprint: ValidRoleSetSpec, defaults: PlacementDefaults) -> bool:
-    spec = blueprint.spec
+def is_planned(group: ValidRoleSetSpec, defaults: PlacementDefaults) -> bool:
+    """Whether placement chooses where the group's pods go, rather than kube-scheduler alone."""
+    spec = group.spec
     return (
         spec.topology_policy is not None
         or (spec.when_unplaceable or defaults.when_unplaceable) == "Hold"
         or uses_spread(spec)
-        or any(role.nesting or role.starts_after for role in blueprint.roles.values())
+        or any(role.nesting or role.starts_after for role in group.roles.values())
     )
 
 
-def _cohort(roleset: Document) -> str:
+def _rollout_generation(roleset: Document) -> str:
     """A group that is about to be replaced must not crowd its successor out of its zone."""
-    return (
-        MOVING if summary_of(roleset.status).stranding == MOVING else roleset.annotations.get(keys.COHORT, "")
-    )
+    moving = summary_of(roleset.status).stranding == Reason.MOVING
+    return Reason.MOVING if moving else roleset.annotations.get(keys.COHORT, "")
 
 
 def first_request(
-    roleset: Document, blueprint: ValidRoleSetSpec, defaults: PlacementDefaults, seen: Snapshot
+    roleset: Document, group: ValidRoleSetSpec, defaults: PlacementDefaults, snapshot: Snapshot
 ) -> GroupRequest:
     """A shard's first request for the RoleSet, but with every pod named, for commands that plan ahead."""
-    repairs = []
-    for podset in seen.podsets:
-        role, spec = podset.labels.get(keys.ROLE_NAME, ""), read_podset(podset.spec)
-        missing = plan_members(spec, seen.members[podset.uid], podset_status(podset.status)).create
-        if missing and role in blueprint.roles and not podset.terminating:
-            check_pod_template(spec.template, f"PodSet {podset.name}: spec.template")
-            repairs.append(NewReplica(blueprint.roles[role], podset.name, members=missing, podset=podset))
-    openings = NewReplicas(Random(roleset.name)).name(
-        roleset, seen, plan_group(blueprint, seen).create, repairs
-    )
-    return RequestBuilder(roleset, blueprint, defaults).request(roleset, openings)
+    podsets = [(each, plan_podset(each, snapshot.members[each.uid])) for each in snapshot.podsets_of(group)]
+    for podset in (each for each, steps in podsets if steps.create):
+        check_pod_template(read_podset(podset.spec).template, f"PodSet {podset.name}: spec.template")
+    create, repairs = plan_roleset(group, snapshot).create, repairs_of(group, podsets)
+    missing = NewReplicas(Random(roleset.name)).name(roleset, snapshot, create, repairs)
+    return RequestBuilder(roleset, group, defaults).request(roleset, missing)
 
 
-def _impersonal(spec: Json) -> Json:
+def _without_identity(spec: Json) -> Json:
     """Without what only tells a pod who it is, so that the groups of a service come out equal."""
     containers = {
         field: [each | {"env": []} for each in spec[field]]
@@ -90,22 +85,22 @@ def _shape_of(spec: bytes) -> Shape:
 class RequestBuilder:
     """The requests of one generation of one RoleSet."""
 
-    def __init__(self, roleset: Document, blueprint: ValidRoleSetSpec, defaults: PlacementDefaults) -> None:
-        self._blueprint, self._defaults = blueprint, defaults
+    def __init__(self, roleset: Document, group: ValidRoleSetSpec, defaults: PlacementDefaults) -> None:
+        self._group, self._defaults = group, defaults
         self._roles = {}
-        for role in blueprint.roles.values():
-            sample = sample_pod(roleset, blueprint, role)
-            personal = (keys.REPLICA_INDEX, keys.PODSET_NAME, keys.MEMBER_INDEX)
+        for role in group.roles.values():
+            sample = sample_pod(roleset, group, role)
+            identity = (keys.REPLICA_INDEX, keys.PODSET_NAME, keys.MEMBER_INDEX)
             self._roles[role.name] = RoleDemand(
                 role.budget.desired * role.size,
                 self._shape(roleset, role.name, sample),
-                {key: value for key, value in sample["metadata"]["labels"].items() if key not in personal},
+                {key: value for key, value in sample["metadata"]["labels"].items() if key not in identity},
                 role.size,
                 Nesting(role.nesting.key, role.nesting.mode == "Required") if role.nesting else None,
             )
 
     def request(self, roleset: Document, missing: Missing, waiting: Iterable[str] = ()) -> GroupRequest:
-        spec, policy = self._blueprint.spec, self._blueprint.spec.topology_policy
+        spec, policy = self._group.spec, self._group.spec.topology_policy
         started = summary_of(roleset.status).has_been_ready
         return GroupRequest(
             uid=roleset.uid,
@@ -123,7 +118,7 @@ class RequestBuilder:
                 Spread(each.key, each.max_skew, each.mode == "Required", tuple(each.domains))
                 for each in spec.spread_policy
             ),
-            cohort=_cohort(roleset),
+            cohort=_rollout_generation(roleset),
             waiting=tuple(waiting),
             succeeds="" if started else roleset.annotations.get(keys.SUCCEEDS, ""),
             unnamed=missing.unnamed,
@@ -131,8 +126,8 @@ class RequestBuilder:
 
     def _pin(self) -> PinMode:
         """Kubernetes can express neither spread policies nor nesting, so they outweigh `--pin none`."""
-        pin = self._blueprint.spec.pin or self._defaults.pin
-        needs_pins = self._blueprint.spec.spread_policy or any(role.nesting for role in self._roles.values())
+        pin = self._group.spec.pin or self._defaults.pin
+        needs_pins = self._group.spec.spread_policy or any(role.nesting for role in self._roles.values())
         return "Domain" if pin == "None" and needs_pins else pin
 
     def _wanted(self, roleset: Document, named: Sequence[NewReplica]) -> Iterator[PendingPod]:
@@ -142,7 +137,7 @@ class RequestBuilder:
             role = replica.role.name
             # An existing PodSet keeps the template that it was made with.
             if (kind := (role, replica.podset.uid if replica.podset else "")) not in samples:
-                pod = next(replica.pods(roleset, self._blueprint))
+                pod = next(replica.pods(roleset, self._group))
                 shape = self._shape(roleset, role, pod) if replica.podset else self._roles[role].shape
                 samples[kind] = replica.name, shape, pod["metadata"]["labels"]
             first, shape, labels = samples[kind]
@@ -155,15 +150,15 @@ class RequestBuilder:
                 yield PendingPod(name, role, shape, own, replica.name, replica.surge, index)
 
     def _shape(self, roleset: Document, role: str, pod: Json) -> Shape:
-        spec = without_term(pod["spec"], term_for(roleset, self._blueprint, role))
+        spec = without_term(pod["spec"], term_for(roleset, self._group, role))
         try:
-            return _shape_of(json.encode(_impersonal(spec)))
+            return _shape_of(json.encode(_without_identity(spec)))
         except OverflowError:
-            path = f"{self._blueprint.roles[role].path}.template"
+            path = f"{self._group.roles[role].path}.template"
             raise InvalidSpec(path, "holds a number that is too large", "correct it") from None
         except ValueError as error:
             field, _, problem = str(error).partition(": ")
-            path = f"{self._blueprint.roles[role].path}.template.{field}"
+            path = f"{self._group.roles[role].path}.template.{field}"
             raise InvalidSpec(path, f"is not valid ({problem})", "correct it") from None
 
 

@@ -2,9 +2,9 @@
 
 from reconciler.api.models.specs import RoleSetSpec
 from reconciler.api.models.statuses import Condition
-from reconciler.plan.conditions import condition
+from reconciler.plan.conditions import Reason, Type, condition
 
-SPEC_WARNING = "SpecWarning"
+SPEC_WARNING = Type.SPEC_WARNING
 
 
 def spec_warning(spec: RoleSetSpec) -> Condition | None:
@@ -14,8 +14,5 @@ def spec_warning(spec: RoleSetSpec) -> Condition | None:
         for role in spec.roles
         if "replicas" not in role.model_fields_set
     ]
-    if not problems:
-        return None
-    return condition(
-        SPEC_WARNING, True, "ReplicasNotSet", f"{'; '.join(problems)}; set it, or have an autoscaler do so"
-    )
+    message = f"{'; '.join(problems)}; set it, or have an autoscaler do so"
+    return condition(Type.SPEC_WARNING, True, Reason.REPLICAS_NOT_SET, message) if problems else None

@@ -3,39 +3,39 @@
 from functools import cache
 
 from reconciler.api.models.statuses import Condition, RoleSetStatus
-from reconciler.plan.conditions import condition
-from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.conditions import Reason, Type, condition
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render.specs import ValidRoleSetSpec
 
-WAITING = "Waiting"
+WAITING = Type.WAITING
 
 
-def started_roles(blueprint: ValidRoleSetSpec, seen: Snapshot, before: RoleSetStatus) -> list[str]:
+def started_roles(group: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> list[str]:
     """The status remembers a role whose replicas have all been lost."""
-    ordered = (role.name for role in blueprint.ordered)
-    return [name for name in ordered if name in before.started_roles or name in seen.by_role]
+    ordered = (role.name for role in group.ordered)
+    return [name for name in ordered if name in before.started_roles or name in snapshot.by_role]
 
 
-def waiting_roles(blueprint: ValidRoleSetSpec, seen: Snapshot, before: RoleSetStatus) -> dict[str, list[str]]:
+def waiting_roles(group: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> dict[str, list[str]]:
     """Each with the roles that it still waits for."""
-    if not blueprint.ordered:
+    if not group.ordered:
         return {}
-    started = started_roles(blueprint, seen, before)
+    started = started_roles(group, snapshot, before)
 
     @cache
     def awaited(name: str) -> list[str]:
-        earlier = () if name in started else blueprint.roles[name].starts_after
+        earlier = () if name in started else group.roles[name].starts_after
         # A role without replicas is ready at once, but not before those that it follows.
         return [other for other in earlier if awaited(other) or not is_ready(other)]
 
     def is_ready(name: str) -> bool:
-        role = blueprint.roles[name]
-        return sum(replica.ready for _, replica in seen.judged(role)) >= role.budget.desired
+        role = group.roles[name]
+        return sum(replica.ready for _, replica in snapshot.replicas(role)) >= role.budget.desired
 
-    wanted = (role.name for role in blueprint.ordered if role.budget.desired)
+    wanted = (role.name for role in group.ordered if role.budget.desired)
     return {name: awaited(name) for name in wanted if awaited(name)}
 
 
 def waiting_condition(waiting: dict[str, list[str]]) -> Condition | None:
     message = "; ".join(f"{name} starts after {', '.join(earlier)}" for name, earlier in waiting.items())
-    return condition(WAITING, True, "StartsAfter", message) if waiting else None
+    return condition(Type.WAITING, True, Reason.STARTS_AFTER, message) if waiting else None

@@ -19,6 +19,8 @@ _CONTAINERS = ("containers", "initContainers")
 
 @dataclass(frozen=True)
 class Difference:
+    """One field that a template sets and a running pod does not share."""
+
     # Without list positions, such as spec.containers.image.
     path: str
     wanted: Any

@@ -1,4 +1,4 @@
-"""Whose turn it is: how far each role's rollout may go."""
+"""The order in which a RoleSet's roles are updated: how far each role's rollout may go."""
 
 import math
 from collections.abc import Container, Mapping, Sequence
@@ -9,19 +9,19 @@ from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 
 def _finished(role: ValidRole, replicas: Sequence[Replica]) -> bool:
     return len(replicas) == role.budget.desired and all(
-        r.updated and r.ready and not r.leaving for r in replicas
+        r.updated and r.ready and not r.terminating for r in replicas
     )
 
 
 def quotas(
-    blueprint: ValidRoleSetSpec, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str] = ()
+    group: ValidRoleSetSpec, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str] = ()
 ) -> dict[str, int]:
     """A role that is `waiting` to start takes no turn, or the one that it waits for could never be fixed."""
-    roles = list(blueprint.roles.values())
+    roles = list(group.roles.values())
     unfinished = [
         role for role in roles if role.name not in waiting and not _finished(role, replicas[role.name])
     ]
-    match blueprint.spec.update_strategy:
+    match group.spec.update_strategy:
         case "Parallel":
             return {role.name: role.budget.desired for role in roles}
         case "Sequential":
@@ -38,9 +38,9 @@ def _stride(role: ValidRole) -> int:
 
 def _steps_done(role: ValidRole, replicas: Sequence[Replica]) -> int:
     """Outdated unready replicas hold nothing up, or a fix could never replace them."""
-    updated = [replica for replica in replicas if replica.updated and not replica.leaving]
+    updated = [replica for replica in replicas if replica.updated and not replica.terminating]
     ready = sum(replica.ready for replica in updated)
     done = ready // _stride(role)
-    if ready < len(updated) or any(replica.leaving for replica in replicas):
+    if ready < len(updated) or any(replica.terminating for replica in replicas):
         done = min(done, (len(updated) - 1) // _stride(role))
     return max(done, 0)

@@ -9,15 +9,19 @@ from msgspec import structs
 from reconciler.api import keys
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.statuses import StormServiceStatus
-from reconciler.api.views import Document
+from reconciler.api.views import Document, RevisionView
+from reconciler.plan.conditions import Type
 from reconciler.plan.rollout import Replica, by_expendability, unhealthiness
-from reconciler.plan.stormservice.revisions import Revisions, running_revisions
+from reconciler.plan.stormservice.relocation import present
+from reconciler.plan.stormservice.revisions import Revisions, revisions_of, running_revisions
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
 
 
 @dataclass(frozen=True)
 class Partition:
+    """How a partition divides a service's RoleSets."""
+
     # The names of those that stay.
     held: frozenset[str]
     # The revision of each that should stay and does not exist.
@@ -26,35 +30,48 @@ class Partition:
     replicas: list[Replica]
 
 
-def recorded_shares(service: ValidServiceSpec, status: StormServiceStatus) -> Mapping[str, int]:
-    """A status without the counts, from an earlier release or CRD, names the one revision that is kept."""
-    if not status.partitioned_replicas and status.holds("Partitioned"):
-        return {status.current_revision: service.partition}
-    return status.partitioned_replicas
+def resolve_revisions(
+    service: ValidServiceSpec,
+    status: StormServiceStatus,
+    update: RevisionView,
+    stored: Sequence[RevisionView],
+    rolesets: Sequence[Document],
+    last: Revisions | None = None,
+) -> Revisions:
+    """The service's revisions with their shares. `last` is the previous result, which the status lags."""
+    current, shares = status.current_revision, status.partitioned_replicas
+    if last:
+        current, shares = last.current.name, dict(last.shares)
+    elif not shares and status.holds(Type.PARTITIONED):
+        # A status without the counts, from an earlier release or CRD, names the one revision that is kept.
+        shares = {current: service.partition}
+    rolesets = present(rolesets)
+    revisions = revisions_of(service.template, update, stored, rolesets, current, service.partitioned)
+    return with_shares(service, revisions, rolesets, shares, status.replicas)
 
 
 def with_shares(
     service: ValidServiceSpec,
-    lineage: Revisions,
+    revisions: Revisions,
     rolesets: Sequence[Document],
     before: Mapping[str, int],
     existed: int,
 ) -> Revisions:
-    """`lineage` with the partition divided among revisions. `before` divided it for `existed` RoleSets.
+    """`revisions` with the partition divided among revisions. `before` divided it for `existed` RoleSets.
 
     A partition keeps what runs, whatever mix that is. Only a RoleSet that it kept is made again when lost,
     so no revision returns that a rollout has removed.
     """
     if not service.partitioned:
-        return lineage
-    update, current = lineage.update.name, lineage.current.name
+        return revisions
+    update, current = revisions.update.name, revisions.current.name
     succeeded = {each.annotations.get(keys.SUCCEEDS) for each in rolesets if not each.terminating}
     running = running_revisions([each for each in rolesets if each.name not in succeeded])
     vacancies = max(service.budget.desired - running.total(), 0)
-    kept = +Counter({name: count for name, count in before.items() if name in lineage.known})
+    kept = +Counter({name: count for name, count in before.items() if name in revisions.known})
 
     def in_order(counts: Counter[str]) -> list[str]:
-        names = sorted(counts.keys() & lineage.known.keys(), key=lambda name: lineage.known[name].number)
+        names = sorted(counts.keys() & revisions.known.keys(), key=lambda name: revisions.known[name].number)
         return [name for name in sorted(names, key=lambda name: name != current) for _ in range(counts[name])]
 
     others = [name for name in in_order(running - kept) if name != update]
@@ -71,7 +88,7 @@ def with_shares(
     shares = [*shares, *[spare] * service.partition][: service.partition]
     earlier = [name for name in shares if name != update]
     current = current if current in earlier else next(iter(earlier), spare)
-    return replace(lineage, current=lineage.known[current], shares=Counter(shares))
+    return replace(revisions, current=revisions.known[current], shares=Counter(shares))
 
 
 def partitioned(
@@ -81,7 +98,7 @@ def partitioned(
     rolesets: Mapping[str, Document],
 ) -> Partition:
     """`shares` counts those to keep, by revision. A larger partition takes no canary back."""
-    live = by_expendability(replica for replica in replicas if not replica.leaving)
+    live = by_expendability(replica for replica in replicas if not replica.terminating)
     canaries = [replica for replica in live if revision_of(rolesets[replica.name]) not in shares]
     held: set[str] = set()
     missing: list[str] = []

@@ -1,20 +1,10 @@
 """The clock of `progressDeadlineSeconds`. It lives in the status, so a restart does not reset it."""
 
-from datetime import datetime
-
 from reconciler.api.models.statuses import RolloutProgress, StormServiceStatus
+from reconciler.plan.conditions import Reason, Type
+from reconciler.plan.roleset.status_summary import seconds_between as seconds_between
 
-EXCEEDED = "ProgressDeadlineExceeded"
-
-
-def seconds_between(earlier: str | None, later: str) -> int:
-    """0 if either is not a time, or if the clock has been set back."""
-    try:
-        return max(
-            int((datetime.fromisoformat(later) - datetime.fromisoformat(earlier or "")).total_seconds()), 0
-        )
-    except (ValueError, TypeError):
-        return 0
+EXCEEDED = Reason.DEADLINE_EXCEEDED
 
 
 def waited(clock: RolloutProgress, now: str) -> int:
@@ -24,7 +14,7 @@ def waited(clock: RolloutProgress, now: str) -> int:
 def advance_deadline(
     before: StormServiceStatus, counts: StormServiceStatus, desired: int, kept: int, halted: bool, now: str
 ) -> RolloutProgress | None:
-    """For a service that is not settled. None if what unsettles it is no rollout.
+    """The clock of a service that is not settled. None if the cause is no rollout.
 
     `kept` is how many of the `desired` RoleSets may stay on the current revision.
     """
@@ -61,5 +51,5 @@ def _begins(before: StormServiceStatus, counts: StormServiceStatus, desired: int
         before.observed_generation != counts.observed_generation
         and before.current_revision != before.update_revision
         and before.current_replicas > kept
-        and (before.replicas == desired or not before.holds("Ready"))
+        and (before.replicas == desired or not before.holds(Type.READY))
     )

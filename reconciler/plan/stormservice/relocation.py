@@ -5,34 +5,37 @@ from dataclasses import dataclass
 
 from reconciler.api import keys
 from reconciler.api.views import Document
-from reconciler.plan.roleset import node_loss
+from reconciler.plan.conditions import Reason
 from reconciler.plan.roleset.status_summary import summary_of
 
 
 @dataclass(frozen=True)
 class Move:
-    """The RoleSet is left out of its service's count, which is what brings the successor."""
+    """A RoleSet that is being replaced elsewhere, and its successor once that exists.
+
+    The RoleSet is left out of its service's count, which is what brings the successor.
+    """
 
     roleset: Document
     successor: Document | None
 
 
 def present(rolesets: Sequence[Document]) -> list[Document]:
-    """Without those that wait only on lost nodes, which may never finish terminating."""
+    """The RoleSets without those that wait only on lost nodes, which may never finish terminating."""
     return [
         each
         for each in rolesets
-        if not (each.terminating and summary_of(each.status).stranding == node_loss.ABANDONED)
+        if not (each.terminating and summary_of(each.status).stranding == Reason.AWAITING_LOST_NODES)
     ]
 
 
 def next_move(rolesets: Sequence[Document], exempt: Collection[str]) -> Move | None:
-    """One that is under way comes first."""
+    """The move of a stranded RoleSet that is not `exempt`. One that is under way comes first."""
     live = [each for each in rolesets if not each.terminating]
     stranded = [
         each
         for each in live
-        if summary_of(each.status).stranding == node_loss.MOVING and each.name not in exempt
+        if summary_of(each.status).stranding == Reason.MOVING and each.name not in exempt
     ]
     if not stranded:
         return None

@@ -1,4 +1,4 @@
-"""A StormService's history."""
+"""A StormService's ControllerRevisions: which is the update, which the current, and which expire."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +12,8 @@ from reconciler.render.specs import ValidTemplate, read_revision
 
 @dataclass(frozen=True)
 class Revisions:
+    """The revisions that a service's RoleSets run or are heading for."""
+
     update: Revision
     # Where a rollout started. The same as `update` once no RoleSet carries an earlier one.
     current: Revision
@@ -74,14 +76,14 @@ def revisions_of(
     )
 
 
-def held_back(lineage: Revisions, rolesets: Sequence[View], previous: str) -> Revisions:
+def held_back(revisions: Revisions, rolesets: Sequence[View], previous: str) -> Revisions:
     """For a rejected update. `previous` was the current revision, and stays so even if nothing carries it."""
-    carried = {revision_of(roleset) for roleset in rolesets} - {lineage.update.name}
-    running = [lineage.known[name] for name in carried & lineage.known.keys()]
+    carried = {revision_of(roleset) for roleset in rolesets} - {revisions.update.name}
+    running = [revisions.known[name] for name in carried & revisions.known.keys()]
     fallback = max(
-        running, key=lambda each: (each.name == previous, each.number), default=lineage.known.get(previous)
+        running, key=lambda each: (each.name == previous, each.number), default=revisions.known.get(previous)
     )
-    return replace(lineage, current=fallback or lineage.update, rejected=True)
+    return replace(revisions, current=fallback or revisions.update, rejected=True)
 
 
 def expired(stored: Sequence[RevisionView], in_use: Collection[str], limit: int) -> list[RevisionView]:

@@ -1,4 +1,4 @@
-"""A StormService's status."""
+"""A StormService's status, from those of its RoleSets."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,10 +9,9 @@ from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
 from reconciler.api.views import Document, View
-from reconciler.plan.conditions import condition, with_timestamps
-from reconciler.plan.roleset.node_loss import STRANDED
+from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
 from reconciler.plan.roleset.status_summary import summary_of
-from reconciler.plan.stormservice.progress_deadline import EXCEEDED, advance_deadline, waited
+from reconciler.plan.stormservice.progress_deadline import advance_deadline, waited
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec, read_roleset
 
@@ -32,25 +31,25 @@ def count_replicas(
         for each in rolesets
     )
     revisions: Counter[str] = Counter()
-    for (standing, spec, generation, revision, terminating), count in alike.items():
+    for (summary, spec, generation, revision, terminating), count in alike.items():
         revisions[revision] += count
-        serves = standing.ready and not terminating
+        serves = summary.ready and not terminating
         ready += count * serves
         # A status from before the RoleSet was rewritten calls the old template's replicas updated.
-        fresh = revision == update and standing.handled_generation == generation
-        for role in standing.roles:
+        fresh = revision == update and summary.handled_generation == generation
+        for role in summary.roles:
             sums = roles[role.name]
             sums["replicas"] += count * role.replicas
-            sums["ready_replicas"] += count * role.ready
-            sums["not_ready_replicas"] += count * role.not_ready
-            sums["updated_replicas"] += count * role.updated * fresh
-            sums["updated_ready_replicas"] += count * role.updated_ready * fresh
+            sums["ready_replicas"] += count * role.ready_replicas
+            sums["not_ready_replicas"] += count * role.not_ready_replicas
+            sums["updated_replicas"] += count * role.updated_replicas * fresh
+            sums["updated_ready_replicas"] += count * role.updated_ready_replicas * fresh
         if fresh and (desired := _desired(spec)) is not None:
-            updated += count * (desired == {role.name: role.updated for role in standing.roles})
-            serving = {role.name: role.updated_ready for role in standing.roles}
+            updated += count * (desired == {role.name: role.updated_replicas for role in summary.roles})
+            serving = {role.name: role.updated_ready_replicas for role in summary.roles}
             updated_ready += count * (serves and desired == serving)
-        if standing.placement is not None:
-            placement[standing.placement.lower()] += count
+        if summary.placement is not None:
+            placement[summary.placement.lower()] += count
     return StormServiceStatus(
         observed_generation=owner.generation,
         replicas=len(rolesets),
@@ -87,50 +86,48 @@ def with_conditions(
 ) -> StormServiceStatus:
     """`counts` with conditions. `service` is None if its spec is not valid, and `failure` then says why."""
     live = [each for each in rolesets if not each.terminating]
-    # The first by name of those that stand alike speaks for them.
-    speakers = {summary_of(each.status): each for each in sorted(live, key=_name, reverse=True)}
-    leaving, live = counts.replicas - len(live), sorted(speakers.values(), key=_name)
-    failure = failure or _first(live, "ReplicaFailure", "True")
+    # Of RoleSets with equal summaries, the first by name represents them all.
+    representatives = {summary_of(each.status): each for each in sorted(live, key=_name, reverse=True)}
+    terminating, live = counts.replicas - len(live), sorted(representatives.values(), key=_name)
+    failure = failure or _first(live, Type.REPLICA_FAILURE, "True")
     holding = (
         service is not None and service.partitioned and counts.current_revision != counts.update_revision
     )
     shares, update = counts.partitioned_replicas, counts.update_revision
     kept = service.partition - shares.get(update, 0) if service and holding else 0
     held = min(sum(revision_of(each) != update for each in rolesets), kept) if kept else 0
-    waiting = failure or (_waiting_for(counts, service, live, leaving, kept, held) if service else "")
+    waiting = failure or (_waiting_for(counts, service, live, terminating, kept, held) if service else "")
     conditions: list[Condition | None]
     if failure or service is None:
         conditions = [
-            condition("ReplicaFailure", True, "Failure", failure),
-            condition("Ready", False, "Failure", failure),
+            condition(Type.REPLICA_FAILURE, True, Reason.FAILURE, failure),
+            condition(Type.READY, False, Reason.FAILURE, failure),
         ]
     elif waiting:
         conditions = [
-            condition("Progressing", True, "Processing", waiting),
-            condition("Ready", False, "Processing", waiting),
+            condition(Type.PROGRESSING, True, Reason.PROCESSING, waiting),
+            condition(Type.READY, False, Reason.PROCESSING, waiting),
         ]
     else:
-        conditions = [condition("Ready", True, "Ready")]
+        conditions = [condition(Type.READY, True, Reason.READY)]
     clock = None if service else before.progress
     if service and waiting and (deadline := service.spec.progress_deadline_seconds):
-        clock = advance_deadline(
-            before, counts, service.budget.desired, kept, frozen or service.spec.paused, now
-        )
+        halted = frozen or service.spec.paused
+        clock = advance_deadline(before, counts, service.budget.desired, kept, halted, now)
         if clock and waited(clock, now) > deadline:
-            late = condition("Progressing", False, EXCEEDED, f"no progress for {deadline} s: {waiting}")
+            message = f"no progress for {deadline} s: {waiting}"
+            late = condition(Type.PROGRESSING, False, Reason.DEADLINE_EXCEEDED, message)
             conditions = [late, *(each for each in conditions if each and each.type != late.type)]
     if holding:
         revisions = " and ".join(sorted(shares.keys() - {update})) or counts.current_revision
         staying = f"{kept} RoleSets stay at revision {revisions} until `stormray rollout promote`"
-        conditions.append(condition("Partitioned", True, "Partitioned", staying))
+        conditions.append(condition(Type.PARTITIONED, True, Reason.PARTITIONED, staying))
     conditions += others
     if frozen:
-        conditions.append(
-            condition("Frozen", True, "Frozen", "nothing is deleted or rolled until `stormray unfreeze`")
-        )
-    return counts.model_copy(
-        update={"conditions": with_timestamps(conditions, before, now), "progress": clock}
-    )
+        message = "nothing is deleted or rolled until `stormray unfreeze`"
+        conditions.append(condition(Type.FROZEN, True, Reason.FROZEN, message))
+    timed = with_timestamps(conditions, before, now)
+    return counts.model_copy(update={"conditions": timed, "progress": clock})
 
 
 def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
@@ -146,7 +143,7 @@ def _waiting_for(
     counts: StormServiceStatus,
     service: ValidServiceSpec,
     live: Sequence[Document],
-    leaving: int,
+    terminating: int,
     kept: int,
     held: int,
 ) -> str:
@@ -163,8 +160,8 @@ def _waiting_for(
     progress = f"{counts.updated_ready_replicas} of {desired - kept} RoleSets are updated and ready"
     causes = (
         "the rollout is paused" if service.spec.paused and not caught_up else "",
-        _first(live, STRANDED, "False") or _first(live, STRANDED, "True"),
-        _first(live, "Placed", "False") or _first(live, "Ready", "False"),
-        f"{leaving} terminating" if leaving else "",
+        _first(live, Type.STRANDED, "False") or _first(live, Type.STRANDED, "True"),
+        _first(live, Type.PLACED, "False") or _first(live, Type.READY, "False"),
+        f"{terminating} terminating" if terminating else "",
     )
     return "; ".join(filter(None, (progress, *causes)))

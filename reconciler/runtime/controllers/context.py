@@ -15,12 +15,14 @@ from reconciler.runtime.access.writer import Writer
 from reconciler.runtime.config import Config
 from reconciler.runtime.placement.client import PlacementClient
 
-# Asks for another pass over the same object, at most this many seconds from now.
+# Asks for another reconcile of the same object, at most this many seconds from now.
 LookAgain = Callable[[float], None]
 
 
 @dataclass(frozen=True)
 class ReconcileContext:
+    """The caches, writer and other services that all of a shard's reconcilers share."""
+
     config: Config
     # For live reads. Every write goes through `writer`.
     verbs: Verbs

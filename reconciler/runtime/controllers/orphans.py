@@ -1,4 +1,4 @@
-"""Adopting orphans, before their owner's pass would replace them.
+"""Adopting orphans, before their owner's reconcile would replace them.
 
 Orphans keep their slot, or get one from the labeller, so the caches show them and looking costs no request.
 """
@@ -26,38 +26,38 @@ Orphan = tuple[Resource, View]
 _LISTED = {"StormService": (ROLESETS, REVISIONS), "RoleSet": (PODSETS, PODS), "PodSet": (PODS,)}
 
 
-async def adopt_cached(tools: ReconcileContext, kind: str, owner: Document) -> None:
+async def adopt_cached(ctx: ReconcileContext, kind: str, owner: Document) -> None:
     """A RoleSet also adopts for its PodSets."""
-    caches = tools.caches
-    adopted = await _adopt(tools, kind, owner, caches.orphans((kind, owner.namespace, owner.name)))
+    caches = ctx.caches
+    adopted = await _adopt(ctx, kind, owner, caches.orphans((kind, owner.namespace, owner.name)))
     # Revisions that never had a slot are in no cache.
-    if adopted and kind == "StormService" and lacks_revisions(tools, owner):
-        await adopt_listed(tools, kind, owner)
+    if adopted and kind == "StormService" and lacks_revisions(ctx, owner):
+        await adopt_listed(ctx, kind, owner)
     if kind == "RoleSet":
-        await _adopt_members(tools, owner, [(PODS, pod) for pod in caches.orphaned_members(owner)])
+        await _adopt_members(ctx, owner, [(PODS, pod) for pod in caches.orphaned_members(owner)])
 
 
-async def adopt_listed(tools: ReconcileContext, kind: str, owner: Document) -> None:
+async def adopt_listed(ctx: ReconcileContext, kind: str, owner: Document) -> None:
     """Reads them live, for those that have no slot or that of another shard."""
     found: list[Orphan] = []
     for resource in _LISTED[kind] if len(owner.name) <= 63 else ():
         label = keys.REVISION_OWNER if resource is REVISIONS else NAMED_BY[kind]
-        async for page in tools.verbs.pages(resource, owner.namespace, f"{label}={owner.name}"):
-            views = (tools.caches.decode(resource, raw) for raw in page.items or ())
+        async for page in ctx.verbs.pages(resource, owner.namespace, f"{label}={owner.name}"):
+            views = (ctx.caches.decode(resource, raw) for raw in page.items or ())
             found += ((resource, view) for view in views if claimant(resource.kind, view))
-    if kind == "StormService" and (raw := await tools.verbs.find(SERVICES, owner.namespace, owner.name)):
-        found.append((SERVICES, tools.caches.decode(SERVICES, raw)))
-    await _adopt(tools, kind, owner, found)
+    if kind == "StormService" and (raw := await ctx.verbs.find(SERVICES, owner.namespace, owner.name)):
+        found.append((SERVICES, ctx.caches.decode(SERVICES, raw)))
+    await _adopt(ctx, kind, owner, found)
     if kind == "RoleSet":
-        await _adopt_members(tools, owner, found)
+        await _adopt_members(ctx, owner, found)
 
 
-def lacks_revisions(tools: ReconcileContext, service: View) -> bool:
-    known = {each.name for each in tools.caches.revisions.of(service)}
-    return not known.issuperset(map(revision_of, tools.caches.owned.of(service)))
+def lacks_revisions(ctx: ReconcileContext, service: View) -> bool:
+    known = {each.name for each in ctx.caches.revisions.of(service)}
+    return not known.issuperset(map(revision_of, ctx.caches.owned.of(service)))
 
 
-async def _adopt(tools: ReconcileContext, kind: str, owner: Document, found: list[Orphan]) -> bool:
+async def _adopt(ctx: ReconcileContext, kind: str, owner: Document, found: list[Orphan]) -> bool:
     """Adopts those of `found` that are the owner's to adopt. False if none is."""
     orphans = [
         (resource, view)
@@ -67,18 +67,18 @@ async def _adopt(tools: ReconcileContext, kind: str, owner: Document, found: lis
     ]
     if not orphans:
         return False
-    await tools.writer.confirm(kind, owner)
+    await ctx.writer.confirm(kind, owner)
     changed = []
 
     async def adopt(orphan: Orphan) -> None:
         try:
-            await tools.writer.adopt(*orphan, kind, owner)
+            await ctx.writer.adopt(*orphan, kind, owner)
         except StaleCache:
             changed.append(orphan[1].name)
 
     await for_each(orphans, adopt)
     if len(changed) < len(orphans):
-        tools.events.normal(kind, owner, "OrphansAdopted", "adopted objects with its labels and no owner")
+        ctx.events.normal(kind, owner, "OrphansAdopted", "adopted objects with its labels and no owner")
     if changed:
         raise StaleCache(f"{changed[0]} changed while it was being adopted")
     return True
@@ -91,41 +91,41 @@ def _is_selected(service: Document, roleset: View) -> bool:
         return False
 
 
-async def _adopt_members(tools: ReconcileContext, roleset: View, found: list[Orphan]) -> None:
+async def _adopt_members(ctx: ReconcileContext, roleset: View, found: list[Orphan]) -> None:
     by_podset: dict[str, list[Orphan]] = defaultdict(list)
     for resource, view in found:
         if resource is PODS:
             by_podset[view.labels.get(keys.PODSET_NAME, "")].append((resource, view))
     for name, members in by_podset.items():
-        podset = tools.caches.podsets.get(roleset.namespace, name)
+        podset = ctx.caches.podsets.get(roleset.namespace, name)
         if podset and podset.owner_uid == roleset.uid and not podset.terminating:
-            await _adopt(tools, "PodSet", podset, members)
+            await _adopt(ctx, "PodSet", podset, members)
 
 
-async def replace_podsets(tools: ReconcileContext, roleset: Document) -> None:
+async def replace_podsets(ctx: ReconcileContext, roleset: Document) -> None:
     """Makes a PodSet again for members that have outlived theirs, if their index is vacant.
 
-    A plan would ask placement for room that those very pods hold, and might choose another name.
+    A plan would ask placement for capacity that those very pods hold, and might choose another name.
     """
-    caches = tools.caches
+    caches = ctx.caches
     members = {pod.labels[keys.PODSET_NAME]: pod for pod in caches.orphaned_members(roleset) if pod.active}
     if not members:
         return
     try:
-        blueprint = read_roleset(roleset.spec)
+        group = read_roleset(roleset.spec)
     except InvalidSpec:
         return
     taken = set(map(_position, caches.podsets.of(roleset)))
     for name, member in sorted(members.items()):
         role_name, index = position = _position(member)
-        role = blueprint.roles.get(role_name)
+        role = group.roles.get(role_name)
         if position in taken or index is None or not (role and role.grouped and index < role.budget.desired):
             continue
         taken.add(position)
         with suppress(NameTaken):
-            await _replace_podset(tools, roleset, blueprint, role, member, index)
+            await _replace_podset(ctx, roleset, group, role, member, index)
             orphans = caches.orphans(("PodSet", roleset.namespace, name))
-            await _adopt_members(tools, roleset, orphans)
+            await _adopt_members(ctx, roleset, orphans)
 
 
 def _position(view: View) -> tuple[str, int | None]:
@@ -133,23 +133,23 @@ def _position(view: View) -> tuple[str, int | None]:
 
 
 async def _replace_podset(
-    tools: ReconcileContext,
+    ctx: ReconcileContext,
     roleset: View,
-    blueprint: ValidRoleSetSpec,
+    group: ValidRoleSetSpec,
     role: ValidRole,
     member: PodView,
     index: int,
 ) -> None:
     """It keeps its members' DNS names. It also keeps their hash and number, so outdated ones roll in turn."""
-    await tools.writer.confirm("RoleSet", roleset)
-    if (found := await tools.verbs.find(PODS, member.namespace, member.name)) is None:
+    await ctx.writer.confirm("RoleSet", roleset)
+    if (found := await ctx.verbs.find(PODS, member.namespace, member.name)) is None:
         raise StaleCache(f"pod {member.name} is gone")
     pod, name = as_json(found), member.labels[keys.PODSET_NAME]
     hashed = member.labels.get(keys.TEMPLATE_HASH, role.hash)
     hostname = pod["spec"].get("hostname", member.name)
     prefix = name if hostname == member.name else hostname.rpartition("-")[0]
     address = replicas.Address(member.address_hash or hashed, prefix)
-    body = replicas.podset(roleset, blueprint, dataclasses.replace(role, hash=hashed), name, index, address)
+    body = replicas.podset(roleset, group, dataclasses.replace(role, hash=hashed), name, index, address)
     if hashed != role.hash:
         entries = pod["spec"]["containers"][0].get("env", ())
         variables = {each["name"]: each.get("value", "") for each in entries}
@@ -157,4 +157,4 @@ async def _replace_podset(
         theirs = keys.LABEL_RECORD not in member.annotations
         if theirs and size == role.size and judge_pod(pod, role, None).hash == role.hash:
             body["metadata"]["annotations"][keys.ADOPTED_HASH] = role.hash
-    await tools.writer.create(PODSETS, body)
+    await ctx.writer.create(PODSETS, body)

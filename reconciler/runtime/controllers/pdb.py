@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from reconciler.api import keys
 from reconciler.api.models.parse import roleset_status
@@ -10,152 +11,126 @@ from reconciler.api.selectors import selects
 from reconciler.api.views import Document, as_json
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import DISRUPTION_BUDGETS
-from reconciler.plan.pdb import (
-    DISRUPTION_ALLOWED,
-    OVERLAP,
-    PdbSpec,
-    pdb_condition,
-    pdb_roles,
-    role_pdb,
-    service_pdb,
-)
-from reconciler.plan.stormservice.plan import ServiceSteps, is_ready
+from reconciler.plan.conditions import Reason, Type
+from reconciler.plan.pdb import PdbSpec, is_enforced, pdb_condition, pdb_roles, role_pdb, service_pdb
+from reconciler.plan.stormservice.plan import ServiceSteps
+from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.pdb import budget_name, disruption_budget, pod_labels
-from reconciler.render.specs import ValidRoleSetSpec, ValidServiceSpec
+from reconciler.render.specs import ValidRoleSetSpec
 from reconciler.runtime.access.freeze import Frozen
 from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
 
 RETRY_SECONDS = 2.0
 
 
-async def sync_service_pdbs(
-    tools: ReconcileContext,
-    look_again: LookAgain,
-    owner: Document,
-    service: ValidServiceSpec,
-    steps: ServiceSteps,
-    before: Status,
-) -> Condition | None:
-    """Charges `steps` to the budgets, and takes out of them what must wait until that holds.
+class PdbOutcome(NamedTuple):
+    """What came of writing an owner's PodDisruptionBudgets. The defaults are for one that needs none."""
 
-    An eviction reaches a RoleSet's status later than it reaches the budget's. So a ready RoleSet is deleted
-    only once Kubernetes enforces the lowered budget, and counts as many ready pods as the plan assumed.
-    """
-    caches = tools.caches
+    condition: Condition | None = None
+    written: bool = True
+    enforced: bool = True
+
+
+async def sync_service_pdbs(
+    ctx: ReconcileContext, requeue_after: LookAgain, observed: ObservedService, steps: ServiceSteps
+) -> PdbOutcome:
+    """Writes the service's budgets as they should be once `steps` have been taken."""
+    caches, owner, service = ctx.caches, observed.owner, observed.service
     if service.tolerance is None and not service.guarded_roles and not caches.budgets.of(owner):
-        return None
+        return PdbOutcome()
     rolesets, going = caches.owned.of(owner), {each.name for each in steps.delete}
     if service.tolerance is not None:
-        changing = {each.name for each, _ in steps.retarget}
-        shields = [service_pdb(owner.name, service, rolesets, going, changing)]
+        pdbs = [service_pdb(owner.name, service, rolesets, going, {each.name for each, _ in steps.retarget})]
     else:
         podsets = [each for roleset in rolesets for each in caches.guarded.of(roleset)]
-        shields = [
+        pdbs = [
             role_pdb(role, {keys.SERVICE_NAME: owner.name}, service.budget.desired, rolesets, podsets, going)
             for role in pdb_roles(service, rolesets)
         ]
-    keeper = _Keeper(tools, look_again, "StormService", owner)
-    said = await keeper.keep(shields, service.template.blueprint, rolesets, before)
-    if not all(map(keeper.enforces, shields)):
-        steps.delete = [each for each in steps.delete if not is_ready(each)]
-    if keeper.failure and shields:
-        steps.retarget = []
-    return said
+    writer = _PdbWriter(ctx, requeue_after, "StormService", owner)
+    return await writer.sync(pdbs, service.template.blueprint, rolesets, observed.status)
 
 
 async def sync_roleset_pdbs(
-    tools: ReconcileContext, look_again: LookAgain, roleset: Document, blueprint: ValidRoleSetSpec
+    ctx: ReconcileContext, requeue_after: LookAgain, roleset: Document, group: ValidRoleSetSpec
 ) -> Condition | None:
-    roles = () if roleset.owner_kind == "StormService" else blueprint.guarded
-    if not roles and not tools.caches.budgets.of(roleset):
+    roles = () if roleset.owner_kind == "StormService" else group.guarded
+    if not roles and not ctx.caches.budgets.of(roleset):
         return None
-    labels, podsets = {keys.ROLESET_NAME: roleset.name}, tools.caches.podsets.of(roleset)
-    shields = [role_pdb(role, labels, 1, [roleset], podsets) for role in roles]
-    keeper = _Keeper(tools, look_again, "RoleSet", roleset)
-    return await keeper.keep(shields, blueprint, [roleset], roleset_status(roleset.status))
+    labels, podsets = {keys.ROLESET_NAME: roleset.name}, ctx.caches.podsets.of(roleset)
+    pdbs = [role_pdb(role, labels, 1, [roleset], podsets) for role in roles]
+    writer = _PdbWriter(ctx, requeue_after, "RoleSet", roleset)
+    return (await writer.sync(pdbs, group, [roleset], roleset_status(roleset.status))).condition
 
 
-class _Keeper:
-    """One pass over one owner's budgets. Trouble with them is reported, and stops no repair."""
+class _PdbWriter:
+    """Writes one owner's budgets in one reconcile. Trouble with them is reported, and stops no repair."""
 
-    def __init__(self, tools: ReconcileContext, look_again: LookAgain, kind: str, owner: Document) -> None:
-        self._tools, self._look_again, self._kind, self._owner = tools, look_again, kind, owner
-        self.failure = ""
+    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain, kind: str, owner: Document) -> None:
+        self._ctx, self._requeue_after, self._kind, self._owner = ctx, requeue_after, kind, owner
 
-    async def keep(
-        self,
-        shields: Sequence[PdbSpec],
-        blueprint: ValidRoleSetSpec,
-        rolesets: Sequence[Document],
-        before: Status,
-    ) -> Condition | None:
-        stored = before.condition(DISRUPTION_ALLOWED)
-        if self._tools.caches.outage.doubted and self._tools.caches.budgets.of(self._owner):
-            return stored  # Groups that only seem to be down keep their protection.
+    async def sync(
+        self, pdbs: Sequence[PdbSpec], group: ValidRoleSetSpec, rolesets: Sequence[Document], before: Status
+    ) -> PdbOutcome:
+        stored, failure = before.condition(Type.DISRUPTION_ALLOWED), ""
+        if self._ctx.caches.outage.doubted and self._ctx.caches.budgets.of(self._owner):
+            # Groups that only seem to be down keep their protection.
+            return PdbOutcome(stored, enforced=self._are_enforced(pdbs))
         try:
-            for shield in shields:
-                await self._write(shield)
-            await self._drop_others(shields)
+            for pdb in pdbs:
+                await self._write(pdb)
+            await self._drop_others(pdbs)
         except KubeError as error:
-            self.failure = f"the PodDisruptionBudget was not written: {error}"
-            self._look_again(RETRY_SECONDS)
-        said = pdb_condition(shields, self._rivals(shields, blueprint, rolesets), self.failure)
+            failure = f"the PodDisruptionBudget was not written: {error}"
+            self._requeue_after(RETRY_SECONDS)
+        new = pdb_condition(pdbs, self._rivals(pdbs, group, rolesets), failure)
         if (
-            said
-            and said.reason in (OVERLAP, "Failure")
-            and (stored is None or stored.message != said.message)
+            new
+            and new.reason in (Reason.OVERLAP, Reason.FAILURE)
+            and not (stored and stored.message == new.message)
         ):
-            self._tools.events.warning(
-                self._kind, self._owner, f"DisruptionBudget{said.reason}", said.message
-            )
-        return said
+            self._ctx.events.warning(self._kind, self._owner, f"DisruptionBudget{new.reason}", new.message)
+        written = not (failure and pdbs)
+        return PdbOutcome(new, written, enforced=written and self._are_enforced(pdbs))
 
-    def enforces(self, shield: PdbSpec) -> bool:
-        present = self._present(shield)
-        status = as_json(present.status) if present and not self.failure else {}
-        return (
-            present is not None
-            and status.get("observedGeneration") == present.generation
-            and not status.get("disruptedPods")
-            and status.get("currentHealthy", 0) >= shield.healthy
-        )
+    def _are_enforced(self, pdbs: Sequence[PdbSpec]) -> bool:
+        return all((present := self._present(each)) and is_enforced(each, present) for each in pdbs)
 
-    def _present(self, shield: PdbSpec) -> Document | None:
+    def _present(self, pdb: PdbSpec) -> Document | None:
         """An adopted budget keeps the name that its first owner gave it."""
-        name = budget_name(self._owner, shield.role)
+        name = budget_name(self._owner, pdb.role)
         found = [
             each
-            for each in self._tools.caches.budgets.of(self._owner)
-            if each.name == name
-            or (each.labels.get(keys.ROLE_NAME, "") == shield.role and not each.terminating)
+            for each in self._ctx.caches.budgets.of(self._owner)
+            if each.name == name or (each.labels.get(keys.ROLE_NAME, "") == pdb.role and not each.terminating)
         ]
         return min(found, key=lambda each: (each.name != name, each.name), default=None)
 
-    async def _write(self, shield: PdbSpec) -> None:
-        tools, owner = self._tools, self._owner
-        body = disruption_budget(self._kind, owner, shield.role, shield.selector, shield.min_available)
-        if (present := self._present(shield)) is None:
-            await tools.writer.create(DISRUPTION_BUDGETS, body)
+    async def _write(self, pdb: PdbSpec) -> None:
+        ctx, owner = self._ctx, self._owner
+        body = disruption_budget(self._kind, owner, pdb.role, pdb.selector, pdb.min_available)
+        if (present := self._present(pdb)) is None:
+            await ctx.writer.create(DISRUPTION_BUDGETS, body)
             message = f"created PodDisruptionBudget {body['metadata']['name']}"
-            tools.events.normal(self._kind, owner, "DisruptionBudgetSynced", message)
+            ctx.events.normal(self._kind, owner, "DisruptionBudgetSynced", message)
         elif as_json(present.spec) != body["spec"]:
             replacement = {"op": "add", "path": "/spec", "value": body["spec"]}
-            await tools.writer.edit(DISRUPTION_BUDGETS, present, [replacement])
+            await ctx.writer.edit(DISRUPTION_BUDGETS, present, [replacement])
 
-    async def _drop_others(self, shields: Sequence[PdbSpec]) -> None:
-        wanted = {present.name for each in shields if (present := self._present(each))}
-        for budget in self._tools.caches.budgets.of(self._owner):
+    async def _drop_others(self, pdbs: Sequence[PdbSpec]) -> None:
+        wanted = {present.name for each in pdbs if (present := self._present(each))}
+        for budget in self._ctx.caches.budgets.of(self._owner):
             if budget.name not in wanted and not budget.terminating:
                 with suppress(Frozen):
-                    await self._tools.writer.delete(DISRUPTION_BUDGETS, budget)
+                    await self._ctx.writer.delete(DISRUPTION_BUDGETS, budget)
 
     def _rivals(
-        self, shields: Sequence[PdbSpec], blueprint: ValidRoleSetSpec, rolesets: Sequence[Document]
+        self, pdbs: Sequence[PdbSpec], group: ValidRoleSetSpec, rolesets: Sequence[Document]
     ) -> list[str]:
-        foreign = self._tools.caches.foreign_budgets() if shields else []
+        foreign = self._ctx.caches.foreign_budgets() if pdbs else []
         nearby = {each.name: each for each in foreign if each.namespace == self._owner.namespace}
-        covered = {each.role for each in shields}
-        roles = [role for role in blueprint.roles.values() if covered & {"", role.name}]
+        covered = {each.role for each in pdbs}
+        roles = [role for role in group.roles.values() if covered & {"", role.name}]
         rivals = []
         for name, budget in sorted(nearby.items()):
             # RoleSets differ in little but their names.

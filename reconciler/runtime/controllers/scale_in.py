@@ -1,32 +1,24 @@
-"""Letting placement choose which of several like replicas go, so that spread survives."""
+"""Asking placement which of several like replicas a scale-in deletes, so that spread survives."""
 
-from collections.abc import Callable, Container
-from typing import Literal, TypeVar
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
 
-from reconciler.api.placement import Candidates, ScaleInRequest
+from reconciler.api.placement import ScaleInRequest
 from reconciler.api.views import View
-from reconciler.plan.roleset.plan import GroupSteps
-from reconciler.plan.stormservice.plan import ServiceSteps
-from reconciler.runtime.placement.client import PlacementClient
-
-Steps = TypeVar("Steps", GroupSteps, ServiceSteps)
+from reconciler.plan.deletion_safety import Limits, Steps
+from reconciler.runtime.controllers.context import ReconcileContext
 
 
-def with_victims(
-    placement: PlacementClient,
+def plan_with_choice(
+    ctx: ReconcileContext,
     kind: Literal["Pod", "RoleSet"],
     owner: View,
-    plan: Callable[[Container[str]], Steps],
+    plan: Callable[[Limits], Steps],
+    limits: Limits,
 ) -> Steps:
-    """`plan` takes the names that placement chose. Until it has chosen, none of those that tie goes."""
-    steps = plan(())
-    tied = {name for tie in steps.ties for name in tie.names}
-    cull = None
-    if steps.ties:
-        choices = tuple(Candidates(tie.count, tie.names) for tie in steps.ties)
-        doomed = tuple(view.name for view in steps.delete if view.name not in tied)
-        cull = ScaleInRequest(owner.uid, owner.namespace, owner.name, kind, choices, doomed)
-    if chosen := placement.victims(owner.uid, cull):
-        return plan(set(chosen))
-    steps.delete = [view for view in steps.delete if view.name not in tied]
-    return steps
+    """Plans, and plans again if placement has already chosen among the ties of that first plan."""
+    steps = plan(limits)
+    request = ScaleInRequest(owner.uid, owner.namespace, owner.name, kind, steps.ties, steps.doomed)
+    chosen = ctx.placement.victims(owner.uid, request if steps.ties else None)
+    return plan(replace(limits, chosen=frozenset(chosen))) if chosen else steps

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.kube.resources import PODS
 from reconciler.plan.roleset import adoption
-from reconciler.plan.roleset.plan import plan_group
+from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.render.canonical import role_hash
 from tests.api.builders import RACK, blueprint, role, template
 from tests.plan.builders import members, pod, pod_body, podset, snapshot
@@ -72,7 +72,7 @@ def test_judging_a_pod(runs, claims, current, doubts):
 )
 def test_comparing_siblings(old, new, claims, updated, want):
     samples = {"old": adoption.Sample(body(old), None, 3), "new": adoption.Sample(body(new), claims, 1)}
-    assert adoption.superseded(samples, checked(engine()), updated) == want
+    assert adoption.superseded_hashes(samples, checked(engine()), updated) == want
 
 
 async def test_a_pod_as_the_server_stores_it_is_current_beyond_doubt(client, namespace):
@@ -98,11 +98,11 @@ def test_an_adopted_pod_keeps_its_label_stays_and_can_later_be_patched():
     theirs = replace(ours, labels=ours.labels | {keys.TEMPLATE_HASH: "theirs"}, annotations={})
     assert (adoption.is_foreign(ours), adoption.is_foreign(theirs)) == (False, True)
     verdict = adoption.judge_pod(body(engine()), checked(engine()), None)
-    adopted = patched(theirs, adoption.adoption_patch(adoption.identity_of(theirs, body(engine())), verdict))
+    adopted = patched(theirs, adoption.takeover_patch(adoption.identity_of(theirs, body(engine())), verdict))
     assert (adopted.labels, adoption.is_foreign(adopted)) == (theirs.labels, False)
-    steps = plan_group(blueprint(written), snapshot(adopted))
-    assert steps.delete == steps.create == steps.patch == []
-    assert plan_group(blueprint(written | {"template": engine("org/engine:v2")}), snapshot(adopted)).patch
+    steps = plan_roleset(blueprint(written), snapshot(adopted))
+    assert steps.delete == steps.create == steps.patch == ()
+    assert plan_roleset(blueprint(written | {"template": engine("org/engine:v2")}), snapshot(adopted)).patch
 
 
 def test_stripped_labels_come_back_from_the_record_or_the_environment():

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.plan.roleset import in_place
-from reconciler.plan.roleset.plan import plan_group
+from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.plan.roleset.status import role_status
 from tests.api.builders import ROLESET, blueprint, role, template
 from tests.plan.builders import pod, podset, snapshot
@@ -32,7 +32,7 @@ def started(view, *targets):
 
 
 def plan(wanted, *views):
-    return plan_group(blueprint(wanted), snapshot(*views))
+    return plan_roleset(blueprint(wanted), snapshot(*views))
 
 
 def patching(steps):
@@ -58,7 +58,7 @@ A, B, C = (pod(V1, name) for name in "abc")
 )
 def test_pace(seen, want):
     steps = plan(V2 | {"updateStrategy": IN_PLACE | {"maxUnavailable": 1, "maxSurge": 1}}, *seen)
-    assert (patching(steps), steps.delete, steps.create, steps.fallbacks) == (want, [], [], {})
+    assert (patching(steps), steps.delete, steps.create, steps.fallbacks) == (want, (), (), {})
 
 
 @pytest.mark.parametrize(

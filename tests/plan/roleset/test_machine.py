@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
+from reconciler.api.outage import Outage
+from tests.api.builders import RACK
 from tests.plan.kubelet import BROKEN, RETAGGED
 from tests.plan.roleset.world import GroupWorld
 
@@ -38,6 +40,7 @@ CHOICES = {
     "recovery": st.sampled_from(["ReplaceUnhealthy", "Recreate"]),
 }
 IN_PLACE = {"type": "InPlaceIfPossible"}
+SPREAD = {"maxSkew": 1, "topologyKey": RACK, "whenUnsatisfiable": "DoNotSchedule"}
 role_names = st.sampled_from(["prefill", "decode"])
 crashes = st.none() | st.integers(0, 3)
 seeds = st.integers(0, 255).map(Random)
@@ -69,6 +72,7 @@ class GroupLife(RuleBasedStateMachine):
         self.world.apply(
             {
                 "updateStrategy": self.order,
+                "topologySpreadConstraints": self.fixed.get("spread", []),
                 "roles": [role_spec(name, chosen | self.fixed) for name, chosen in self.roles.items()],
                 "roleOptions": {name: {"recoveryPolicy": c["recovery"]} for name, c in self.roles.items()},
             }
@@ -179,6 +183,38 @@ class GroupLife(RuleBasedStateMachine):
         self.world.assert_converged()
 
 
+class TroubledGroupLife(GroupLife):
+    """A life in which deletions are held back for a while. The world checks that each rule holds."""
+
+    @rule(frozen=st.booleans())
+    def freeze(self, frozen: bool) -> None:
+        self.world.frozen = frozen
+
+    @rule(random=seeds)
+    def lose_touch_with_nodes(self, random: Random) -> None:
+        """The control plane calls their pods unready, although they go on serving."""
+        pods = self.world.pods
+        doubted = [pod for pod in pods.true.values() if pod.ready and random.random() < 0.6]
+        for pod in doubted:
+            pods.happen(pod.name, replace(pod, ready=False, lost_readiness=True))
+        pods.deliver()
+        self.world.outage = Outage(doubted=frozenset(pod.node for pod in doubted))
+
+    @rule(stale=st.booleans())
+    def silence_placement(self, stale: bool) -> None:
+        """A shard finds the outage stale only some time after its requests have gone unanswered."""
+        self.world.placement_answers, self.world.outage = False, replace(self.world.outage, stale=stale)
+
+    @rule(rounds=st.integers(0, 4))
+    def calm_down(self, rounds: int) -> None:
+        self.world.calm_down()
+        self.run_evenly(rounds)
+
+    def teardown(self) -> None:
+        self.world.calm_down()
+        super().teardown()
+
+
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize(
     "fixed",
@@ -191,3 +227,14 @@ class GroupLife(RuleBasedStateMachine):
 )
 def test_budgets_hold_and_every_run_converges(order, fixed):
     run_state_machine_as_test(lambda: GroupLife(order, fixed), settings=SEEDED)
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        pytest.param({}, id="anything"),
+        pytest.param({"form": (False, 1), "spread": [SPREAD]}, id="spread"),
+    ],
+)
+def test_deletions_are_held_back_in_trouble_and_every_run_converges_after_it(fixed):
+    run_state_machine_as_test(lambda: TroubledGroupLife("Parallel", fixed), settings=SEEDED)

@@ -1,4 +1,4 @@
-"""A pass names only the pods that it can create, and asks placement for the rest by count."""
+"""A reconcile names only the pods that it can create, and asks placement for the rest by count."""
 
 from random import Random
 
@@ -6,7 +6,8 @@ import pytest
 
 from reconciler.plan.roleset.new_replicas import NewReplica, NewReplicas
 from reconciler.plan.roleset.placement_request import RequestBuilder
-from reconciler.plan.roleset.plan import Snapshot, plan_group
+from reconciler.plan.roleset.plan import plan_roleset
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.runtime.config import Config
 from tests.api.builders import ROLESET, blueprint, role
 from tests.plan.builders import pod, podset, snapshot
@@ -15,9 +16,9 @@ NOTHING = Snapshot([], [], {})
 GANG = {"schedulingStrategy": {"volcanoSchedulingStrategy": {"minMember": 2}}}
 
 
-def missing(plan, limit, seen=NOTHING, openings=None):
-    return (openings or NewReplicas(Random(0))).name(
-        ROLESET, seen, plan_group(plan, seen).create, limit=limit
+def missing(plan, limit, seen=NOTHING, new_replicas=None):
+    return (new_replicas or NewReplicas(Random(0))).name(
+        ROLESET, seen, plan_roleset(plan, seen).create, limit=limit
     )
 
 
@@ -54,10 +55,10 @@ def test_placement_hears_the_names_and_labels_that_the_pods_get():
 
 
 def test_a_random_name_is_kept_until_its_pod_exists():
-    plan, openings = blueprint(role(replicas=9)), NewReplicas(Random(0))
+    plan, new_replicas = blueprint(role(replicas=9)), NewReplicas(Random(0))
 
     def names(limit, seen=NOTHING):
-        return [each.name for each in missing(plan, limit, seen, openings).named]
+        return [each.name for each in missing(plan, limit, seen, new_replicas).named]
 
     first = names(3)
     assert names(1) == first[:1]
@@ -70,7 +71,7 @@ def test_a_podset_that_cannot_be_repaired_hides_no_other_replica():
     repairs = [NewReplica(plan.roles["decode"], each.name, members=[1], podset=each) for each in sets]
     seen = snapshot(*sets)
 
-    found = NewReplicas(Random(0)).name(ROLESET, seen, plan_group(plan, seen).create, repairs, limit=0)
+    found = NewReplicas(Random(0)).name(ROLESET, seen, plan_roleset(plan, seen).create, repairs, limit=0)
 
     assert [each.index for each in found.named] == [None, None, 2]
     assert found.unnamed == {"decode": 2 * 997}

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from reconciler.api.models.statuses import RoleSetStatus
-from reconciler.plan.roleset.plan import plan_group
+from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.plan.roleset.status import group_status, lacking_term, role_status
 from tests.api.builders import RACK, ROLESET, blueprint, role
 from tests.plan.builders import pod, pod_body, podset, running, snapshot
@@ -51,14 +51,14 @@ def status(plan, seen, failure="", before=None, now="t1"):
 
 @pytest.mark.parametrize(("roles", "seen", "delete", "create"), CASES.values(), ids=CASES)
 def test_steps(roles, seen, delete, create):
-    steps = plan_group(blueprint(roles=roles), snapshot(*seen))
+    steps = plan_roleset(blueprint(roles=roles), snapshot(*seen))
     assert (names(steps.delete), names(each for each, _ in steps.create)) == (delete, create)
 
 
 @pytest.mark.parametrize("wanted", [V2, PAIRS, role("other", 0)], ids=["image", "form", "removed"])
 def test_a_rejected_template_deletes_nothing_that_serves(wanted):
-    assert plan_group(blueprint(wanted), snapshot(A, B)).delete
-    assert not plan_group(blueprint(wanted), snapshot(A, B), may_roll=False).delete
+    assert plan_roleset(blueprint(wanted), snapshot(A, B)).delete
+    assert not plan_roleset(blueprint(wanted), snapshot(A, B), may_roll=False).delete
 
 
 def test_a_changed_policy_rolls_nothing_and_is_counted():
@@ -66,7 +66,7 @@ def test_a_changed_policy_rolls_nothing_and_is_counted():
     plan = blueprint(V1, PAIRS | {"name": "prefill", "replicas": 1}, topologyPolicy=policy)
     later = running(pod_body(V1, "later", topologyPolicy=policy))
     seen = snapshot(A, later, replace(B, **GOING), podset(PAIRS | {"name": "prefill"}, "s0"))
-    assert not plan_group(plan, seen).delete
+    assert not plan_roleset(plan, seen).delete
     assert not any(map(seen.needs_rollout, plan.roles.values()))
     assert lacking_term(ROLESET, plan, seen) == 2
 
@@ -74,7 +74,7 @@ def test_a_changed_policy_rolls_nothing_and_is_counted():
 def test_a_podsets_readiness_comes_from_its_members():
     seen = snapshot(*SETS)
     seen.members[SETS[1].uid].pop()
-    assert names(plan_group(blueprint(V2 | {"podGroupSize": 2}), seen).delete) == "s1"
+    assert names(plan_roleset(blueprint(V2 | {"podGroupSize": 2}), seen).delete) == "s1"
 
 
 def test_direct_roles_count_active_pods_and_grouped_roles_all_podsets():

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.statuses import RoleSetStatus
-from reconciler.plan.roleset.plan import plan_group
+from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.plan.roleset.start_order import waiting_roles
 from tests.api.builders import blueprint, role
 from tests.plan.builders import pod, snapshot
@@ -35,7 +35,7 @@ def test_who_waits(roles, pods, started, expected):
 def test_a_waiting_role_does_not_keep_the_one_it_waits_for_from_being_fixed():
     fixed = blueprint(B, role("a", image="engine:v2"), roleOptions={"b": CHAIN["b"]})
 
-    steps = plan_group(fixed, snapshot(pod(A, "broken", ready=False)), waiting={"b"})
+    steps = plan_roleset(fixed, snapshot(pod(A, "broken", ready=False)), waiting={"b"})
 
     assert [each.name for each in steps.delete] == ["broken"]
 

@@ -1,6 +1,6 @@
-"""One RoleSet, run by the real planners and renderers, with the budgets checked at every write."""
+"""One RoleSet, run by the real planners and renderers, with budgets and safety checked at every write."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from random import Random
 
@@ -10,11 +10,20 @@ from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import podset_status as read_status
 from reconciler.api.models.statuses import Condition
+from reconciler.api.outage import Outage
+from reconciler.api.placement import Candidates, Decision
 from reconciler.api.views import Document, PodView, View
-from reconciler.plan.podset import degradation, plan_members, podset_status
+from reconciler.plan.deletion_safety import (
+    Limits,
+    admissible_roleset_steps,
+    safe_member_steps,
+    safe_roleset_steps,
+)
+from reconciler.plan.podset import count_members, degradation
 from reconciler.plan.roleset import in_place
 from reconciler.plan.roleset.new_replicas import NewReplicas
-from reconciler.plan.roleset.plan import Snapshot, plan_group
+from reconciler.plan.roleset.plan import RoleSetSteps
+from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.plan.roleset.status import role_status
 from reconciler.plan.rollout import ReplicaToCreate
 from reconciler.render import replicas
@@ -32,6 +41,11 @@ def limits(desired: int, budgets: Json) -> tuple[int, int]:
     return max(desired - (unavailable if surge or unavailable else 1), 0), desired + surge
 
 
+def oldest(ties: Iterable[Candidates]) -> frozenset[str]:
+    """A choice that differs from the planners' own, which is the newest."""
+    return frozenset(name for tie in ties for name in tie.candidates[-tie.count :])
+
+
 class GroupWorld:
     def __init__(self, spec: Json) -> None:
         self.pods: Lagging[PodView] = Lagging()
@@ -43,10 +57,15 @@ class GroupWorld:
         self.lingering: set[str] = set()
         # Whether an admission webhook moves every image to a mirror.
         self.mirrored = False
+        self.calm_down()
         self.apply(spec)
 
+    def calm_down(self) -> None:
+        """Ends whatever holds deletions back. Each pod has a node of its own, which has the pod's name."""
+        self.frozen, self.outage, self.placement_answers = False, Outage(), True
+
     def apply(self, spec: Json) -> None:
-        self.blueprint = read_roleset(encode(spec))
+        self.group = read_roleset(encode(spec))
         self.limits = {r["name"]: limits(r["replicas"], r.get("updateStrategy", {})) for r in spec["roles"]}
 
     def snapshot(self) -> Snapshot:
@@ -68,7 +87,7 @@ class GroupWorld:
     def tick(self, pod: PodView) -> None:
         if pod.terminating and pod.uid not in self.lingering:
             self.pods.happen(pod.name, None)
-        elif pod.active:
+        elif pod.active and pod.node not in self.outage.doubted:
             self.pods.happen(pod.name, self.kubelet.sync(pod))
 
     def round(self) -> bool:
@@ -88,8 +107,8 @@ class GroupWorld:
 
     def assert_converged(self) -> None:
         seen = self.snapshot()
-        assert len(self.pods.true) == sum(r.budget.desired * r.size for r in self.blueprint.roles.values())
-        for role in self.blueprint.roles.values():
+        assert len(self.pods.true) == sum(r.budget.desired * r.size for r in self.group.roles.values())
+        for role in self.group.roles.values():
             desired, status = role.budget.desired, role_status(role, seen)
             assert (status.replicas, status.updated_ready_replicas) == (desired, desired), role.name
             if role.indexed:
@@ -98,7 +117,7 @@ class GroupWorld:
                 )
                 assert indexes == list(range(desired))
         for pod in self.pods.true.values():
-            role = self.blueprint.roles[pod.labels[keys.ROLE_NAME]]
+            role = self.group.roles[pod.labels[keys.ROLE_NAME]]
             assert pod.ready
             running = {name: self.kubelet.running[pod.uid, name] for name in role.images}
             assert {name: image.removeprefix(MIRROR) for name, image in running.items()} == role.images
@@ -135,35 +154,78 @@ class GroupWorld:
 
     def _run(self, writes: list[Write], recovering: bool = False) -> None:
         """A PodSet that is `recovering` replaces members, and stays the same replica."""
-        roles = self.blueprint.roles.values()
+        roles = self.group.roles.values()
         for write in writes:
-            before = list(map(self._figures, roles))
+            before = list(map(self._counts, roles))
             write()
             for role, was in zip(roles, before, strict=True):
-                (floor, ceiling), (serving, served, count) = self.limits[role.name], self._figures(role)
+                (floor, ceiling), (serving, served, count) = self.limits[role.name], self._counts(role)
                 assert serving >= min(floor, was[0]), f"{role.name} went below its floor"
                 assert recovering or served >= min(floor, was[1]), (
                     f"{role.name} lost one that has served, beyond its budget"
                 )
                 assert count <= max(ceiling, was[2]), f"{role.name} went above its ceiling"
 
-    def _figures(self, role: ValidRole) -> tuple[int, int, int]:
+    def _counts(self, role: ValidRole) -> tuple[int, int, int]:
         existing = len(self._replicas(role, "true"))
         return self._count(role, self._serves), self._count(role, self._has_served), existing
 
     def _admitted(self, pod: PodView) -> PodView:
+        pod = replace(pod, node=pod.name)
         return mirrored(pod) if self.mirrored else pod
 
     def _group_writes(self) -> Iterator[Write]:
         seen = self.snapshot()
         self.served.update(pod.uid for pod in seen.pods if self._serves(pod))
-        steps = plan_group(self.blueprint, seen)
+        steps = self._plan(seen)
         yield from (partial(self._delete, view) for view in steps.delete)
-        yield from (partial(self._create, role, opening) for role, opening in steps.create)
+        yield from (partial(self._create, *each) for each in steps.create if self.placement_answers)
         yield from (partial(self._start, role, pod) for role, pod in steps.patch)
         yield from (partial(self._finish, role, pod) for role, pod in steps.patched)
-        busy = {view.name for view in (*steps.delete, *(pod for _, pod in steps.patch))}
-        yield from self._open_gates([pod for pod in seen.pods if pod.name not in busy])
+        yield from (
+            partial(self.pods.update, pod, gate="True") for pod in steps.open_gates if pod in seen.pods
+        )
+
+    def _plan(self, seen: Snapshot) -> RoleSetSteps:
+        observed, chosen = ObservedRoleSet(ROLESET, self.group, seen, planned=True), frozenset[str]()
+        steps = safe_roleset_steps(observed, Limits(self.frozen, self.outage))
+        if self.placement_answers and (chosen := oldest(steps.ties)):
+            steps = safe_roleset_steps(observed, Limits(self.frozen, self.outage, chosen=chosen))
+        decision = Decision("Planned", True, "") if self.placement_answers else None
+        steps = admissible_roleset_steps(steps, observed, Limits(self.frozen, self.outage), decision)
+        if self.frozen or self.outage.doubted:
+            assert not steps.patch, "an update in place began while no rollout may advance"
+            assert not any(new.surge for _, new in steps.create), "a rollout surged while none may advance"
+        for view in steps.delete:
+            self._check_deletion(view, seen)
+            if isinstance(view, PodView) and view.name not in chosen:
+                self._check_unchosen(view, [pod for pod in seen.pods if pod not in steps.delete])
+        return steps
+
+    def _check_deletion(self, view: View, seen: Snapshot) -> None:
+        assert not self.frozen, "a replica was deleted during a freeze"
+        for pod in seen.all_pods:
+            if (
+                view.uid in (pod.uid, pod.owner_uid)
+                and pod.active
+                and pod.phase == "Running"
+                and not pod.ready
+            ):
+                assert pod.node not in self.outage.doubted, "a pod went that only seems to be down"
+                assert not self.outage.stale, "an unready pod went while nobody could say why it is unready"
+        if not self.placement_answers and (role := self.group.roles.get(view.labels[keys.ROLE_NAME])):
+            outdated = view.labels[keys.TEMPLATE_HASH] != role.hash
+            assert not (outdated and self._serves(view)), "one that serves went, and none could replace it"
+
+    def _check_unchosen(self, pod: PodView, others: list[PodView]) -> None:
+        """Of a spread role's pods that are alike, only those go that placement chose."""
+
+        def kind(each: PodView) -> tuple[object, ...]:
+            return each.labels[keys.ROLE_NAME], each.labels[keys.TEMPLATE_HASH], self._serves(each)
+
+        role = self.group.roles.get(pod.labels[keys.ROLE_NAME])
+        if self.group.spec.topology_spread_constraints and role and not role.indexed and self._serves(pod):
+            assert kind(pod) not in map(kind, others), "a scale-in did not follow placement's choice"
 
     def _podset_writes(self, podset: Document) -> Iterator[Write]:
         def members() -> list[PodView]:
@@ -177,20 +239,19 @@ class GroupWorld:
         spec = read_podset(podset.spec)
         if self._serves(podset) and read_status(podset.status).phase == "Ready":
             self.served.add(podset.uid)
-        steps, degraded = (
-            plan_members(spec, members(), read_status(podset.status)),
-            degradation(podset, members()),
-        )
+        steps, degraded = safe_member_steps(podset, members(), self.frozen), degradation(podset, members())
+        assert not (self.frozen and steps.delete), "a member was deleted during a freeze"
         yield from (partial(self._delete, pod) for going in steps.delete.values() for pod in going)
         for index in steps.create:
             yield partial(
                 self.pods.create, self._admitted(pod_view(replicas.member_pod(podset, spec, index)))
             )
         yield from self._open_gates(members())
-        yield lambda: self._report(podset, members(), degraded)
+        if not steps.status_waits:
+            yield lambda: self._report(podset, members(), degraded)
 
     def _report(self, podset: Document, members: list[PodView], degraded: Condition | None) -> None:
-        status = podset_status(read_podset(podset.spec).pod_group_size, members)
+        status = count_members(read_podset(podset.spec).pod_group_size, members)
         status = status.model_copy(update={"conditions": [degraded] if degraded else []})
         self.podsets.update(podset, status=encode(status.to_json()))
 
@@ -207,12 +268,12 @@ class GroupWorld:
         else:
             self.pods.update(view, terminating=True, ready=False)
 
-    def _create(self, role: ValidRole, opening: ReplicaToCreate) -> None:
-        for replica in NewReplicas(self.random).name(ROLESET, self.snapshot(), [(role, opening)]).named:
+    def _create(self, role: ValidRole, new: ReplicaToCreate) -> None:
+        for replica in NewReplicas(self.random).name(ROLESET, self.snapshot(), [(role, new)]).named:
             if role.grouped:
-                self.podsets.create(document(replica.new_podset(ROLESET, self.blueprint)))
+                self.podsets.create(document(replica.new_podset(ROLESET, self.group)))
             else:
-                self.pods.create(self._admitted(pod_view(next(replica.pods(ROLESET, self.blueprint)))))
+                self.pods.create(self._admitted(pod_view(next(replica.pods(ROLESET, self.group)))))
 
     def _start(self, role: ValidRole, pod: PodView) -> None:
         """The patch carries the resource version that it was worked out from."""

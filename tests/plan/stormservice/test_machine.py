@@ -2,13 +2,15 @@
 
 from random import Random
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from msgspec.structs import replace
 
 from reconciler.api.jsontypes import Json
-from tests.api.builders import role, roleset_spec, service_spec
+from reconciler.api.outage import Outage
+from tests.api.builders import RACK, role, roleset_spec, service_spec
 from tests.plan.builders import reported
 from tests.plan.kubelet import BROKEN
 from tests.plan.roleset.test_machine import SEEDED, crashes, seeds
@@ -28,7 +30,9 @@ CHOICES = {
 
 def spec_of(chosen: Json) -> Json:
     return service_spec(
-        roleset_spec(role(replicas=chosen["pods"], image=chosen["image"])),
+        roleset_spec(
+            role(replicas=chosen["pods"], image=chosen["image"]), spreadPolicy=chosen.get("spread", [])
+        ),
         replicas=chosen["replicas"],
         paused=chosen["paused"],
         revisionHistoryLimit=1,
@@ -110,5 +114,61 @@ class ServiceLife(RuleBasedStateMachine):
             self.world.assert_converged()
 
 
+class Troubles:
+    """The rules of a life in which deletions are held back for a while. The world checks that they are."""
+
+    world: ServiceWorld | None
+
+    @rule(
+        trouble=st.sampled_from(
+            [
+                {"frozen": True},
+                {"outage": Outage(doubted=frozenset({"node"}))},
+                {"outage": Outage(stale=True), "placement_answers": False},
+                {"placement_answers": False},
+                {"pdb_enforced": False},
+                {"pdb_enforced": False, "pdb_written": False},
+            ]
+        )
+    )
+    def run_into_trouble(self, trouble: Json) -> None:
+        vars(self.world).update(trouble)
+
+    @rule(rounds=st.integers(0, 3))
+    def calm_down(self, rounds: int) -> None:
+        self.world.calm_down()
+        for _ in range(rounds):
+            self.world.round()
+
+
+class TroubledServiceLife(Troubles, ServiceLife):
+    def __init__(self, fixed: Json) -> None:
+        super().__init__()
+        self.fixed = fixed
+
+    @initialize(chosen=st.fixed_dictionaries(CHOICES))
+    def start(self, chosen: Json) -> None:
+        super().start(chosen | self.fixed)
+
+    def edit(self, **changes: object) -> None:
+        super().edit(**changes | self.fixed)
+
+    def teardown(self) -> None:
+        if self.world:
+            self.world.calm_down()
+        super().teardown()
+
+
 def test_budgets_hold_and_every_run_converges():
     run_state_machine_as_test(ServiceLife, settings=settings(SEEDED, max_examples=200))
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        pytest.param({}, id="anything"),
+        pytest.param({"spread": [{"key": RACK}], "partition": 0}, id="spread"),
+    ],
+)
+def test_deletions_are_held_back_in_trouble_and_every_run_converges_after_it(fixed):
+    run_state_machine_as_test(lambda: TroubledServiceLife(fixed), settings=settings(SEEDED, max_examples=100))

@@ -13,8 +13,9 @@ from reconciler.api.views import as_json
 from reconciler.plan.stormservice.partition import with_shares
 from reconciler.plan.stormservice.plan import plan_service
 from reconciler.plan.stormservice.revisions import Revisions
+from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.service import Revision
-from tests.api.builders import RACK, encode, role, roleset_spec, service, service_spec
+from tests.api.builders import RACK, SERVICE, encode, role, roleset_spec, service, service_spec
 from tests.plan.builders import reported
 from tests.plan.roleset.test_machine import SEEDED
 from tests.plan.stormservice.test_plan import OLD, SCALED, V2, plan, rolesets
@@ -47,8 +48,8 @@ def test_next_steps(text, group, strategy, steps):
 def steps_for(groups, group=V2, **fields):
     given = service(group, **fields)
     new = Revision("new", 2, given.template)
-    lineage = with_shares(given, Revisions(new, OLD, {"old": OLD, "new": new}), groups, {}, 0)
-    return plan_service(given, groups, lineage, StormServiceStatus())
+    revisions = with_shares(given, Revisions(new, OLD, {"old": OLD, "new": new}), groups, {}, 0)
+    return plan_service(ObservedService(SERVICE, given, StormServiceStatus(), revisions, groups), {}, True)
 
 
 def test_canaries_in_place_take_one_domain_after_another():
@@ -73,7 +74,7 @@ def test_a_held_group_that_is_stranded_moves_at_its_own_revision():
     assert ([revision.name for revision, _ in steps.create], steps.succeeded, steps.delete) == (
         ["old"],
         "oa",
-        [],
+        (),
     )
 
 

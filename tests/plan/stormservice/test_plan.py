@@ -9,6 +9,7 @@ from reconciler.api.views import decode_revision
 from reconciler.plan.stormservice.partition import with_shares
 from reconciler.plan.stormservice.plan import plan_service
 from reconciler.plan.stormservice.revisions import Revisions, expired, matching, number_for, revisions_of
+from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from reconciler.render.service import Revision, controller_revision, roleset
 from tests.api.builders import SERVICE, document, role, roleset_spec, service, stored
@@ -27,16 +28,17 @@ def rolesets(text, new=NEW):
         index = position if each.index is None else each.index
         view = document(roleset(SERVICE, each.name, index, 3, new if each.updated else OLD, OLD))
         view = reported(view) if each.lost_readiness else view
-        made.append(replace(reported(view, each.ready), created=each.created, terminating=each.leaving))
+        made.append(replace(reported(view, each.ready), created=each.created, terminating=each.terminating))
     return made
 
 
-def plan(text, group=V2, status=None, options=None, **fields):
+def plan(text, group=V2, status=None, health=None, may_roll=True, **fields):
     given = service(group, **{"replicas": 3} | fields)
     new = Revision("new", 2, given.template)
     groups = rolesets(text, new)
-    lineage = with_shares(given, Revisions(new, OLD, {"old": OLD, "new": new}), groups, {"old": 1}, 0)
-    steps = plan_service(given, groups, lineage, status or StormServiceStatus(), **options or {})
+    revisions = with_shares(given, Revisions(new, OLD, {"old": OLD, "new": new}), groups, {"old": 1}, 0)
+    observed = ObservedService(SERVICE, given, status or StormServiceStatus(), revisions, groups)
+    steps = plan_service(observed, health or {}, may_roll)
     return " ".join(
         [f"-{each.name}" for each in steps.delete]
         + [f"+{revision.name}@{index}" for revision, index in steps.create]
@@ -79,13 +81,13 @@ def test_a_roleset_lost_while_paused_returns_at_its_own_revision():
 
 
 def test_a_rejected_template_takes_nothing_down_and_gaps_are_filled_from_the_old_one():
-    assert plan("oa ob?", options={"may_roll": False}) == "+old@2"
+    assert plan("oa ob?", may_roll=False) == "+old@2"
 
 
 def test_a_roleset_whose_pods_were_found_ready_is_protected():
     assert plan("oa ob? nc?") == "-ob?"
-    assert plan("oa ob? nc?", options={"found_ready": {"ob?"}}) == ""
-    assert plan("oa ob? nc?", options={"found_serving": {"ob?"}}) == ""
+    assert plan("oa ob? nc?", health={"ob?": Health(ready=True)}) == ""
+    assert plan("oa ob? nc?", health={"ob?": Health(has_served=True)}) == ""
 
 
 def revision(name, number, group):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from reconciler.api.models.statuses import StormServiceStatus
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from tests.api.builders import SERVICE, service
-from tests.monitoring.test_fleet_figures import stamp
+from tests.plan.builders import stamp
 from tests.plan.stormservice.test_plan import V2, rolesets
 
 

@@ -1,4 +1,4 @@
-"""One StormService, run by the real planners and renderers, with the budgets checked at every write."""
+"""One StormService, run by the real planners and renderers, with its rules checked at every write."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,10 +7,13 @@ from random import Random
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.statuses import StormServiceStatus
+from reconciler.api.outage import Outage
 from reconciler.api.views import Document, RevisionView, as_json, decode_revision
-from reconciler.plan.stormservice import revisions
-from reconciler.plan.stormservice.partition import recorded_shares, with_shares
-from reconciler.plan.stormservice.plan import is_ready, plan_service
+from reconciler.plan.deletion_safety import Limits, admissible_service_steps, safe_service_steps
+from reconciler.plan.stormservice.partition import resolve_revisions
+from reconciler.plan.stormservice.plan import ServiceSteps, is_ready
+from reconciler.plan.stormservice.revisions import Revisions, expired, matching, number_for
+from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from reconciler.render import names
 from reconciler.render.metadata import revision_of
@@ -20,7 +23,7 @@ from tests.api.builders import SERVICE, document, encode, stored
 from tests.plan.builders import index_of, reported
 from tests.plan.kubelet import BROKEN
 from tests.plan.lagging import Lagging
-from tests.plan.roleset.world import Write, limits
+from tests.plan.roleset.world import Write, limits, oldest
 
 
 def kept_by(partition: int | str, replicas: int) -> int:
@@ -39,7 +42,13 @@ class ServiceWorld:
         # The names of the RoleSets that have been ready, and of those that take long to terminate.
         self.served: set[str] = set()
         self.lingering: set[str] = set()
+        self.calm_down()
         self.apply(spec)
+
+    def calm_down(self) -> None:
+        """Ends whatever holds deletions back."""
+        self.frozen, self.outage, self.placement_answers = False, Outage(), True
+        self.pdb_written = self.pdb_enforced = True
 
     def apply(self, spec: Json) -> None:
         self.service = read_service(encode(spec))
@@ -49,11 +58,11 @@ class ServiceWorld:
 
     def reconcile(self, crash_after: int | None = None, shuffle: Random | None = None) -> None:
         self.served.update(name for name, view in self.rolesets.seen.items() if is_ready(view))
-        lineage = self._record_revision()
-        writes = list(self._writes(lineage))
+        revisions = self._record_revision()
+        writes = list(self._writes(revisions))
         if shuffle:
             shuffle.shuffle(writes)
-        for write in [*writes, partial(self._conclude, lineage)][:crash_after]:
+        for write in [*writes, partial(self._conclude, revisions)][:crash_after]:
             write()
 
     def tick(self, view: Document) -> None:
@@ -82,37 +91,55 @@ class ServiceWorld:
         assert self.status.holds("Ready")
         assert len(self.history) <= self.service.spec.revision_history_limit + 1
 
-    def _record_revision(self) -> revisions.Revisions:
+    def _record_revision(self) -> Revisions:
         template, history = self.service.template, list(self.history.values())
-        number = revisions.number_for(
-            revisions.matching(template, history, self.status.update_revision), history
-        )
+        number = number_for(matching(template, history, self.status.update_revision), history)
         update = decode_revision(stored(controller_revision(SERVICE, template, number, 0)))
         self.history[update.name] = update
+        seen, recorded = list(self.rolesets.seen.values()), list(self.history.values())
+        return resolve_revisions(self.service, self.status, update, recorded, seen)
+
+    def _plan(self, observed: ObservedService) -> ServiceSteps:
+        """The statuses that the controller sees are taken to agree with the pods."""
+        steps, chosen = safe_service_steps(observed, {}, Limits(self.frozen, self.outage)), frozenset[str]()
+        if self.placement_answers and (chosen := oldest(steps.ties)):
+            steps = safe_service_steps(observed, {}, Limits(self.frozen, self.outage, chosen=chosen))
+        staying = [view for view in self._live() if view not in steps.delete and is_ready(view)]
+        for view in steps.delete:
+            lost_readiness = view.name in self.served and not is_ready(view)
+            assert not (self.outage.stale and lost_readiness), "one went that may only seem to be down"
+            if self.service.template.model.spec.spread_policy and is_ready(view) and view.name not in chosen:
+                alike = revision_of(view) in map(revision_of, staying)
+                assert not alike, "a scale-in did not follow placement's choice"
+        return steps
+
+    def _writes(self, revisions: Revisions) -> Iterator[Write]:
         seen = list(self.rolesets.seen.values())
-        current, partitioned = self.status.current_revision, self.service.partitioned
-        recorded = list(self.history.values())
-        lineage = revisions.revisions_of(template, update, recorded, seen, current, partitioned)
-        return with_shares(
-            self.service, lineage, seen, recorded_shares(self.service, self.status), self.status.replicas
+        steps = self._plan(ObservedService(SERVICE, self.service, self.status, revisions, seen))
+        steps = admissible_service_steps(steps, self.pdb_written, self.pdb_enforced)
+        assert not (self.frozen and (steps.delete or steps.retarget)), "a freeze was ignored"
+        assert not (self.outage.doubted and (steps.delete or steps.retarget)), "an outage was ignored"
+        assert self.pdb_enforced or not any(map(is_ready, steps.delete)), "a ready one went ahead of its PDB"
+        assert self.pdb_written or not steps.retarget, "one was rewritten although its PDB was not"
+        return self._writes_of(steps, revisions)
+
+    def _writes_of(self, steps: ServiceSteps, revisions: Revisions) -> Iterator[Write]:
+        yield from (partial(self._delete, view, revisions) for view in steps.delete)
+        yield from (partial(self._create, revision, index, revisions) for revision, index in steps.create)
+        yield from (partial(self._retarget, view, index, revisions) for view, index in steps.retarget)
+
+    def _render(self, name: str, index: int, revision: Revision, revisions: Revisions) -> Document:
+        return document(
+            roleset(SERVICE, name, index, self.service.spec.replicas, revision, revisions.current)
         )
-
-    def _writes(self, lineage: revisions.Revisions) -> Iterator[Write]:
-        steps = plan_service(self.service, list(self.rolesets.seen.values()), lineage, self.status)
-        yield from (partial(self._delete, view, lineage) for view in steps.delete)
-        yield from (partial(self._create, revision, index, lineage) for revision, index in steps.create)
-        yield from (partial(self._retarget, view, index, lineage) for view, index in steps.retarget)
-
-    def _render(self, name: str, index: int, revision: Revision, lineage: revisions.Revisions) -> Document:
-        return document(roleset(SERVICE, name, index, self.service.spec.replicas, revision, lineage.current))
 
     def _live(self) -> list[Document]:
         return [view for view in self.rolesets.seen.values() if not view.terminating]
 
-    def _outdated(self, lineage: revisions.Revisions) -> int:
-        return sum(revision_of(view) != lineage.update.name for view in self._live())
+    def _outdated(self, revisions: Revisions) -> int:
+        return sum(revision_of(view) != revisions.update.name for view in self._live())
 
-    def _delete(self, view: Document, lineage: revisions.Revisions) -> None:
+    def _delete(self, view: Document, revisions: Revisions) -> None:
         before, surplus = sum(map(is_ready, self._live())), len(self._live()) > self.service.spec.replicas
         self.rolesets.update(view, terminating=True)
         assert sum(map(is_ready, self._live())) >= min(self.limits[0], before), "it went below its floor"
@@ -120,35 +147,35 @@ class ServiceWorld:
             left = sum(each.name in self.served for each in self._live())
             assert left >= self.limits[0], "one that has served was given up beyond the budget"
         if not surplus:
-            self._check_partition(view, lineage)
+            self._check_partition(view, revisions)
 
-    def _check_partition(self, view: Document, lineage: revisions.Revisions) -> None:
+    def _check_partition(self, view: Document, revisions: Revisions) -> None:
         """A vacancy may stand for a kept one that was lost or added. An undo fills its target's share."""
-        if revision_of(view) != lineage.update.name:
+        if revision_of(view) != revisions.update.name:
             others = sum(each.name != view.name for each in self._live())
             vacancies = max(self.service.spec.replicas - others - 1, 0)
             kept, running = Counter(self.status.partitioned_replicas), Counter(map(revision_of, self._live()))
             added = max(self.service.spec.replicas - self.status.replicas, 0) if kept else 0
             lost = min(vacancies, (kept - running).total() + added)
-            target = self.status.partitioned_replicas.get(lineage.update.name, 0)
-            assert self._outdated(lineage) + lost + target >= self.partition, "the partition was overrun"
+            target = self.status.partitioned_replicas.get(revisions.update.name, 0)
+            assert self._outdated(revisions) + lost + target >= self.partition, "the partition was overrun"
 
-    def _create(self, revision: Revision, index: int, lineage: revisions.Revisions) -> None:
+    def _create(self, revision: Revision, index: int, revisions: Revisions) -> None:
         assert index not in map(index_of, self.rolesets.true.values())
         running = {revision_of(view) for view in self._live()}
         kept = self.status.partitioned_replicas
-        if running - {lineage.update.name} and revision is not lineage.update:
+        if running - {revisions.update.name} and revision is not revisions.update:
             assert revision.name in {*running, *kept}, "a revision that a rollout had removed came back"
         self.serial += 1
         self.rolesets.create(
-            self._render(names.fit("chat-roleset", f"{self.serial:05}"), index, revision, lineage)
+            self._render(names.fit("chat-roleset", f"{self.serial:05}"), index, revision, revisions)
         )
         assert len(self.rolesets.true) <= self.limits[1], "the service went above its ceiling"
 
-    def _retarget(self, view: Document, index: int, lineage: revisions.Revisions) -> None:
+    def _retarget(self, view: Document, index: int, revisions: Revisions) -> None:
         assert not self.service.spec.paused
         assert index == index_of(view)
-        new = self._render(view.name, index, lineage.update, lineage)
+        new = self._render(view.name, index, revisions.update, revisions)
         if self.service.spec.update_strategy.type == "RollingUpdate":
             before, after = (as_json(each.spec)["roles"][0]["template"] for each in (view, new))
             assert before == after, "pods would roll outside the service's budget"
@@ -159,15 +186,16 @@ class ServiceWorld:
             annotations=new.annotations,
             generation=view.generation + 1,
         )
-        self._check_partition(view, lineage)
+        self._check_partition(view, revisions)
 
-    def _conclude(self, lineage: revisions.Revisions) -> None:
-        seen, names_in_use = list(self.rolesets.seen.values()), (lineage.current.name, lineage.update.name)
-        shares = {"partitioned_replicas": dict(lineage.shares)}
+    def _conclude(self, revisions: Revisions) -> None:
+        seen, names_in_use = (
+            list(self.rolesets.seen.values()),
+            (revisions.current.name, revisions.update.name),
+        )
+        shares = {"partitioned_replicas": dict(revisions.shares)}
         counts = count_replicas(SERVICE, seen, *names_in_use, 0).model_copy(update=shares)
         self.status = with_conditions(counts, self.service, seen, "", self.status, "now")
-        in_use = {*names_in_use, *lineage.shares, *map(revision_of, seen)}
-        for view in revisions.expired(
-            list(self.history.values()), in_use, self.service.spec.revision_history_limit
-        ):
+        in_use = {*names_in_use, *revisions.shares, *map(revision_of, seen)}
+        for view in expired(list(self.history.values()), in_use, self.service.spec.revision_history_limit):
             del self.history[view.name]

@@ -12,22 +12,25 @@ from reconciler.runtime.access.freeze import Frozen
 from reconciler.runtime.access.writer import NameTaken, StaleCache
 from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
 
+KIND = "StormService"
 RETRY_SECONDS = 1.0
 RECHECK_SECONDS = 30.0
 
 
-class Headless:
-    def __init__(self, tools: ReconcileContext, look_again: LookAgain) -> None:
-        self._tools, self._look_again = tools, look_again
+class HeadlessService:
+    """Creates and repairs one StormService's headless Service, and paces the attempts that fail."""
+
+    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+        self._ctx, self._requeue_after = ctx, requeue_after
         self._not_before = 0.0
         # The UID of the foreign Service that has the name. No watch of ours reports when it goes.
-        self._squatter = ""
+        self._foreign_uid = ""
 
     async def sync(self, owner: View) -> None:
         if time.monotonic() >= self._not_before:
             self._not_before = await self._attempt(owner) + time.monotonic()
         if 0 < (wait := self._not_before - time.monotonic()) < math.inf:
-            self._look_again(wait)
+            self._requeue_after(wait)
 
     async def _attempt(self, owner: View) -> float:
         """How long to wait before the next."""
@@ -38,9 +41,9 @@ class Headless:
         except StaleCache:
             return RETRY_SECONDS
         except NameTaken as taken:
-            if (taken.holder.owner_kind, taken.holder.owner_name) == ("StormService", owner.name):
+            if (taken.holder.owner_kind, taken.holder.owner_name) == (KIND, owner.name):
                 return RETRY_SECONDS  # That of a deleted namesake, about to be collected.
-            self._squatter = taken.holder.uid
+            self._foreign_uid = taken.holder.uid
             self._warn(owner, f"Service {owner.name} is someone else's, so pods may have no DNS names")
             return RECHECK_SECONDS
         except KubeError as error:
@@ -50,18 +53,16 @@ class Headless:
 
     async def _sync(self, owner: View) -> bool:
         """False while a foreign Service has the name."""
-        tools = self._tools
-        present = next((each for each in tools.caches.headless.of(owner) if each.name == owner.name), None)
-        if present is None and self._squatter:
-            live = await tools.verbs.find(SERVICES, owner.namespace, owner.name)
-            if live and decode_document(live).uid == self._squatter:
+        ctx = self._ctx
+        present = next((each for each in ctx.caches.headless.of(owner) if each.name == owner.name), None)
+        if present is None and self._foreign_uid:
+            live = await ctx.verbs.find(SERVICES, owner.namespace, owner.name)
+            if live and decode_document(live).uid == self._foreign_uid:
                 return False
-        self._squatter = ""
+        self._foreign_uid = ""
         if present is None:
-            await tools.writer.create(SERVICES, headless_service(owner))
-            tools.events.normal(
-                "StormService", owner, "HeadlessServiceSynced", f"created Service {owner.name}"
-            )
+            await ctx.writer.create(SERVICES, headless_service(owner))
+            ctx.events.normal(KIND, owner, "HeadlessServiceSynced", f"created Service {owner.name}")
         elif not present.terminating:
             await self._repair(owner, present)
         return True
@@ -73,15 +74,13 @@ class Headless:
         }
         if drifted.keys() & {"type", "clusterIP"}:
             # The address cannot be changed, so the Service is made again.
-            await self._tools.writer.delete(SERVICES, present)
+            await self._ctx.writer.delete(SERVICES, present)
         elif drifted:
             operations = [
                 {"op": "add", "path": f"/spec/{field}", "value": value} for field, value in drifted.items()
             ]
-            await self._tools.writer.edit(SERVICES, present, operations)
-            self._tools.events.normal(
-                "StormService", owner, "HeadlessServiceSynced", f"repaired Service {owner.name}"
-            )
+            await self._ctx.writer.edit(SERVICES, present, operations)
+            self._ctx.events.normal(KIND, owner, "HeadlessServiceSynced", f"repaired Service {owner.name}")
 
     def _warn(self, owner: View, message: str) -> None:
-        self._tools.events.warning("StormService", owner, "HeadlessServiceUnavailable", message)
+        self._ctx.events.warning(KIND, owner, "HeadlessServiceUnavailable", message)

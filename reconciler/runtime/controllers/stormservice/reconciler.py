@@ -1,308 +1,196 @@
 """Reconciling one StormService. Only its shard creates, rewrites or deletes its RoleSets."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import service_status
-from reconciler.api.models.statuses import Condition, StormServiceStatus
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
-from reconciler.kube.events import timestamp
-from reconciler.kube.resources import ROLESETS, STORMSERVICES
-from reconciler.plan.roleset.spec_warnings import spec_warning
-from reconciler.plan.roleset.status_summary import summary_of
-from reconciler.plan.stormservice.partition import recorded_shares, with_shares
-from reconciler.plan.stormservice.plan import (
-    ServiceSteps,
-    annotations_for,
-    is_ready,
-    keeps_pods,
-    plan_service,
-)
-from reconciler.plan.stormservice.progress_deadline import EXCEEDED, waited
-from reconciler.plan.stormservice.rebalance import absorbed
-from reconciler.plan.stormservice.relocation import present
-from reconciler.plan.stormservice.revisions import Revisions, held_back, revisions_of
-from reconciler.plan.stormservice.status import count_replicas, with_conditions
+from reconciler.kube.resources import ROLESETS
+from reconciler.plan.conditions import Type
+from reconciler.plan.deletion_safety import Limits, admissible_service_steps, safe_service_steps
+from reconciler.plan.random_names import RandomNames
+from reconciler.plan.stormservice.metadata import metadata_repairs, roleset_body
+from reconciler.plan.stormservice.partition import resolve_revisions
+from reconciler.plan.stormservice.plan import ServiceSteps, keeps_pods
+from reconciler.plan.stormservice.rebalance import RebalanceState
+from reconciler.plan.stormservice.revisions import held_back
+from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render import names
-from reconciler.render import service as render
-from reconciler.render.metadata import home_slot, revision_of
+from reconciler.render.metadata import home_slot
 from reconciler.render.replicas import preview
-from reconciler.render.service import Revision
+from reconciler.render.service import Revision, retarget_patch
 from reconciler.render.specs import ValidServiceSpec, read_service
 from reconciler.runtime.access.admission_check import VERDICT_SECONDS
 from reconciler.runtime.access.caches import Cache
 from reconciler.runtime.access.parallel import for_each, for_each_task, gather_all, slow_start
 from reconciler.runtime.access.slot_labeller import slot_patch
-from reconciler.runtime.access.status_writer import StatusWriter, verdict_changed
 from reconciler.runtime.access.writer import NameTaken, StaleCache
 from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
 from reconciler.runtime.controllers.pdb import sync_service_pdbs
-from reconciler.runtime.controllers.scale_in import with_victims
-from reconciler.runtime.controllers.snapshots import Health, health_of
-from reconciler.runtime.controllers.stormservice import revisions as history
-from reconciler.runtime.controllers.stormservice.headless_service import Headless
-from reconciler.runtime.controllers.stormservice.rebalance import RebalanceController
-
-KIND = "StormService"
+from reconciler.runtime.controllers.scale_in import plan_with_choice
+from reconciler.runtime.controllers.snapshots import health_of
+from reconciler.runtime.controllers.stormservice.headless_service import HeadlessService
+from reconciler.runtime.controllers.stormservice.rebalance import announce_rebalance, plan_rebalance
+from reconciler.runtime.controllers.stormservice.revisions import prune_revisions, record_revision
+from reconciler.runtime.controllers.stormservice.status import KIND, ServiceReporter
 
 
 class ServiceReconciler:
-    def __init__(self, tools: ReconcileContext, look_again: LookAgain) -> None:
-        self._tools, self._look_again = tools, look_again
-        self._headless = Headless(tools, look_again)
-        self._status = StatusWriter(tools.writer, look_again)
-        self._lineage: Revisions | None = None
-        self._uid, self._collisions = "", 0
-        # By index. A name is kept until its RoleSet exists, so a repeated create cannot make a second.
-        self._names: dict[int, str] = {}
-        self._rebalancer: RebalanceController | None = None
-        self._budget: Condition | None = None
+    """Reconciles one StormService for as long as it exists."""
+
+    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+        self._ctx, self._requeue_after = ctx, requeue_after
+        self._headless = HeadlessService(ctx, requeue_after)
+        self._reporter = ServiceReporter(ctx, requeue_after)
+        self._uid, self._names = "", RandomNames()
 
     def close(self) -> None:
-        self._tools.placement.victims(self._uid, None)
-        self._tools.placement.forget_survey(self._uid)
+        self._ctx.placement.victims(self._uid, None)
+        self._ctx.placement.forget_survey(self._uid)
 
     async def reconcile(self, owner: Document) -> None:
-        self._uid, before = owner.uid, service_status(owner.status)
+        self._uid, reporter = owner.uid, self._reporter
         try:
             service = read_service(owner.spec)
             service.budget  # noqa: B018
         except InvalidSpec as invalid:
-            self._tools.events.warning(KIND, owner, "InvalidSpec", str(invalid))
-            return await self._report(owner, None, str(invalid))
+            self._ctx.events.warning(KIND, owner, "InvalidSpec", str(invalid))
+            return await reporter.write(owner, None, str(invalid))
         try:
             await self._headless.sync(owner)
-            rejection = await self._manage(owner, service, before)
+            observed, rejection = await self._observe(owner, service)
+            may_roll = self._limits(owner, blocked=bool(rejection)).may_roll
+            await self._repair_metadata(observed, may_roll)
+            steps = await self._rebalance(observed, may_roll) or await self._plan(observed, may_roll)
+            pdbs = await sync_service_pdbs(self._ctx, self._requeue_after, observed, steps)
+            reporter.disruption = pdbs.condition
+            await self._apply(observed, admissible_service_steps(steps, pdbs.written, pdbs.enforced))
         except KubeError as error:
-            rolling = self._lineage is not None and self._lineage.current is not self._lineage.update
-            self._tools.events.warning(KIND, owner, "Rollout" if rolling else "Scaling", str(error))
-            await self._report(owner, service, str(error))
+            rolling = reporter.revisions and reporter.revisions.current is not reporter.revisions.update
+            self._ctx.events.warning(KIND, owner, "Rollout" if rolling else "Scaling", str(error))
+            await reporter.write(owner, service, str(error))
             raise
         if rejection:
-            self._tools.events.warning(KIND, owner, "Rollout", rejection)
-            self._look_again(VERDICT_SECONDS)
-        return await self._report(owner, service, rejection)
+            self._ctx.events.warning(KIND, owner, "Rollout", rejection)
+            self._requeue_after(VERDICT_SECONDS)
+        return await reporter.write(owner, service, rejection)
 
-    async def _manage(self, owner: Document, service: ValidServiceSpec, before: StormServiceStatus) -> str:
-        """Returns the API server's objection to the template, if it has one."""
-        tools, caches = self._tools, self._tools.caches
-        self._collisions = max(self._collisions, before.collision_count or 0)
-        update, self._collisions = await history.record(
-            tools, owner, service, before.update_revision, self._collisions
+    async def _observe(self, owner: Document, service: ValidServiceSpec) -> tuple[ObservedService, str]:
+        """Records the template's revision. Also returns the API server's objection to it, if it has one."""
+        caches, reporter, status = self._ctx.caches, self._reporter, service_status(owner.status)
+        collisions, last = max(reporter.collisions, status.collision_count or 0), reporter.revisions
+        update, reporter.collisions = await record_revision(
+            self._ctx, owner, service, status.update_revision, collisions
         )
-        current = self._lineage.current.name if self._lineage else before.current_revision
-        stored = caches.revisions.of(owner)
-        rolesets = present(caches.owned.of(owner))
-        lineage = revisions_of(service.template, update, stored, rolesets, current, service.partitioned)
-        shares = self._lineage.shares if self._lineage else recorded_shares(service, before)
-        lineage = with_shares(service, lineage, rolesets, shares, before.replicas)
-        if rejection := await self._rejection(owner, service, lineage, current):
-            lineage = held_back(lineage, caches.owned.of(owner), current)
-        self._lineage = lineage
-        may_roll = not (rejection or tools.brake.holds_service(owner) or caches.outage.doubted)
-        await self._repair_metadata(owner, service, lineage, may_roll)
-        if not self._rebalancer and (service.spec.rebalance or keys.REBALANCE_REQUESTED in owner.annotations):
-            self._rebalancer = RebalanceController(tools, self._look_again, before)
-        steps = await self._rebalancer.steps(owner, service, lineage, may_roll) if self._rebalancer else None
-        steps = steps or await self._plan(owner, service, lineage, before, may_roll)
-        if tools.brake.holds_service(owner):
-            steps.delete = []
-        self._budget = await sync_service_pdbs(tools, self._look_again, owner, service, steps, before)
+        rolesets, previous = caches.owned.of(owner), last.current.name if last else status.current_revision
+        revisions = resolve_revisions(service, status, update, caches.revisions.of(owner), rolesets, last)
+        observed = ObservedService(owner, service, status, revisions, rolesets)
+        if rejection := await self._rejection(observed, previous):
+            revisions = held_back(revisions, caches.owned.of(owner), previous)
+        reporter.revisions = revisions
+        return self._refreshed(replace(observed, revisions=revisions)), rejection
 
-        await slow_start(
-            steps.create,
-            partial(self._create, owner, service, lineage, steps),
-            partial(caches.services.is_unchanged, owner),
-        )
-        self._names.clear()
-        if not caches.services.is_unchanged(owner):
-            raise StaleCache("the spec changed during the pass")
-        if not tools.brake.holds_service(owner):
-            await gather_all(
-                *for_each_task(steps.delete, partial(tools.writer.delete, ROLESETS)),
-                *for_each_task(steps.retarget, partial(self._retarget, owner, service, lineage)),
-            )
-            await history.prune(tools, owner, service, lineage)
-        return rejection
+    def _refreshed(self, observed: ObservedService) -> ObservedService:
+        """The caches change during every request, so each plan reads them, and the limits, again."""
+        return replace(observed, rolesets=self._ctx.caches.owned.of(observed.owner))
 
-    async def _rejection(
-        self, owner: Document, service: ValidServiceSpec, lineage: Revisions, previous: str
-    ) -> str:
+    def _limits(self, owner: Document, blocked: bool) -> Limits:
+        return Limits(self._ctx.brake.holds_service(owner), self._ctx.caches.outage, blocked)
+
+    async def _rejection(self, observed: ObservedService, previous: str) -> str:
         """Asked whenever an earlier revision would give way, even one whose last RoleSet was just lost."""
-        earlier = lineage.known.get(previous, lineage.update)
+        owner, service, revisions = observed.owner, observed.service, observed.revisions
         if service.spec.paused or (
-            earlier.template.replaces_nothing_of(service.template)
-            and all(
-                each.terminating or keeps_pods(each, lineage) for each in self._tools.caches.owned.of(owner)
-            )
+            revisions.known.get(previous, revisions.update).template.replaces_nothing_of(service.template)
+            and all(each.terminating or keeps_pods(each, revisions) for each in observed.rolesets)
         ):
             return ""
-        name = names.fit(f"{owner.name}-roleset", "sample")
-        sample = _body(owner, service, lineage, lineage.update, name, 0)
-        guard = self._tools.guard
-        if objection := await guard.rejection((owner.uid, lineage.update.name), ROLESETS, lambda: sample):
+        sample = roleset_body(observed, revisions.update, names.fit(f"{owner.name}-roleset", "sample"), 0)
+        check = self._ctx.guard
+        if objection := await check.rejection((owner.uid, revisions.update.name), ROLESETS, lambda: sample):
             return f"the API server rejects the template's RoleSets: {objection}"
-        return await guard.pod_rejection(preview(sample), service.template.blueprint)
+        return await check.pod_rejection(preview(sample), service.template.blueprint)
 
-    async def _plan(
-        self,
-        owner: Document,
-        service: ValidServiceSpec,
-        lineage: Revisions,
-        before: StormServiceStatus,
-        may_roll: bool,
-    ) -> ServiceSteps:
-        """A status lags, so a RoleSet that would go for being unready is first checked against its pods."""
-        checked: dict[str, Health] = {}
-
-        async def check(roleset: Document) -> None:
-            checked[roleset.name] = await health_of(self._tools, roleset)
-
-        while True:
-            ready = {name for name, health in checked.items() if health.ready}
-            served = {name for name, health in checked.items() if health.has_served}
-            rolesets = self._tools.caches.owned.of(owner)
-            plan = partial(
-                plan_service, service, rolesets, lineage, before, may_roll, ready, found_serving=served
-            )
-            steps = with_victims(self._tools.placement, "RoleSet", owner, plan)
-            if self._tools.caches.outage.doubted:
-                # A halted rollout would otherwise give up its surge, which may be all that serves.
-                steps.delete = []
-            elif self._tools.caches.outage.stale:
-                steps.delete = [
-                    each
-                    for each in steps.delete
-                    if is_ready(each) or not summary_of(each.status).has_been_ready
-                ]
-            suspects = [each for each in steps.delete if not is_ready(each) and each.name not in checked]
-            if not suspects or not service.budget.desired:
-                return steps
-            await for_each(suspects, check)
-
-    async def _create(
-        self,
-        owner: Document,
-        service: ValidServiceSpec,
-        lineage: Revisions,
-        steps: ServiceSteps,
-        opening: tuple[Revision, int],
-    ) -> None:
-        revision, index = opening
-        if index not in self._names:
-            self._names[index] = names.roleset_name(owner.namespace, owner.name, index, self._tools.random)
-        body = _body(owner, service, lineage, revision, self._names[index], index)
-        if steps.succeeded and opening is steps.create[0]:
-            body["metadata"]["annotations"][keys.SUCCEEDS] = steps.succeeded
-            if steps.repairs:
-                body["metadata"]["annotations"][keys.REBALANCES] = steps.repairs
-        try:
-            await self._tools.writer.create(ROLESETS, body)
-        except NameTaken:
-            del self._names[index]
-            raise StaleCache("a random name was taken") from None
-        del self._names[index]
-
-    async def _retarget(
-        self, owner: Document, service: ValidServiceSpec, lineage: Revisions, target: tuple[Document, int]
-    ) -> None:
-        roleset, index = target
-        body = _body(owner, service, lineage, lineage.update, roleset.name, index)
-        overwrite = service.spec.update_strategy.type == "InPlaceUpdate"
-        await self._tools.writer.edit(ROLESETS, roleset, render.retarget_patch(roleset, body, overwrite))
-
-    async def _repair_metadata(
-        self, owner: Document, service: ValidServiceSpec, lineage: Revisions, may_roll: bool
-    ) -> None:
-        caches, writer, slot = self._tools.caches, self._tools.writer, str(home_slot(owner))
+    async def _repair_metadata(self, observed: ObservedService, may_roll: bool) -> None:
+        caches, patch, slot = self._ctx.caches, self._ctx.writer.patch, str(home_slot(observed.owner))
         repairs = []
-        by_revision: dict[str, dict[str, str | None]] = {}
-        guard = {keys.BUDGET_SLOT: _budget_slot(owner, service)}
-        rolesets = caches.owned.of(owner)
-        kept = absorbed(service, rolesets)
-        for roleset in rolesets:
-            if (revision := revision_of(roleset)) not in by_revision:
-                by_revision[revision] = annotations_for(service, roleset, lineage, may_roll) | guard
-            labels = render.roleset_labels(owner, roleset.name, revision)
-            notes = {
-                key: note
-                for key, note in by_revision[revision].items()
-                if roleset.annotations.get(key) != note
-            }
-            if roleset.name in kept:
-                notes |= {keys.SUCCEEDS: None, keys.REBALANCES: None}
-            if not roleset.terminating and (notes or not labels.items() <= roleset.labels.items()):
-                metadata = slot_patch(ROLESETS, roleset, labels)["metadata"]
-                patch = {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | notes}}
-                repairs.append(
-                    partial(writer.patch, ROLESETS, roleset, patch, unchanged="finalizers" in metadata)
-                )
+        for roleset, labels, annotations in metadata_repairs(observed, may_roll):
+            metadata = slot_patch(ROLESETS, roleset, labels)["metadata"]
+            body = {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | annotations}}
+            repairs.append(partial(patch, ROLESETS, roleset, body, unchanged="finalizers" in metadata))
         others: tuple[Cache[Any], ...] = (caches.revisions, caches.headless)
         repairs += [
-            partial(writer.patch, cache.resource, child, {"metadata": {"labels": {keys.SLOT: slot}}})
+            partial(patch, cache.resource, child, {"metadata": {"labels": {keys.SLOT: slot}}})
             for cache in others
-            for child in cache.of(owner)
+            for child in cache.of(observed.owner)
             if child.labels.get(keys.SLOT) != slot
         ]
         await for_each(repairs, lambda repair: repair())
 
-    async def _report(self, owner: Document, service: ValidServiceSpec | None, failure: str) -> None:
-        before, rolesets = service_status(owner.status), present(self._tools.caches.owned.of(owner))
-        current, update, shares = before.current_revision, before.update_revision, before.partitioned_replicas
-        if lineage := self._lineage:
-            current, update, shares = lineage.current.name, lineage.update.name, dict(lineage.shares)
-        counts = count_replicas(
-            owner, rolesets, current, update, max(self._collisions, before.collision_count or 0)
-        )
-        if shares:
-            counts = counts.model_copy(update={"partitioned_replicas": shares})
-        now, mover = timestamp(), self._rebalancer
-        if mover or before.last_move_time:
-            counts = counts.model_copy(
-                update={"last_move_time": mover.last_move if mover else before.last_move_time}
+    async def _rebalance(self, observed: ObservedService, may_roll: bool) -> ServiceSteps | None:
+        """The steps of a move. None leaves the service to its ordinary plan."""
+        owner, status, state = observed.owner, observed.status, self._reporter.rebalance
+        if not (state or observed.service.spec.rebalance or keys.REBALANCE_REQUESTED in owner.annotations):
+            return None
+        state = state or RebalanceState(status.condition(Type.REBALANCING), status.last_move_time)
+        plan = plan_rebalance(self._ctx, self._refreshed(observed), self._limits(owner, not may_roll), state)
+        self._reporter.rebalance = plan.state
+        if plan.requeue_after is not None:
+            self._requeue_after(plan.requeue_after)
+        await announce_rebalance(self._ctx, observed, plan)
+        return plan.steps
+
+    async def _plan(self, observed: ObservedService, may_roll: bool) -> ServiceSteps:
+        """Plans until the pods of every RoleSet that would go for being unready have been looked at."""
+        owner, health = observed.owner, dict[str, Health]()
+
+        async def verify(roleset: Document) -> None:
+            health[roleset.name] = await health_of(self._ctx, roleset)
+
+        while True:
+            plan = partial(safe_service_steps, self._refreshed(observed), health)
+            steps = plan_with_choice(self._ctx, "RoleSet", owner, plan, self._limits(owner, not may_roll))
+            if not steps.unverified:
+                return steps
+            await for_each(steps.unverified, verify)
+
+    async def _apply(self, observed: ObservedService, steps: ServiceSteps) -> None:
+        ctx, unchanged = self._ctx, partial(self._ctx.caches.services.is_unchanged, observed.owner)
+        await slow_start(steps.create, partial(self._create, observed, steps), unchanged)
+        self._names.keep_only(())
+        if not unchanged():
+            raise StaleCache("the spec changed during the reconcile")
+        # A freeze may have begun since the plan was made.
+        if not ctx.brake.holds_service(observed.owner):
+            await gather_all(
+                *for_each_task(steps.delete, partial(ctx.writer.delete, ROLESETS)),
+                *for_each_task(steps.retarget, partial(self._retarget, observed)),
             )
-        warning = spec_warning(service.template.model.spec) if service else None
-        if warning and not before.holds(warning.type):
-            self._tools.events.warning(KIND, owner, warning.reason, warning.message)
-        frozen = self._tools.brake.holds_service(owner)
-        others = self._budget, mover.condition if mover else None, warning
-        status = with_conditions(counts, service, rolesets, failure, before, now, frozen, others)
-        self._watch_deadline(owner, service, before, status, now)
-        urgent = verdict_changed(before, status) or 0 < before.observed_generation < owner.generation
-        await self._status.write(STORMSERVICES, owner, service_status, status, urgent)
+            await prune_revisions(ctx, observed)
 
-    def _watch_deadline(
-        self,
-        owner: Document,
-        service: ValidServiceSpec | None,
-        before: StormServiceStatus,
-        status: StormServiceStatus,
-        now: str,
+    async def _create(
+        self, observed: ObservedService, steps: ServiceSteps, new: tuple[Revision, int]
     ) -> None:
-        if not (status.progress and service and (deadline := service.spec.progress_deadline_seconds)):
-            return
-        said, stored = status.condition("Progressing"), before.condition("Progressing")
-        if said and said.reason == EXCEEDED:
-            if stored is None or stored.reason != EXCEEDED:
-                self._tools.events.warning(KIND, owner, EXCEEDED, said.message)
-        elif status.progress.waiting_since:
-            self._look_again(deadline + 1 - waited(status.progress, now))
+        owner, (revision, index) = observed.owner, new
+        generate = partial(names.roleset_name, owner.namespace, owner.name, index, self._ctx.random)
+        body = roleset_body(observed, revision, name := next(self._names.of(index, generate)), index)
+        if steps.succeeded and new is steps.create[0]:
+            body["metadata"]["annotations"][keys.SUCCEEDS] = steps.succeeded
+            if steps.repairs:
+                body["metadata"]["annotations"][keys.REBALANCES] = steps.repairs
+        try:
+            await self._ctx.writer.create(ROLESETS, body)
+        except NameTaken:
+            self._names.retire(index, name)
+            raise StaleCache("a random name was taken") from None
+        self._names.retire(index, name)
 
-
-def _budget_slot(owner: Document, service: ValidServiceSpec) -> str | None:
-    """Where a budget counts PodSets, their own shards label them for this one to see."""
-    return str(home_slot(owner)) if any(role.grouped for role in service.guarded_roles) else None
-
-
-def _body(
-    owner: Document, service: ValidServiceSpec, lineage: Revisions, revision: Revision, name: str, index: int
-) -> Json:
-    replaced = service.spec.update_strategy.type == "RollingUpdate"
-    body = render.roleset(owner, name, index, service.budget.desired, revision, lineage.current, replaced)
-    if slot := _budget_slot(owner, service):
-        body["metadata"]["annotations"][keys.BUDGET_SLOT] = slot
-    return body
+    async def _retarget(self, observed: ObservedService, target: tuple[Document, int]) -> None:
+        roleset, index = target
+        body = roleset_body(observed, observed.revisions.update, roleset.name, index)
+        overwrite = observed.service.spec.update_strategy.type == "InPlaceUpdate"
+        await self._ctx.writer.edit(ROLESETS, roleset, retarget_patch(roleset, body, overwrite))

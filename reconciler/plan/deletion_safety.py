@@ -1,0 +1,141 @@
+"""Every rule that holds a deletion back: a freeze, an outage, a PDB, a lagging status, a silent placement.
+
+The planners say what a spec calls for. The functions here call them and return the steps that are safe under
+the present `Limits`, and a reconciler applies those as they are. Each kind has a `safe_*` function. Where a
+rule needs a question or a write that depends on the plan, a second function, `admissible_*`, takes the
+outcome. The writer checks the freeze once more, for one that begins in the middle of a reconcile.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from reconciler.api import keys
+from reconciler.api.outage import Outage
+from reconciler.api.placement import Decision
+from reconciler.api.views import Document, PodView, View
+from reconciler.plan.podset import MemberSteps, plan_podset, template_problem
+from reconciler.plan.roleset.in_place import behind_shut_gates
+from reconciler.plan.roleset.node_loss import replicas_on_lost_nodes
+from reconciler.plan.roleset.plan import RoleSetSteps, plan_roleset
+from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
+from reconciler.plan.roleset.status_summary import summary_of
+from reconciler.plan.stormservice.plan import ServiceSteps, is_ready, plan_service
+from reconciler.plan.stormservice.snapshot import Health, ObservedService
+from reconciler.render.specs import podset_outline
+
+Steps = TypeVar("Steps", RoleSetSteps, ServiceSteps)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The circumstances, outside an owner's spec and children, that limit what a reconcile may delete."""
+
+    frozen: bool = False
+    outage: Outage = field(default_factory=Outage)
+    # Something else forbids a rollout, such as an API server that would refuse the replacements.
+    blocked: bool = False
+    # The replicas that placement chose among those that tie. Empty until it has answered.
+    chosen: frozenset[str] = frozenset()
+
+    @property
+    def may_roll(self) -> bool:
+        return not (self.blocked or self.frozen or self.outage.doubted)
+
+
+def safe_member_steps(podset: Document, pods: Sequence[PodView], frozen: bool) -> MemberSteps:
+    """One PodSet's steps."""
+    steps = plan_podset(podset, pods)
+    if (steps.create or steps.delete) and (invalid := template_problem(podset.spec)):
+        # Members that could not be made again are not deleted either.
+        return MemberSteps(problem=f"PodSet {podset.name}: {invalid}")
+    if frozen and steps.delete:
+        # `Recreate` learns of a lost member from the stored count, so that must not drop before the deletes.
+        recreates = podset_outline(podset.spec).recovery_policy == "Recreate"
+        return replace(steps, delete={}, status_waits=recreates)
+    return steps
+
+
+def safe_roleset_steps(observed: ObservedRoleSet, limits: Limits) -> RoleSetSteps:
+    """A RoleSet's steps, from which placement is asked for capacity."""
+    group, snapshot, outage = observed.group, observed.snapshot, limits.outage
+    steps = plan_roleset(group, snapshot, limits.may_roll, limits.chosen, observed.waiting)
+    steps = _until_chosen(steps, limits)
+    delete = {view.uid: view for view in steps.delete if not _may_be_serving(view, snapshot, outage)}
+    delete |= {view.uid: view for view in replicas_on_lost_nodes(snapshot, outage.lost, observed.planned)}
+    podsets = tuple(
+        (each, safe_member_steps(each, snapshot.members.get(each.uid, ()), limits.frozen))
+        for each in snapshot.podsets_of(group)
+        if each.uid not in delete
+    )
+    return replace(steps, delete=tuple(delete.values()), podsets=podsets)
+
+
+def admissible_roleset_steps(
+    steps: RoleSetSteps, observed: ObservedRoleSet, limits: Limits, decision: Decision | None
+) -> RoleSetSteps:
+    """A RoleSet's final steps. `decision` is placement's answer, or None while that is on its way."""
+    delete, snapshot = steps.delete, observed.snapshot
+    if observed.planned and decision is None:
+        # While placement is silent a replacement could not be made, so a replica that serves stays.
+        delete = tuple(view for view in delete if not _serves_until_replaced(view, observed))
+    busy = {view.uid for view in delete} | {pod.uid for _, pod in steps.patch}
+    gates = tuple(pod for pod in behind_shut_gates(snapshot.all_pods) if pod.uid not in busy)
+    if limits.frozen:
+        return replace(steps, delete=(), open_gates=gates)
+    why = {each.uid: each.why for each in decision.stale} if decision else {}
+    # Placement's view lags too, so a pod that has become ready keeps its place.
+    stale = (pod for pod in snapshot.all_pods if pod.uid in why and pod.active and not pod.ready)
+    return replace(steps, delete=delete, open_gates=gates, stale=tuple((pod, why[pod.uid]) for pod in stale))
+
+
+def safe_service_steps(
+    observed: ObservedService, health: Mapping[str, Health], limits: Limits
+) -> ServiceSteps:
+    """A StormService's steps, to be charged to its PodDisruptionBudgets.
+
+    A status lags, so a RoleSet that would go for being unready is first checked against its pods. The caller
+    adds the `health` of the steps' `unverified` RoleSets, by name, and plans again until there are none.
+    """
+    steps = _until_chosen(plan_service(observed, health, limits.may_roll, limits.chosen), limits)
+    # A halted rollout would otherwise give up its surge, which may be all that serves.
+    delete = () if limits.outage.doubted else steps.delete
+    if limits.outage.stale:
+        # Nobody can say whether the control plane is to blame for one that has stopped being ready.
+        delete = tuple(one for one in delete if is_ready(one) or not summary_of(one.status).has_been_ready)
+    unready = (each for each in delete if not is_ready(each) and each.name not in health)
+    unverified = tuple(unready) if observed.service.budget.desired else ()
+    return replace(steps, delete=() if limits.frozen else delete, unverified=unverified)
+
+
+def admissible_service_steps(steps: ServiceSteps, pdb_written: bool, pdb_enforced: bool) -> ServiceSteps:
+    """A StormService's final steps, once `steps` have been charged to its PodDisruptionBudgets.
+
+    An eviction reaches a RoleSet's status later than it reaches the budget's. So a ready RoleSet is deleted
+    only once Kubernetes enforces the lowered budget, and none is rewritten unless that could be written.
+    """
+    delete = tuple(each for each in steps.delete if pdb_enforced or not is_ready(each))
+    return replace(steps, delete=delete, retarget=steps.retarget if pdb_written else ())
+
+
+def _until_chosen(steps: Steps, limits: Limits) -> Steps:
+    """Placement chooses among like replicas, so that spread survives. Until it has, none of them goes."""
+    if limits.chosen or not steps.ties:
+        return steps
+    tied = {name for tie in steps.ties for name in tie.candidates}
+    delete = tuple(view for view in steps.delete if view.name not in tied)
+    return replace(steps, delete=delete, doomed=tuple(view.name for view in delete))
+
+
+def _may_be_serving(replica: View, snapshot: Snapshot, outage: Outage) -> bool:
+    """Whether only a control plane in trouble might be calling it unready."""
+    pods = [replica] if isinstance(replica, PodView) else snapshot.members.get(replica.uid, [])
+    unready = (pod for pod in pods if pod.active and pod.phase == "Running" and not pod.ready)
+    return any(outage.stale or pod.node in outage.doubted for pod in unready)
+
+
+def _serves_until_replaced(view: View, observed: ObservedRoleSet) -> bool:
+    role = observed.group.roles.get(view.labels.get(keys.ROLE_NAME, ""))
+    return (
+        role is not None and (replica := observed.snapshot.replica(view, role)).ready and not replica.updated
+    )

@@ -1,0 +1,112 @@
+"""A RoleSet's children at one moment, and what each amounts to as a replica."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from reconciler.api import keys
+from reconciler.api.views import Document, PodView, View, index_in
+from reconciler.plan.podset import has_been_whole, is_whole
+from reconciler.plan.roleset import in_place
+from reconciler.plan.rollout import Replica
+from reconciler.render.metadata import template_hash
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec, podset_outline
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A RoleSet's direct pods, its PodSets, and their members by PodSet UID."""
+
+    pods: Sequence[PodView]
+    podsets: Sequence[Document]
+    members: dict[str, list[PodView]]
+    # Replicas that wait only on lost nodes. They count toward nothing, but keep their names.
+    abandoned: Sequence[View] = ()
+    abandoned_pods: Sequence[PodView] = ()
+    # By name. A reconcile asks several times, and neither a snapshot nor a role ever changes.
+    _replicas: dict[str, tuple[ValidRole, list[tuple[View, Replica]]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    @cached_property
+    def by_role(self) -> dict[str, list[View]]:
+        """An object that names no role is in none, so no plan touches it."""
+        roles = defaultdict(list)
+        for view in (*self.pods, *self.podsets):
+            if role := view.labels.get(keys.ROLE_NAME):
+                roles[role].append(view)
+        return dict(roles)
+
+    @cached_property
+    def all_pods(self) -> list[PodView]:
+        return [*self.pods, *(pod for members in self.members.values() for pod in members)]
+
+    def of_role(self, role: ValidRole) -> tuple[list[View], list[View]]:
+        """The role's replicas in its present form, and those left from the other form."""
+        views, grouped = self.by_role.get(role.name, []), role.grouped
+        return (
+            [view for view in views if isinstance(view, PodView) != grouped],
+            [view for view in views if isinstance(view, PodView) == grouped],
+        )
+
+    def replicas(self, role: ValidRole) -> list[tuple[View, Replica]]:
+        """The role's children in its present form, each with what it is to the rollout."""
+        known = self._replicas.get(role.name)
+        if known is None or known[0] is not role:
+            pairs = [(view, self.replica(view, role)) for view in self.of_role(role)[0]]
+            known = self._replicas[role.name] = role, pairs
+        return known[1]
+
+    def podsets_of(self, group: ValidRoleSetSpec) -> list[Document]:
+        """The PodSets whose members are kept: those of the spec's roles that are not terminating."""
+        live = (each for each in self.podsets if not each.terminating)
+        return [each for each in live if each.labels.get(keys.ROLE_NAME) in group.roles]
+
+    def other_form(self, role: ValidRole) -> list[View]:
+        """The role's direct pods if it is grouped, and otherwise its PodSets."""
+        mixed = len(self.replicas(role)) < len(self.by_role.get(role.name, ()))
+        return self.of_role(role)[1] if mixed else []
+
+    def is_ready(self, view: View) -> bool:
+        """Whether a pod is ready, or all the members of a PodSet are."""
+        if isinstance(view, Document):
+            return is_whole(podset_outline(view.spec).pod_group_size, self.members.get(view.uid, []))
+        return isinstance(view, PodView) and view.ready
+
+    def replica(self, view: View, role: ValidRole) -> Replica:
+        index = index_in(view.labels, keys.REPLICA_INDEX) if role.indexed else None
+        updated = template_hash(view) == role.hash and (index is not None or not role.indexed)
+        if isinstance(view, PodView):
+            ready, ending, stuck = view.ready, not view.active, view.unschedulable
+            served = view.has_been_ready
+            if in_place.in_progress(view):
+                updated, ready, served = in_place.can_patch(view, role), False, False
+        else:
+            assert isinstance(view, Document)
+            members = self.members.get(view.uid, [])
+            ready = not view.terminating and self.is_ready(view)
+            ending, stuck = view.terminating, any(pod.unschedulable for pod in members)
+            served = ready or has_been_whole(view, members)
+        lost = served and not ready and not ending
+        return Replica(view.name, updated, ready, ending, index, view.created, stuck, lost_readiness=lost)
+
+    def needs_rollout(self, role: ValidRole) -> bool:
+        """Whether anything that runs would give way to the role's present template."""
+        return any(not view.terminating for view in self.other_form(role)) or any(
+            not replica.updated or view.annotations.get(keys.IN_PLACE_TARGET, role.hash) != role.hash
+            for view, replica in self.replicas(role)
+            if not view.terminating
+        )
+
+
+@dataclass(frozen=True)
+class ObservedRoleSet:
+    """What one reconcile has observed: the object, its parsed spec and its children."""
+
+    roleset: Document
+    group: ValidRoleSetSpec
+    snapshot: Snapshot
+    # Whether placement places its pods, and the roles that must not start yet.
+    planned: bool
+    waiting: Collection[str] = ()

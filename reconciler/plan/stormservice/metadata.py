@@ -1,0 +1,59 @@
+"""The labels and annotations that a StormService keeps on its RoleSets.
+
+A RoleSet is often on another shard than its service, and these tell that shard enough of the service.
+"""
+
+from collections.abc import Iterator
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.views import Document
+from reconciler.plan.stormservice.plan import keeps_pods
+from reconciler.plan.stormservice.rebalance import absorbed
+from reconciler.plan.stormservice.snapshot import ObservedService
+from reconciler.render import service as render
+from reconciler.render.metadata import home_slot, revision_of
+
+
+def roleset_body(observed: ObservedService, revision: render.Revision, name: str, index: int) -> Json:
+    """A whole RoleSet of the service, at `revision`."""
+    desired, current = observed.service.budget.desired, observed.revisions.current
+    replaced = observed.service.spec.update_strategy.type == "RollingUpdate"
+    body = render.roleset(observed.owner, name, index, desired, revision, current, replaced)
+    if slot := _budget_slot(observed):
+        body["metadata"]["annotations"][keys.BUDGET_SLOT] = slot
+    return body
+
+
+def metadata_repairs(observed: ObservedService, may_roll: bool) -> Iterator[tuple[Document, Json, Json]]:
+    """Each RoleSet whose metadata has drifted, with its labels and the annotations to set or remove."""
+    by_revision: dict[str, Json] = {}
+    kept, slot = absorbed(observed.service, observed.rolesets), {keys.BUDGET_SLOT: _budget_slot(observed)}
+    for roleset in observed.rolesets:
+        if (revision := revision_of(roleset)) not in by_revision:
+            by_revision[revision] = _annotations(observed, roleset, may_roll) | slot
+        labels, wanted = render.roleset_labels(observed.owner, roleset.name, revision), by_revision[revision]
+        annotations = {key: value for key, value in wanted.items() if roleset.annotations.get(key) != value}
+        if roleset.name in kept:
+            annotations |= {keys.SUCCEEDS: None, keys.REBALANCES: None}
+        if not roleset.terminating and (annotations or not labels.items() <= roleset.labels.items()):
+            yield roleset, labels, annotations
+
+
+def _annotations(observed: ObservedService, roleset: Document, may_roll: bool) -> dict[str, str | None]:
+    """They are the same for all RoleSets of one revision. None is for one that must be absent."""
+    service, revisions = observed.service, observed.revisions
+    if (own := revisions.known.get(revision_of(roleset))) is None:
+        return {}
+    replaced = service.spec.update_strategy.type == "RollingUpdate"
+    held = service.spec.paused or own.name in revisions.shares
+    outgoing = replaced and may_roll and not held and not keeps_pods(roleset, revisions)
+    annotations = render.placement_annotations(own.template, service.budget.desired, replaced)
+    labelled = own.template.model.spec.pod_template_generation_label
+    return annotations | {keys.OUTGOING: "true" if outgoing and labelled else None}
+
+
+def _budget_slot(observed: ObservedService) -> str | None:
+    """Where a budget counts PodSets, their own shards label them for the service's to see."""
+    counts_podsets = any(role.grouped for role in observed.service.guarded_roles)
+    return str(home_slot(observed.owner)) if counts_podsets else None

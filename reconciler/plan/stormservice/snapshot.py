@@ -1,0 +1,29 @@
+"""A StormService and its RoleSets at one moment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from reconciler.api.models.statuses import StormServiceStatus
+from reconciler.api.views import Document
+from reconciler.plan.stormservice.revisions import Revisions
+from reconciler.render.specs import ValidServiceSpec
+
+
+@dataclass(frozen=True)
+class ObservedService:
+    """What one reconcile has observed: the object, its parsed spec and stored status, and its children."""
+
+    owner: Document
+    service: ValidServiceSpec
+    status: StormServiceStatus
+    revisions: Revisions
+    rolesets: Sequence[Document]
+
+
+class Health(NamedTuple):
+    """A RoleSet's readiness by its pods, which its status follows with a delay."""
+
+    ready: bool = False
+    # Whether every role has a replica that has been ready.
+    has_served: bool = False
