@@ -205,6 +205,12 @@ class TroubledGroupLife(GroupLife):
         """A shard finds the outage stale only some time after its requests have gone unanswered."""
         self.world.placement_answers, self.world.outage = False, replace(self.world.outage, stale=stale)
 
+    @rule(name=role_names)
+    def scale_in_unanswered(self, name: str) -> None:
+        self.calm_down(4)
+        self.silence_placement(stale=False)
+        self.edit(name, replicas=max(self.roles[name]["replicas"] - 1, 1))
+
     @rule(rounds=st.integers(0, 4))
     def calm_down(self, rounds: int) -> None:
         self.world.calm_down()

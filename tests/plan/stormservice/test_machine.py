@@ -26,6 +26,16 @@ CHOICES = {
     "paused": st.booleans(),
     "partition": st.sampled_from([0, 0, 1, 3, "50%"]),
 }
+troubles = st.sampled_from(
+    [
+        {"frozen": True},
+        {"outage": Outage(doubted=frozenset({"node"}))},
+        {"outage": Outage(stale=True), "placement_answers": False},
+        {"placement_answers": False},
+        {"pdb_enforced": False},
+        {"pdb_enforced": False, "pdb_written": False},
+    ]
+)
 
 
 def spec_of(chosen: Json) -> Json:
@@ -119,18 +129,7 @@ class Troubles:
 
     world: ServiceWorld | None
 
-    @rule(
-        trouble=st.sampled_from(
-            [
-                {"frozen": True},
-                {"outage": Outage(doubted=frozenset({"node"}))},
-                {"outage": Outage(stale=True), "placement_answers": False},
-                {"placement_answers": False},
-                {"pdb_enforced": False},
-                {"pdb_enforced": False, "pdb_written": False},
-            ]
-        )
-    )
+    @rule(trouble=troubles)
     def run_into_trouble(self, trouble: Json) -> None:
         vars(self.world).update(trouble)
 
@@ -153,6 +152,13 @@ class TroubledServiceLife(Troubles, ServiceLife):
     def edit(self, **changes: object) -> None:
         super().edit(**changes | self.fixed)
 
+    @rule(trouble=troubles, replicas=CHOICES["replicas"], pods=CHOICES["pods"])
+    def scale_in_trouble(self, trouble: Json, replicas: int, pods: int) -> None:
+        self.calm_down(3)
+        self.run_into_trouble(trouble)
+        self.edit(replicas=replicas, pods=pods)
+        self.world.reconcile()
+
     def teardown(self) -> None:
         if self.world:
             self.world.calm_down()
@@ -171,4 +177,4 @@ def test_budgets_hold_and_every_run_converges():
     ],
 )
 def test_deletions_are_held_back_in_trouble_and_every_run_converges_after_it(fixed):
-    run_state_machine_as_test(lambda: TroubledServiceLife(fixed), settings=settings(SEEDED, max_examples=100))
+    run_state_machine_as_test(lambda: TroubledServiceLife(fixed), settings=SEEDED)

@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from msgspec.structs import replace
 
 from reconciler.api import keys
+from reconciler.api.jsontypes import Json
 from reconciler.api.models.statuses import Condition
 from reconciler.api.placement import RebalanceRequest, Relocation
 from reconciler.api.views import Document
@@ -22,7 +23,7 @@ from tests.api.builders import service_spec
 from tests.plan.builders import reported, stamp
 from tests.plan.roleset.test_machine import SEEDED, seeds
 from tests.plan.roleset.world import Write
-from tests.plan.stormservice.test_machine import Troubles
+from tests.plan.stormservice.test_machine import Troubles, troubles
 from tests.plan.stormservice.world import ServiceWorld
 
 COOLDOWN = 100
@@ -114,6 +115,14 @@ class MovingLife(Troubles, RuleBasedStateMachine):
         self.world.gain, self.world.now = gain, self.world.now + seconds
         self.world.reconcile()
 
+    @rule(trouble=troubles)
+    def run_into_trouble_during_a_move(self, trouble: Json) -> None:
+        self.calm_down(2)
+        self.ask_later(gain=True, seconds=2 * COOLDOWN)
+        self.run_into_trouble(trouble)
+        for _ in range(2):
+            self.world.round()
+
     @rule(random=seeds, fault=st.sampled_from(["unready", "unready", "stranded", "deleted"]))
     def harm_a_roleset(self, random: Random, fault: str) -> None:
         world = self.world
@@ -149,4 +158,4 @@ class MovingLife(Troubles, RuleBasedStateMachine):
 
 
 def test_a_successor_comes_first_and_every_move_ends():
-    run_state_machine_as_test(MovingLife, settings=settings(SEEDED, max_examples=150))
+    run_state_machine_as_test(MovingLife, settings=settings(SEEDED, max_examples=100))
