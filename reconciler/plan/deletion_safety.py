@@ -24,7 +24,7 @@ from reconciler.plan.stormservice.plan import ServiceSteps, is_ready, plan_servi
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render.specs import podset_outline
 
-Steps = TypeVar("Steps", RoleSetSteps, ServiceSteps)
+AnySteps = TypeVar("AnySteps", RoleSetSteps, ServiceSteps)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def safe_service_steps(
     # A halted rollout would otherwise give up its surge, which may be all that serves.
     delete = () if limits.outage.doubted else steps.delete
     if limits.outage.stale:
-        # Nobody can say whether the control plane is to blame for one that has stopped being ready.
+        # Placement cannot say whether the control plane is to blame for one that has stopped being ready.
         delete = tuple(one for one in delete if is_ready(one) or not summary_of(one.status).has_been_ready)
     unready = (each for each in delete if not is_ready(each) and each.name not in health)
     unverified = tuple(unready) if observed.service.budget.desired else ()
@@ -118,7 +118,7 @@ def admissible_service_steps(steps: ServiceSteps, pdb_written: bool, pdb_enforce
     return replace(steps, delete=delete, retarget=steps.retarget if pdb_written else ())
 
 
-def _until_chosen(steps: Steps, limits: Limits) -> Steps:
+def _until_chosen(steps: AnySteps, limits: Limits) -> AnySteps:
     """Placement chooses among like replicas, so that spread survives. Until it has, none of them goes."""
     if limits.chosen or not steps.ties:
         return steps
@@ -136,6 +136,5 @@ def _may_be_serving(replica: View, snapshot: Snapshot, outage: Outage) -> bool:
 
 def _serves_until_replaced(view: View, observed: ObservedRoleSet) -> bool:
     role = observed.group.roles.get(view.labels.get(keys.ROLE_NAME, ""))
-    return (
-        role is not None and (replica := observed.snapshot.replica(view, role)).ready and not replica.updated
-    )
+    replica = observed.snapshot.replica(view, role) if role else None
+    return replica is not None and replica.ready and not replica.updated

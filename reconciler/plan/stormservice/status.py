@@ -120,8 +120,8 @@ def with_conditions(
             conditions = [late, *(each for each in conditions if each and each.type != late.type)]
     if holding:
         revisions = " and ".join(sorted(shares.keys() - {update})) or counts.current_revision
-        staying = f"{kept} RoleSets stay at revision {revisions} until `stormray rollout promote`"
-        conditions.append(condition(Type.PARTITIONED, True, Reason.PARTITIONED, staying))
+        message = f"{kept} RoleSets stay at revision {revisions} until `stormray rollout promote`"
+        conditions.append(condition(Type.PARTITIONED, True, Reason.PARTITIONED, message))
     conditions += others
     if frozen:
         message = "nothing is deleted or rolled until `stormray unfreeze`"

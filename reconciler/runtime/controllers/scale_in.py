@@ -6,7 +6,7 @@ from typing import Literal
 
 from reconciler.api.placement import ScaleInRequest
 from reconciler.api.views import View
-from reconciler.plan.deletion_safety import Limits, Steps
+from reconciler.plan.deletion_safety import AnySteps, Limits
 from reconciler.runtime.controllers.context import ReconcileContext
 
 
@@ -14,9 +14,9 @@ def plan_with_choice(
     ctx: ReconcileContext,
     kind: Literal["Pod", "RoleSet"],
     owner: View,
-    plan: Callable[[Limits], Steps],
+    plan: Callable[[Limits], AnySteps],
     limits: Limits,
-) -> Steps:
+) -> AnySteps:
     """Plans, and plans again if placement has already chosen among the ties of that first plan."""
     steps = plan(limits)
     request = ScaleInRequest(owner.uid, owner.namespace, owner.name, kind, steps.ties, steps.doomed)

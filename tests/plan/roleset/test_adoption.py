@@ -52,9 +52,9 @@ def body(written):
     ],
 )
 def test_judging_a_pod(runs, claims, current, doubts):
-    verdict = adoption.judge_pod(body(runs), checked(engine()), claims)
-    assert (verdict.hash == role_hash(engine())) == current
-    assert verdict.doubts == tuple(f"spec.containers.{path}" for path in doubts)
+    found = adoption.judge_pod(body(runs), checked(engine()), claims)
+    assert (found.hash == role_hash(engine())) == current
+    assert found.doubts == tuple(f"spec.containers.{path}" for path in doubts)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ async def test_a_pod_as_the_server_stores_it_is_current_beyond_doubt(client, nam
     sent = body(RICH | {"spec": RICH["spec"] | {"automountServiceAccountToken": True}})
     wanted = checked(RICH | {"spec": RICH["spec"] | {"automountServiceAccountToken": True}})
     sent["metadata"]["namespace"] = namespace
-    verdict = adoption.judge_pod(await client.create(PODS, sent, dry_run=True), wanted, None)
-    assert (verdict.hash, verdict.doubts) == (wanted.hash, ())
+    found = adoption.judge_pod(await client.create(PODS, sent, dry_run=True), wanted, None)
+    assert (found.hash, found.doubts) == (wanted.hash, ())
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_an_adopted_pod_keeps_its_label_stays_and_can_later_be_patched():
     ours = pod(written, "p", 0)
     theirs = replace(ours, labels=ours.labels | {keys.TEMPLATE_HASH: "theirs"}, annotations={})
     assert (adoption.is_foreign(ours), adoption.is_foreign(theirs)) == (False, True)
-    verdict = adoption.judge_pod(body(engine()), checked(engine()), None)
-    adopted = patched(theirs, adoption.takeover_patch(adoption.identity_of(theirs, body(engine())), verdict))
+    found = adoption.judge_pod(body(engine()), checked(engine()), None)
+    adopted = patched(theirs, adoption.takeover_patch(adoption.identity_of(theirs, body(engine())), found))
     assert (adopted.labels, adoption.is_foreign(adopted)) == (theirs.labels, False)
     steps = plan_roleset(blueprint(written), snapshot(adopted))
     assert steps.delete == steps.create == steps.patch == ()

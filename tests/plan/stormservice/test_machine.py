@@ -159,6 +159,13 @@ class TroubledServiceLife(Troubles, ServiceLife):
         self.edit(replicas=replicas, pods=pods)
         self.world.reconcile()
 
+    @rule(trouble=troubles, image=CHOICES["image"], random=seeds)
+    def roll_and_flap_in_trouble(self, trouble: Json, image: str, random: Random) -> None:
+        self.calm_down(3)
+        self.run_into_trouble(trouble)
+        self.edit(image=image)
+        self.flap(random, rounds=0)
+
     def teardown(self) -> None:
         if self.world:
             self.world.calm_down()
@@ -177,4 +184,4 @@ def test_budgets_hold_and_every_run_converges():
     ],
 )
 def test_deletions_are_held_back_in_trouble_and_every_run_converges_after_it(fixed):
-    run_state_machine_as_test(lambda: TroubledServiceLife(fixed), settings=SEEDED)
+    run_state_machine_as_test(lambda: TroubledServiceLife(fixed), settings=settings(SEEDED, max_examples=80))

@@ -123,6 +123,15 @@ class MovingLife(Troubles, RuleBasedStateMachine):
         for _ in range(2):
             self.world.round()
 
+    @rule(gain=st.booleans(), random=seeds)
+    def lose_one_as_a_move_ends(self, gain: bool, random: Random) -> None:
+        self.calm_down(2)
+        self.ask_later(gain=True, seconds=2 * COOLDOWN)
+        for view in list(self.world.rolesets.true.values()):
+            self.world.tick(view)
+        self.world.gain = gain
+        self.harm_a_roleset(random, "unready")
+
     @rule(random=seeds, fault=st.sampled_from(["unready", "unready", "stranded", "deleted"]))
     def harm_a_roleset(self, random: Random, fault: str) -> None:
         world = self.world
