@@ -186,9 +186,11 @@ class GroupLife(RuleBasedStateMachine):
 class TroubledGroupLife(GroupLife):
     """A life in which deletions are held back for a while. The world checks that each rule holds."""
 
-    @rule(frozen=st.booleans())
-    def freeze(self, frozen: bool) -> None:
-        self.world.frozen = frozen
+    @rule(random=seeds)
+    def freeze_and_lose_a_pod(self, random: Random) -> None:
+        self.world.frozen = True
+        self.harm_a_pod(random, "evict")
+        self.run_evenly(1)
 
     @rule(random=seeds)
     def lose_touch_with_nodes(self, random: Random) -> None:
@@ -243,4 +245,6 @@ def test_budgets_hold_and_every_run_converges(order, fixed):
     ],
 )
 def test_deletions_are_held_back_in_trouble_and_every_run_converges_after_it(fixed):
-    run_state_machine_as_test(lambda: TroubledGroupLife("Parallel", fixed), settings=SEEDED)
+    run_state_machine_as_test(
+        lambda: TroubledGroupLife("Parallel", fixed), settings=settings(SEEDED, max_examples=100)
+    )
