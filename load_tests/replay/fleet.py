@@ -19,7 +19,7 @@ from reconciler.api.pins import Pin
 from reconciler.api.text import noun
 from reconciler.api.views import Document, decode_document, decode_pod
 from reconciler.plan.conditions import condition
-from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.status import Placed, group_status
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from reconciler.render import names, replicas

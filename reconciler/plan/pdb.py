@@ -25,8 +25,6 @@ from reconciler.render.specs import (
     read_roleset,
 )
 
-DISRUPTION_ALLOWED, OVERLAP = Type.DISRUPTION_ALLOWED, Reason.OVERLAP
-
 
 @dataclass(frozen=True)
 class PdbSpec:

@@ -4,9 +4,6 @@ from collections.abc import Iterator
 
 from reconciler.api import keys
 from reconciler.api.views import ForeignWrite, View
-from reconciler.plan.conditions import Reason, Type
-
-CONTESTED, RIVAL = Type.CONTESTED, Reason.RIVAL_CONTROLLER
 
 # The kinds that only a controller gives one of our owners.
 _CHILDREN = ("RoleSet", "PodSet", "Pod", "ControllerRevision")

@@ -14,8 +14,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import STORMSERVICES
 from reconciler.kube.transport import is_transient
-from reconciler.plan.rivals import CONTESTED
-from reconciler.plan.stormservice.progress_deadline import EXCEEDED
+from reconciler.plan.conditions import Reason, Type
 from stormray.common.connection import name_of, namespace_of
 
 POLL_SECONDS = 0.5
@@ -70,11 +69,11 @@ def _state(service: Json, status: StormServiceStatus) -> tuple[State, str]:
     metadata = service["metadata"]
     if "deletionTimestamp" in metadata:
         return "Terminating", "it is being deleted"
-    if contested := status.condition(CONTESTED):
+    if contested := status.condition(Type.CONTESTED):
         return "Progressing", contested.message
     if status.observed_generation < metadata["generation"]:
         return "Unobserved", f"the controller has not yet seen generation {metadata['generation']}"
-    if (progressing := status.condition("Progressing")) and progressing.reason == EXCEEDED:
+    if (progressing := status.condition("Progressing")) and progressing.reason == Reason.DEADLINE_EXCEEDED:
         return "DeadlineExceeded", progressing.message
     said = {each.type: each.message for each in status.conditions if each.status == "True"}
     if "ReplicaFailure" in said:

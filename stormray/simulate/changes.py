@@ -15,7 +15,7 @@ from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod
 from reconciler.api.placement import GroupRequest
 from reconciler.plan.roleset.placement_request import first_request
-from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render import names
 from reconciler.runtime.config import Config
 from stormray.simulate.workloads import Workload

@@ -7,7 +7,7 @@ from reconciler.api.models.parse import roleset_status
 from reconciler.api.placement import GroupRequest
 from reconciler.api.views import Document
 from reconciler.plan.roleset.placement_request import first_request, is_planned
-from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render.specs import read_roleset
 from reconciler.runtime.config import Config
 from stormray.common.connection import ScopedClient, name_of, namespace_of

@@ -15,7 +15,7 @@ from reconciler.api.models.parse import parse, podset_status, roleset_status, se
 from reconciler.api.models.specs import RoleSetSpec, RoleSpec
 from reconciler.api.models.statuses import Status
 from reconciler.api.views import Document, PodView, as_json
-from reconciler.plan.roleset.spec_warnings import SPEC_WARNING
+from reconciler.plan.conditions import Type
 from stormray.rollout.actions import is_frozen
 from stormray.rollout.status import is_paused, rollout_status
 from stormray.status.workloads import LiveWorkloads, by_index
@@ -163,7 +163,7 @@ def _failure(status: Status) -> str:
 
 
 def _warning(status: Status) -> str:
-    warning = status.condition(SPEC_WARNING)
+    warning = status.condition(Type.SPEC_WARNING)
     return warning.message if warning else ""
 
 

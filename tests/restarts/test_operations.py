@@ -6,8 +6,8 @@ from reconciler.api import keys
 from reconciler.api.keys import ZONE
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, ROLESETS
-from reconciler.plan.stormservice.progress_deadline import seconds_between
-from reconciler.runtime.controllers.roleset.status import STUCK_SECONDS
+from reconciler.plan.roleset.node_loss import STUCK_SECONDS
+from reconciler.plan.roleset.status_summary import seconds_between
 from stormray.sandbox import RACK, Topology
 from stormray.sandbox.drains import cordon
 from tests.restarts.conftest import gauge

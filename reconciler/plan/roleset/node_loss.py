@@ -17,7 +17,6 @@ from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.plan.roleset.status import is_group_ready
 
-STRANDED, ABANDONED = Type.STRANDED, Reason.AWAITING_LOST_NODES
 # How long placement must find no capacity before a group counts as stranded.
 STUCK_SECONDS = 2.0
 

@@ -14,7 +14,7 @@ from reconciler.api.views import Document, PodView, View
 from reconciler.plan.podset import MemberSteps, failed_pods
 from reconciler.plan.roleset import in_place
 from reconciler.plan.roleset.addresses import shared_hash
-from reconciler.plan.roleset.snapshot import Snapshot as Snapshot
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.update_order import quotas
 from reconciler.plan.rollout import (
     Replica,

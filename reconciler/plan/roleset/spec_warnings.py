@@ -4,8 +4,6 @@ from reconciler.api.models.specs import RoleSetSpec
 from reconciler.api.models.statuses import Condition
 from reconciler.plan.conditions import Reason, Type, condition
 
-SPEC_WARNING = Type.SPEC_WARNING
-
 
 def spec_warning(spec: RoleSetSpec) -> Condition | None:
     """A count is left out for an autoscaler to set, but until one does, the role has no pods."""

@@ -7,8 +7,6 @@ from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render.specs import ValidRoleSetSpec
 
-WAITING = Type.WAITING
-
 
 def started_roles(group: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> list[str]:
     """The status remembers a role whose replicas have all been lost."""

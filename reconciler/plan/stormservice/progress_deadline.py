@@ -1,10 +1,8 @@
 """The clock of `progressDeadlineSeconds`. It lives in the status, so a restart does not reset it."""
 
 from reconciler.api.models.statuses import RolloutProgress, StormServiceStatus
-from reconciler.plan.conditions import Reason, Type
-from reconciler.plan.roleset.status_summary import seconds_between as seconds_between
-
-EXCEEDED = Reason.DEADLINE_EXCEEDED
+from reconciler.plan.conditions import Type
+from reconciler.plan.roleset.status_summary import seconds_between
 
 
 def waited(clock: RolloutProgress, now: str) -> int:

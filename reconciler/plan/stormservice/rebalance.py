@@ -21,7 +21,6 @@ from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
 
-REBALANCING = Type.REBALANCING
 # No event of a service's own says that a zone is back, so placement is asked at least this often.
 ASK_SECONDS = 30.0
 # The least pause after a move that was given up.

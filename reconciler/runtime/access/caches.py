@@ -36,7 +36,7 @@ from reconciler.kube.resources import (
 )
 from reconciler.plan.orphans import Claimant, claimant
 from reconciler.plan.roleset.node_loss import without_abandoned
-from reconciler.plan.roleset.plan import Snapshot
+from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render.metadata import home_slot
 from reconciler.render.slots import slots_of_shard, within
 from reconciler.runtime.config import Config

@@ -11,7 +11,7 @@ from reconciler.kube.errors import KubeError, is_transient
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import OUR_KINDS, ROLESETS, Resource
 from reconciler.kube.verbs import Verbs
-from reconciler.plan.conditions import condition, with_timestamps
+from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
 from reconciler.plan.roleset import node_loss
 from reconciler.runtime.access.caches import Caches
 from reconciler.runtime.access.ownership import Ownership
@@ -118,7 +118,8 @@ class Finalizers:
     async def _report_abandoned(self, roleset: Document) -> None:
         """Tells its service's shard that it no longer counts toward the ceiling."""
         before = roleset_status(roleset.status)
-        stranded = condition(node_loss.STRANDED, True, node_loss.ABANDONED, "only pods on lost nodes remain")
+        message = "only pods on lost nodes remain"
+        stranded = condition(Type.STRANDED, True, Reason.AWAITING_LOST_NODES, message)
         conditions = with_timestamps(
             [*(each for each in before.conditions if each.type != stranded.type), stranded],
             before,

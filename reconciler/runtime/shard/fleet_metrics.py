@@ -14,22 +14,17 @@ from prometheus_client import Metric
 from reconciler.api import keys
 from reconciler.api.views import Document, PodView
 from reconciler.kube.resources import OUR_KINDS
-from reconciler.plan.pdb import DISRUPTION_ALLOWED, OVERLAP
-from reconciler.plan.roleset.start_order import WAITING
-from reconciler.plan.stormservice.progress_deadline import EXCEEDED
-from reconciler.plan.stormservice.rebalance import REBALANCING
-from reconciler.runtime.access.caches import Cache, Caches
-from reconciler.runtime.metrics.instruments import Registry, gauge
-from reconciler.runtime.shard.status_views import (
+from reconciler.plan.conditions import Reason, Type
+from reconciler.plan.roleset.status_summary import (
     ABSENT,
-    Conditions,
     ConditionView,
     RoleView,
-    ServiceSpec,
-    ServiceStatus,
-    read,
-    seconds,
+    StatusView,
+    epoch_seconds,
+    read_view,
 )
+from reconciler.runtime.access.caches import Cache, Caches
+from reconciler.runtime.metrics.instruments import Registry, gauge
 
 READY_BOUNDS = (1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0)
 POD_STATES = ("Pending", "Unschedulable", "Unready", "Ready", "Finished", "Terminating")
@@ -44,12 +39,12 @@ MOVE_CAUSES = ("Stranded", "Skewed", "Split")
 _GAUGES = {
     "disruption_budgets": (
         "Owners with a disruptionTolerance.",
-        DISRUPTION_ALLOWED,
-        ("WithinBudget", "BudgetSpent", OVERLAP, "Failure"),
+        Type.DISRUPTION_ALLOWED,
+        ("WithinBudget", "BudgetSpent", Reason.OVERLAP, "Failure"),
     ),
     "rebalancing_services": (
         "StormServices that rebalance.",
-        REBALANCING,
+        Type.REBALANCING,
         ("Moving", "CoolingDown", "Halted", "Idle"),
     ),
     "partitioned_services": (
@@ -57,10 +52,18 @@ _GAUGES = {
         "Partitioned",
         ("Partitioned",),
     ),
-    "deadline_exceeded_services": ("StormServices past their progress deadline.", "Progressing", (EXCEEDED,)),
-    "waiting_groups": ("RoleSets with a role that waits to start.", WAITING, ("StartsAfter",)),
+    "deadline_exceeded_services": (
+        "StormServices past their progress deadline.",
+        Type.PROGRESSING,
+        (Reason.DEADLINE_EXCEEDED,),
+    ),
+    "waiting_groups": ("RoleSets with a role that waits to start.", Type.WAITING, ("StartsAfter",)),
 }
 _COUNTED = frozenset((kind, reason) for _, kind, reasons in _GAUGES.values() for reason in reasons)
+
+
+class _ServiceSpec(Struct, gc=False):
+    paused: bool = False
 
 
 class _Group(Struct, gc=False):
@@ -139,7 +142,7 @@ class FleetMetrics:
         if roleset is None:
             self._conditions.observe(uid, None)
             return
-        self._conditions.observe(uid, status := read(roleset.status, Conditions))
+        self._conditions.observe(uid, status := read_view(roleset.status, StatusView))
         holding, placed, reconciled = status.holding(), status.get("Placed"), status.get("Reconciled")
         started = "Ready" in holding if reconciled is ABSENT else reconciled.reason != "Starting"
         placement = "Unbound" if (placed.reason, placed.status) == ("Delegated", "False") else placed.reason
@@ -154,7 +157,7 @@ class FleetMetrics:
             if since is None or before is None or before.placement != group.placement:
                 # From Planned to Split the status stays True, so its transition says nothing.
                 stamp = placed.last_update_time if placement == "Split" else placed.last_transition_time
-                since = seconds(stamp)
+                since = _seconds(stamp)
             self._placed_at[placement][uid] = since
         # Only a change counts, so a listing after a restart observes nothing again.
         if before and started and not before.started and "Ready" in holding:
@@ -164,8 +167,8 @@ class FleetMetrics:
             # A later generation may have asked for its first pods long after it was created.
             began = roleset.created if roleset.generation == 1 else _unready_since(before.ready)
             if began:
-                ended = seconds(group.ready.last_transition_time)
-                self._instruments.time_to_ready.observe(max(ended - seconds(began), 0.0))
+                ended = _seconds(group.ready.last_transition_time)
+                self._instruments.time_to_ready.observe(max(ended - _seconds(began), 0.0))
 
     def service(self, uid: str, service: Document | None) -> None:
         """None for one that has gone, or is another shard's."""
@@ -178,7 +181,7 @@ class FleetMetrics:
         if service is None:
             self._conditions.observe(uid, None)
             return
-        self._conditions.observe(uid, status := read(service.status, ServiceStatus))
+        self._conditions.observe(uid, status := read_view(service.status, StatusView))
         holding, roles = status.holding(), status.role_statuses
         state = _service_state(service, holding)
         self._services[uid] = state, status.update_revision
@@ -189,7 +192,7 @@ class FleetMetrics:
         rolling = before or begun or status.current_revision != status.update_revision
         if not rolling or state in ("Ready", "Terminating"):
             return
-        paused = read(service.spec, ServiceSpec).paused
+        paused = read_view(service.spec, _ServiceSpec).paused
         rollout = self._rollouts[uid] = _Rollout(
             "Frozen" if "Frozen" in holding else "Paused" if paused else "Running",
             status.update_revision,
@@ -235,6 +238,11 @@ class FleetMetrics:
             self._placements[group.placement] += step
 
 
+def _seconds(stamp: str | None) -> float:
+    """The present, if it is not a time."""
+    return epoch_seconds(stamp, time.time())
+
+
 def _is_outdated(role: RoleView) -> bool:
     return role.updated_replicas < role.replicas
 
@@ -277,7 +285,7 @@ class ConditionCounts:
         # The counted types and reasons by UID, for the few objects that have any.
         self._counted: dict[str, list[tuple[str, str]]] = {}
 
-    def observe(self, uid: str, status: Conditions | None) -> None:
+    def observe(self, uid: str, status: StatusView | None) -> None:
         """None for an object that has gone, or is another shard's."""
         if before := self._counted.pop(uid, None):
             self._counts.subtract(before)

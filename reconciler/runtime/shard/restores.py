@@ -11,10 +11,10 @@ from functools import partial
 
 from reconciler.api.views import Document, View
 from reconciler.plan.orphans import Claimant, expected_budgets, expected_children, has_status, may_be_restored
+from reconciler.plan.roleset.status_summary import epoch_seconds
 from reconciler.runtime.access.parallel import for_each
 from reconciler.runtime.controllers import orphans
 from reconciler.runtime.controllers.context import ReconcileContext
-from reconciler.runtime.shard.status_views import seconds
 
 # How long it waits after the last arrival.
 PATIENCE_SECONDS = 20.0
@@ -110,4 +110,4 @@ class Restores:
 
 
 def _age(view: View) -> float:
-    return time.time() - seconds(view.created)
+    return time.time() - epoch_seconds(view.created, time.time())

@@ -22,8 +22,8 @@ from reconciler.kube.cache.workqueue import WorkQueue
 from reconciler.kube.client import Client
 from reconciler.kube.events import stamp, timestamp
 from reconciler.kube.resources import OUR_KINDS, STORMSERVICES
-from reconciler.plan.conditions import condition, with_timestamps
-from reconciler.plan.rivals import CONTESTED, RIVAL, controller_writes, is_aibrix
+from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
+from reconciler.plan.rivals import controller_writes, is_aibrix
 from reconciler.runtime.access.caches import Cache
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers.context import ReconcileContext
@@ -141,15 +141,17 @@ class Rivals:
             f"Stormray changes nothing until it has been quiet for {QUIET_SECONDS:g} s. "
             "Turn off AIBrix's stormservice-controller"
         )
-        context.events.warning(kind, owner, RIVAL, message)
+        context.events.warning(kind, owner, Reason.RIVAL_CONTROLLER, message)
         before = _status(kind, owner)
-        if before.holds(CONTESTED):
+        if before.holds(Type.CONTESTED):
             return
         if (due := hold.reported_at + RENEW_SECONDS - time.monotonic()) > 0:
             self._queue.add_after(key, due)
             return
-        others = [each for each in before.conditions if each.type != CONTESTED]
-        added = with_timestamps([condition(CONTESTED, True, RIVAL, message)], before, timestamp())
+        others = [each for each in before.conditions if each.type != Type.CONTESTED]
+        added = with_timestamps(
+            [condition(Type.CONTESTED, True, Reason.RIVAL_CONTROLLER, message)], before, timestamp()
+        )
         status = before.model_copy(update={"conditions": others + added}).to_json()
         await context.writer.patch(
             OUR_KINDS[kind], owner, {"status": status}, subresource="status", unchanged=True

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reconciler.runtime.shard import fleet_metrics, status_views
+from reconciler.runtime.shard import fleet_metrics
 from reconciler.runtime.shard.fleet_metrics import FleetMetrics, ShardInstruments
 from tests.api.builders import document, manifest
 from tests.monitoring.tools import values
@@ -59,8 +59,7 @@ class Shard:
 @pytest.fixture
 def shard(monkeypatch):
     made = Shard()
-    for module in (fleet_metrics, status_views):
-        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: made.now))
+    monkeypatch.setattr(fleet_metrics, "time", SimpleNamespace(time=lambda: made.now))
     return made
 
 

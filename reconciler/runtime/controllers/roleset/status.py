@@ -10,7 +10,6 @@ from reconciler.api.views import Document
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS
 from reconciler.plan.conditions import Type, condition
-from reconciler.plan.roleset.node_loss import STUCK_SECONDS as STUCK_SECONDS
 from reconciler.plan.roleset.node_loss import Stranding, stranding
 from reconciler.plan.roleset.plan import RoleSetSteps
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
