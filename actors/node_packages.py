@@ -32,11 +32,11 @@ def _ask_nodes(selector: str, packages: list[str]) -> list[dict[str, str]]:
     import ray
 
     from actors.nodes import answers, eligible, live_nodes
-    from actors.selector import NodeSelector
+    from actors.selector import RayNodeSelector
 
     ray.init(log_to_driver=False)
     here = ray.get_runtime_context().get_node_id()
-    others = [node for node in eligible(live_nodes(), NodeSelector([selector])) if node.id != here]
+    others = [node for node in eligible(live_nodes(), RayNodeSelector([selector])) if node.id != here]
     task: Any = ray.remote(installed)
     calls = [
         task.options(num_cpus=0, max_retries=0, **node.options).remote(packages)

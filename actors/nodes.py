@@ -12,7 +12,7 @@ from typing import Any
 
 import ray
 
-from actors.selector import Labels, NodeSelector
+from actors.selector import Labels, RayNodeSelector
 
 PROBE_SECONDS = 1.0
 # An actor that fails this often on one node tries the others first.
@@ -53,7 +53,7 @@ def live_nodes() -> list[RayNode]:
     ]
 
 
-def eligible(nodes: list[RayNode], selector: NodeSelector) -> list[RayNode]:
+def eligible(nodes: list[RayNode], selector: RayNodeSelector) -> list[RayNode]:
     """Never empty."""
     selector.require_one_of([node.labels for node in nodes])
     return [node for node in nodes if selector.matches(node.labels)]
@@ -62,7 +62,7 @@ def eligible(nodes: list[RayNode], selector: NodeSelector) -> list[RayNode]:
 class RayNodes:
     """Spreads the actors over the eligible nodes, and remembers where each one runs."""
 
-    def __init__(self, selector: NodeSelector) -> None:
+    def __init__(self, selector: RayNodeSelector) -> None:
         self._selector = selector
         # By actor: its class, and its node's id.
         self._homes: dict[str, tuple[type, str]] = {}

@@ -22,7 +22,7 @@ class _Term:
     values: frozenset[str]
 
 
-class NodeSelector:
+class RayNodeSelector:
     """Matches the nodes that meet every term: KEY=VALUE, KEY=!VALUE, KEY=in(A,B) or KEY=!in(A,B)."""
 
     def __init__(self, given: Iterable[str] = ()) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from actors.cluster import ray_cluster
 from actors.endpoint import Endpoint, Reporter
-from actors.selector import NodeSelector
+from actors.selector import RayNodeSelector
 from reconciler.api.errors import StormrayError
 from reconciler.kube.retry import poll
 from reconciler.runtime.config import Config
@@ -30,7 +30,7 @@ MOST_DRY_RUN_RESTARTS = 2
 
 
 async def run_controller(
-    config: Config, listener: socket.socket, ray_address: str | None, selector: NodeSelector
+    config: Config, listener: socket.socket, ray_address: str | None, selector: RayNodeSelector
 ) -> "DryRunSummary | None":
     """Run until cancelled, or until a dry run with `once` has its summary."""
 
@@ -69,7 +69,7 @@ async def supervise(
     actors: Callable[[], Sequence["ActorSpec"]],
     listener: socket.socket,
     ray_address: str | None,
-    selector: NodeSelector,
+    selector: RayNodeSelector,
     election: Election | None = None,
     resign: Callable[[], Awaitable[None]] | None = None,
     once: bool = False,

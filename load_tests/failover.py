@@ -120,7 +120,7 @@ async def _replace_a_pod(box: Sandbox) -> tuple[float, float]:
 
 async def _leader(box: Sandbox) -> str:
     lease = Lease(await box.client.get(LEASES, Config.lease_namespace, job_lease(Config())), 0)
-    return lease.holder if lease.note(keys.LEASE_LEADING) == "true" else ""
+    return lease.holder if lease.annotation(keys.LEASE_LEADING) == "true" else ""
 
 
 async def _pods(box: Sandbox, fields: str = "") -> set[str]:

@@ -17,9 +17,8 @@ from load_tests.chaos.gateway import Gateway
 from load_tests.chaos.jobs import MOST_SHARDS, ControllerJobs
 from load_tests.chaos.webhook import MIRROR, mirroring
 from load_tests.chaos.workload import CRASHING, NAMESPACE, TOPOLOGY, ChaosService, Edit
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.errors import ApiError, KubeError, is_transient
 from reconciler.kube.resources import STORMSERVICES
-from reconciler.kube.transport import is_transient
 from stormray.sandbox import Sandbox
 
 POLL_SECONDS = 0.05

@@ -105,7 +105,7 @@ class _Builder:
             name = names.roleset_name(owner.namespace, owner.name, index, tape.random)
             if (owner.namespace, name) not in tape.objects["rolesets"]:
                 roleset = render.roleset(owner, name, index, service.spec.replicas, revision, revision)
-                rolesets.append(self._add_roleset(tape.stamped(roleset), service.template.blueprint))
+                rolesets.append(self._add_roleset(tape.stamped(roleset), service.template.valid_spec))
         counts = count_replicas(owner, rolesets, revision.name, revision.name, 0)
         status = with_conditions(counts, service, rolesets, "", StormServiceStatus(), tape.now())
         tape.load("stormservices", body | {"status": status.to_json()})

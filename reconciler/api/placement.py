@@ -154,7 +154,7 @@ class ScaleInRequest(Struct, frozen=True):
 
 
 class RebalanceRequest(Struct, frozen=True):
-    """The question which RoleSet of a service would be better off elsewhere, or whether one `move` is a gain."""
+    """The question which RoleSet of a service would be better off elsewhere, or whether `move` gains."""
 
     # The service's.
     uid: str

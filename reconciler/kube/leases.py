@@ -71,7 +71,7 @@ class Lease:
         """What it claims, if a job could have claimed that. A job counts on all of it, so it is never cut."""
         return self.claimed_seconds if 0 < self.claimed_seconds <= LONGEST_SECONDS else otherwise
 
-    def note(self, key: str) -> str:
+    def annotation(self, key: str) -> str:
         """The value of an annotation, or an empty string."""
         return str((self.body["metadata"].get("annotations") or {}).get(key, ""))
 

@@ -18,7 +18,6 @@ from reconciler.kube.access import Access, Timeouts
 from reconciler.kube.concurrency import WIDEST, ConcurrencyLimit
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
-from reconciler.kube.errors import is_transient as is_transient
 from reconciler.kube.retry import retry_transient
 
 JSON = "application/json"

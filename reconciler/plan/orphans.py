@@ -107,6 +107,6 @@ def expected_budgets(owner: Document) -> int:
     """How many PodDisruptionBudgets a StormService keeps."""
     try:
         service = read_service(owner.spec)
-        return len(service.guarded_roles) if service.tolerance is None else 1
+        return len(service.pdb_roles) if service.tolerance is None else 1
     except InvalidSpec:
         return 0

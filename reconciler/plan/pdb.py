@@ -64,7 +64,9 @@ def service_pdb(
         if roleset.name in changing or _is_changing(roleset, group, summary):
             if summary.has_been_ready:
                 counted = _pods(group, {role.name: role.replicas for role in summary.roles})
-                changing_pods[roleset.name] = counted + _ceiling(group) + _ceiling(service.template.blueprint)
+                changing_pods[roleset.name] = (
+                    counted + _ceiling(group) + _ceiling(service.template.valid_spec)
+                )
         elif summary.ready:
             whole[roleset.name] = pod_count(group.spec)
     desired = service.budget.desired
@@ -78,11 +80,11 @@ def service_pdb(
 
 def pdb_roles(service: ValidServiceSpec, rolesets: Iterable[Document]) -> list[ValidRole]:
     """The roles with a budget: the template's, and dropped ones that an earlier revision still runs."""
-    if not service.guarded_roles:
+    if not service.pdb_roles:
         return []
-    known = service.template.blueprint.roles
-    dropped = {r.name: r for _, each in _with_specs(rolesets) for r in each.guarded if r.name not in known}
-    return [*service.guarded_roles, *(dropped[name] for name in sorted(dropped))]
+    known = service.template.valid_spec.roles
+    dropped = {r.name: r for _, each in _with_specs(rolesets) for r in each.pdb_roles if r.name not in known}
+    return [*service.pdb_roles, *(dropped[name] for name in sorted(dropped))]
 
 
 def role_pdb(

@@ -50,7 +50,7 @@ def _unrecorded(owner: Document, service: ValidServiceSpec, number: int) -> Revi
     return decode_revision(msgspec.json.encode(body))
 
 
-def pending_in_group(group: ValidRoleSetSpec, snapshot: Snapshot) -> RoleSetSteps:
+def pending_in_roleset(group: ValidRoleSetSpec, snapshot: Snapshot) -> RoleSetSteps:
     spec = group.spec.model_copy(update={"update_strategy": "Parallel"})
     roles = {name: _unlimited(role) for name, role in group.roles.items()}
     return plan_roleset(ValidRoleSetSpec(spec, roles), snapshot)

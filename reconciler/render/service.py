@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from jsonpointer import escape
+
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import View
@@ -9,7 +11,7 @@ from reconciler.render import names
 from reconciler.render.canonical import digest
 from reconciler.render.metadata import child_metadata, home_slot
 from reconciler.render.slots import slot_of
-from reconciler.render.specs import ValidTemplate
+from reconciler.render.specs import ParsedTemplate
 from reconciler.render.spread import uses_spread
 
 
@@ -19,10 +21,10 @@ class Revision:
 
     name: str
     number: int
-    template: ValidTemplate
+    template: ParsedTemplate
 
 
-def controller_revision(service: View, template: ValidTemplate, number: int, collisions: int) -> Json:
+def controller_revision(service: View, template: ParsedTemplate, number: int, collisions: int) -> Json:
     hashed = digest([template.form, collisions])
     labels = {keys.REVISION_OWNER: service.name, keys.REVISION_HASH: hashed}
     return {
@@ -63,13 +65,13 @@ def roleset_labels(service: View, name: str, revision: str) -> dict[str, str]:
     } | ({keys.SERVICE_REVISION: revision} if revision else {})
 
 
-def shares_domain(template: ValidTemplate) -> bool:
+def shares_domain(template: ParsedTemplate) -> bool:
     """Whether placing one RoleSet needs to know how many the service has."""
     policy = template.model.spec.topology_policy
     return policy is not None and policy.scope != "RoleSet"
 
 
-def placement_annotations(template: ValidTemplate, replicas: int, replaced: bool) -> dict[str, str | None]:
+def placement_annotations(template: ParsedTemplate, replicas: int, replaced: bool) -> dict[str, str | None]:
     """What placement must know of a RoleSet's service. `replaced` is whether rollouts replace RoleSets."""
     spreads = replaced and uses_spread(template.model.spec)
     return {
@@ -126,4 +128,4 @@ def retarget_patch(present: View, body: Json, overwrite: bool) -> list[Json]:
 
 
 def metadata_pointer(field: str, key: str) -> str:
-    return f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}"
+    return f"/metadata/{field}/{escape(key)}"

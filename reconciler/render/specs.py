@@ -88,7 +88,7 @@ class ValidRoleSetSpec:
         return [role for role in self.roles.values() if role.starts_after]
 
     @cached_property
-    def guarded(self) -> list[ValidRole]:
+    def pdb_roles(self) -> list[ValidRole]:
         """The roles that limit their evictions."""
         return [role for role in self.roles.values() if role.tolerance(0) is not None]
 
@@ -137,7 +137,7 @@ def validate_roleset_spec(spec: RoleSetSpec, path: str = "spec") -> ValidRoleSet
 
 
 @dataclass(frozen=True)
-class ValidTemplate:
+class ParsedTemplate:
     """A StormService's template, from its spec or from one of its revisions. It may be invalid."""
 
     model: RoleSetTemplate
@@ -145,17 +145,17 @@ class ValidTemplate:
     source: Json
 
     @cached_property
-    def blueprint(self) -> ValidRoleSetSpec:
+    def valid_spec(self) -> ValidRoleSetSpec:
         """Its validated RoleSet spec, with field paths as in the StormService. Raises InvalidSpec."""
         check_labels(self.model.metadata.labels, "spec.template.metadata.labels")
-        roles = self.rolesets_blueprint.roles
+        roles = self.shared_valid_spec.roles
         return ValidRoleSetSpec(
             self.model.spec,
             {name: replace(role, path=f"spec.template.{role.path}") for name, role in roles.items()},
         )
 
     @cached_property
-    def rolesets_blueprint(self) -> ValidRoleSetSpec:
+    def shared_valid_spec(self) -> ValidRoleSetSpec:
         """The same with a RoleSet's field paths. Its RoleSets share it, for as long as it is kept here."""
         try:
             return _roleset_spec(self.source.get("spec") or {}, self.model.spec)
@@ -178,7 +178,7 @@ class ValidTemplate:
             [canonical.metadata_form(self.model), canonical.replacing_form(self.model.spec)], 32
         )
 
-    def replaces_nothing_of(self, other: "ValidTemplate") -> bool:
+    def replaces_nothing_of(self, other: "ParsedTemplate") -> bool:
         return self is other or self.replacing == other.replacing
 
     @cached_property
@@ -195,7 +195,7 @@ class ValidServiceSpec:
     """A StormService's parsed spec. Reading `budget` validates it."""
 
     spec: StormServiceSpec
-    template: ValidTemplate
+    template: ParsedTemplate
 
     @cached_property
     def budget(self) -> Budget:
@@ -207,7 +207,7 @@ class ValidServiceSpec:
                 "give the template those labels",
             )
         limits.check(self.spec.replicas, limits.ROLESETS, "spec.replicas", "RoleSets")
-        pods = self.spec.replicas * pod_count(self.template.blueprint.spec)
+        pods = self.spec.replicas * pod_count(self.template.valid_spec.spec)
         limits.check(pods, limits.PODS_IN_SERVICE, "spec.replicas", "pods in all")
         self.partition, self.tolerance  # noqa: B018
         if self.spec.update_strategy.type == "InPlaceUpdate":
@@ -233,14 +233,14 @@ class ValidServiceSpec:
         return None if value is None else rounded_up(value, max(self.spec.replicas, 0), f"spec.{_TOLERANCE}")
 
     @property
-    def guarded_roles(self) -> list[ValidRole]:
+    def pdb_roles(self) -> list[ValidRole]:
         """A pod under two budgets could not be evicted at all, so the service's overrides those of roles."""
-        return self.template.blueprint.guarded if self.tolerance is None else []
+        return self.template.valid_spec.pdb_roles if self.tolerance is None else []
 
 
 # By content. A service, its revision and its RoleSets hold the same template, which is parsed once.
 _roleset_specs: WeakValueDictionary[bytes, ValidRoleSetSpec] = WeakValueDictionary()
-_templates: WeakValueDictionary[bytes, ValidTemplate] = WeakValueDictionary()
+_templates: WeakValueDictionary[bytes, ParsedTemplate] = WeakValueDictionary()
 
 
 def _content(source: Json) -> bytes:
@@ -254,10 +254,10 @@ def _roleset_spec(source: Json, parsed: RoleSetSpec | None = None) -> ValidRoleS
     )
 
 
-def _template(source: Json, parsed: RoleSetTemplate | None = None) -> ValidTemplate:
+def _template(source: Json, parsed: RoleSetTemplate | None = None) -> ParsedTemplate:
     key = _content(source)
     return _templates.get(key) or _templates.setdefault(
-        key, ValidTemplate(parsed or parse(RoleSetTemplate, source), source)
+        key, ParsedTemplate(parsed or parse(RoleSetTemplate, source), source)
     )
 
 
@@ -291,7 +291,7 @@ def read_service(spec: bytes) -> ValidServiceSpec:
 
 
 @remembered
-def read_revision(data: bytes) -> ValidTemplate | None:
+def read_revision(data: bytes) -> ParsedTemplate | None:
     """None if the data holds no template."""
     spec = as_json(data).get("spec")
     source = spec.get("template") if isinstance(spec, dict) else None

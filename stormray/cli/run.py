@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from actors.selector import NodeSelector
+from actors.selector import RayNodeSelector
 from reconciler.api.errors import StormrayError
 from reconciler.kube.access import Access
 from reconciler.kube.lease_limits import LONGEST_SECONDS, SHORTEST_SECONDS
@@ -42,7 +42,7 @@ def _selector(terms: list[str] | None) -> list[str]:
     # A variable's value arrives split at its spaces, which `in(a, b)` has.
     joined = ",".join(term.rstrip(",") for term in terms or ())
     try:
-        NodeSelector([joined])
+        RayNodeSelector([joined])
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     return [joined] if joined else []
@@ -233,7 +233,7 @@ def _command(
         trusted_lease_namespaces=tuple(trusted_lease_namespace or ()),
         once=once,
     )
-    selector = NodeSelector(ray_node_selector or ())
+    selector = RayNodeSelector(ray_node_selector or ())
     summaries: list[DryRunSummary] = []
 
     async def work() -> None:
@@ -255,7 +255,11 @@ def _command(
 
 
 async def _run(
-    config: Config, metrics_address: str, ray_address: str | None, selector: NodeSelector, log_readiness: bool
+    config: Config,
+    metrics_address: str,
+    ray_address: str | None,
+    selector: RayNodeSelector,
+    log_readiness: bool,
 ) -> "DryRunSummary | None":
     from actors.cluster import surrounding_cluster
     from actors.supervisor import readiness, run_controller

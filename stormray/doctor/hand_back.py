@@ -79,7 +79,7 @@ def _judge(
     fix = _APPLY
     if owner:
         service = read_service(owner.spec)
-        wanted = list(service.template.blueprint.roles.values())
+        wanted = list(service.template.valid_spec.roles.values())
         fix = _APPLY if _exposed(wanted) else _UNHOLD
         replaced = service.spec.update_strategy.type == "RollingUpdate"
         touched = rolling or _carry_our_revision(owner, service, rolesets)

@@ -118,7 +118,7 @@ def _vacancy(obeyed: Sequence[Lease], now: datetime) -> Finding:
 
 
 def _leads(lease: Lease, now: datetime) -> bool:
-    marked = bool(lease.renewal[1]) and lease.note(keys.LEASE_LEADING) == "true"
+    marked = bool(lease.renewal[1]) and lease.annotation(keys.LEASE_LEADING) == "true"
     return marked and _is_recent(lease, lease.duration(Config.lease_seconds), now)
 
 
@@ -129,7 +129,7 @@ def _is_recent(lease: Lease, seconds: int, now: datetime) -> bool:
 
 
 def _scope(lease: Lease) -> str:
-    return lease.note(keys.LEASE_SCOPE)
+    return lease.annotation(keys.LEASE_SCOPE)
 
 
 def _overlap(one: str, other: str) -> bool:

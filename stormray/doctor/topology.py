@@ -13,7 +13,7 @@ from reconciler.api.views import decode_document
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resources import NODES, ROLESETS, STORMSERVICES
-from reconciler.placement.cluster.topology import Topology, is_accelerator
+from reconciler.placement.cluster.topology import NodeTopology, is_accelerator
 from reconciler.render.specs import read_roleset, read_service
 from stormray.common.connection import views
 from stormray.doctor.findings import Finding, Setup
@@ -30,7 +30,7 @@ async def check(client: Client, setup: Setup) -> list[Finding]:
 def judge(nodes: Sequence[Node], uses: Uses) -> list[Finding]:
     if not nodes:
         return [Finding("warning", "the cluster has no nodes", "add some, or wait for the autoscaler")]
-    topology, findings = Topology(list(nodes)), []
+    topology, findings = NodeTopology(list(nodes)), []
     for key, users in sorted(uses.items()):
         if said := topology.unknown_key(key):
             message = f"{said}, which is named by {listed(sorted(users))}"
@@ -70,7 +70,7 @@ async def _uses(client: Client, namespace: str | None) -> Uses:
                     group = (
                         read_roleset(each.spec)
                         if resource is ROLESETS
-                        else read_service(each.spec).template.blueprint
+                        else read_service(each.spec).template.valid_spec
                     )
                     name = f"{resource.kind} {each.namespace}/{each.name}"
                     for key, required in keys_of(group.spec):

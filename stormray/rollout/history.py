@@ -13,7 +13,7 @@ from reconciler.api.views import decode_revision, decode_view
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import REVISIONS, ROLESETS, STORMSERVICES
-from reconciler.render.specs import ValidTemplate, read_revision
+from reconciler.render.specs import ParsedTemplate, read_revision
 from stormray.common.connection import labelled, name_of, namespace_of, views
 from stormray.common.tables import aligned
 from stormray.rollout.actions import require_unpaused
@@ -41,7 +41,7 @@ class _Revision:
     number: int
     name: str
     created: str
-    template: ValidTemplate
+    template: ParsedTemplate
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ async def undo(client: Client, service: Json, number: int | None) -> UndoResult:
     return UndoResult(target.number, True, changes(present, target.template) if present else [])
 
 
-async def _replace_template(client: Client, service: Json, template: ValidTemplate) -> None:
+async def _replace_template(client: Client, service: Json, template: ParsedTemplate) -> None:
     # The generation, because every status write moves the resource version during a rollout.
     guards = {field: service["metadata"][field] for field in ("uid", "generation")}
     patch: list[Json] = [
@@ -135,12 +135,12 @@ async def _revisions(client: Client, service: Json) -> list[_Revision]:
     ]
 
 
-def _template(service: Json) -> ValidTemplate | None:
+def _template(service: Json) -> ParsedTemplate | None:
     """None if it cannot be read, which is no reason not to undo it."""
     return read_revision(msgspec.json.encode({"spec": service.get("spec")}))
 
 
-def _same(template: ValidTemplate, other: ValidTemplate | None) -> bool:
+def _same(template: ParsedTemplate, other: ParsedTemplate | None) -> bool:
     return other is not None and template.identity == other.identity
 
 

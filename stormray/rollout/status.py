@@ -11,9 +11,8 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import service_status
 from reconciler.api.models.statuses import StormServiceStatus
 from reconciler.kube.client import Client
-from reconciler.kube.errors import KubeError
+from reconciler.kube.errors import KubeError, is_transient
 from reconciler.kube.resources import STORMSERVICES
-from reconciler.kube.transport import is_transient
 from reconciler.plan.conditions import Reason, Type
 from stormray.common.connection import name_of, namespace_of
 

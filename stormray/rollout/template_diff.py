@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from reconciler.api.jsontypes import Json
-from reconciler.render.specs import ValidTemplate
+from reconciler.render.specs import ParsedTemplate
 
 
-def changes(old: ValidTemplate, new: ValidTemplate) -> list[str]:
+def changes(old: ParsedTemplate, new: ParsedTemplate) -> list[str]:
     """Canonical forms are compared, so defaults and spelling never show as a change."""
     before, after = ({role.get("name", ""): role for role in t.form["spec"]["roles"]} for t in (old, new))
     found = [f"{name} removed" for name in before if name not in after]

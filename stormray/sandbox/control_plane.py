@@ -13,7 +13,7 @@ import aiohttp
 from stormray.sandbox import audit
 from stormray.sandbox.binaries import Binaries
 from stormray.sandbox.errors import SandboxError
-from stormray.sandbox.identity import ADMIN, CONTROLLER_MANAGER, SCHEDULER, Identity
+from stormray.sandbox.identity import ADMIN, CONTROLLER_MANAGER, SCHEDULER, SandboxCredentials
 from stormray.sandbox.processes import Processes
 
 # Extra flags by program, such as {"kube-apiserver": {"watch-cache": "false"}}.
@@ -43,7 +43,7 @@ class ControlPlane:
         self._flags = {name: dict(flags.get(name, {})) for name in SERVERS}
         self._port = _free_port()
         self.server = f"https://127.0.0.1:{self._port}"
-        self.identity = Identity(processes.folder, self.server)
+        self.identity = SandboxCredentials(processes.folder, self.server)
         self.etcd_socket = processes.folder / _ETCD.removeprefix("unix://")
 
     async def start_api_server(self, log: audit.AuditLog | None) -> None:

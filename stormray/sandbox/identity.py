@@ -19,7 +19,7 @@ SCHEDULER = "kube-scheduler"
 CONTROLLER_MANAGER = "kube-controller-manager"
 
 
-class Identity:
+class SandboxCredentials:
     """A sandbox's credentials, as files in `folder`.
 
     Every user may do everything; they differ only in the audit log.

@@ -12,8 +12,8 @@ from reconciler.api.text import located
 from reconciler.kube.client import Client
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import STORMSERVICES
-from reconciler.plan.stormservice.rebalance import halt, in_order, unrest
-from reconciler.plan.stormservice.relocation import present
+from reconciler.plan.stormservice.rebalance import halt_reason, newest_first, not_at_rest
+from reconciler.plan.stormservice.relocation import counted_rolesets
 from reconciler.render.specs import read_service
 from reconciler.runtime.config import Config
 from stormray.common.connection import name_of, namespace_of
@@ -50,8 +50,10 @@ def why_halted(live: LiveWorkloads, service: Json) -> str:
         return progress.message
     try:
         spec = read_service(msgspec.json.encode(service["spec"]))
-        rolesets = present(live.documents.get(service["metadata"]["uid"], ()))
-        return halt(spec, rolesets, progress.revision, is_frozen(service)) or unrest(spec, rolesets)
+        rolesets = counted_rolesets(live.documents.get(service["metadata"]["uid"], ()))
+        return halt_reason(spec, rolesets, progress.revision, is_frozen(service)) or not_at_rest(
+            spec, rolesets
+        )
     except InvalidSpec as invalid:
         return str(invalid)
 
@@ -60,10 +62,10 @@ def preview_rebalance(cluster: ClusterSnapshot, live: LiveWorkloads, service: Js
     if why := why_halted(live, service):
         return RebalancePreview(why, (), cluster.notes)
     uid = service["metadata"]["uid"]
-    rolesets = present(live.documents.get(uid, ()))
+    rolesets = counted_rolesets(live.documents.get(uid, ()))
     asked = (request_of(live, each, Config()) for each in rolesets)
     simulator = Simulator(cluster, [each for each in asked if isinstance(each, GroupRequest)])
-    request = RebalanceRequest(uid, namespace_of(service), name_of(service), in_order(rolesets))
+    request = RebalanceRequest(uid, namespace_of(service), name_of(service), newest_first(rolesets))
     return RebalancePreview("", simulator.moves(request), cluster.notes)
 
 

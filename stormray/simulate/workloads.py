@@ -111,7 +111,7 @@ def _workload(body: Json, namespace: str) -> Workload:
     else:
         service = read_service(document.spec)
         service.budget  # noqa: B018
-        workload = Workload("StormService", document, service.template.blueprint, service)
+        workload = Workload("StormService", document, service.template.valid_spec, service)
     for role in workload.roleset_spec.roles.values():
         check_pod_spec(role.spec.template["spec"], f"{role.path}.template.spec")
     # This reads every role's requests and scheduling rules.

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from actors.host import Host
-from actors.selector import NodeSelector
+from actors.selector import RayNodeSelector
 from actors.supervisor import supervise
 from reconciler.runtime.metrics.instruments import ActorReport, counter
 from reconciler.runtime.placement.protocol import PlacementUnavailable
@@ -69,7 +69,7 @@ def main(folder: str, ray_address: str | None = None) -> None:
 
     with logging_everything("text", logging.INFO):
         listener = socket.create_server(("127.0.0.1", 0))
-        run_until_signalled(supervise(actors, listener, ray_address, NodeSelector()), or_eof=True)
+        run_until_signalled(supervise(actors, listener, ray_address, RayNodeSelector()), or_eof=True)
 
 
 if __name__ == "__main__":

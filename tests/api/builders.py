@@ -36,7 +36,7 @@ def service_spec(group: Json | None = None, **fields: Any) -> Json:
     }
 
 
-def blueprint(*roles: Json, **fields: Any) -> ValidRoleSetSpec:
+def valid_spec(*roles: Json, **fields: Any) -> ValidRoleSetSpec:
     return read_roleset(encode(roleset_spec(*roles, **fields)))
 
 

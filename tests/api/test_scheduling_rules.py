@@ -13,7 +13,7 @@ from reconciler.api.pods.scheduling_rules import (
     Toleration,
     equalities,
 )
-from reconciler.placement.cluster.topology import Topology
+from reconciler.placement.cluster.topology import NodeTopology
 from tests.placement.builders import node, spec
 
 
@@ -41,7 +41,7 @@ def test_a_node_term_means_the_same_for_one_node_and_for_the_arrays(key, operato
         NodeTerm((Requirement(key, operator, values),)),
     )
     assert term.selects(view.name, view.labels) == want
-    assert Topology([view, None]).matching(term).tolist() == [want, False]
+    assert NodeTopology([view, None]).matching(term).tolist() == [want, False]
 
 
 def test_an_empty_node_term_matches_nothing_and_a_field_matches_the_name():

@@ -11,7 +11,7 @@ from stormray.sandbox import Topology
 from tests.cli.stage import Stage
 from tests.support.evictions import with_spec
 from tests.support.manifests import role, service
-from tests.support.places import census
+from tests.support.places import count_by_domain
 from tests.support.space import condition, image_of, label, uids
 from tests.support.waiting import eventually
 
@@ -37,7 +37,7 @@ async def test_a_canary_is_spread_kept_undone_and_promoted(space, nodes, control
     pods = await space.run(version("engine:2"))
 
     canaries = [pod for pod in pods if image_of(pod) == "engine:2"]
-    assert census(space, canaries, ZONE) == {"z1": 1, "z2": 1, "z3": 1}
+    assert count_by_domain(space, canaries, ZONE) == {"z1": 1, "z2": 1, "z3": 1}
     assert len(uids(pods) & uids(old)) == 3
     assert (
         "rolled out to its partition: 3 RoleSets stay"

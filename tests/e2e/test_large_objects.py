@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.kube.resources import PODS, ROLESETS, STORMSERVICES
-from reconciler.plan.roleset.new_replicas import PODS_PER_PASS
+from reconciler.plan.roleset.new_replicas import PODS_PER_RECONCILE
 from tests.support.manifests import role, roleset, service
 from tests.support.places import pin_of
 from tests.support.space import condition, name_of, uids
@@ -38,14 +38,14 @@ async def test_a_huge_held_service_starves_no_shard(space, fleet, controller, ro
 @pytest.mark.parametrize("group", [{}, {"whenUnplaceable": "Hold"}], ids=["unplanned", "held"])
 async def test_a_group_of_more_pods_than_a_reconcile_creates_is_made_whole(space, fleet, group):
     roles = (
-        role("router", PODS_PER_PASS),
+        role("router", PODS_PER_RECONCILE),
         role("prefill", 20, stateful=True),
         role("decode", 16, size=2, gpus=2),
     )
 
     pods = await space.run(roleset(*roles, **group))
 
-    assert len(pods) == PODS_PER_PASS + 52
+    assert len(pods) == PODS_PER_RECONCILE + 52
     assert {bool(pin_of(pod)) for pod in pods} == {bool(group)}
     await space.mark()
     assert len(space.created) == len(pods)

@@ -8,7 +8,7 @@ from reconciler.kube.resources import STORMSERVICES
 from stormray.sandbox import RACK, Topology
 from tests.cli.stage import Stage
 from tests.support.manifests import BY_RACK, role, service
-from tests.support.places import census, domains, node
+from tests.support.places import count_by_domain, domains, node
 from tests.support.space import annotation, by_group, condition, uids
 from tests.support.waiting import eventually
 
@@ -42,7 +42,7 @@ async def test_a_round_makes_the_moves_that_a_dry_run_lists(space, nodes, contro
     assert "rebalance requested" in (await stage.run("rebalance", "chat")).stdout
     await round_ends(space)
     pods = await space.pods()
-    assert census(space, pods, ZONE) == {"z1": 2, "z2": 1, "z3": 1}
+    assert count_by_domain(space, pods, ZONE) == {"z1": 2, "z2": 1, "z3": 1}
     assert domains(space, old, ZONE).keys() - domains(space, pods, ZONE).keys() == {
         each["roleset"] for each in listed
     }

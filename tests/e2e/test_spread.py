@@ -9,7 +9,7 @@ from reconciler.api.keys import HOSTNAME, ZONE
 from reconciler.kube.resources import CLAIMS, NODES, PODS, ROLESETS, STORMSERVICES, VOLUMES
 from stormray.sandbox import RACK, Topology
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service
-from tests.support.places import census, domains, node, node_of, pin_of
+from tests.support.places import count_by_domain, domains, node, node_of, pin_of
 from tests.support.space import condition, image_of, is_ready, label, name_of, tally, uids
 
 HARD = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
@@ -25,7 +25,7 @@ async def zones(nodes):
 
 
 def counts(space, pods):
-    found = census(space, pods, ZONE)
+    found = count_by_domain(space, pods, ZONE)
     return sorted(found[zone] for zone in ZONES)
 
 
@@ -151,7 +151,7 @@ async def test_a_cordoned_zone_is_passed_over(space, zones):
 
     pods = await space.run(service(replicas=9, **BY_GROUP))
 
-    assert census(space, pods, ZONE) == {"z1": 1, "z2": 4, "z3": 4}
+    assert count_by_domain(space, pods, ZONE) == {"z1": 1, "z2": 4, "z3": 4}
 
 
 async def test_a_constraint_without_a_selector_still_spreads(space, nodes):
@@ -161,7 +161,7 @@ async def test_a_constraint_without_a_selector_still_spreads(space, nodes):
 
     pods = await space.run(service(role(replicas=2, template=template)))
 
-    assert census(space, pods, arch) == {"amd64": 1, "arm64": 1}
+    assert count_by_domain(space, pods, arch) == {"amd64": 1, "arm64": 1}
     (constraint,) = pods[0]["spec"]["topologySpreadConstraints"]
     assert constraint["labelSelector"] == {
         "matchLabels": {keys.SERVICE_NAME: "chat", keys.ROLE_NAME: "decode"}
@@ -188,7 +188,7 @@ async def test_a_required_spread_holds_a_group_rather_than_exceed_the_skew(space
     await space.until(
         STORMSERVICES, lambda found: found[0].get("status", {}).get("placement") == {"planned": 3, "held": 1}
     )
-    assert census(space, await space.ready_pods(3), ZONE) == {"z1": 2, "z2": 1}
+    assert count_by_domain(space, await space.ready_pods(3), ZONE) == {"z1": 2, "z2": 1}
 
 
 async def test_a_group_is_delegated_to_a_named_zone_without_nodes(space, nodes):
@@ -252,8 +252,8 @@ async def test_a_pod_and_its_group_go_where_its_volume_is(space, zones):
     await space.delete(name_of(prefill), PODS)
 
     assert (
-        census(space, old, ZONE)
-        == census(space, await space.ready_pods(2, but=uids([prefill])), ZONE)
+        count_by_domain(space, old, ZONE)
+        == count_by_domain(space, await space.ready_pods(2, but=uids([prefill])), ZONE)
         == {"z3": 2}
     )
 

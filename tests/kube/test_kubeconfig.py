@@ -12,7 +12,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import NAMESPACES
 from stormray.sandbox import ADMIN, CONTROLLER
-from stormray.sandbox.identity import Identity
+from stormray.sandbox.identity import SandboxCredentials
 from tests.kube.configs import user_of
 
 
@@ -124,7 +124,7 @@ async def test_a_server_address_without_a_scheme(configs, sandbox):
 
 
 async def test_the_server_is_verified_unless_the_kubeconfig_says_not_to(configs, sandbox, tmp_path):
-    stranger = Identity(tmp_path, sandbox.server).certificate
+    stranger = SandboxCredentials(tmp_path, sandbox.server).certificate
     cluster = {"certificate-authority-data": None, "certificate-authority": str(stranger)}
     assert "certificate" in await complaint(configs.write(configs.build(cluster=cluster)), request=True)
 

@@ -15,7 +15,7 @@ from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.rollout import Replica
 from reconciler.render import replicas
 from reconciler.render.specs import read_podset, read_roleset
-from tests.api.builders import ROLESET, blueprint, document, encode, pod_view
+from tests.api.builders import ROLESET, document, encode, pod_view, valid_spec
 from tests.plan.kubelet import Kubelet
 
 _clock = itertools.count()
@@ -42,7 +42,7 @@ def sketch(text: str) -> list[Replica]:
 
 
 def pod_body(made_from: Json, name: str, index: int | None = None, **group: Any) -> Json:
-    plan = blueprint(made_from, **group)
+    plan = valid_spec(made_from, **group)
     return replicas.direct_pod(ROLESET, plan, plan.roles[made_from["name"]], name, index)
 
 
@@ -57,7 +57,7 @@ def pod(made_from: Json, name: str, index: int | None = None, **state: Any) -> P
 
 
 def podset(made_from: Json, name: str, index: int = 0, **state: Any) -> Document:
-    plan = blueprint(made_from)
+    plan = valid_spec(made_from)
     return replace(
         document(replicas.podset(ROLESET, plan, plan.roles[made_from["name"]], name, index)), **state
     )

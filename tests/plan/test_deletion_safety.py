@@ -17,7 +17,7 @@ from reconciler.plan.deletion_safety import (
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
 from reconciler.plan.stormservice.revisions import Revisions
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
-from tests.api.builders import ROLESET, SERVICE, blueprint, encode, role, service
+from tests.api.builders import ROLESET, SERVICE, encode, role, service, valid_spec
 from tests.plan.builders import members, pod, podset, snapshot
 from tests.plan.roleset.test_machine import SPREAD
 from tests.plan.stormservice.test_plan import NEW, OLD, V2, rolesets
@@ -28,7 +28,7 @@ LOST = Outage(lost=frozenset("ab"))
 
 
 def final(limits, *views, wanted=PAIR, planned=True, decision=PLANNED, **fields):
-    observed = ObservedRoleSet(ROLESET, blueprint(wanted, **fields), snapshot(*views), planned)
+    observed = ObservedRoleSet(ROLESET, valid_spec(wanted, **fields), snapshot(*views), planned)
     return admissible_roleset_steps(safe_roleset_steps(observed, limits), observed, limits, decision)
 
 

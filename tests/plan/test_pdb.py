@@ -111,6 +111,6 @@ def test_an_unlimited_surge_asks_no_more_of_a_budget_than_one_that_doubles_the_r
         after = service(roleset_spec(role(replicas=300, podGroupSize=2, **tolerant)), replicas=2)
         groups = rolesets("na nb", Revision("new", 2, before.template))
         whole = service_pdb("chat", after, groups, (), ("na", "nb"))
-        return whole.min_available, role_pdb(after.guarded_roles[0], {}, 2, groups, ()).min_available
+        return whole.min_available, role_pdb(after.pdb_roles[0], {}, 2, groups, ()).min_available
 
     assert asked(surge) == asked("100%")

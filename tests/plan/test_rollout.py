@@ -5,7 +5,7 @@ import pytest
 from reconciler.api.models.budget import Budget
 from reconciler.plan.roleset.update_order import quotas
 from reconciler.plan.rollout import plan_indexed, plan_interchangeable
-from tests.api.builders import blueprint, role
+from tests.api.builders import role, valid_spec
 from tests.plan.builders import sketch
 
 ONE_DOWN, ONE_UP, BOTH = Budget(3, 0, 1), Budget(3, 1, 0), Budget(3, 1, 1)
@@ -109,12 +109,12 @@ def test_only_replicas_beyond_the_desired_count_are_surge(plan):
     ],
 )
 def test_sequential(orders, first, second, want):
-    plan = blueprint(role("a", 2, upgradeOrder=orders[0]), role("b", 2, upgradeOrder=orders[1]))
+    plan = valid_spec(role("a", 2, upgradeOrder=orders[0]), role("b", 2, upgradeOrder=orders[1]))
     assert list(quotas(plan, {"a": sketch(first), "b": sketch(second)}).values()) == want
 
 
 def test_parallel():
-    plan = blueprint(role("a", 2, upgradeOrder=1), role("b", 1), updateStrategy="Parallel")
+    plan = valid_spec(role("a", 2, upgradeOrder=1), role("b", 1), updateStrategy="Parallel")
     assert quotas(plan, {"a": sketch("o o"), "b": sketch("o")}) == {"a": 2, "b": 1}
 
 
@@ -132,5 +132,5 @@ def test_parallel():
 )
 def test_interleave(first, second, want):
     wide = role("a", 5, updateStrategy={"maxSurge": 1, "maxUnavailable": 1})
-    plan = blueprint(wide, role("b", 2), updateStrategy="Interleave")
+    plan = valid_spec(wide, role("b", 2), updateStrategy="Interleave")
     assert list(quotas(plan, {"a": sketch(first), "b": sketch(second)}).values()) == want

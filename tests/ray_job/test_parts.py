@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from actors import nodes
 from actors.jobs import JobProgress
-from actors.selector import NodeSelector
+from actors.selector import RayNodeSelector
 from reconciler.api.errors import StormrayError
 from stormray.job import runtime_env
 from stormray.job.submit import last_words
@@ -32,7 +32,7 @@ from tests.support.command import stormray
     ],
 )
 def test_a_selector_needs_every_term(terms, matches):
-    assert NodeSelector(terms).matches({"pool": "cpu", "ray.io/zone": "a"}) == matches
+    assert RayNodeSelector(terms).matches({"pool": "cpu", "ray.io/zone": "a"}) == matches
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_selector_needs_every_term(terms, matches):
 )
 def test_a_malformed_selector_is_refused(term):
     with pytest.raises(ValueError, match="is not KEY=VALUE"):
-        NodeSelector([term])
+        RayNodeSelector([term])
 
 
 async def test_actors_spread_and_shun_gpus_dead_nodes_and_their_own_failures(monkeypatch):
@@ -57,7 +57,7 @@ async def test_actors_spread_and_shun_gpus_dead_nodes_and_their_own_failures(mon
             ]
         ]
         monkeypatch.setattr(nodes, "live_nodes", lambda: listed)
-        chooser = nodes.RayNodes(NodeSelector(["pool=x"]))
+        chooser = nodes.RayNodes(RayNodeSelector(["pool=x"]))
         assert (await chooser.choose("placement", str, {})).id == "3"
         assert [(await chooser.choose(f"shard-{n}", int, {})).id for n in range(3)] == ["4", "3", "2-gpu"]
         assert (await chooser.choose("shard-0", int, {"4": 1})).id == "4"

@@ -5,7 +5,7 @@ import pytest
 from reconciler.api.pins import Pin
 from reconciler.render.affinity import pinned, with_term, without_term
 from reconciler.render.replicas import sample_pod, term_for
-from tests.api.builders import RACK, ROLESET, blueprint, role, template
+from tests.api.builders import RACK, ROLESET, role, template, valid_spec
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -18,7 +18,7 @@ NODE, DOMAIN = Pin("Node", "n1"), Pin("Domain", "n1", ((RACK, "r1"),))
 
 
 def pod(affinity=None, size=1, policy=None):
-    plan = blueprint(role(podGroupSize=size, template=template(affinity=affinity)), topologyPolicy=policy)
+    plan = valid_spec(role(podGroupSize=size, template=template(affinity=affinity)), topologyPolicy=policy)
     return sample_pod(ROLESET, plan, plan.roles["decode"])
 
 
@@ -51,7 +51,7 @@ def test_our_term_is_never_doubled():
 
 
 def test_our_term_can_be_taken_out_again():
-    term = term_for(ROLESET, blueprint(topologyPolicy=POLICY), "decode")
+    term = term_for(ROLESET, valid_spec(topologyPolicy=POLICY), "decode")
     spec = {"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": "zone"}]}}}
     assert without_term(with_term(spec, term), term) == spec
 

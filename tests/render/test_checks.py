@@ -77,7 +77,7 @@ def test_a_service_without_a_spec():
 
 def test_absent_replicas_mean_one_roleset_and_no_pods():
     given = service(roleset_spec(role(replicas=None)))
-    assert (given.budget.desired, given.template.blueprint.roles["decode"].budget.desired) == (1, 0)
+    assert (given.budget.desired, given.template.valid_spec.roles["decode"].budget.desired) == (1, 0)
 
 
 def test_in_place_update_has_no_budgets():

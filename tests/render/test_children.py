@@ -18,7 +18,6 @@ from tests.api.builders import (
     RACK,
     ROLESET,
     SERVICE,
-    blueprint,
     document,
     encode,
     manifest,
@@ -26,6 +25,7 @@ from tests.api.builders import (
     roleset_spec,
     service,
     template,
+    valid_spec,
 )
 from tests.render.samples import RICH
 
@@ -38,12 +38,12 @@ VOLCANO_MARKER = "scheduling.k8s.io/group-name"
 
 
 def direct(index=None, roleset=ROLESET, group=None, **fields):
-    plan = blueprint(role(**fields), **group or {})
+    plan = valid_spec(role(**fields), **group or {})
     return replicas.direct_pod(roleset, plan, plan.roles["decode"], "pod-bcdfg", index)
 
 
 def podset(group=None, **fields):
-    plan = blueprint(role(podGroupSize=2, **fields), **group or {})
+    plan = valid_spec(role(podGroupSize=2, **fields), **group or {})
     return replicas.podset(ROLESET, plan, plan.roles["decode"], "set", 3)
 
 
@@ -153,7 +153,7 @@ def test_a_podset_gets_its_finalizer_and_its_roles_recovery_policy():
 )
 def test_a_rolesets_strategy_marks_its_pods(strategy, api_version, marker, annotated):
     group = {"schedulingStrategy": {f"{strategy}SchedulingStrategy": {"minMember": 2}}}
-    (gang,) = replicas.outer_gangs(ROLESET, blueprint(**group))
+    (gang,) = replicas.outer_gangs(ROLESET, valid_spec(**group))
     for pod in (direct(group=group), member(podset(group)), member(podset(), [gang])):
         assert pod["metadata"]["labels"][marker] == ROLESET.name
         assert (marker in pod["metadata"]["annotations"]) == annotated
@@ -181,7 +181,7 @@ def test_a_standalone_podset_marks_its_members():
 
 def test_volcano_pods_name_their_scheduler_and_task():
     group = {"schedulingStrategy": VOLCANO}
-    outer = replicas.outer_gangs(ROLESET, blueprint(**group))
+    outer = replicas.outer_gangs(ROLESET, valid_spec(**group))
     for pod in (
         direct(group=group),
         member(podset(group), outer),
@@ -255,8 +255,8 @@ def test_rendering_changes_no_input():
     revision = children.Revision("chat-a", 1, written)
     children.controller_revision(SERVICE, written, 1, 0)
     children.roleset(SERVICE, ROLESET.name, 0, 1, revision, revision)
-    for each in written.blueprint.roles.values():
-        pod = replicas.sample_pod(ROLESET, written.blueprint, each)
+    for each in written.valid_spec.roles.values():
+        pod = replicas.sample_pod(ROLESET, written.valid_spec, each)
         unpinned = copy.deepcopy(pod)
         pinned(pod, Pin("Node", "n1"))
         pinned(pod, Pin("Domain", labels=((RACK, "r1"),)))
@@ -275,14 +275,14 @@ async def test_the_server_accepts_every_child_of_a_service_with_the_longest_name
     revision = children.Revision(name, 1, written)
     name = names.roleset_name(namespace, owner.name, 0, Random(0))
     roleset = await accepted(ROLESETS, children.roleset(owner, name, 0, 1, revision, revision))
-    for each in written.blueprint.roles.values():
+    for each in written.valid_spec.roles.values():
         name = names.replica_name(roleset.name, each.name, each.hash, 10, each.size)
         if each.grouped:
-            body = replicas.podset(roleset, written.blueprint, each, name, 10)
+            body = replicas.podset(roleset, written.valid_spec, each, name, 10)
             pod = replicas.member_pod(
                 await accepted(PODSETS, body), PodSetSpec.model_validate(body["spec"]), 99
             )
         else:
-            pod = replicas.direct_pod(roleset, written.blueprint, each, name, 10 if each.indexed else None)
+            pod = replicas.direct_pod(roleset, written.valid_spec, each, name, 10 if each.indexed else None)
         created = await accepted(PODS, pinned(pod, Pin("Node", "n1")))
         assert created.labels[keys.SERVICE_NAME] == owner.name

@@ -20,7 +20,7 @@ HARD = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
 PEERS = {"labelSelector": {"matchLabels": {keys.SERVICE_NAME: "chat", keys.ROLE_NAME: "decode"}}}
 
 
-def blueprint(*roles, **group):
+def valid_spec(*roles, **group):
     return read_roleset(json.dumps({"roles": list(roles or [role()]), **group}).encode())
 
 
@@ -29,7 +29,7 @@ def pod_of(one=None, service="chat", **group):
     owner = decode_view(
         json.dumps({"metadata": metadata | {"labels": {keys.SERVICE_NAME: service}}}).encode()
     )
-    plan = blueprint(one or role(), **group)
+    plan = valid_spec(one or role(), **group)
     return sample_pod(owner, plan, plan.roles["decode"])
 
 
@@ -150,7 +150,7 @@ def together(scope, key=ZONE):
 )
 def test_contradictions_are_refused_by_name(group, problem):
     with pytest.raises(InvalidSpec, match=problem):
-        blueprint(**group)
+        valid_spec(**group)
 
 
 @pytest.mark.parametrize(
@@ -162,4 +162,4 @@ def test_contradictions_are_refused_by_name(group, problem):
     ],
 )
 def test_settings_that_can_hold_together_are_accepted(group):
-    assert list(blueprint(**group).roles) == ["decode"]
+    assert list(valid_spec(**group).roles) == ["decode"]

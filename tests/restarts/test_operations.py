@@ -13,7 +13,7 @@ from stormray.sandbox.drains import cordon
 from tests.restarts.conftest import gauge
 from tests.support.evictions import enforced, evict, evict_all, grouped, tolerating, with_spec
 from tests.support.manifests import BY_RACK, role, service
-from tests.support.places import census, domains, node, node_of
+from tests.support.places import count_by_domain, domains, node, node_of
 from tests.support.space import annotation, by_group, condition, is_ready, label, name_of, uids
 from tests.support.waiting import eventually
 
@@ -137,7 +137,9 @@ async def test_a_zone_that_returns_is_refilled_only_with_rebalance(space, nodes,
         return service(role(gpus=1), name=name, replicas=6, topologyPolicy=BY_RACK, spreadPolicy=policy)
 
     async def zones(name):
-        return census(space, filter(is_ready, await space.list(PODS, f"{keys.SERVICE_NAME}={name}")), ZONE)
+        return count_by_domain(
+            space, filter(is_ready, await space.list(PODS, f"{keys.SERVICE_NAME}={name}")), ZONE
+        )
 
     async def lie(name, **counts):
         async def check():
@@ -191,7 +193,7 @@ async def test_a_move_outlasts_a_restart_and_a_pause_calls_it_off(space, nodes, 
         await space.barrier()
         loading.undo()
         await space.until(
-            PODS, lambda pods: len(pods) == 4 and census(space, pods, ZONE) == {"z1": 2, "z2": 2}
+            PODS, lambda pods: len(pods) == 4 and count_by_domain(space, pods, ZONE) == {"z1": 2, "z2": 2}
         )
         assert condition(await space.says("Rebalancing", "Idle"), "Ready")["status"] == "True"
     assert len(space.created) == 7

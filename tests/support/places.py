@@ -37,7 +37,7 @@ async def squat(space, name, on, gpus):
     await space.until(PODS, lambda pods: any(name_of(pod) == name and is_ready(pod) for pod in pods))
 
 
-def census(space, pods, key):
+def count_by_domain(space, pods, key):
     """How many of the pods are in each domain."""
     labels = {each.name: each.labels for each in space.sandbox.nodes}
     return Counter(labels[node_of(pod)][key] for pod in pods)

@@ -6,12 +6,12 @@ from reconciler.api.cluster_views import Node
 from reconciler.api.pods.requests import Amounts
 from reconciler.api.pods.scheduling_rules import NodeSelector, Toleration
 from reconciler.placement.cluster.arrays import Floats, Ints, Mask, Rows
-from reconciler.placement.cluster.topology import Domains, Topology, is_accelerator
+from reconciler.placement.cluster.topology import Domains, NodeTopology, is_accelerator
 
 # Totals that have missed more changes than this are added up anew.
 _REPLAYED = 256
 
-# What decides which nodes a pod may use, as the arguments of `Topology.usable`.
+# What decides which nodes a pod may use, as the arguments of `NodeTopology.usable`.
 Access = tuple[tuple[NodeSelector, ...], tuple[Toleration, ...]]
 ANY_NODE: Access = ((), (Toleration(operator="Exists"),))
 
@@ -46,7 +46,7 @@ class NodeTable:
     def __init__(self) -> None:
         self.row: dict[str, int] = {}
         self.nodes: list[Node | None] = []
-        self.topology = Topology(self.nodes)
+        self.topology = NodeTopology(self.nodes)
         self._vacant: list[int] = []
         self._free: dict[str, Ints] = {}
         # The same memory, for single values: numpy is slow at those.
@@ -139,7 +139,7 @@ class NodeTable:
         if node is None:
             self._vacant.append(self.row.pop(name))
         if not (before and node and before.labels == node.labels and before.taints == node.taints):
-            self.topology = Topology(self.nodes)
+            self.topology = NodeTopology(self.nodes)
 
     def _log_change(self, row: int) -> None:
         self._changed.append(row)

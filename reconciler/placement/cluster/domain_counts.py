@@ -7,7 +7,7 @@ import numpy as np
 from reconciler.api.pods.scheduling_rules import Labels
 from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.arrays import Floats, Rows
-from reconciler.placement.cluster.topology import Domains, Topology
+from reconciler.placement.cluster.topology import Domains, NodeTopology
 
 
 class Counts(dict[str, int]):
@@ -63,7 +63,7 @@ class DomainCounts(dict[str, list[int]]):
             self._totals.update({domain: sum(counts) for domain, counts in self.items()})
         return self._totals.array(domains)
 
-    def by_node(self, topology: Topology, rows: Rows) -> Floats:
+    def by_node(self, topology: NodeTopology, rows: Rows) -> Floats:
         """For each node, the allocations in its domain."""
         domains = topology.domains(self.key)
         return self.array(domains)[domains.of_row[rows]]

@@ -104,7 +104,7 @@ class Domains:
         return best
 
 
-class Topology:
+class NodeTopology:
     """The nodes' names, labels and taints, as arrays. Each is computed on demand, and a change replaces the
     whole.
     """

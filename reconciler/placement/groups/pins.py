@@ -8,7 +8,7 @@ from reconciler.api.pins import Pin
 from reconciler.api.placement import GroupRequest
 from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Topology
+from reconciler.placement.cluster.topology import NodeTopology
 
 KARPENTER_POOL = "karpenter.sh/nodepool"
 
@@ -25,7 +25,7 @@ def pin_for(request: GroupRequest, role: str, info: PodInfo, node: Node) -> Pin:
     return Pin("Domain", node.name, labels)
 
 
-def pinned_by_label(topology: Topology, request: GroupRequest, info: PodInfo) -> Mask:
+def pinned_by_label(topology: NodeTopology, request: GroupRequest, info: PodInfo) -> Mask:
     """The nodes for which `pin_for` gives no `Node` pin."""
     if request.pin in ("Domain", "None") or info.shape.unmodelled:
         return topology.present

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from reconciler.placement.cluster.domain_counts import Counts
-from reconciler.placement.cluster.topology import Topology
+from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.placement.groups.reservations import NOTHING, ReservedCapacity
 
 
@@ -14,7 +14,7 @@ class GroupCounts(Struct, eq=False):
     """
 
     # The node labels that it was counted by.
-    topology: Topology
+    topology: NodeTopology
     # The groups to count again before it is read.
     invalid: set[str]
     # By group: its generation and domain.

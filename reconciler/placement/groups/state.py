@@ -12,7 +12,7 @@ from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.pod_info import PodInfo
 from reconciler.placement.cluster.scheduler_progress import SchedulerProgress
 from reconciler.placement.cluster.timeouts import Timing
-from reconciler.placement.cluster.topology import Topology
+from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.pending_deletions import PendingDeletion, PendingDeletions
 from reconciler.placement.groups.service import ServiceState
@@ -36,7 +36,7 @@ class State:
         self.scheduler_progress = SchedulerProgress(timing.overtaken)
 
     @property
-    def topology(self) -> Topology:
+    def topology(self) -> NodeTopology:
         return self.cache.table.topology
 
     def pod(self, namespace: str, name: str) -> TrackedPod | None:

@@ -7,7 +7,7 @@ import numpy as np
 from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
 from reconciler.placement.cluster.capacity import ANY_NODE, NodeTable
 from reconciler.placement.cluster.pod_info import Devices
-from reconciler.placement.cluster.topology import Domains, Topology
+from reconciler.placement.cluster.topology import Domains, NodeTopology
 from reconciler.placement.solver.pod_classes import PodClass
 
 
@@ -36,7 +36,7 @@ def with_enough_devices(table: NodeTable, domains: Domains, demand: Sequence[tup
 
 
 def crowding(
-    topology: Topology, domains: Domains, classes: Sequence[PodClass], capacities: Sequence[Ints]
+    topology: NodeTopology, domains: Domains, classes: Sequence[PodClass], capacities: Sequence[Ints]
 ) -> Floats:
     """Layers by domain: how full the pods' spread constraints would find it, and then leave it."""
     hard, soft, total, piled = layers = np.zeros((4, domains.unlabelled + 1))
@@ -75,7 +75,7 @@ def crowding_from_outside(domains: Domains, classes: Sequence[PodClass]) -> list
     return [layers[layer] for layer in sorted(layers)]
 
 
-def places_apart(topology: Topology, domains: Domains, key: str, capacity: Ints) -> Floats:
+def places_apart(topology: NodeTopology, domains: Domains, key: str, capacity: Ints) -> Floats:
     """By domain, how many pods fit if no two may share a value of `key`."""
     apart = topology.domains(key)
     unlabelled = apart.of_row == apart.unlabelled

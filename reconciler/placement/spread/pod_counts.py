@@ -14,7 +14,7 @@ from reconciler.api.pods.scheduling_rules import Labels, PodTerm, SpreadRule
 from reconciler.placement.cluster.allocations import TERMINATING, Allocation
 from reconciler.placement.cluster.arrays import Floats
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Topology
+from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.placement.groups.state import State
 from reconciler.placement.spread.skew import SkewCounts, eligible
 
@@ -143,7 +143,7 @@ class SpreadCounter:
 
 
 def _blank_counts(
-    topology: Topology, rule: SpreadRule, info: PodInfo, pinned: tuple[str, ...], tied: bool
+    topology: NodeTopology, rule: SpreadRule, info: PodInfo, pinned: tuple[str, ...], tied: bool
 ) -> SkewCounts:
     """With nothing counted. A pod that is `tied` to a volume is not held back by domains out of its reach."""
     shape = info.shape

@@ -5,10 +5,10 @@ import numpy as np
 from reconciler.api.pods.scheduling_rules import SpreadRule
 from reconciler.placement.cluster.arrays import Floats, Ints, Mask, Rows
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.topology import Topology
+from reconciler.placement.cluster.topology import NodeTopology
 
 
-def eligible(topology: Topology, info: PodInfo, rule: SpreadRule) -> Mask:
+def eligible(topology: NodeTopology, info: PodInfo, rule: SpreadRule) -> Mask:
     """The nodes whose pods count. They carry the keys of all the pod's constraints of this kind."""
     shape = info.shape
     mask = topology.carrying(tuple(each.key for each in shape.spread if each.hard == rule.hard))
@@ -28,7 +28,7 @@ class SkewCounts:
 
     def __init__(
         self,
-        topology: Topology,
+        topology: NodeTopology,
         rule: SpreadRule,
         nodes: Mask,
         pinned: tuple[str, ...] = (),

@@ -19,7 +19,7 @@ from reconciler.render import names, replicas
 from reconciler.render.specs import ValidRole, ValidRoleSetSpec, read_podset
 
 # A reconcile names and creates about this many pods at most, however many its RoleSet lacks.
-PODS_PER_PASS = 256
+PODS_PER_RECONCILE = 256
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class NewReplicas:
             for role in queues
         }
 
-        named, unnamed = _first_repairs(repairs, max(limit, PODS_PER_PASS))
+        named, unnamed = _first_repairs(repairs, max(limit, PODS_PER_RECONCILE))
         turns, pods = list(queues), 0
         while turns and not (pods and pods >= limit):
             for role in turns:

@@ -10,7 +10,7 @@ from msgspec import json, msgpack
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
-from reconciler.api.pins import Pin, PinMode, PlacementDefaults
+from reconciler.api.pins import PinMode, PlacementDefaults
 from reconciler.api.placement import (
     Colocation,
     Decision,
@@ -163,17 +163,14 @@ class RequestBuilder:
 
 
 def delegated(request: GroupRequest, domains: Mapping[str, Sequence[str]]) -> Decision | None:
-    """None if the group must go on waiting. `domains` are those that its status records."""
-    own = {key: values[0] for key, values in domains.items() if len(values) == 1}
-    binding = [each.key for each in request.spread if each.required]
-    outer = request.colocation.key if request.colocation and request.colocation.required else None
-    # The members' affinity term for an inner domain would void the group's for the outer one.
-    if outer and any(role.nesting and role.nesting.required for role in request.roles.values()):
-        binding.append(outer)
-    if request.hold or not request.wanted or not own.keys() >= set(binding):
+    """A shard's own decision while placement is silent, inside the `domains` that the status records.
+
+    None if the group must go on waiting.
+    """
+    required = [each.key for each in (request.colocation, *request.spread) if each and each.required]
+    own = {key: values[0] for key, values in sorted(domains.items()) if key in required and len(values) == 1}
+    nested = any(role.nesting and role.nesting.required for role in request.roles.values())
+    if request.hold or not request.wanted or (pin := request.delegated_pin(own, by_affinity=nested)) is None:
         return None
-    labels = tuple((key, own[key]) for key in sorted(own) if key in (outer, *binding))
-    pin = Pin("None") if request.pin == "None" else Pin("Delegated", labels=labels)
-    pins = {pod.name: pin for pod in request.wanted}
-    kept = {key: list(values) for key, values in domains.items()}
+    pins, kept = {pod.name: pin for pod in request.wanted}, {key: [*each] for key, each in domains.items()}
     return Decision("Delegated", False, "the placement actor does not answer", pins, kept)

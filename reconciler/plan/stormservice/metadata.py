@@ -55,5 +55,5 @@ def _annotations(observed: ObservedService, roleset: Document, may_roll: bool) -
 
 def _budget_slot(observed: ObservedService) -> str | None:
     """Where a budget counts PodSets, their own shards label them for the service's to see."""
-    counts_podsets = any(role.grouped for role in observed.service.guarded_roles)
+    counts_podsets = any(role.grouped for role in observed.service.pdb_roles)
     return str(home_slot(observed.owner)) if counts_podsets else None

@@ -12,7 +12,7 @@ from reconciler.api.models.statuses import StormServiceStatus
 from reconciler.api.views import Document, RevisionView
 from reconciler.plan.conditions import Type
 from reconciler.plan.rollout import Replica, by_expendability, unhealthiness
-from reconciler.plan.stormservice.relocation import present
+from reconciler.plan.stormservice.relocation import counted_rolesets
 from reconciler.plan.stormservice.revisions import Revisions, revisions_of, running_revisions
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
@@ -45,7 +45,7 @@ def resolve_revisions(
     elif not shares and status.holds(Type.PARTITIONED):
         # A status without the counts, from an earlier release or CRD, names the one revision that is kept.
         shares = {current: service.partition}
-    rolesets = present(rolesets)
+    rolesets = counted_rolesets(rolesets)
     revisions = revisions_of(service.template, update, stored, rolesets, current, service.partitioned)
     return with_shares(service, revisions, rolesets, shares, status.replicas)
 

@@ -17,7 +17,7 @@ from reconciler.plan.conditions import Type
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.rollout import Replica, by_expendability, plan_interchangeable, ties
 from reconciler.plan.stormservice.partition import partitioned
-from reconciler.plan.stormservice.relocation import next_move, present
+from reconciler.plan.stormservice.relocation import counted_rolesets, next_move
 from reconciler.plan.stormservice.revisions import Revisions, running_revisions
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render.canonical import replacing_form
@@ -69,7 +69,7 @@ def plan_service(
 
     Without `may_roll`, only the count is corrected. Of RoleSets that are alike, the `chosen` go first.
     """
-    service, revisions, rolesets = observed.service, observed.revisions, present(observed.rolesets)
+    service, revisions, rolesets = observed.service, observed.revisions, counted_rolesets(observed.rolesets)
     rolling, free = may_roll and not service.spec.paused, free_indexes(observed.rolesets)
     replacing = rolling and service.spec.update_strategy.type == "RollingUpdate"
     by_name = {roleset.name: roleset for roleset in rolesets}

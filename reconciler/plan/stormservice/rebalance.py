@@ -16,7 +16,7 @@ from reconciler.api.views import Document
 from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset.status_summary import seconds_between, summary_of
 from reconciler.plan.stormservice.plan import ServiceSteps, free_indexes, is_ready
-from reconciler.plan.stormservice.relocation import Move, present
+from reconciler.plan.stormservice.relocation import Move, counted_rolesets
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
@@ -75,14 +75,14 @@ class Rebalancer:
 
     def plan(self, state: RebalanceState, moves: tuple[Relocation, ...] | None = None) -> RebalancePlan:
         """`moves` is placement's answer to the `request` of a plan that was made without it."""
-        service, rolesets = self.observed.service, present(self.observed.rolesets)
+        service, rolesets = self.observed.service, counted_rolesets(self.observed.rolesets)
         if not (service.spec.rebalance or keys.REBALANCE_REQUESTED in self.observed.owner.annotations):
             return RebalancePlan(self._with_condition(state))
-        why = halt(service, rolesets, self.observed.revisions.update.name, self.frozen)
+        why = halt_reason(service, rolesets, self.observed.revisions.update.name, self.frozen)
         why = why or ("" if self.may_roll else "the cluster or the template is in trouble")
         if not why and (move := under_way(service, rolesets)) and move.successor:
             return self._follow(state, moves, move.roleset, move.successor)
-        if why := why or unrest(service, rolesets):
+        if why := why or not_at_rest(service, rolesets):
             return RebalancePlan(self._with_condition(state, Reason.HALTED, why))
         return self._begin(self._with_condition(state) if _is_moving(state) else state, moves)
 
@@ -125,7 +125,7 @@ class Rebalancer:
         """An answer serves until it is old, or until anything that it could depend on has changed."""
         owner, policy = self.observed.owner, self.observed.service.spec.rebalance
         period = min(max(policy.cooldown_seconds, 1), ASK_SECONDS) if policy else ASK_SECONDS
-        names = in_order(present(self.observed.rolesets))
+        names = newest_first(counted_rolesets(self.observed.rolesets))
         question = names, owner.annotations.get(keys.REBALANCE_REQUESTED), successor and successor.status
         if question != state.question or self.clock >= state.asked_at + period:
             state = replace(state, question=question, asked_at=self.clock, serial=state.serial + 1)
@@ -152,7 +152,7 @@ def _is_moving(state: RebalanceState) -> bool:
     return state.condition is not None and state.condition.reason == Reason.MOVING
 
 
-def halt(service: ValidServiceSpec, rolesets: Sequence[Document], revision: str, frozen: bool) -> str:
+def halt_reason(service: ValidServiceSpec, rolesets: Sequence[Document], revision: str, frozen: bool) -> str:
     """What forbids any move, even one that has begun. `revision` is that of the service's template."""
     live = [each for each in rolesets if not each.terminating]
     if frozen:
@@ -166,14 +166,14 @@ def halt(service: ValidServiceSpec, rolesets: Sequence[Document], revision: str,
     return ""
 
 
-def unrest(service: ValidServiceSpec, rolesets: Sequence[Document]) -> str:
+def not_at_rest(service: ValidServiceSpec, rolesets: Sequence[Document]) -> str:
     """What keeps a move from beginning."""
     if len(rolesets) != service.budget.desired or not all(map(is_ready, rolesets)):
         return "not every RoleSet is ready"
     return ""
 
 
-def in_order(rolesets: Sequence[Document]) -> tuple[str, ...]:
+def newest_first(rolesets: Sequence[Document]) -> tuple[str, ...]:
     """Their names. Of those that are alike, the newest moves."""
     return tuple(
         each.name for each in sorted(rolesets, key=lambda each: (each.created, each.name), reverse=True)

@@ -20,7 +20,7 @@ class Move:
     successor: Document | None
 
 
-def present(rolesets: Sequence[Document]) -> list[Document]:
+def counted_rolesets(rolesets: Sequence[Document]) -> list[Document]:
     """The RoleSets without those that wait only on lost nodes, which may never finish terminating."""
     return [
         each

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from reconciler.api.views import RevisionView, View
 from reconciler.render.metadata import revision_of
 from reconciler.render.service import Revision
-from reconciler.render.specs import ValidTemplate, read_revision
+from reconciler.render.specs import ParsedTemplate, read_revision
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def running_revisions(rolesets: Sequence[View]) -> Counter[str]:
     return Counter(revision_of(roleset) for roleset in rolesets if not roleset.terminating)
 
 
-def matching(template: ValidTemplate, stored: Sequence[RevisionView], preferred: str) -> RevisionView | None:
+def matching(template: ParsedTemplate, stored: Sequence[RevisionView], preferred: str) -> RevisionView | None:
     """The revision that holds `template`. Content decides, because AIBrix names revisions differently."""
     equal = [
         view
@@ -48,7 +48,7 @@ def number_for(update: RevisionView | None, stored: Sequence[RevisionView]) -> i
 
 
 def revisions_of(
-    template: ValidTemplate,
+    template: ParsedTemplate,
     update: RevisionView,
     stored: Sequence[RevisionView],
     rolesets: Sequence[View],

@@ -132,7 +132,7 @@ class Caches:
         self.all_budgets: Cache[Document] | None = None
         self._keeps_budgets = asyncio.Event()
         # The PodSets that this shard's disruption budgets count, whichever shard reconciles them.
-        self.guarded = self.add(PODSETS, decode_document, lambda _: False, keys.BUDGET_SLOT)
+        self.pdb_podsets = self.add(PODSETS, decode_document, lambda _: False, keys.BUDGET_SLOT)
         # Orphaned PodSets that this shard's RoleSets may adopt. Until then they stand alone, on any shard.
         self.claimed = self.add(PODSETS, decode_document, lambda _: False, keys.OWNER_SLOT)
         self.owners = {"StormService": self.services, "RoleSet": self.rolesets, "PodSet": self.podsets}
@@ -271,7 +271,7 @@ class Caches:
         levels: tuple[list[Cache[Any]], ...] = (
             [self.services],
             [self.rolesets, self.owned, self.revisions, self.headless, self.budgets],
-            [self.podsets, self.guarded, self.claimed],
+            [self.podsets, self.pdb_podsets, self.claimed],
             [self.pods],
         )
         for level in levels:

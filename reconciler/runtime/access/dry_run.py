@@ -55,7 +55,7 @@ class DryRunWriter(Writer):
         """Even a server-side dry run needs the right to write, so none is sent."""
         return msgspec.json.encode(body)
 
-    async def rehearse_patch(self, view: View, patch: Json) -> None:
+    async def dry_run_patch(self, view: View, patch: Json) -> None:
         """Sends nothing, for the same reason as `dry_run_create`."""
 
     def _learn(self, resource: Resource, answer: bytes) -> None:

@@ -22,7 +22,7 @@ _OTHER_OBJECT = (
     "/metadata/uid",
     "the server rejected our request due to an error in our request",
 )
-_write_check: ContextVar[Callable[[], None]] = ContextVar("proviso", default=lambda: None)
+_write_check: ContextVar[Callable[[], None]] = ContextVar("write_check", default=lambda: None)
 
 
 class StaleCache(Exception):
@@ -153,7 +153,7 @@ class Writer:
         """Returns or raises what creating `body` would, and stores nothing."""
         return await self._verbs.create(resource, body, dry_run=True, strict=resource is PODS)
 
-    async def rehearse_patch(self, view: View, patch: Json) -> None:
+    async def dry_run_patch(self, view: View, patch: Json) -> None:
         """Raises what a strategic patch of the pod would raise."""
         with _preconditions():
             await self._verbs.patch(PODS, view.namespace, view.name, patch, kind="strategic", dry_run=True)

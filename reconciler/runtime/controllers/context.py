@@ -16,7 +16,7 @@ from reconciler.runtime.config import Config
 from reconciler.runtime.placement.client import PlacementClient
 
 # Asks for another reconcile of the same object, at most this many seconds from now.
-LookAgain = Callable[[float], None]
+RequeueAfter = Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class ReconcileContext:
     verbs: Verbs
     caches: Caches
     writer: Writer
-    brake: FreezeSwitch
+    freeze: FreezeSwitch
     events: Recorder
-    guard: AdmissionCheck
+    admission: AdmissionCheck
     ownership: Ownership
     pod_groups: PodGroups
     placement: PlacementClient

@@ -14,7 +14,7 @@ async def start(ctx: ReconcileContext, roleset: View, target: tuple[ValidRole, P
     # The patch records the containers as they are now, so it must fail if they have changed since.
     if pod.gate is not None:
         # A dry run first, because a refusal behind a shut gate would keep the pod out of service.
-        await ctx.writer.rehearse_patch(pod, in_place.start_patch(pod, role))
+        await ctx.writer.dry_run_patch(pod, in_place.start_patch(pod, role))
         pod = decode_pod(await _set_gate(ctx, pod, is_open=False))
     await ctx.writer.patch(PODS, pod, in_place.start_patch(pod, role), "strategic", unchanged=True)
     ctx.events.normal("RoleSet", roleset, "InPlaceUpdateStarted", f"updating the images of pod {pod.name}")

@@ -18,7 +18,7 @@ from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.pdb import budget_name, disruption_budget, pod_labels
 from reconciler.render.specs import ValidRoleSetSpec
 from reconciler.runtime.access.freeze import Frozen
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 
 RETRY_SECONDS = 2.0
 
@@ -32,29 +32,29 @@ class PdbOutcome(NamedTuple):
 
 
 async def sync_service_pdbs(
-    ctx: ReconcileContext, requeue_after: LookAgain, observed: ObservedService, steps: ServiceSteps
+    ctx: ReconcileContext, requeue_after: RequeueAfter, observed: ObservedService, steps: ServiceSteps
 ) -> PdbOutcome:
     """Writes the service's budgets as they should be once `steps` have been taken."""
     caches, owner, service = ctx.caches, observed.owner, observed.service
-    if service.tolerance is None and not service.guarded_roles and not caches.budgets.of(owner):
+    if service.tolerance is None and not service.pdb_roles and not caches.budgets.of(owner):
         return PdbOutcome()
     rolesets, going = caches.owned.of(owner), {each.name for each in steps.delete}
     if service.tolerance is not None:
         pdbs = [service_pdb(owner.name, service, rolesets, going, {each.name for each, _ in steps.retarget})]
     else:
-        podsets = [each for roleset in rolesets for each in caches.guarded.of(roleset)]
+        podsets = [each for roleset in rolesets for each in caches.pdb_podsets.of(roleset)]
         pdbs = [
             role_pdb(role, {keys.SERVICE_NAME: owner.name}, service.budget.desired, rolesets, podsets, going)
             for role in pdb_roles(service, rolesets)
         ]
     writer = _PdbWriter(ctx, requeue_after, "StormService", owner)
-    return await writer.sync(pdbs, service.template.blueprint, rolesets, observed.status)
+    return await writer.sync(pdbs, service.template.valid_spec, rolesets, observed.status)
 
 
 async def sync_roleset_pdbs(
-    ctx: ReconcileContext, requeue_after: LookAgain, roleset: Document, group: ValidRoleSetSpec
+    ctx: ReconcileContext, requeue_after: RequeueAfter, roleset: Document, group: ValidRoleSetSpec
 ) -> Condition | None:
-    roles = () if roleset.owner_kind == "StormService" else group.guarded
+    roles = () if roleset.owner_kind == "StormService" else group.pdb_roles
     if not roles and not ctx.caches.budgets.of(roleset):
         return None
     labels, podsets = {keys.ROLESET_NAME: roleset.name}, ctx.caches.podsets.of(roleset)
@@ -66,7 +66,9 @@ async def sync_roleset_pdbs(
 class _PdbWriter:
     """Writes one owner's budgets in one reconcile. Trouble with them is reported, and stops no repair."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain, kind: str, owner: Document) -> None:
+    def __init__(
+        self, ctx: ReconcileContext, requeue_after: RequeueAfter, kind: str, owner: Document
+    ) -> None:
         self._ctx, self._requeue_after, self._kind, self._owner = ctx, requeue_after, kind, owner
 
     async def sync(

@@ -22,7 +22,7 @@ from reconciler.runtime.access.backoff import Backoff
 from reconciler.runtime.access.parallel import for_each, slow_start
 from reconciler.runtime.access.status_writer import StatusWriter
 from reconciler.runtime.controllers import adoption
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.in_place import open_gate
 
 KIND = "PodSet"
@@ -69,7 +69,7 @@ def announce(ctx: ReconcileContext, podset: Document, pods: list[Json]) -> None:
 class PodSetReconciler:
     """Reconciles a PodSet that no RoleSet owns. Placement never places its pods."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+    def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._status = StatusWriter(ctx.writer, requeue_after)
         self._backoff, self._generation = Backoff(), 0
@@ -81,7 +81,7 @@ class PodSetReconciler:
         ctx = self._ctx
         if self._generation != podset.generation:
             self._backoff, self._generation = Backoff(), podset.generation
-        pods, frozen = ctx.caches.pods.of(podset), ctx.brake.holds(podset)
+        pods, frozen = ctx.caches.pods.of(podset), ctx.freeze.holds(podset)
         if repairs := adoption.member_repairs(podset, pods):
             return await adoption.relabel(ctx, repairs)
         try:

@@ -20,5 +20,5 @@ def plan_with_choice(
     """Plans, and plans again if placement has already chosen among the ties of that first plan."""
     steps = plan(limits)
     request = ScaleInRequest(owner.uid, owner.namespace, owner.name, kind, steps.ties, steps.doomed)
-    chosen = ctx.placement.victims(owner.uid, request if steps.ties else None)
+    chosen = ctx.placement.chosen(owner.uid, request if steps.ties else None)
     return plan(replace(limits, chosen=frozenset(chosen))) if chosen else steps

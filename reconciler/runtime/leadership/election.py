@@ -121,7 +121,7 @@ class Election:
 
     async def _contend(self) -> float:
         live = self._live(await self._rivals(self._trusted))
-        if jobs := [each for each in live if each.holder == each.note(keys.LEASE_JOB)]:
+        if jobs := [each for each in live if each.holder == each.annotation(keys.LEASE_JOB)]:
             await self._stand_by(jobs[0])
             return self._until_next_look(live)
         self.rival = ""
@@ -175,7 +175,7 @@ class Election:
                 log.warning("looking for other leaders: %s", error)
                 continue
             for lease in live:
-                if self._marked and lease.note(keys.LEASE_LEADING) in ("true", "pending"):
+                if self._marked and lease.annotation(keys.LEASE_LEADING) in ("true", "pending"):
                     log.warning(
                         "no longer leading: %s takes over with the Lease %s/%s", lease.holder, *lease.key
                     )
@@ -196,7 +196,8 @@ class Election:
             lease
             for leases in await asyncio.gather(*map(self._list, namespaces))
             for lease in leases
-            if competes(lease, self._config.namespace) and lease.note(keys.LEASE_JOB) != self._config.job
+            if competes(lease, self._config.namespace)
+            and lease.annotation(keys.LEASE_JOB) != self._config.job
         ]
 
     async def _evict(self, expired: Lease) -> None:

@@ -133,7 +133,7 @@ class LeaseGuard:
         renewal = job.renewal if job else ("", "")
         ours = job is not None and job.holder == self._config.job
         self._expectant = ours or self._is_changing_hands(job)
-        if not (job and ours and job.note(keys.LEASE_LEADING) == "true"):
+        if not (job and ours and job.annotation(keys.LEASE_LEADING) == "true"):
             self._job_until = 0.0
         elif self._last_read and self._last_read[0] != renewal:
             self._job_until = self._last_read[1] + self._leases.timing.deadline

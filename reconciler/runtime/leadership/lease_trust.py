@@ -28,7 +28,7 @@ def trusted_namespaces(own: str, named: Iterable[str]) -> list[str]:
 def competes(lease: Lease, namespace: str | None) -> bool:
     """Whether it is held for anything that a job for `namespace` manages. None is for all namespaces."""
     return bool(lease.holder) and (
-        namespace is None or lease.note(keys.LEASE_SCOPE) in (namespace, EVERY_NAMESPACE)
+        namespace is None or lease.annotation(keys.LEASE_SCOPE) in (namespace, EVERY_NAMESPACE)
     )
 
 

@@ -137,17 +137,17 @@ class PlacementClient:
         if asked := self._asked.get(uid):
             asked.spent = True
 
-    def victims(self, uid: str, request: ScaleInRequest | None) -> tuple[str, ...] | None:
+    def chosen(self, uid: str, request: ScaleInRequest | None) -> tuple[str, ...] | None:
         """The answer to exactly this request, or None while it is on its way. None withdraws the last one."""
         if request is None:
             self._scale_ins.forget(uid)
         return self._scale_ins.ask(request) if request else None
 
-    def survey(self, request: RebalanceRequest) -> tuple[Relocation, ...] | None:
+    def relocations(self, request: RebalanceRequest) -> tuple[Relocation, ...] | None:
         """The answer to exactly this request, or None while it is on its way."""
         return self._rebalances.ask(request)
 
-    def forget_survey(self, uid: str) -> None:
+    def forget_rebalance(self, uid: str) -> None:
         self._rebalances.forget(uid)
 
     def release(self, uid: str) -> None:
@@ -223,7 +223,7 @@ class PlacementClient:
         )
         self.has_answered = False
         answer = await _answer(self._port.place(msgpack.encode(batch)))
-        self.has_answered = None not in (*answer.victims.values(), *answer.moves.values())
+        self.has_answered = None not in (*answer.chosen.values(), *answer.moves.values())
         if self._pod_version == batch.pod_version:
             self._pod_version = 0
         self._receive(answer)
@@ -235,7 +235,7 @@ class PlacementClient:
                     # The status is about to change, so a return to what it said would be news too.
                     asked.expected = None
                     self._wake(owner_of(asked.request))
-        for scale_in in self._scale_ins.receive(scale_ins, answer.victims):
+        for scale_in in self._scale_ins.receive(scale_ins, answer.chosen):
             self._wake(owner_of(scale_in))
         for rebalance in self._rebalances.receive(rebalances, answer.moves):
             self._wake(owner_of(rebalance))

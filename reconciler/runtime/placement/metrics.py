@@ -23,7 +23,7 @@ SLICE_SECONDS = 0.01
 _KINDS = [(of, mode) for of in ("groups", "pods") for mode in ("Required", "Preferred")]
 
 
-class Work:
+class PlacementInstruments:
     """The placement actor's counters and histograms, which outlast its terms."""
 
     def __init__(self) -> None:
@@ -50,8 +50,8 @@ class PlacementMetrics:
     Skew is measured in rounds over the services, and each report goes one slice further.
     """
 
-    def __init__(self, engine: Engine, work: Work) -> None:
-        self._engine, self._work = engine, work
+    def __init__(self, engine: Engine, instruments: PlacementInstruments) -> None:
+        self._engine, self._instruments = engine, instruments
         self._stats = TimeBudgetCache(engine.stats)
         self._zones = TimeBudgetCache(lambda: gpus_by_zone(engine.state))
         self._spreaders = TimeBudgetCache(lambda: spreaders(engine.state))
@@ -60,17 +60,17 @@ class PlacementMetrics:
         self._spread = _spread_families([])
 
     def close(self) -> None:
-        self._work.stale_pins += self._engine.state.stale_pins
+        self._instruments.stale_pins += self._engine.state.stale_pins
 
     def families(self, outage: Outage) -> list[Metric]:
-        stats, zones, work = self._stats(), self._zones(), self._work
+        stats, zones, instruments = self._stats(), self._zones(), self._instruments
         self._advance()
 
         def per_zone(name: str, about: str, attribute: str) -> Metric:
             values = {zone: getattr(gpus, attribute) for zone, gpus in zones.items()}
             return gauge(f"placement_zone_{name}", about, values, "zone")
 
-        stale_pins = work.stale_pins + self._engine.state.stale_pins
+        stale_pins = instruments.stale_pins + self._engine.state.stale_pins
         return [
             gauge("placement_reservations", "Pods promised room and not yet seen.", stats.reservations),
             gauge("placement_nodes", "Nodes that placement knows.", stats.nodes),
@@ -89,7 +89,7 @@ class PlacementMetrics:
             per_zone("unavailable_gpus", "Idle GPUs on nodes that are cordoned or down.", "unavailable"),
             *self._spread,
             counter("placement_stale_pins", "Pinned pods given up.", stale_pins),
-            *work.registry.collect(),
+            *instruments.registry.collect(),
         ]
 
     def _advance(self) -> None:

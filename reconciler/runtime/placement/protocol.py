@@ -50,7 +50,7 @@ class PlacementAnswer(Struct):
     epoch: str
     decisions: dict[str, Decision] = {}
     # By the owner's UID. None while placement cannot tell yet.
-    victims: dict[str, tuple[str, ...] | None] = {}
+    chosen: dict[str, tuple[str, ...] | None] = {}
     # UIDs of groups that should ask again.
     woken: list[str] = []
     # Only with wake-ups.

@@ -36,7 +36,7 @@ from reconciler.placement.cluster.node_health import NodeHealth
 from reconciler.placement.engine import Engine
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
-from reconciler.runtime.placement.metrics import PlacementMetrics, Work
+from reconciler.runtime.placement.metrics import PlacementInstruments, PlacementMetrics
 from reconciler.runtime.placement.protocol import (
     PlacementAnswer,
     PlacementCall,
@@ -87,10 +87,12 @@ def _log_fault(request: Request, error: Exception, doing: str = "placing RoleSet
 class PlacementServer:
     """The I/O around one engine: its informers, its clock, and the batching of the shards' calls."""
 
-    def __init__(self, config: Config, client: Client, work: Work | None = None) -> None:
+    def __init__(
+        self, config: Config, client: Client, instruments: PlacementInstruments | None = None
+    ) -> None:
         self._engine, self._epoch = Engine(on_fault=_log_fault, defer_delegation=True), uuid.uuid4().hex
-        self._work = work or Work()
-        self._metrics = PlacementMetrics(self._engine, self._work)
+        self._instruments = instruments or PlacementInstruments()
+        self._metrics = PlacementMetrics(self._engine, self._instruments)
         self.informers: dict[Resource, Informer[Any]] = {
             resource: Informer(
                 client, resource, partial(_decode, resource.kind, decode), Store(self._observe)
@@ -135,7 +137,7 @@ class PlacementServer:
             given = await answer
         finally:
             self._unanswered.discard(answer)
-        self._work.answered(given.decisions.values(), time.monotonic() - arrival)
+        self._instruments.answered(given.decisions.values(), time.monotonic() - arrival)
         return msgpack.encode(given)
 
     async def wakeups(self, shard: int, cursor: str) -> bytes:
@@ -205,13 +207,13 @@ class PlacementServer:
             requests = [request for batch, _ in arrived for request in batch.requests]
             decisions = self._solve(requests, now) if requests else {}
             if requests:
-                self._work.solving.observe(time.monotonic() - now)
+                self._instruments.solving.observe(time.monotonic() - now)
             for batch, answer in arrived:
                 if not answer.done():
                     decided = {each.uid: decisions[each.uid] for each in batch.requests}
-                    victims = {each.uid: self._choose_victims(each, now) for each in batch.scale_ins}
+                    chosen = {each.uid: self._choose(each, now) for each in batch.scale_ins}
                     moves = {each.uid: self._find_moves(each, now) for each in batch.rebalances}
-                    answer.set_result(PlacementAnswer(self._epoch, decided, victims, moves=moves))
+                    answer.set_result(PlacementAnswer(self._epoch, decided, chosen, moves=moves))
 
     def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
         """Decides, and isolates a fault that the engine could not blame on one group.
@@ -230,7 +232,7 @@ class PlacementServer:
             _log_fault(requests[0], error)
             return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
 
-    def _choose_victims(self, request: ScaleInRequest, now: float) -> tuple[str, ...] | None:
+    def _choose(self, request: ScaleInRequest, now: float) -> tuple[str, ...] | None:
         try:
             return self._engine.cull(request, now)
         except Exception as error:

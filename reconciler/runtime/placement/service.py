@@ -5,7 +5,7 @@ from reconciler.runtime.config import Config
 from reconciler.runtime.leadership.lease_guard import LeaseGuard
 from reconciler.runtime.metrics.instruments import ActorReport
 from reconciler.runtime.metrics.process import READS, ApiUse, ProcessMetrics
-from reconciler.runtime.placement.metrics import Work
+from reconciler.runtime.placement.metrics import PlacementInstruments
 from reconciler.runtime.placement.server import PlacementServer
 
 
@@ -16,8 +16,8 @@ class PlacementService:
         self._config, self._lease_guard = config, LeaseGuard(config, None)
         self._client = Client(config.access, config.timeouts)
         self._process, self._api = ProcessMetrics("placement"), ApiUse("placement", self._client, READS)
-        self._work = Work()
-        self._server = PlacementServer(config, self._client, self._work)
+        self._instruments = PlacementInstruments()
+        self._server = PlacementServer(config, self._client, self._instruments)
 
     async def run(self) -> None:
         async with self._client, self._process.measuring():
@@ -39,4 +39,4 @@ class PlacementService:
             await self._server.run()
         finally:
             self._api.count_relists(self._server.informers.values())
-            self._server = PlacementServer(self._config, self._client, self._work)
+            self._server = PlacementServer(self._config, self._client, self._instruments)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import podset_status
 from reconciler.api.views import View
-from reconciler.plan.pending import pending_in_group, pending_in_service
+from reconciler.plan.pending import pending_in_roleset, pending_in_service
 from reconciler.plan.podset import plan_members
 from reconciler.render.specs import ValidRoleSetSpec, podset_outline, read_roleset, read_service
 from reconciler.runtime.access.caches import Caches
@@ -78,11 +78,13 @@ def _pending(caches: Caches) -> tuple[set[str], set[str]]:
         with contextlib.suppress(InvalidSpec):
             steps = pending_in_service(service, caches.owned.of(service), caches.revisions.of(service))
             to_delete |= {each.uid for each in steps.delete}
-            targets |= {each.uid: read_service(service.spec).template.blueprint for each, _ in steps.retarget}
+            targets |= {
+                each.uid: read_service(service.spec).template.valid_spec for each, _ in steps.retarget
+            }
     for roleset in (each for each in caches.rolesets.store if not each.terminating):
         with contextlib.suppress(InvalidSpec):
             spec = targets.get(roleset.uid) or read_roleset(roleset.spec)
-            rest = pending_in_group(spec, caches.group(roleset))
+            rest = pending_in_roleset(spec, caches.group(roleset))
             to_delete |= {each.uid for each in rest.delete}
             to_update |= {pod.uid for _, pod in (*rest.patch, *rest.patched)}
     for podset in (each for each in caches.podsets.store if not each.terminating):

@@ -59,8 +59,8 @@ class EventHandlers:
             return None
         if cache is self._caches.all_budgets:
             return self._foreign_budget(old, new) if cache.informer.synced.is_set() else None
-        if cache is self._caches.guarded:
-            return self._guarded(old or new)
+        if cache is self._caches.pdb_podsets:
+            return self._on_pdb_podset(old or new)
         kind = cache.resource.kind
         if new and claimant(kind, new):
             self._orphan(kind, new)
@@ -126,7 +126,7 @@ class EventHandlers:
         if view and not view.owner_kind and not (old and new and old.generation == new.generation):
             self.budget_owners(view.namespace)
 
-    def _guarded(self, podset: View | None) -> None:
+    def _on_pdb_podset(self, podset: View | None) -> None:
         if podset and (service := podset.labels.get(keys.SERVICE_NAME)):
             self._add(("StormService", podset.namespace, service), urgent=False)
 

@@ -15,7 +15,7 @@ from reconciler.runtime.access.finalizers import Finalizers
 from reconciler.runtime.access.freeze import Frozen
 from reconciler.runtime.access.writer import StaleCache, checking_writes
 from reconciler.runtime.controllers import orphans
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.podset import PodSetReconciler
 from reconciler.runtime.controllers.roleset.reconciler import RoleSetReconciler
 from reconciler.runtime.controllers.stormservice.reconciler import ServiceReconciler
@@ -36,7 +36,7 @@ class Reconciler(Protocol):
     def close(self) -> None: ...
 
 
-_RECONCILERS: dict[str, Callable[[ReconcileContext, LookAgain], Reconciler]] = {
+_RECONCILERS: dict[str, Callable[[ReconcileContext, RequeueAfter], Reconciler]] = {
     "StormService": ServiceReconciler,
     "RoleSet": RoleSetReconciler,
     "PodSet": PodSetReconciler,

@@ -7,7 +7,7 @@ import pytest
 from reconciler.api.outage import Outage
 from reconciler.api.placement import Spread
 from reconciler.runtime.placement import metrics
-from reconciler.runtime.placement.metrics import PlacementMetrics, Work
+from reconciler.runtime.placement.metrics import PlacementInstruments, PlacementMetrics
 from tests.monitoring.tools import values
 from tests.placement.builders import ZONE, constraint, fleet, group, node, spreading, zones
 from tests.placement.world import World
@@ -19,7 +19,7 @@ def whole_rounds(monkeypatch):
 
 
 def figures(world):
-    return PlacementMetrics(world.engine, Work()).families(Outage())
+    return PlacementMetrics(world.engine, PlacementInstruments()).families(Outage())
 
 
 def spread(families):
@@ -54,7 +54,7 @@ def test_assumed_gpus_are_not_free():
 
 
 def test_stale_pins_are_counted_across_terms():
-    world, work = World(zones(a=[8, 8])), Work()
+    world, work = World(zones(a=[8, 8])), PlacementInstruments()
     world.act(group("x", 1, 8, colocation=None))
     world.stranger("thief", world.created[0][2].node, 8)
     world.wait(5)
@@ -70,7 +70,7 @@ def test_groups_are_skewed_once_an_empty_zone_appears_and_the_log_names_them_onc
     assert spread(figures(world)) == ({kind: 1}, {}, {kind: 1})
 
     world.put_node(node("c0", zone="c"))
-    measured = PlacementMetrics(world.engine, Work())
+    measured = PlacementMetrics(world.engine, PlacementInstruments())
     for _ in range(2):
         assert spread(measured.families(Outage())) == ({kind: 1}, {kind: 1}, {kind: 3})
     assert [(each.subject, each.getMessage()) for each in caplog.records] == [
@@ -104,7 +104,7 @@ def test_a_long_round_is_taken_in_slices_while_services_go(monkeypatch):
     monkeypatch.setattr(metrics, "SLICE_SECONDS", 0)
     world = World(zones(a=[8], b=[8]))
     world.run(*(each for name in "wxyz" for each in fleet(name, service=name)))
-    measured = PlacementMetrics(world.engine, Work())
+    measured = PlacementMetrics(world.engine, PlacementInstruments())
 
     counts = [values(measured.families(Outage()), "spread_rules")]
     world.delete("z")

@@ -8,7 +8,7 @@ from reconciler.kube.resources import PODS
 from reconciler.plan.roleset import adoption
 from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.render.canonical import role_hash
-from tests.api.builders import RACK, blueprint, role, template
+from tests.api.builders import RACK, role, template, valid_spec
 from tests.plan.builders import members, pod, pod_body, podset, snapshot
 from tests.plan.kubelet import patched
 from tests.render.samples import RICH
@@ -26,7 +26,7 @@ def engine(image="org/engine:v1", args=("serve",), path="/lib", cpu=1, **spec):
 
 
 def checked(written, **fields):
-    return blueprint(role(template=written, **fields)).roles["decode"]
+    return valid_spec(role(template=written, **fields)).roles["decode"]
 
 
 def body(written):
@@ -100,9 +100,9 @@ def test_an_adopted_pod_keeps_its_label_stays_and_can_later_be_patched():
     found = adoption.judge_pod(body(engine()), checked(engine()), None)
     adopted = patched(theirs, adoption.takeover_patch(adoption.identity_of(theirs, body(engine())), found))
     assert (adopted.labels, adoption.is_foreign(adopted)) == (theirs.labels, False)
-    steps = plan_roleset(blueprint(written), snapshot(adopted))
+    steps = plan_roleset(valid_spec(written), snapshot(adopted))
     assert steps.delete == steps.create == steps.patch == ()
-    assert plan_roleset(blueprint(written | {"template": engine("org/engine:v2")}), snapshot(adopted)).patch
+    assert plan_roleset(valid_spec(written | {"template": engine("org/engine:v2")}), snapshot(adopted)).patch
 
 
 def test_stripped_labels_come_back_from_the_record_or_the_environment():

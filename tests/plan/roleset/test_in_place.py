@@ -7,7 +7,7 @@ from reconciler.api import keys
 from reconciler.plan.roleset import in_place
 from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.plan.roleset.status import role_status
-from tests.api.builders import ROLESET, blueprint, role, template
+from tests.api.builders import ROLESET, role, template, valid_spec
 from tests.plan.builders import pod, podset, snapshot
 from tests.plan.kubelet import RETAGGED, Kubelet, mirrored, patched
 
@@ -22,7 +22,7 @@ def version(image="engine:v1", helper="helper:v1", replicas=3, **spec):
 
 
 def checked(written):
-    return blueprint(written).roles["decode"]
+    return valid_spec(written).roles["decode"]
 
 
 def started(view, *targets):
@@ -32,7 +32,7 @@ def started(view, *targets):
 
 
 def plan(wanted, *views):
-    return plan_roleset(blueprint(wanted), snapshot(*views))
+    return plan_roleset(valid_spec(wanted), snapshot(*views))
 
 
 def patching(steps):

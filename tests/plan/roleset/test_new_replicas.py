@@ -9,7 +9,7 @@ from reconciler.plan.roleset.placement_request import RequestBuilder
 from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.runtime.config import Config
-from tests.api.builders import ROLESET, blueprint, role
+from tests.api.builders import ROLESET, role, valid_spec
 from tests.plan.builders import pod, podset, snapshot
 
 NOTHING = Snapshot([], [], {})
@@ -31,7 +31,7 @@ def missing(plan, limit, seen=NOTHING, new_replicas=None):
     ],
 )
 def test_what_is_not_named_is_counted(limit, named, unnamed):
-    plan = blueprint(
+    plan = valid_spec(
         role("router", 3), role("prefill", 997, stateful=True), role("decode", 1000, podGroupSize=4)
     )
 
@@ -42,7 +42,7 @@ def test_what_is_not_named_is_counted(limit, named, unnamed):
 
 
 def test_placement_hears_the_names_and_labels_that_the_pods_get():
-    plan = blueprint(
+    plan = valid_spec(
         role("router", 2), role("prefill", 2, stateful=True), role("decode", 2, podGroupSize=2, **GANG)
     )
     lacking = missing(plan, 100)
@@ -55,7 +55,7 @@ def test_placement_hears_the_names_and_labels_that_the_pods_get():
 
 
 def test_a_random_name_is_kept_until_its_pod_exists():
-    plan, new_replicas = blueprint(role(replicas=9)), NewReplicas(Random(0))
+    plan, new_replicas = valid_spec(role(replicas=9)), NewReplicas(Random(0))
 
     def names(limit, seen=NOTHING):
         return [each.name for each in missing(plan, limit, seen, new_replicas).named]
@@ -67,7 +67,7 @@ def test_a_random_name_is_kept_until_its_pod_exists():
 
 def test_a_podset_that_cannot_be_repaired_hides_no_other_replica():
     grouped = role(replicas=1000, podGroupSize=2)
-    plan, sets = blueprint(grouped), [podset(grouped, f"set-{index}", index) for index in range(2)]
+    plan, sets = valid_spec(grouped), [podset(grouped, f"set-{index}", index) for index in range(2)]
     repairs = [NewReplica(plan.roles["decode"], each.name, members=[1], podset=each) for each in sets]
     seen = snapshot(*sets)
 

@@ -8,7 +8,7 @@ from reconciler.api.outage import Outage
 from reconciler.api.placement import Decision
 from reconciler.plan.roleset.node_loss import STUCK_SECONDS, Stranding, stranding
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
-from tests.api.builders import RACK, ROLESET, blueprint, encode, role
+from tests.api.builders import RACK, ROLESET, encode, role, valid_spec
 from tests.plan.builders import pod, snapshot
 
 PAIR = role(replicas=2)
@@ -20,7 +20,7 @@ MOVING = Condition(type="Stranded", status="True", reason="Moving", message="sto
 
 
 def judge(last=WAS_READY, pods=(A,), outage=LOST, decision=HELD, now=100.0, stored=(), policy=None, **owner):
-    group = blueprint(
+    group = valid_spec(
         PAIR, topologyPolicy={"scope": "RoleSet", "key": RACK, "mode": "Required"} | (policy or {})
     )
     roleset = replace(ROLESET, status=encode(RoleSetStatus(conditions=[STARTED, *stored]).to_json()), **owner)

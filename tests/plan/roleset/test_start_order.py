@@ -8,7 +8,7 @@ from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.statuses import RoleSetStatus
 from reconciler.plan.roleset.plan import plan_roleset
 from reconciler.plan.roleset.start_order import waiting_roles
-from tests.api.builders import blueprint, role
+from tests.api.builders import role, valid_spec
 from tests.plan.builders import pod, snapshot
 
 A, B, C = role("a"), role("b"), role("c")
@@ -29,11 +29,11 @@ CASES = {
 def test_who_waits(roles, pods, started, expected):
     status = RoleSetStatus(started_roles=started)
 
-    assert waiting_roles(blueprint(*roles, roleOptions=CHAIN), snapshot(*pods), status) == expected
+    assert waiting_roles(valid_spec(*roles, roleOptions=CHAIN), snapshot(*pods), status) == expected
 
 
 def test_a_waiting_role_does_not_keep_the_one_it_waits_for_from_being_fixed():
-    fixed = blueprint(B, role("a", image="engine:v2"), roleOptions={"b": CHAIN["b"]})
+    fixed = valid_spec(B, role("a", image="engine:v2"), roleOptions={"b": CHAIN["b"]})
 
     steps = plan_roleset(fixed, snapshot(pod(A, "broken", ready=False)), waiting={"b"})
 
@@ -56,4 +56,4 @@ def gang(**fields):
 )
 def test_an_order_that_could_not_finish_is_refused(fields, complaint):
     with pytest.raises(InvalidSpec, match=re.escape(complaint)):
-        blueprint(A, B, C, **fields)
+        valid_spec(A, B, C, **fields)

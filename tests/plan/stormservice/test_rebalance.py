@@ -13,7 +13,7 @@ from reconciler.plan.stormservice.rebalance import (
     Rebalancer,
     RebalanceState,
     can_spare,
-    halt,
+    halt_reason,
     under_way,
 )
 from reconciler.plan.stormservice.revisions import Revisions
@@ -63,7 +63,7 @@ def test_a_move_ends_only_within_the_budget(text, tolerance, expected):
     ],
 )
 def test_what_halts_rebalancing(text, fields, frozen, why):
-    assert halt(service(V2, replicas=2, **fields), rolesets(text), "new", frozen) == why
+    assert halt_reason(service(V2, replicas=2, **fields), rolesets(text), "new", frozen) == why
 
 
 GAIN = (Relocation("na", "Skewed", {"zone": ["a"]}, {"zone": ["b"]}),)

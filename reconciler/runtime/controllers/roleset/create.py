@@ -15,14 +15,14 @@ from reconciler.render.affinity import pinned
 from reconciler.runtime.access.backoff import Backoff
 from reconciler.runtime.access.parallel import gather_all, slow_start
 from reconciler.runtime.access.writer import NameTaken, StaleCache
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.podset import announce, sync_pod_group
 
 
 class ReplicaCreator:
     """Creates one RoleSet's replicas, and keeps their names and each role's backoff between reconciles."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+    def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
         self._ctx, self._requeue_after = ctx, requeue_after
         self.new_replicas = NewReplicas(ctx.random)
         self.backoffs: dict[str, Backoff] = defaultdict(Backoff)

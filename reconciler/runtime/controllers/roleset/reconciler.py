@@ -14,7 +14,7 @@ from reconciler.kube.errors import KubeError
 from reconciler.plan.conditions import Type
 from reconciler.plan.deletion_safety import Limits, admissible_roleset_steps, safe_roleset_steps
 from reconciler.plan.podset import failed_pods
-from reconciler.plan.roleset.new_replicas import PODS_PER_PASS, Missing, repairs_of
+from reconciler.plan.roleset.new_replicas import PODS_PER_RECONCILE, Missing, repairs_of
 from reconciler.plan.roleset.placement_request import RequestBuilder, delegated, is_planned
 from reconciler.plan.roleset.plan import RoleSetSteps
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
@@ -25,7 +25,7 @@ from reconciler.render.validation.pod_template import check_label_value
 from reconciler.runtime.access.admission_check import VERDICT_SECONDS
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers import adoption
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.pdb import sync_roleset_pdbs
 from reconciler.runtime.controllers.podset import sync_pod_group
 from reconciler.runtime.controllers.roleset.apply import apply_steps
@@ -37,7 +37,7 @@ from reconciler.runtime.controllers.scale_in import plan_with_choice
 class RoleSetReconciler:
     """Reconciles one RoleSet for as long as it exists."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+    def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._creator = ReplicaCreator(ctx, requeue_after)
         self._reporter = RoleSetReporter(ctx, requeue_after)
@@ -83,13 +83,13 @@ class RoleSetReconciler:
         """Observes, plans and applies. Returns what is wrong, if anything."""
         ctx, snapshot = self._ctx, self._ctx.caches.group(roleset)
         trouble = await ctx.pod_groups.sync(KIND, roleset, outer_gangs(roleset, group))
-        dropped = await ctx.guard.dropped_fields(roleset, group)
+        dropped = await ctx.admission.dropped_fields(roleset, group)
         rejection = await self._rejection(roleset, group, snapshot)
         if dropped or rejection:
             self._requeue_after(VERDICT_SECONDS)
         if ctx.caches.group(roleset) != snapshot or not ctx.caches.rolesets.is_unchanged(roleset):
             raise StaleCache("the group changed while the API server was being asked")
-        limits = Limits(ctx.brake.holds(roleset), ctx.caches.outage, blocked=bool(dropped or rejection))
+        limits = Limits(ctx.freeze.holds(roleset), ctx.caches.outage, blocked=bool(dropped or rejection))
         waiting = waiting_roles(group, snapshot, roleset_status(roleset.status))
         observed = ObservedRoleSet(roleset, group, snapshot, self._requests is not None, waiting)
 
@@ -117,7 +117,9 @@ class RoleSetReconciler:
         """A large group that waits for placement asks by count, and names only one replica of each role."""
         repairs = repairs_of(observed.group, steps.podsets)
         pods = sum(role.size for role, _ in steps.create) + sum(len(each.members) for each in repairs)
-        limit = 0 if pods > PODS_PER_PASS and observed.planned and not self._pinning else PODS_PER_PASS
+        limit = (
+            0 if pods > PODS_PER_RECONCILE and observed.planned and not self._pinning else PODS_PER_RECONCILE
+        )
         names = self._creator.new_replicas
         return names.name(observed.roleset, observed.snapshot, steps.create, repairs, limit)
 
@@ -125,7 +127,7 @@ class RoleSetReconciler:
         retiring = any(name not in group.roles for name in snapshot.by_role)
         if not retiring and not any(map(snapshot.needs_rollout, group.roles.values())):
             return ""
-        return await self._ctx.guard.pod_rejection(roleset, group)
+        return await self._ctx.admission.pod_rejection(roleset, group)
 
     def _count_failures(self, snapshot: Snapshot, steps: RoleSetSteps) -> None:
         podsets = (each for each, _ in steps.podsets if failed_pods(snapshot.members[each.uid]))

@@ -16,7 +16,7 @@ from reconciler.plan.roleset.snapshot import ObservedRoleSet
 from reconciler.plan.roleset.status import Placed, group_status, lacking_term
 from reconciler.render.specs import ValidRoleSetSpec
 from reconciler.runtime.access.status_writer import StatusWriter, verdict_changed
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 
 KIND = "RoleSet"
 
@@ -24,7 +24,7 @@ KIND = "RoleSet"
 class RoleSetReporter:
     """Writes one RoleSet's status and events, from its children and from what its reconciler has noted."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+    def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._stranding = Stranding()
         self.statuses = StatusWriter(ctx.writer, requeue_after)

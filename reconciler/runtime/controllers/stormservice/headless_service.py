@@ -4,13 +4,12 @@ import math
 import time
 
 from reconciler.api.views import Document, View, as_json, decode_document
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.errors import ApiError, KubeError, is_transient
 from reconciler.kube.resources import SERVICES
-from reconciler.kube.transport import is_transient
 from reconciler.render.service import headless_service, headless_spec
 from reconciler.runtime.access.freeze import Frozen
 from reconciler.runtime.access.writer import NameTaken, StaleCache
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 
 KIND = "StormService"
 RETRY_SECONDS = 1.0
@@ -20,7 +19,7 @@ RECHECK_SECONDS = 30.0
 class HeadlessService:
     """Creates and repairs one StormService's headless Service, and paces the attempts that fail."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+    def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._not_before = 0.0
         # The UID of the foreign Service that has the name. No watch of ours reports when it goes.

@@ -18,13 +18,13 @@ def plan_rebalance(
     ctx: ReconcileContext, observed: ObservedService, limits: Limits, state: RebalanceState
 ) -> RebalancePlan:
     """Plans, and plans again if placement has already answered the question of that first plan."""
-    planned = is_planned(observed.service.template.blueprint, ctx.config.defaults)
+    planned = is_planned(observed.service.template.valid_spec, ctx.config.defaults)
     rebalancer = Rebalancer(observed, limits.frozen, limits.may_roll, planned, timestamp(), time.monotonic())
     plan = rebalancer.plan(state)
     if plan.request is None:
-        ctx.placement.forget_survey(observed.owner.uid)
+        ctx.placement.forget_rebalance(observed.owner.uid)
         return plan
-    moves = ctx.placement.survey(plan.request)
+    moves = ctx.placement.relocations(plan.request)
     return plan if moves is None else rebalancer.plan(state, moves)
 
 

@@ -29,7 +29,7 @@ from reconciler.runtime.access.caches import Cache
 from reconciler.runtime.access.parallel import for_each, for_each_task, gather_all, slow_start
 from reconciler.runtime.access.slot_labeller import slot_patch
 from reconciler.runtime.access.writer import NameTaken, StaleCache
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.pdb import sync_service_pdbs
 from reconciler.runtime.controllers.scale_in import plan_with_choice
 from reconciler.runtime.controllers.snapshots import health_of
@@ -42,15 +42,15 @@ from reconciler.runtime.controllers.stormservice.status import KIND, ServiceRepo
 class ServiceReconciler:
     """Reconciles one StormService for as long as it exists."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+    def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._headless = HeadlessService(ctx, requeue_after)
         self._reporter = ServiceReporter(ctx, requeue_after)
         self._uid, self._names = "", RandomNames()
 
     def close(self) -> None:
-        self._ctx.placement.victims(self._uid, None)
-        self._ctx.placement.forget_survey(self._uid)
+        self._ctx.placement.chosen(self._uid, None)
+        self._ctx.placement.forget_rebalance(self._uid)
 
     async def reconcile(self, owner: Document) -> None:
         self._uid, reporter = owner.uid, self._reporter
@@ -99,7 +99,7 @@ class ServiceReconciler:
         return replace(observed, rolesets=self._ctx.caches.owned.of(observed.owner))
 
     def _limits(self, owner: Document, blocked: bool) -> Limits:
-        return Limits(self._ctx.brake.holds_service(owner), self._ctx.caches.outage, blocked)
+        return Limits(self._ctx.freeze.holds_service(owner), self._ctx.caches.outage, blocked)
 
     async def _rejection(self, observed: ObservedService, previous: str) -> str:
         """Asked whenever an earlier revision would give way, even one whose last RoleSet was just lost."""
@@ -110,10 +110,10 @@ class ServiceReconciler:
         ):
             return ""
         sample = roleset_body(observed, revisions.update, names.fit(f"{owner.name}-roleset", "sample"), 0)
-        check = self._ctx.guard
+        check = self._ctx.admission
         if objection := await check.rejection((owner.uid, revisions.update.name), ROLESETS, lambda: sample):
             return f"the API server rejects the template's RoleSets: {objection}"
-        return await check.pod_rejection(preview(sample), service.template.blueprint)
+        return await check.pod_rejection(preview(sample), service.template.valid_spec)
 
     async def _repair_metadata(self, observed: ObservedService, may_roll: bool) -> None:
         caches, patch, slot = self._ctx.caches, self._ctx.writer.patch, str(home_slot(observed.owner))
@@ -165,7 +165,7 @@ class ServiceReconciler:
         if not unchanged():
             raise StaleCache("the spec changed during the reconcile")
         # A freeze may have begun since the plan was made.
-        if not ctx.brake.holds_service(observed.owner):
+        if not ctx.freeze.holds_service(observed.owner):
             await gather_all(
                 *for_each_task(steps.delete, partial(ctx.writer.delete, ROLESETS)),
                 *for_each_task(steps.retarget, partial(self._retarget, observed)),

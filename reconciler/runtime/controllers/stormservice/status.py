@@ -9,12 +9,12 @@ from reconciler.plan.conditions import Reason, Type
 from reconciler.plan.roleset.spec_warnings import spec_warning
 from reconciler.plan.stormservice.progress_deadline import waited
 from reconciler.plan.stormservice.rebalance import RebalanceState
-from reconciler.plan.stormservice.relocation import present
+from reconciler.plan.stormservice.relocation import counted_rolesets
 from reconciler.plan.stormservice.revisions import Revisions
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from reconciler.render.specs import ValidServiceSpec
 from reconciler.runtime.access.status_writer import StatusWriter, verdict_changed
-from reconciler.runtime.controllers.context import LookAgain, ReconcileContext
+from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 
 KIND = "StormService"
 
@@ -22,7 +22,7 @@ KIND = "StormService"
 class ServiceReporter:
     """Writes one StormService's status, from its RoleSets and from what its reconciler has noted."""
 
-    def __init__(self, ctx: ReconcileContext, requeue_after: LookAgain) -> None:
+    def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._statuses = StatusWriter(ctx.writer, requeue_after)
         # What the latest reconcile found, which the stored status lags. None leaves the stored fields alone.
@@ -34,7 +34,7 @@ class ServiceReporter:
 
     async def write(self, owner: Document, service: ValidServiceSpec | None, failure: str) -> None:
         """`service` is None if its spec is not valid."""
-        before, rolesets = service_status(owner.status), present(self._ctx.caches.owned.of(owner))
+        before, rolesets = service_status(owner.status), counted_rolesets(self._ctx.caches.owned.of(owner))
         current, update, shares = before.current_revision, before.update_revision, before.partitioned_replicas
         if revisions := self.revisions:
             current, update, shares = revisions.current.name, revisions.update.name, dict(revisions.shares)
@@ -46,7 +46,10 @@ class ServiceReporter:
         warning = spec_warning(service.template.model.spec) if service else None
         if warning and not before.holds(warning.type):
             self._ctx.events.warning(KIND, owner, warning.reason, warning.message)
-        frozen, others = self._ctx.brake.holds_service(owner), (self.disruption, rebalance.condition, warning)
+        frozen, others = (
+            self._ctx.freeze.holds_service(owner),
+            (self.disruption, rebalance.condition, warning),
+        )
         status = with_conditions(counts, service, rolesets, failure, before, now, frozen, others)
         if status.progress and service and (deadline := service.spec.progress_deadline_seconds):
             if (late := _deadline_exceeded(status)) and not _deadline_exceeded(before):
