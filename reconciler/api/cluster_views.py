@@ -204,16 +204,14 @@ _TEXT = Decoder(str)
 _OBJECT = Decoder(_Object)
 _POD = Decoder(_Pod)
 _shared = interner(1024)
+_CORDONED = "node.kubernetes.io/unschedulable"
 _UNREADY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
 
 
 def decode_node(raw: bytes | Raw) -> Node:
     node = _OBJECT.decode(raw)
     spec, status = node.spec or _Spec(), node.status or _Status()
-    implied = [
-        "node.kubernetes.io/unschedulable" if spec.unschedulable else None,
-        _UNREADY.get(status.condition("Ready").status),
-    ]
+    implied = _CORDONED if spec.unschedulable else None, _UNREADY.get(status.condition("Ready").status)
     taints = dict.fromkeys((*spec.taints, *(Taint(key, "NoSchedule") for key in implied if key)))
     meta = node.metadata
     return Node(*meta.identity(), shared_labels(meta.labels), tuple(taints), amounts(status.allocatable))
@@ -276,10 +274,6 @@ def decode_priority_class(raw: bytes | Raw) -> PriorityClass:
 
 def decode_runtime_class(raw: bytes | Raw) -> RuntimeClass:
     found = _OBJECT.decode(raw)
-    overhead, scheduling = found.overhead or _Overhead(), found.scheduling or _Scheduling()
-    return RuntimeClass(
-        *found.metadata.identity(),
-        amounts(overhead.pod_fixed),
-        scheduling.node_selector,
-        scheduling.tolerations,
-    )
+    overhead = amounts(found.overhead.pod_fixed) if found.overhead else ()
+    rules = found.scheduling or _Scheduling()
+    return RuntimeClass(*found.metadata.identity(), overhead, rules.node_selector, rules.tolerations)

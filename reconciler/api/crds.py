@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from reconciler.api.jsontypes import Json
+from reconciler.api.jsontypes import Json, without
 from reconciler.api.keys import GROUP, VERSION
 from reconciler.api.models.fields import Model
 from reconciler.api.models.specs import PodSetSpec, RoleSetSpec, StormServiceSpec
@@ -25,18 +25,15 @@ def _structural(node: Json, definitions: Json) -> Json:
         (branch,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
         node = branch | node
     if "$ref" in node:
-        model = definitions[node.pop("$ref").rpartition("/")[2]]
-        node = {key: value for key, value in model.items() if key != "description"} | node
+        node = without(definitions[node.pop("$ref").rpartition("/")[2]], "description") | node
     node.pop("title", None)
     node.pop("default", None)
     if "x-stored-default" in node:
         node["default"] = node.pop("x-stored-default")
     if "description" in node:
         node["description"] = " ".join(node["description"].split())
-    if "properties" in node:
-        node["properties"] = {
-            key: _structural(value, definitions) for key, value in node["properties"].items()
-        }
+    if fields := node.get("properties"):
+        node["properties"] = {key: _structural(value, definitions) for key, value in fields.items()}
     if node.get("additionalProperties") is True:
         del node["additionalProperties"]
     for key in ("items", "additionalProperties"):
@@ -68,12 +65,8 @@ def _definition(
     }
     schema: Json = {"type": "object", "description": about, "properties": properties}
     if kind == "StormService":
-        schema["x-kubernetes-validations"] = [
-            {
-                "rule": "size(self.metadata.name) <= 63",
-                "message": "the name becomes a label value, so it may have at most 63 characters",
-            }
-        ]
+        why = "the name becomes a label value, so it may have at most 63 characters"
+        schema["x-kubernetes-validations"] = [{"rule": "size(self.metadata.name) <= 63", "message": why}]
     version = {
         "name": VERSION,
         "served": True,

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from reconciler.api import keys
 from reconciler.api.encoded import Encoded, interner
-from reconciler.api.jsontypes import Json
+from reconciler.api.jsontypes import Json, without
 from reconciler.api.pods.conditions import is_unscheduled
 from reconciler.api.pods.spec import Wire
 from reconciler.api.shared_labels import shared_labels
@@ -209,20 +209,17 @@ _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FAMILIAR = ("stormray", "kube")
 
 
-def _owner(meta: _Meta) -> tuple[str, str, str]:
+def _controller(meta: _Meta) -> _Owner | None:
     for owner in meta.owner_references or ():
         if owner.controller:
-            if owner.kind in keys.FINALIZERS and owner.api_version.partition("/")[0] == keys.GROUP:
-                return intern(owner.kind), intern(owner.name), intern(owner.uid)
-            break
+            return owner
+    return None
+
+
+def _if_ours(owner: _Owner | None) -> tuple[str, str, str]:
+    if owner and owner.kind in keys.FINALIZERS and owner.api_version.partition("/")[0] == keys.GROUP:
+        return intern(owner.kind), intern(owner.name), intern(owner.uid)
     return "", "", ""
-
-
-def _owners(meta: _Meta) -> Literal["controller", "others", "none"]:
-    for owner in meta.owner_references or ():
-        if owner.controller:
-            return "controller"
-    return "others" if meta.owner_references else "none"
 
 
 def _foreign_writes(meta: _Meta) -> tuple[ForeignWrite, ...]:
@@ -240,8 +237,9 @@ def _part(entry: _Manager) -> Literal["status", "owner", "spec"] | None:
     return "owner" if b'"f:ownerReferences"' in fields else "spec" if b'"f:spec"' in fields else None
 
 
-def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
-    return (
+def _view(kind: type[_V], meta: _Meta, annotations: dict[str, str], *own: Any) -> _V:
+    controller = _controller(meta)
+    return kind(
         intern(meta.namespace),
         meta.name,
         meta.uid,
@@ -252,12 +250,11 @@ def _common(meta: _Meta, annotations: dict[str, str]) -> tuple[Any, ...]:
         shared_labels(meta.labels or {}),
         shared_labels(annotations),
         tuple(map(intern, meta.finalizers or ())),
-        *_owner(meta),
+        *_if_ours(controller),
+        *own,
+        owners="controller" if controller else "others" if meta.owner_references else "none",
+        foreign_writes=() if kind is View else _foreign_writes(meta),
     )
-
-
-def _view(kind: type[_V], meta: _Meta, annotations: dict[str, str], *own: Any) -> _V:
-    return kind(*_common(meta, annotations), *own, owners=_owners(meta), foreign_writes=_foreign_writes(meta))
 
 
 def _our_annotations(meta: _Meta) -> dict[str, str]:
@@ -266,13 +263,12 @@ def _our_annotations(meta: _Meta) -> dict[str, str]:
 
 def decode_view(raw: bytes | Raw) -> View:
     meta = _objects.decode(raw).metadata
-    return View(*_common(meta, _our_annotations(meta)), owners=_owners(meta))
+    return _view(View, meta, _our_annotations(meta))
 
 
 def decode_document(raw: bytes | Raw) -> Document:
     wire = _objects.decode(raw)
-    written = wire.metadata.annotations or {}
-    annotations = {key: value for key, value in written.items() if key != _APPLIED}
+    annotations = without(wire.metadata.annotations or {}, _APPLIED)
     return _view(Document, wire.metadata, annotations, _shared_json(Encoded(wire.spec)), Encoded(wire.status))
 
 

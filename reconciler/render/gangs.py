@@ -8,7 +8,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models.gang_strategies import SchedulingStrategy
 from reconciler.api.views import View
 from reconciler.render.canonical import digest
-from reconciler.render.metadata import child_metadata
+from reconciler.render.metadata import child_metadata, manifest
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,16 @@ class GangScheduler:
 VOLCANO = GangScheduler(
     "volcano_scheduling_strategy", "scheduling.volcano.sh/v1beta1", "scheduling.k8s.io/group-name", True
 )
-SCHEDULERS = (
-    VOLCANO,
-    GangScheduler(
-        "coscheduling_scheduling_strategy",
-        "scheduling.x-k8s.io/v1alpha1",
-        "scheduling.x-k8s.io/pod-group",
-        False,
-    ),
-    GangScheduler(
-        "godel_scheduling_strategy",
-        "scheduling.godel.kubewharf.io/v1alpha1",
-        "godel.bytedance.com/pod-group-name",
-        True,
-    ),
+COSCHEDULING = GangScheduler(
+    "coscheduling_scheduling_strategy", "scheduling.x-k8s.io/v1alpha1", "scheduling.x-k8s.io/pod-group", False
 )
+GODEL = GangScheduler(
+    "godel_scheduling_strategy",
+    "scheduling.godel.kubewharf.io/v1alpha1",
+    "godel.bytedance.com/pod-group-name",
+    True,
+)
+SCHEDULERS = (VOLCANO, COSCHEDULING, GODEL)
 MARKERS = frozenset(scheduler.marker for scheduler in SCHEDULERS)
 
 
@@ -83,9 +78,6 @@ def enrolled(pod: Json, gangs: list[Gang]) -> Json:
 
 def pod_group(kind: str, owner: View, gang: Gang) -> Json:
     labels = {keys.ROLESET_NAME if kind == "RoleSet" else keys.PODSET_NAME: owner.name}
-    return {
-        "apiVersion": gang.scheduler.api_version,
-        "kind": "PodGroup",
-        "metadata": child_metadata(kind, owner, gang.name, labels, {keys.STRATEGY_HASH: digest(gang.fields)}),
-        "spec": {field: value for field, value in gang.fields.items() if value is not None},
-    }
+    metadata = child_metadata(kind, owner, gang.name, labels, {keys.STRATEGY_HASH: digest(gang.fields)})
+    spec = {field: value for field, value in gang.fields.items() if value is not None}
+    return manifest(gang.scheduler.api_version, "PodGroup", metadata, spec=spec)

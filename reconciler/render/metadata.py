@@ -50,6 +50,10 @@ def child_metadata(
     }
 
 
+def manifest(api_version: str, kind: str, metadata: Json, **fields: object) -> Json:
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
 def record_of(labels: Mapping[str, str]) -> str:
     return msgspec.json.encode({key: labels[key] for key in RESERVED if key in labels}).decode()
 

@@ -7,7 +7,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.views import View
 from reconciler.render import names
 from reconciler.render.canonical import digest
-from reconciler.render.metadata import child_metadata
+from reconciler.render.metadata import child_metadata, manifest
 from reconciler.render.replicas import role_labels
 from reconciler.render.specs import ValidRole
 
@@ -22,12 +22,9 @@ def disruption_budget(kind: str, owner: View, role: str, selector: Json | None, 
     labels |= {keys.ROLE_NAME: role} if role else {}
     # A pod that is not ready has done its damage, and must not hold up a drain.
     spec: Json = {"minAvailable": min_available, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": child_metadata(kind, owner, budget_name(owner, role), labels),
-        "spec": spec | ({"selector": selector} if selector else {}),
-    }
+    spec |= {"selector": selector} if selector else {}
+    metadata = child_metadata(kind, owner, budget_name(owner, role), labels)
+    return manifest("policy/v1", "PodDisruptionBudget", metadata, spec=spec)
 
 
 def pod_labels(roleset: View, role: ValidRole) -> Iterator[dict[str, str]]:

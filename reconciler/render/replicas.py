@@ -15,7 +15,7 @@ from reconciler.api.selectors import is_dns_label
 from reconciler.api.views import View
 from reconciler.render import gangs, names, spread
 from reconciler.render.affinity import Term, colocation_term, with_term
-from reconciler.render.metadata import RESERVED, child_metadata, record_of, service_of
+from reconciler.render.metadata import RESERVED, child_metadata, manifest, record_of, service_of
 from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 
 # The label behind each variable, from which a replica that lost its labels can be recognised.
@@ -108,12 +108,13 @@ def _role_spec(
     return with_term(spec, term_for(roleset, roleset_spec, role.name))
 
 
+def _unprefixed(values: dict[str, str], *prefixes: str) -> dict[str, str]:
+    return {key: value for key, value in values.items() if not key.startswith(prefixes)}
+
+
 def _own_annotations(template: Json) -> dict[str, str]:
     """Without our records, which get into templates that are copied from a running pod."""
-    records = (keys.PREFIX, f"{keys.AIBRIX_PREFIX}in-place-update-")
-    return {
-        key: value for key, value in template.get("annotations", {}).items() if not key.startswith(records)
-    }
+    return _unprefixed(template.get("annotations", {}), keys.PREFIX, f"{keys.AIBRIX_PREFIX}in-place-update-")
 
 
 def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str) -> Json:
@@ -121,7 +122,7 @@ def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str
         metadata["finalizers"] = finalizers
     address = {"hostname": hostname, "subdomain": service if is_dns_label(service) else ""}
     spec = {key: value for key, value in (spec | address).items() if key not in address or value}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return manifest("v1", "Pod", metadata, spec=spec)
 
 
 def direct_pod(
@@ -183,25 +184,19 @@ def podset(
         "recoveryPolicy": role.recovery,
         "schedulingStrategy": role.spec.scheduling_strategy and role.spec.scheduling_strategy.to_json(),
     }
-    return {
-        "apiVersion": keys.API_VERSION,
-        "kind": "PodSet",
-        "metadata": metadata | {"finalizers": [keys.FINALIZERS["PodSet"]]},
-        "spec": {key: value for key, value in spec.items() if value is not None},
-    }
+    metadata["finalizers"] = [keys.FINALIZERS["PodSet"]]
+    given = {key: value for key, value in spec.items() if value is not None}
+    return manifest(keys.API_VERSION, "PodSet", metadata, spec=given)
 
 
 def member_pod(
     owner: View, spec: PodSetSpec, index: int, outer: list[gangs.Gang] | None = None, outgoing: bool = False
 ) -> Json:
     """`outer` is the RoleSet's gang as it is now, which overrides the markers on the PodSet."""
+    dropped = () if outer is None else gangs.MARKERS
 
     def inherited(values: dict[str, str]) -> dict[str, str]:
-        return {
-            key: value
-            for key, value in values.items()
-            if not key.startswith(keys.PREFIX) and (outer is None or key not in gangs.MARKERS)
-        }
+        return {key: value for key, value in _unprefixed(values, keys.PREFIX).items() if key not in dropped}
 
     name, template = names.member_name(owner.name, index), spec.template.get("metadata", {})
     identity = {key: owner.labels[key] for key in RESERVED if key in owner.labels}

@@ -9,7 +9,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.views import View
 from reconciler.render import names
 from reconciler.render.canonical import digest
-from reconciler.render.metadata import child_metadata, home_slot
+from reconciler.render.metadata import child_metadata, home_slot, manifest
 from reconciler.render.slots import slot_of
 from reconciler.render.specs import ParsedTemplate
 from reconciler.render.spread import uses_spread
@@ -27,15 +27,9 @@ class Revision:
 def controller_revision(service: View, template: ParsedTemplate, number: int, collisions: int) -> Json:
     hashed = digest([template.form, collisions])
     labels = {keys.REVISION_OWNER: service.name, keys.REVISION_HASH: hashed}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "ControllerRevision",
-        "metadata": child_metadata(
-            "StormService", service, names.revision_name(service.name, hashed), labels
-        ),
-        "revision": number,
-        "data": {"spec": {"template": template.source | {"$patch": "replace"}}},
-    }
+    metadata = child_metadata("StormService", service, names.revision_name(service.name, hashed), labels)
+    data = {"spec": {"template": template.source | {"$patch": "replace"}}}
+    return manifest("apps/v1", "ControllerRevision", metadata, revision=number, data=data)
 
 
 def headless_spec(service: str) -> Json:
@@ -48,12 +42,8 @@ def headless_spec(service: str) -> Json:
 
 
 def headless_service(service: View) -> Json:
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": child_metadata("StormService", service, service.name, service.labels),
-        "spec": headless_spec(service.name),
-    }
+    metadata = child_metadata("StormService", service, service.name, service.labels)
+    return manifest("v1", "Service", metadata, spec=headless_spec(service.name))
 
 
 def roleset_labels(service: View, name: str, revision: str) -> dict[str, str]:
@@ -65,17 +55,14 @@ def roleset_labels(service: View, name: str, revision: str) -> dict[str, str]:
     } | ({keys.SERVICE_REVISION: revision} if revision else {})
 
 
-def shares_domain(template: ParsedTemplate) -> bool:
-    """Whether placing one RoleSet needs to know how many the service has."""
-    policy = template.model.spec.topology_policy
-    return policy is not None and policy.scope != "RoleSet"
-
-
 def placement_annotations(template: ParsedTemplate, replicas: int, replaced: bool) -> dict[str, str | None]:
     """What placement must know of a RoleSet's service. `replaced` is whether rollouts replace RoleSets."""
+    policy = template.model.spec.topology_policy
+    # Where the RoleSets share a domain, placing one needs to know how many the service has.
+    shares_domain = policy is not None and policy.scope != "RoleSet"
     spreads = replaced and uses_spread(template.model.spec)
     return {
-        keys.SERVICE_REPLICAS: str(replicas) if shares_domain(template) else None,
+        keys.SERVICE_REPLICAS: str(replicas) if shares_domain else None,
         keys.COHORT: template.replacing[:12] if spreads else None,
     }
 
@@ -105,8 +92,7 @@ def roleset(
         "labels": written.labels | roleset_labels(service, name, revision.name),
         "finalizers": [keys.FINALIZERS["RoleSet"]],
     }
-    spec = template.source.get("spec") or {}
-    return {"apiVersion": keys.API_VERSION, "kind": "RoleSet", "metadata": metadata, "spec": spec}
+    return manifest(keys.API_VERSION, "RoleSet", metadata, spec=template.source.get("spec") or {})
 
 
 def retarget_patch(present: View, body: Json, overwrite: bool) -> list[Json]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from reconciler.api import keys
-from reconciler.api.jsontypes import Json
+from reconciler.api.jsontypes import Json, without
 from reconciler.api.models.specs import RoleSetSpec, RoleSpec
 from reconciler.render.canonical import canonical_pod_template, sha256_of
 
@@ -14,10 +14,8 @@ def constraints_of(spec: RoleSetSpec, role: RoleSpec) -> list[Json]:
     """A role's own, then the RoleSet's."""
     own = role.template.get("spec", {})
     written = own.get(FIELD, ()) if isinstance(own, dict) else ()
-    return [
-        *(written if isinstance(written, list) else ()),
-        *(each.to_json() for each in spec.topology_spread_constraints),
-    ]
+    shared = [each.to_json() for each in spec.topology_spread_constraints]
+    return written + shared if isinstance(written, list) else shared
 
 
 def uses_spread(spec: RoleSetSpec) -> bool:
@@ -27,8 +25,7 @@ def uses_spread(spec: RoleSetSpec) -> bool:
 def with_constraints(spec: Json, constraints: Iterable[Json], peers: Mapping[str, str]) -> Json:
     """Kubernetes lets a constraint without a selector match nothing, so such a one gets `peers`."""
     filled = [each if "labelSelector" in each else _selecting(each, peers) for each in constraints]
-    others = {key: value for key, value in spec.items() if key != FIELD}
-    return others | {FIELD: filled} if filled else others
+    return without(spec, FIELD) | ({FIELD: filled} if filled else {})
 
 
 def _selecting(constraint: Json, peers: Mapping[str, str]) -> Json:
@@ -41,31 +38,21 @@ def _selecting(constraint: Json, peers: Mapping[str, str]) -> Json:
 
 def for_one_node(spec: Json) -> Json:
     """Where a node pin leaves the scheduler one domain to count, `minDomains` would block the pod."""
-    if FIELD not in spec:
-        return spec
-    return spec | {
-        FIELD: [
-            {
-                key: value
-                for key, value in each.items()
-                if key != "minDomains" or each.get("nodeAffinityPolicy") == "Ignore"
-            }
-            for each in spec[FIELD]
-        ]
-    }
+    relaxed = [
+        each if each.get("nodeAffinityPolicy") == "Ignore" else without(each, "minDomains")
+        for each in spec.get(FIELD, ())
+    ]
+    return spec | {FIELD: relaxed} if relaxed else spec
 
 
 def dropped_fields(sent: Json, stored: Json) -> list[str]:
     """The fields of a pod's constraints that the API server accepted and did not keep."""
     kept = {(each["topologyKey"], each["whenUnsatisfiable"]): each for each in stored["spec"].get(FIELD, ())}
-    return sorted(
-        {
-            field
-            for each in sent["spec"].get(FIELD, ())
-            for field, value in each.items()
-            if value and field not in kept.get((each["topologyKey"], each["whenUnsatisfiable"]), each)
-        }
-    )
+    dropped: set[str] = set()
+    for each in sent["spec"].get(FIELD, ()):
+        stored_as = kept.get((each["topologyKey"], each["whenUnsatisfiable"]), each)
+        dropped.update(field for field, value in each.items() if value and field not in stored_as)
+    return sorted(dropped)
 
 
 def generation_of(template: Json) -> str:

@@ -1,5 +1,6 @@
 """From stored JSON to models, with errors that name the field."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -41,24 +42,18 @@ def parse(model: type[M], value: object, path: str = "spec") -> M:
         raise InvalidSpec(field, "is not valid", first["msg"][0].lower() + first["msg"][1:]) from None
 
 
-def _status(model: type[M], encoded: bytes, blank: M) -> M:
-    """The controller writes the status, so one that it cannot read is simply written again."""
-    try:
-        return model.model_validate_json(encoded)
-    except ValidationError:
-        return blank
+def _status_reader(blank: M) -> Callable[[bytes], M]:
+    """The controller writes the status, so one that it cannot read is `blank` and is simply written again."""
+
+    def read(encoded: bytes) -> M:
+        try:
+            return blank.model_validate_json(encoded)
+        except ValidationError:
+            return blank
+
+    return lru_cache(maxsize=256)(read)
 
 
-@lru_cache(maxsize=256)
-def service_status(encoded: bytes) -> StormServiceStatus:
-    return _status(StormServiceStatus, encoded, StormServiceStatus())
-
-
-@lru_cache(maxsize=256)
-def roleset_status(encoded: bytes) -> RoleSetStatus:
-    return _status(RoleSetStatus, encoded, RoleSetStatus())
-
-
-@lru_cache(maxsize=256)
-def podset_status(encoded: bytes) -> PodSetStatus:
-    return _status(PodSetStatus, encoded, PodSetStatus(total_pods=0, ready_pods=0))
+service_status = _status_reader(StormServiceStatus())
+roleset_status = _status_reader(RoleSetStatus())
+podset_status = _status_reader(PodSetStatus(total_pods=0, ready_pods=0))

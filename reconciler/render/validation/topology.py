@@ -16,28 +16,20 @@ def check_topology(spec: RoleSetSpec, path: str) -> None:
         fields = [f"{path}.roles[{position}].template.spec.{FIELD}[{index}]" for index in range(own)]
         fields += [f"{path}.{FIELD}[{index}]" for index in range(len(constraints) - own)]
         _check_constraints(spec, dict(zip(fields, constraints, strict=True)), path)
-    nested = [
-        f"roleOptions.{name}.topologyPolicy"
-        for name, each in spec.role_options.items()
-        if each.topology_policy
-    ]
-    if spec.pin == "None" and (needing := ["spreadPolicy"] * bool(spec.spread_policy) + nested):
-        raise InvalidSpec(
-            f"{path}.pin", f"is None, but {needing[0]} holds only through pins", "use Domain or Auto"
-        )
+    nested = [name for name, each in spec.role_options.items() if each.topology_policy]
+    if spec.pin == "None" and (spec.spread_policy or nested):
+        needing = "spreadPolicy" if spec.spread_policy else f"roleOptions.{nested[0]}.topologyPolicy"
+        problem = f"is None, but {needing} holds only through pins"
+        raise InvalidSpec(f"{path}.pin", problem, "use Domain or Auto")
 
 
-def _confines(spec: RoleSetSpec, key: str) -> bool:
-    """Whether the co-location keeps a role's pods in one domain of `key`, across the whole service."""
+def _check_unconfined(spec: RoleSetSpec, field: str, key: str, path: str) -> None:
+    """Refuses a spread over `key` if the co-location keeps a role in one such domain across the service."""
     policy = spec.topology_policy
-    return policy is not None and policy.scope != "RoleSet" and policy.key in (key, HOSTNAME)
-
-
-def _contradiction(spec: RoleSetSpec, field: str, key: str, path: str) -> InvalidSpec:
-    assert spec.topology_policy is not None
-    scope, together = spec.topology_policy.scope, spec.topology_policy.key
-    problem = f"spreads over {key}, but {path}.topologyPolicy keeps the whole {scope} in one {together}"
-    return InvalidSpec(field, problem, "use scope RoleSet, or remove one of them")
+    if policy and policy.scope != "RoleSet" and policy.key in (key, HOSTNAME):
+        together = f"keeps the whole {policy.scope} in one {policy.key}"
+        problem = f"spreads over {key}, but {path}.topologyPolicy {together}"
+        raise InvalidSpec(field, problem, "use scope RoleSet, or remove one of them")
 
 
 def _check_spread_policy(spec: RoleSetSpec, path: str) -> None:
@@ -45,8 +37,7 @@ def _check_spread_policy(spec: RoleSetSpec, path: str) -> None:
         here = f"{path}.spreadPolicy[{index}]"
         if any(policy.key == earlier.key for earlier in spec.spread_policy[:index]):
             raise InvalidSpec(f"{here}.key", f"repeats {policy.key}", "give each key once")
-        if _confines(spec, policy.key):
-            raise _contradiction(spec, here, policy.key, path)
+        _check_unconfined(spec, here, policy.key, path)
         for position, domain in enumerate(policy.domains):
             check_label_value(domain, f"{here}.domains[{position}]")
 
@@ -61,10 +52,5 @@ def _check_constraints(spec: RoleSetSpec, constraints: dict[str, Json], path: st
             raise InvalidSpec(field, problem, "Kubernetes allows a pod only one of them")
         if when != "DoNotSchedule" and "minDomains" in constraint:
             raise InvalidSpec(f"{field}.minDomains", f"is set with {when}", "use DoNotSchedule, or remove it")
-        if (
-            when == "DoNotSchedule"
-            and required
-            and "labelSelector" not in constraint
-            and _confines(spec, key)
-        ):
-            raise _contradiction(spec, field, key, path)
+        if when == "DoNotSchedule" and required and "labelSelector" not in constraint:
+            _check_unconfined(spec, field, key, path)
