@@ -15,7 +15,7 @@ from reconciler.kube.transport import Transport
 PAGE_SIZE = 500
 IN_DOUBT_LIMIT = 10_000
 # The creates that ended without a known outcome, by resource, namespace and name, oldest first.
-CreatesInDoubt = dict[tuple[Resource, str | None, str], bool]
+CreatesInDoubt = dict[tuple[Resource, str | None, str], None]
 PatchType = Literal["merge", "strategic", "json"]
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
@@ -135,12 +135,14 @@ class Verbs:
             return await self.transport.request(*call)
         if not name:
             return await self.transport.once(*call)
-        doubts = {} if doubts is None else doubts
-        in_doubt = doubts.pop((resource, namespace, name), False)
+        doubts, key = {} if doubts is None else doubts, (resource, namespace, name)
+        in_doubt = key in doubts
 
         async def attempt() -> bytes:
             nonlocal in_doubt
-            if in_doubt and (ours := await self._landed(resource, body)) is not None:
+            ours = await self._landed(resource, body) if in_doubt else None
+            doubts.pop(key, None)  # Only now, so that a doubt outlasts a look that is refused.
+            if ours is not None:
                 return ours
             try:
                 return await self.transport.once(*call)
@@ -157,7 +159,7 @@ class Verbs:
             return await retry_transient(attempt, self.transport.timeouts.attempts)
         except KubeError as error:
             if in_doubt and is_transient(error):
-                doubts[resource, namespace, name] = True
+                doubts[key] = None
                 if len(doubts) > IN_DOUBT_LIMIT:
                     del doubts[next(iter(doubts))]
             raise

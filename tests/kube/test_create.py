@@ -73,6 +73,17 @@ async def test_a_doubt_outlasts_the_call_for_a_caller_that_keeps_it(connect, pro
     assert ([exchange.verb for exchange in proxy.seen()], doubts) == (["create", "get"], {})
 
 
+async def test_a_doubt_outlasts_a_look_that_is_refused(connect, proxy, maps):
+    verbs, doubts = (await connect(attempts=1)).raw, {}
+    proxy.inject(lose_response, verb="create")
+    proxy.inject(refuse(403), verb="get")
+    for error in (Unreachable, ApiError):
+        with pytest.raises(error):
+            await verbs.create(MAPS, maps.body("a"), doubts=doubts)
+    await verbs.create(MAPS, maps.body("a"), doubts=doubts)
+    assert ([exchange.verb for exchange in proxy.seen()], doubts) == (["create", "get", "get"], {})
+
+
 async def test_a_strict_dry_run_names_a_typo_and_stores_nothing(client, maps):
     with pytest.raises(ApiError, match='unknown field "dta"'):
         await client.create(MAPS, maps.body("a") | {"dta": {}}, dry_run=True, strict=True)
