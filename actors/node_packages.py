@@ -51,7 +51,7 @@ def _ask_nodes(selector: str, packages: list[str]) -> list[dict[str, str]]:
     return found
 
 
-def take(oldest_python: str, selector: str, *packages: str) -> dict[str, Any]:
+def report(oldest_python: str, selector: str, *packages: str) -> dict[str, Any]:
     if sys.version_info < tuple(map(int, oldest_python.split("."))):
         version = platform.python_version()
         return {"problem": f"it runs Python {version}, and Stormray needs {oldest_python} or later"}
@@ -67,4 +67,4 @@ def take(oldest_python: str, selector: str, *packages: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(MARK + json.dumps(take(*sys.argv[1:])))
+    print(MARK + json.dumps(report(*sys.argv[1:])))

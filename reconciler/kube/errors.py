@@ -24,6 +24,10 @@ class ApiError(KubeError):
         return self.message
 
 
+class Forbidden(ApiError):
+    """RBAC or an admission check does not allow the request."""
+
+
 class NotFound(ApiError):
     """The object does not exist, or its kind is not served."""
 
@@ -61,6 +65,6 @@ def refusal(code: int, body: bytes, retry_header: str | None = None) -> ApiError
     except msgspec.DecodeError:
         status = _Status(message=body[:200].decode(errors="replace"))
     code = code or status.code
-    kind = {404: NotFound, 409: Conflict, 410: Gone}.get(code, ApiError)
+    kind = {403: Forbidden, 404: NotFound, 409: Conflict, 410: Gone}.get(code, ApiError)
     wait = float(retry_header) if retry_header and retry_header.isdecimal() else None
     return kind(code, status.reason, " ".join(status.message.split()) or f"HTTP {code}", wait)

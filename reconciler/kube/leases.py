@@ -115,12 +115,10 @@ class Leases:
     async def write(self, body: Json) -> Lease:
         """Raises Conflict unless the Lease is as it was when `body` was read, or absent for a new one."""
         asked_at, metadata = time.monotonic(), body["metadata"]
-        exists = "resourceVersion" in metadata
-        path = LEASES.path(metadata["namespace"], metadata["name"] if exists else "")
-        whole = {"apiVersion": LEASES.api_version, "kind": LEASES.kind} | body
-        answer = await self.client.transport.once(
-            "PUT" if exists else "POST", path, body=msgspec.json.encode(whole)
-        )
+        method, name = ("PUT", metadata["name"]) if "resourceVersion" in metadata else ("POST", "")
+        whole = msgspec.json.encode({"apiVersion": LEASES.api_version, "kind": LEASES.kind} | body)
+        path = LEASES.path(metadata["namespace"], name)
+        answer = await self.client.transport.once(method, path, body=whole)
         return self._seen(as_json(answer), asked_at)
 
     async def vacate(self, lease: Lease) -> None:
@@ -176,9 +174,8 @@ class LeaseLock:
 
     def _renewed(self, lease: Lease | None, annotations: Mapping[str, str]) -> Json:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        metadata: Json = (
-            lease.body["metadata"] if lease else {"namespace": self._key[0], "name": self._key[1]}
-        )
+        namespace, name = self._key
+        metadata: Json = lease.body["metadata"] if lease else {"namespace": namespace, "name": name}
         metadata = metadata | {
             "labels": (metadata.get("labels") or {}) | self._labels,
             "annotations": (metadata.get("annotations") or {}) | dict(annotations),
@@ -186,9 +183,6 @@ class LeaseLock:
         spec = dict(lease.spec) if lease else {}
         if lease is None or lease.holder != self._holder:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-        ours = {
-            "holderIdentity": self._holder,
-            "leaseDurationSeconds": self._leases.timing.duration,
-            "renewTime": now,
-        }
-        return {"metadata": metadata, "spec": spec | ours}
+        duration = self._leases.timing.duration
+        spec |= {"holderIdentity": self._holder, "leaseDurationSeconds": duration, "renewTime": now}
+        return {"metadata": metadata, "spec": spec}

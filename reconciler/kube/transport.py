@@ -7,7 +7,7 @@ times the CPU and have no timeouts. Watches have a pool of their own, so writes 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -21,6 +21,8 @@ from reconciler.kube.errors import ApiError, KubeError, Unreachable, refusal
 from reconciler.kube.retry import retry_transient
 
 JSON = "application/json"
+# A query or headers, if there are any.
+Pairs = Mapping[str, str] | None
 
 
 class TokenBucket:
@@ -86,25 +88,21 @@ class Transport:
         await self._watches.close()
 
     async def request(
-        self,
-        method: str,
-        path: str,
-        params: Mapping[str, str] | None = None,
-        body: bytes | None = None,
-        headers: Mapping[str, str] | None = None,
-        before_write: Callable[[], None] | None = None,
+        self, method: str, path: str, params: Pairs = None, body: bytes | None = None, headers: Pairs = None
     ) -> bytes:
-        """A request that is safe to repeat, retried on transient failures until `before_write` raises."""
-        attempt = partial(self.once, method, path, params, body, headers, before_write)
+        """A request that is safe to repeat, retried on transient failures."""
+        return await self.retried(partial(self.once, method, path, params, body, headers))
+
+    async def retried(self, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
         return await retry_transient(attempt, self.timeouts.attempts)
 
     async def once(
         self,
         method: str,
         path: str,
-        params: Mapping[str, str] | None = None,
+        params: Pairs = None,
         body: bytes | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Pairs = None,
         before_write: Callable[[], None] | None = None,
     ) -> bytes:
         """One attempt at a request, within the rate and concurrency limits. `before_write` may stop it."""
@@ -117,7 +115,7 @@ class Transport:
                 return await response.read()
 
     async def lines(
-        self, path: str, params: Mapping[str, str], headers: Mapping[str, str] | None = None
+        self, path: str, params: Mapping[str, str], headers: Pairs = None
     ) -> AsyncGenerator[list[bytes], None]:
         """A watch, as batches of whole lines."""
         await self.limit.take()
@@ -136,9 +134,9 @@ class Transport:
         session: aiohttp.ClientSession,
         method: str,
         path: str,
-        params: Mapping[str, str] | None,
+        params: Pairs,
         body: bytes | None,
-        headers: Mapping[str, str] | None,
+        headers: Pairs,
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         verb = "WATCH" if session is self._watches else method
@@ -164,16 +162,14 @@ class Transport:
                     if response.status < 300:
                         yield response
                         return
-                    error = refusal(
-                        response.status, await response.read(), response.headers.get("Retry-After")
-                    )
+                    wait = response.headers.get("Retry-After")
+                    error = refusal(response.status, await response.read(), wait)
                 if error.code != 401:
                     raise error
                 if may_renew:
                     identity = await self._credentials.renew(identity)
-            raise ApiError(
-                401, "Unauthorized", f"the API server at {identity.server} refused the credentials"
-            )
+            message = f"the API server at {identity.server} refused the credentials"
+            raise ApiError(401, "Unauthorized", message)
         except aiohttp.InvalidURL as error:
             raise KubeError(f"the kubeconfig's server address {identity.server!r} is not a URL") from error
         except (aiohttp.ClientError, OSError) as error:

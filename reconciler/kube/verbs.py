@@ -1,6 +1,7 @@
 """Kubernetes' verbs, answering in undecoded JSON so that each caller decodes only what it needs."""
 
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -9,7 +10,6 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.views import View, decode_view
 from reconciler.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreachable, is_transient
 from reconciler.kube.resources import REVISIONS, Resource
-from reconciler.kube.retry import retry_transient
 from reconciler.kube.transport import Transport
 
 PAGE_SIZE = 500
@@ -22,6 +22,7 @@ _PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
     "json": "application/json-patch+json",
 }
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
 
 def metadata_only(kind: str = "PartialObjectMetadata") -> dict[str, str]:
@@ -60,10 +61,11 @@ def _encode(resource: Resource, body: Json) -> bytes:
     """
     if resource is not REVISIONS:
         return msgspec.json.encode(body)
-    text = msgspec.json.encode(body, order="sorted").decode()
-    return text.translate(
-        {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
-    ).encode()
+    return msgspec.json.encode(body, order="sorted").decode().translate(_GO_ESCAPES).encode()
+
+
+def _write_params(dry_run: bool, strict: bool = False) -> dict[str, str]:
+    return {"fieldValidation": "Strict" if strict else "Ignore"} | ({"dryRun": "All"} if dry_run else {})
 
 
 def _owners(metadata: Json) -> set[str]:
@@ -127,10 +129,7 @@ class Verbs:
         create passes the same `doubts` each time, and the next call also looks first.
         """
         namespace, name = body["metadata"].get("namespace"), body["metadata"].get("name")
-        params = {"fieldValidation": "Strict" if strict else "Ignore"} | (
-            {"dryRun": "All"} if dry_run else {}
-        )
-        call = ("POST", resource.path(namespace), params, _encode(resource, body))
+        call = ("POST", resource.path(namespace), _write_params(dry_run, strict), _encode(resource, body))
         if dry_run:
             return await self.transport.request(*call)
         if not name:
@@ -156,7 +155,7 @@ class Verbs:
                 raise
 
         try:
-            return await retry_transient(attempt, self.transport.timeouts.attempts)
+            return await self.transport.retried(attempt)
         except KubeError as error:
             if in_doubt and is_transient(error):
                 doubts[key] = None
@@ -189,23 +188,18 @@ class Verbs:
         kind: PatchType = "merge",
         dry_run: bool = False,
     ) -> bytes:
-        return await self.transport.request(
-            "PATCH",
-            _path(resource, namespace, name, subresource),
-            {"fieldValidation": "Ignore"} | ({"dryRun": "All"} if dry_run else {}),
-            msgspec.json.encode(patch),
-            {"Content-Type": _PATCH_TYPES[kind]},
-        )
+        path, params = _path(resource, namespace, name, subresource), _write_params(dry_run)
+        return await self._patch(path, params, patch, _PATCH_TYPES[kind])
 
     async def apply(self, resource: Resource, body: Json, manager: str = "stormray") -> bytes:
         """Server-side apply, taking over any field that another manager holds."""
-        return await self.transport.request(
-            "PATCH",
-            _path(resource, body["metadata"].get("namespace"), body["metadata"]["name"]),
-            {"fieldManager": manager, "force": "true"},
-            msgspec.json.encode(body),
-            {"Content-Type": "application/apply-patch+yaml"},
-        )
+        path = _path(resource, body["metadata"].get("namespace"), body["metadata"]["name"])
+        params = {"fieldManager": manager, "force": "true"}
+        return await self._patch(path, params, body, "application/apply-patch+yaml")
+
+    async def _patch(self, path: str, params: dict[str, str], patch: object, content_type: str) -> bytes:
+        headers = {"Content-Type": content_type}
+        return await self.transport.request("PATCH", path, params, msgspec.json.encode(patch), headers)
 
     async def delete(
         self,
@@ -218,7 +212,10 @@ class Verbs:
         propagation: str = "Background",
         before_write: Callable[[], None] | None = None,
     ) -> bytes | None:
-        """None if it was already gone. Raises Conflict if `uid` or `version` is not the object's."""
+        """None if it was already gone. Raises Conflict if `uid` or `version` is not the object's.
+
+        `before_write` runs before each attempt, and raises to stop it.
+        """
         options = {
             "apiVersion": "v1",
             "kind": "DeleteOptions",
@@ -226,12 +223,9 @@ class Verbs:
             "gracePeriodSeconds": grace,
             "propagationPolicy": propagation,
         }
+        path, body = _path(resource, namespace, name), msgspec.json.encode(options)
+        attempt = partial(self.transport.once, "DELETE", path, None, body, None, before_write)
         try:
-            return await self.transport.request(
-                "DELETE",
-                _path(resource, namespace, name),
-                body=msgspec.json.encode(options),
-                before_write=before_write,
-            )
+            return await self.transport.retried(attempt)
         except NotFound:
             return None

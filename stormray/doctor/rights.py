@@ -11,7 +11,7 @@ from typing import Literal
 from reconciler.api.jsontypes import Json
 from reconciler.kube import resources
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError
+from reconciler.kube.errors import Forbidden
 from reconciler.kube.resources import OUR_KINDS, Resource
 from reconciler.render.gangs import SCHEDULERS
 from stormray.doctor.findings import Finding, Setup
@@ -122,9 +122,7 @@ async def _is_absent(client: Client, namespace: str, name: str) -> bool:
     """A binding grants rights to a name whether or not the account exists."""
     try:
         return await client.find(resources.SERVICE_ACCOUNTS, namespace, name) is None
-    except ApiError as error:
-        if error.code != 403:
-            raise
+    except Forbidden:
         return False
 
 

@@ -70,3 +70,20 @@ async def test_polling_returns_the_first_accepted_result():
         return next(results)
 
     assert await retry.poll(read, 0) == "ready"
+
+
+@pytest.mark.parametrize("when", ["reading", "pausing"])
+async def test_polling_ends_when_it_is_cancelled(when):
+    reads = asyncio.Queue()
+
+    async def read():
+        reads.put_nowait(None)
+        await asyncio.sleep(60 if when == "reading" else 0)
+
+    polling = asyncio.create_task(retry.poll(read, 60))
+    await reads.get()
+    await asyncio.sleep(0.01)
+    polling.cancel()
+    await asyncio.wait([polling], timeout=5)
+    assert polling.cancelled()
+    assert reads.empty()

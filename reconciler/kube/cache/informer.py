@@ -213,10 +213,8 @@ class Informer(Generic[T]):
         try:
             found = await self._client.raw.find(self.resource, item.namespace, item.name)
         except KubeError as error:
-            kind = self.resource.kind
-            log.warning(
-                "confirming that %s %s/%s is gone: %s", kind, *key, error, extra={"subject": (kind, *key)}
-            )
+            subject = self.resource.kind, *key
+            log.warning("confirming that %s %s/%s is gone: %s", *subject, error, extra={"subject": subject})
             return
         if self._doubted.get(key) is not item:
             return

@@ -21,19 +21,11 @@ from reconciler.api.views import (
     decode_revision,
     decode_view,
 )
+from reconciler.kube import resources
 from reconciler.kube.cache.informer import Informer, start_informers
 from reconciler.kube.cache.store import Store
 from reconciler.kube.client import Client
-from reconciler.kube.resources import (
-    DISRUPTION_BUDGETS,
-    PODS,
-    PODSETS,
-    REVISIONS,
-    ROLESETS,
-    SERVICES,
-    STORMSERVICES,
-    Resource,
-)
+from reconciler.kube.resources import Resource
 from reconciler.plan.orphans import Claimant, claimant
 from reconciler.plan.roleset.node_loss import without_abandoned
 from reconciler.plan.roleset.snapshot import Snapshot
@@ -73,11 +65,9 @@ class Cache(Generic[V]):
     def is_unchanged(self, owner: View) -> bool:
         """Whether a plan made for `owner` still follows its spec."""
         now = self.get(owner.namespace, owner.name)
-        return (
-            now is not None
-            and not now.terminating
-            and (now.uid, now.generation) == (owner.uid, owner.generation)
-        )
+        if now is None or now.terminating:
+            return False
+        return (now.uid, now.generation) == (owner.uid, owner.generation)
 
     def learn(self, view: V) -> None:
         if self.watches(view):
@@ -119,22 +109,22 @@ class Caches:
         self.outage = Outage(stale=True)
         self._last_group: tuple[object, Snapshot] | None = None
         self._by_resource: dict[Resource, list[Cache[Any]]] = {}
-        self.services = self.add(STORMSERVICES, decode_document, self.is_home)
-        self.rolesets = self.add(ROLESETS, decode_document, self.is_home)
+        self.services = self.add(resources.STORMSERVICES, decode_document, self.is_home)
+        self.rolesets = self.add(resources.ROLESETS, decode_document, self.is_home)
         # The RoleSets of this shard's services, whichever shard reconciles them.
-        self.owned = self.add(ROLESETS, decode_document, self.has_owner, keys.OWNER_SLOT)
-        self.podsets = self.add(PODSETS, decode_document, self.is_home)
-        self.pods = self.add(PODS, decode_pod, self._may_linger)
-        self.revisions = self.add(REVISIONS, decode_revision, self.has_owner)
-        self.headless = self.add(SERVICES, decode_document, self.has_owner)
-        self.budgets = self.add(DISRUPTION_BUDGETS, decode_document, self.has_owner)
+        self.owned = self.add(resources.ROLESETS, decode_document, self.has_owner, keys.OWNER_SLOT)
+        self.podsets = self.add(resources.PODSETS, decode_document, self.is_home)
+        self.pods = self.add(resources.PODS, decode_pod, self._may_linger)
+        self.revisions = self.add(resources.REVISIONS, decode_revision, self.has_owner)
+        self.headless = self.add(resources.SERVICES, decode_document, self.has_owner)
+        self.budgets = self.add(resources.DISRUPTION_BUDGETS, decode_document, self.has_owner)
         # Everyone's, which are watched only once this shard keeps a budget that they might overlap.
         self.all_budgets: Cache[Document] | None = None
         self._keeps_budgets = asyncio.Event()
         # The PodSets that this shard's disruption budgets count, whichever shard reconciles them.
-        self.pdb_podsets = self.add(PODSETS, decode_document, lambda _: False, keys.BUDGET_SLOT)
+        self.pdb_podsets = self.add(resources.PODSETS, decode_document, label=keys.BUDGET_SLOT)
         # Orphaned PodSets that this shard's RoleSets may adopt. Until then they stand alone, on any shard.
-        self.claimed = self.add(PODSETS, decode_document, lambda _: False, keys.OWNER_SLOT)
+        self.claimed = self.add(resources.PODSETS, decode_document, label=keys.OWNER_SLOT)
         self.owners = {"StormService": self.services, "RoleSet": self.rolesets, "PodSet": self.podsets}
         # By their owner's kind, in the order of their deletion.
         self.children: dict[str, list[Cache[Any]]] = {
@@ -151,7 +141,7 @@ class Caches:
         self,
         resource: Resource,
         decode: Callable[[bytes | Raw], V],
-        concerns: Callable[[View], bool],
+        concerns: Callable[[View], bool] = lambda view: False,
         label: str = keys.SLOT,
     ) -> Cache[V]:
         """The caller runs its informer. `label` holds the slot, and without one everything is watched."""
@@ -166,18 +156,13 @@ class Caches:
             "owner": attrgetter("owner_uid"),
             "claimant": partial(claimant, resource.kind),
         }
-        store: Store[V] = Store(
-            changed, indexes | ({"orphaned in": _orphaned_in} if resource is PODS else {})
-        )
-        informer = Informer(
-            self._client,
-            resource,
-            partial(_carrying_over, store, decode),
-            store,
-            self._config.namespace,
-            "" if everything else within(label, self.slots),
-            doubt=lambda view: not everything and concerns(view),
-        )
+        if resource is resources.PODS:
+            indexes["orphaned in"] = _orphaned_in
+        store: Store[V] = Store(changed, indexes)
+        namespace, labels = self._config.namespace, "" if everything else within(label, self.slots)
+        decode = partial(_carrying_over, store, decode)
+        doubt = (lambda view: False) if everything else concerns
+        informer = Informer(self._client, resource, decode, store, namespace, labels, doubt=doubt)
         cache = Cache(informer, lambda view: everything or view.labels.get(label) in ours, concerns)
         self._by_resource.setdefault(resource, []).append(cache)
         return cache
@@ -228,9 +213,8 @@ class Caches:
         moment = (roleset.uid, self.pods.store.changes, self.podsets.store.changes, self.outage)
         if self._last_group is None or self._last_group[0] != moment:
             podsets = self.podsets.of(roleset)
-            seen = Snapshot(
-                self.pods.of(roleset), podsets, {each.uid: self.pods.of(each) for each in podsets}
-            )
+            members = {each.uid: self.pods.of(each) for each in podsets}
+            seen = Snapshot(self.pods.of(roleset), podsets, members)
             self._last_group = moment, without_abandoned(seen, self.outage.lost)
         return self._last_group[1]
 
@@ -241,7 +225,7 @@ class Caches:
 
     async def watch_all_budgets(self, on_listed: Callable[[], None]) -> None:
         await self._keeps_budgets.wait()
-        cache = self.all_budgets = self.add(DISRUPTION_BUDGETS, decode_document, lambda _: False, label="")
+        cache = self.all_budgets = self.add(resources.DISRUPTION_BUDGETS, decode_document, label="")
         async with asyncio.TaskGroup() as tasks:
             await start_informers(tasks, cache.informer)
             on_listed()

@@ -8,14 +8,14 @@ from reconciler.api import keys
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.views import Document, PodView, View
 from reconciler.kube.errors import KubeError, is_transient
-from reconciler.kube.events import timestamp
 from reconciler.kube.resources import OUR_KINDS, ROLESETS, Resource
 from reconciler.kube.verbs import Verbs
-from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
+from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset import node_loss
 from reconciler.runtime.access.caches import Caches
 from reconciler.runtime.access.ownership import Ownership
 from reconciler.runtime.access.parallel import for_each
+from reconciler.runtime.access.status_writer import with_condition
 from reconciler.runtime.access.writer import StaleCache, Writer
 
 # How many terminating PodSets share one listing of their members. Their names must fit in a URL.
@@ -93,11 +93,9 @@ class Finalizers:
                 raise StaleCache("the listing of its children failed")
             return
         roleset = self._caches.owner_of(owner) if kind == "PodSet" else None
-        siblings = (
-            each
-            for each in (self._caches.podsets.of(roleset) if roleset else ())
-            if each.terminating and each.uid != owner.uid and each.uid not in self._listings
-        )
+        podsets = self._caches.podsets.of(roleset) if roleset else ()
+        unlisted = (each for each in podsets if each.terminating and each.uid not in self._listings)
+        siblings = (each for each in unlisted if each.uid != owner.uid)
         owners, listing = [owner, *islice(siblings, _LISTED_TOGETHER - 1)], asyncio.Event()
         self._listings |= {each.uid: listing for each in owners}
         try:
@@ -119,14 +117,7 @@ class Finalizers:
         """Tells its service's shard that it no longer counts toward the ceiling."""
         before = roleset_status(roleset.status)
         message = "only pods on lost nodes remain"
-        stranded = condition(Type.STRANDED, True, Reason.AWAITING_LOST_NODES, message)
-        conditions = with_timestamps(
-            [*(each for each in before.conditions if each.type != stranded.type), stranded],
-            before,
-            timestamp(),
-        )
-        if conditions != before.conditions:
-            status = before.model_copy(update={"conditions": conditions}).to_json()
-            await self._writer.edit(
-                ROLESETS, roleset, [{"op": "add", "path": "/status", "value": status}], "status"
-            )
+        after = with_condition(before, condition(Type.STRANDED, True, Reason.AWAITING_LOST_NODES, message))
+        if after.conditions != before.conditions:
+            replacement = {"op": "add", "path": "/status", "value": after.to_json()}
+            await self._writer.edit(ROLESETS, roleset, [replacement], "status")

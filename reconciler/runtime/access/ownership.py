@@ -77,9 +77,8 @@ class Ownership:
             for selector, slim in selectors.items():
                 async for page in self._verbs.pages(cache.resource, namespace, selector, slim=slim):
                     for raw in page.items or ():
-                        if (child := decode_view(raw)).owner_uid in uids:
-                            whole = (
-                                await self._verbs.find(cache.resource, namespace, child.name) if slim else raw
-                            )
-                            if whole:
-                                self._caches.learn(cache.resource, whole)
+                        if (child := decode_view(raw)).owner_uid not in uids:
+                            continue
+                        whole = await self._verbs.find(cache.resource, namespace, child.name) if slim else raw
+                        if whole:
+                            self._caches.learn(cache.resource, whole)

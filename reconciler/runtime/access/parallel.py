@@ -20,9 +20,7 @@ async def gather_all(*work: Awaitable[object]) -> None:
         return
     outcomes = await asyncio.gather(*work, return_exceptions=True)
     if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise min(
-            failures, key=lambda failure: (isinstance(failure, Frozen), isinstance(failure, StaleCache))
-        )
+        raise min(failures, key=lambda each: (isinstance(each, Frozen), isinstance(each, StaleCache)))
 
 
 async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:

@@ -71,9 +71,8 @@ class PodGroups:
             or any(canonical(as_json(present.spec)).get(k) != v for k, v in canonical(body["spec"]).items())
         ):
             others = {key: value for key, value in as_json(present.spec).items() if key not in gang.fields}
-            await self._writer.edit(
-                resource, present, [{"op": "add", "path": "/spec", "value": others | body["spec"]}]
-            )
+            replacement = {"op": "add", "path": "/spec", "value": others | body["spec"]}
+            await self._writer.edit(resource, present, [replacement])
             await self._writer.patch(resource, present, {"metadata": metadata})
             self._events.normal(kind, owner, "PodGroupSynced", f"synced PodGroup {gang.name}")
 
@@ -97,9 +96,8 @@ class PodGroups:
 
     async def _serve(self, scheduler: GangScheduler, started: asyncio.Event) -> None:
         resource = Resource(scheduler.api_version, "podgroups", "PodGroup")
-        cache = self._installed[scheduler] = self._caches.add(
-            resource, decode_document, self._caches.has_owner
-        )
+        cache = self._caches.add(resource, decode_document, self._caches.has_owner)
+        self._installed[scheduler] = cache
         try:
             async with asyncio.TaskGroup() as tasks:
                 await start_informers(tasks, cache.informer)

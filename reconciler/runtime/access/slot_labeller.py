@@ -89,12 +89,9 @@ class SlotLabeller:
         """Label all that has no slot now. A shard does this before it lists, or it would miss those."""
         for resource, label in _LABELS:
             pages = self._client.raw.pages(resource, self._namespace, outside(label, range(SLOTS)), slim=True)
-            views = [
-                view
-                async for page in pages
-                for view in map(_decode, page.items or ())
-                if _ours(resource, view)
-            ]
+            views: list[View] = []
+            async for page in pages:
+                views += (view for view in map(_decode, page.items or ()) if _ours(resource, view))
             await for_each(views, partial(self._label_or_defer, resource))
 
     async def run(self, watching: bool) -> None:
@@ -104,10 +101,8 @@ class SlotLabeller:
                 tasks.create_task(self._work(), name="label")
             for resource, label in _LABELS if watching else ():
                 store: Store[View] = Store(partial(self._arrived, resource))
-                selector = outside(label, range(SLOTS))
-                informer = Informer(
-                    self._client, resource, _decode, store, self._namespace, selector, slim=True
-                )
+                scope = self._namespace, outside(label, range(SLOTS))
+                informer = Informer(self._client, resource, _decode, store, *scope, slim=True)
                 tasks.create_task(informer.run(), name=f"watch unlabelled {resource.plural}")
 
     def _arrived(self, resource: Resource, _: View | None, view: View | None) -> None:
@@ -137,18 +132,14 @@ class SlotLabeller:
     async def _label(self, resource: Resource, first: View) -> None:
         view: View | None = first
         while view and view.uid == first.uid:
-            labels = (
-                slot_labels(resource, view)
-                or _orphan_labels(resource, view)
-                or await self._member_labels(view)
-            )
+            labels = slot_labels(resource, view) or _orphan_labels(resource, view)
+            labels = labels or await self._member_labels(view)
             if labels.items() <= view.labels.items():
                 return
             try:
                 patch = slot_patch(resource, view, labels)
-                await self._writer.patch(
-                    resource, view, patch, unchanged=resource is not PODS or not view.owner_kind
-                )
+                unchanged = resource is not PODS or not view.owner_kind
+                await self._writer.patch(resource, view, patch, unchanged=unchanged)
                 return
             except StaleCache:
                 newer = await self._client.raw.find_view(resource, view.namespace, view.name)
@@ -157,11 +148,9 @@ class SlotLabeller:
                 view = newer
 
     async def _member_labels(self, view: View) -> dict[str, str]:
-        podset = (
-            await self._client.raw.find_view(PODSETS, view.namespace, view.owner_name)
-            if view.owner_kind
-            else None
-        )
+        if not view.owner_kind:
+            return {}
+        podset = await self._client.raw.find_view(PODSETS, view.namespace, view.owner_name)
         return {keys.SLOT: str(home_slot(podset))} if podset and podset.uid == view.owner_uid else {}
 
 

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 
-from reconciler.api.models.statuses import Status
+from reconciler.api.models.statuses import Condition, Status
 from reconciler.api.views import Document, decode_document
+from reconciler.kube.events import timestamp
 from reconciler.kube.resources import Resource
+from reconciler.plan.conditions import with_timestamps
 from reconciler.runtime.access.writer import Writer
 
 COALESCE_SECONDS = 0.5
@@ -75,3 +77,9 @@ def _is_starting(view: Document, status: Status) -> bool:
 def verdict_changed(before: Status, after: Status) -> bool:
     """Budgets and users act on these conditions, so a change in one is written at once."""
     return any(before.holds(kind) != after.holds(kind) for kind in _VERDICTS)
+
+
+def with_condition(status: Status, added: Condition) -> Status:
+    """`status` with `added` as its last condition, in place of any other of that type."""
+    others = [each for each in status.conditions if each.type != added.type]
+    return status.model_copy(update={"conditions": others + with_timestamps([added], status, timestamp())})

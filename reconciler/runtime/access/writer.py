@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 import msgspec
 
@@ -128,9 +129,8 @@ class Writer:
     ) -> bytes:
         """With `unchanged`, it applies only to the very version that `view` shows."""
         guard = {"uid": view.uid} | ({"resourceVersion": view.version} if unchanged else {})
-        return await self._send(
-            resource, view, patch | {"metadata": patch.get("metadata", {}) | guard}, kind, subresource
-        )
+        guarded = patch | {"metadata": patch.get("metadata", {}) | guard}
+        return await self._send(resource, view, guarded, kind, subresource)
 
     async def edit(
         self, resource: Resource, view: View, operations: list[Json], subresource: str = ""
@@ -180,11 +180,5 @@ class Writer:
         return await self._verbs.patch(resource, view.namespace, view.name, patch, subresource, kind)
 
     async def _delete(self, resource: Resource, view: View, version: str | None) -> bytes | None:
-        return await self._verbs.delete(
-            resource,
-            view.namespace,
-            view.name,
-            view.uid,
-            version,
-            before_write=lambda: self._freeze.check(view),
-        )
+        address, check = (resource, view.namespace, view.name), partial(self._freeze.check, view)
+        return await self._verbs.delete(*address, view.uid, version, before_write=check)

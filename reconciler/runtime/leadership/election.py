@@ -10,23 +10,20 @@ that sees an untrusted Lease gives its holder a moment to do that.
 """
 
 import asyncio
+import contextlib
 import logging
 import random
 import time
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal
 
 from reconciler.api import keys
-from reconciler.kube.errors import ApiError, Conflict, KubeError
+from reconciler.kube.errors import Conflict, Forbidden, KubeError
 from reconciler.kube.leases import Lease, LeaseLock, Leases, LeaseTiming
 from reconciler.kube.retry import wait_up_to
 from reconciler.runtime.config import Config
-from reconciler.runtime.leadership.lease_trust import (
-    EVERY_NAMESPACE,
-    UntrustedLeases,
-    competes,
-    trusted_namespaces,
-)
+from reconciler.runtime.leadership.lease_trust import EVERY_NAMESPACE, UntrustedLeases, competes
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +57,9 @@ class Election:
         self._lock = LeaseLock(
             self._leases, config.lease_namespace, job_lease(config), config.job, {keys.LEASE: "job"}
         )
-        self._trusted = trusted_namespaces(config.lease_namespace, config.trusted_lease_namespaces)
-        self._forbidden: set[str] = set()
         self.untrusted = UntrustedLeases(config)
+        self._trusted = self.untrusted.trusted
+        self._forbidden: set[str] = set()
         self._marked = False
         self._vacant_since: float | None = None
         self._pending_since: float | None = None
@@ -107,10 +104,8 @@ class Election:
     async def _hold(self, mark: Mark) -> bool:
         """True if the Lease has been ours throughout. After a gap, another job may have come between."""
         until = self._lock.until
-        held = await self._lock.hold(
-            lease_annotations(self._config) | {keys.LEASE_LEADING: mark}, may_take=mark == "false"
-        )
-        return held and time.monotonic() < until
+        annotations = lease_annotations(self._config) | {keys.LEASE_LEADING: mark}
+        return await self._lock.hold(annotations, may_take=mark == "false") and time.monotonic() < until
 
     async def _renew(self) -> float:
         if self.leading and await self._hold("true"):
@@ -161,9 +156,8 @@ class Election:
             return False
         if self._pending_since is None and await self._hold("pending"):
             self._pending_since = time.monotonic()
-        return (
-            not self._pending_since or time.monotonic() < self._pending_since + NOTICE_PERIODS * self._period
-        )
+        notice = NOTICE_PERIODS * self._period
+        return not self._pending_since or time.monotonic() < self._pending_since + notice
 
     async def _step_down_when_replaced(self) -> None:
         """A job with Leases in our own namespace trusts it, so only the others need a look."""
@@ -192,27 +186,20 @@ class Election:
 
     async def _rivals(self, namespaces: Sequence[str]) -> list[Lease]:
         """With those that have expired."""
-        return [
-            lease
-            for leases in await asyncio.gather(*map(self._list, namespaces))
-            for lease in leases
-            if competes(lease, self._config.namespace)
-            and lease.annotation(keys.LEASE_JOB) != self._config.job
-        ]
+        leases = chain.from_iterable(await asyncio.gather(*map(self._list, namespaces)))
+        others = (each for each in leases if each.annotation(keys.LEASE_JOB) != self._config.job)
+        return [each for each in others if competes(each, self._config.namespace)]
 
     async def _evict(self, expired: Lease) -> None:
         """So that a delayed renewal cannot revive it, and our shards need not wait for it again."""
-        try:
+        with contextlib.suppress(Forbidden):
             await self._leases.vacate(expired)
-        except ApiError as error:
-            if error.code != 403:
-                raise
 
     async def _list(self, namespace: str) -> list[Lease]:
         try:
             return await self._leases.labelled(namespace, keys.LEASE)
-        except ApiError as error:
-            if error.code != 403 or namespace == self._config.lease_namespace:
+        except Forbidden:
+            if namespace == self._config.lease_namespace:
                 raise
         if namespace not in self._forbidden:
             self._forbidden.add(namespace)

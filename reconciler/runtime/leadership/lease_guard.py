@@ -42,11 +42,8 @@ class LeaseGuard:
         self._leases = Leases(config.access, LeaseTiming(config.lease_seconds))
         self.holder = f"{config.job}.{uuid.uuid4().hex[:8]}"
         name, labels = f"{job_lease(config)}.shard-{shard}", {keys.LEASE: "shard"}
-        self._lock = (
-            None
-            if shard is None
-            else LeaseLock(self._leases, config.lease_namespace, name, self.holder, labels)
-        )
+        lock = LeaseLock(self._leases, config.lease_namespace, name, self.holder, labels)
+        self._lock = None if shard is None else lock
         self._until = self._job_until = 0.0
         # The job Lease's renewal as last read, and when that read was sent.
         self._last_read: tuple[tuple[str, str], float] | None = None

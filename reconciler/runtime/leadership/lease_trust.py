@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from reconciler.api import keys
 from reconciler.api.text import listed
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.errors import Forbidden, KubeError
 from reconciler.kube.leases import Lease, Leases, LeaseTiming
 from reconciler.runtime.config import Config
 
@@ -40,7 +40,8 @@ class UntrustedLeases:
 
     def __init__(self, config: Config) -> None:
         self._config, self._leases = config, Leases(config.access, LeaseTiming(config.lease_seconds))
-        self._trusted = trusted_namespaces(config.lease_namespace, config.trusted_lease_namespaces)
+        # The job's own Lease namespace comes first.
+        self.trusted = trusted_namespaces(config.lease_namespace, config.trusted_lease_namespaces)
         self._forbidden = False
         # The caller opens it.
         self.client = self._leases.client
@@ -57,9 +58,9 @@ class UntrustedLeases:
         try:
             leases = await self._leases.labelled_anywhere(keys.LEASE)
         except KubeError as error:
-            forbidden = isinstance(error, ApiError) and error.code == 403
+            forbidden = isinstance(error, Forbidden)
             if not (forbidden and self._forbidden):
-                log.warning("a job with Leases outside %s would go unseen: %s", listed(self._trusted), error)
+                log.warning("a job with Leases outside %s would go unseen: %s", listed(self.trusted), error)
             self._forbidden = forbidden
             return
         before, self.held = self.held, sorted("/".join(each.key) for each in filter(self._counts, leases))
@@ -72,7 +73,7 @@ class UntrustedLeases:
 
     def _counts(self, lease: Lease) -> bool:
         return (
-            lease.key[0] not in self._trusted
+            lease.key[0] not in self.trusted
             and competes(lease, self._config.namespace)
             and not self._leases.is_free(lease)
         )

@@ -49,9 +49,8 @@ class Registry(CollectorRegistry):
     def histogram(
         self, name: str, help_text: str, buckets: Sequence[float] = LATENCIES, **labels: Iterable[str]
     ) -> Histogram:
-        return _with_series(
-            Histogram(name, help_text, labels, PREFIX, registry=self, buckets=buckets), labels
-        )
+        histogram = Histogram(name, help_text, labels, PREFIX, registry=self, buckets=buckets)
+        return _with_series(histogram, labels)
 
 
 def _with_series(metric: M, labels: Mapping[str, Iterable[str]]) -> M:

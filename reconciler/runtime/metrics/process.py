@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -55,11 +56,8 @@ class ApiUse:
 
     def __init__(self, actor: str, client: Client, verbs: Sequence[str]) -> None:
         self._actor, self._transport = actor, client.transport
-        self._expected = {
-            (verb, 201 if (verb, code) == ("POST", 200) else code): 0
-            for verb in verbs
-            for code in _EXPECTED_CODES
-        }
+        expected = product(verbs, _EXPECTED_CODES)
+        self._expected = {("POST", 201) if each == ("POST", 200) else each: 0 for each in expected}
         self._relists = 0
         self._counted: WeakKeyDictionary[Informer[Any], int] = WeakKeyDictionary()
 
@@ -78,19 +76,13 @@ class ApiUse:
         for informer in (*caches, *others):
             kind = informer.resource.kind
             silence[kind] = max(silence.get(kind, 0.0), now - (informer.heard_at or now))
-        requests = self._expected | self._transport.requests
+        sent = self._expected | self._transport.requests
+        about_silence = "Time since the watch last brought data or was ended in order."
         families = [
             gauge("cached_objects", "Objects in the caches.", cached, "kind"),
-            gauge(
-                "watch_silence_seconds",
-                "Time since the watch last brought data or was ended in order.",
-                silence,
-                "kind",
-            ),
+            gauge("watch_silence_seconds", about_silence, silence, "kind"),
             counter("relists", "Listings repeated because a watch could not resume.", self._relists),
-            counter(
-                "api_requests", "Requests to the API server. Code 0 is no answer.", requests, "verb", "code"
-            ),
+            counter("api_requests", "Requests to the API server. Code 0 is no answer.", sent, "verb", "code"),
             counter("api_throttled_seconds", "Time spent waiting for --qps.", self._transport.limit.waited),
         ]
         return labelled(families, actor=self._actor)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, TypeVar
@@ -20,6 +20,7 @@ from reconciler.api.placement import (
     Relocation,
     ScaleInRequest,
 )
+from reconciler.runtime.log_context import Subject
 from reconciler.runtime.placement.protocol import (
     PlacementAnswer,
     PlacementCall,
@@ -54,8 +55,8 @@ class _Asked:
 class _Questions(Generic[R, A]):
     """Each owner's latest request of one type, by UID. It is sent again until placement can answer it."""
 
-    def __init__(self, on_new: Callable[[], None]) -> None:
-        self._on_new = on_new
+    def __init__(self, on_new: Callable[[], None], wake: Callable[[Subject], None]) -> None:
+        self._on_new, self._wake = on_new, wake
         self._answered: dict[str, tuple[R, A]] = {}
         # Those without an answer, in the order of their turns.
         self.open: dict[str, R] = {}
@@ -73,8 +74,8 @@ class _Questions(Generic[R, A]):
         self._answered.pop(uid, None)
         self.open.pop(uid, None)
 
-    def receive(self, sent: Iterable[R], answers: Mapping[str, A | None]) -> Iterator[R]:
-        """Yields the requests that were answered, unless they have been replaced or withdrawn meanwhile."""
+    def receive(self, sent: Iterable[R], answers: Mapping[str, A | None]) -> None:
+        """Keeps each answer and wakes its owner, unless the request was replaced or withdrawn meanwhile."""
         for request in sent:
             if self.open.get(request.uid) is request:
                 del self.open[request.uid]
@@ -82,7 +83,7 @@ class _Questions(Generic[R, A]):
                     self.open[request.uid] = request
                 else:
                     self._answered[request.uid] = request, answer
-                    yield request
+                    self._wake(owner_of(request))
 
 
 class PlacementClient:
@@ -92,7 +93,7 @@ class PlacementClient:
         self,
         port: PlacementPort,
         shard: int,
-        wake: Callable[[tuple[str, str, str]], None],
+        wake: Callable[[Subject], None],
         on_outage: Callable[[Outage | None], None],
     ) -> None:
         """`wake` takes the kind, namespace and name of an owner whose answer has come."""
@@ -104,8 +105,8 @@ class PlacementClient:
         self._asked: dict[str, _Asked] = {}
         self._unsent: dict[str, None] = {}
         self._has_unsent = asyncio.Event()
-        self._scale_ins = _Questions[ScaleInRequest, tuple[str, ...]](self._has_unsent.set)
-        self._rebalances = _Questions[RebalanceRequest, tuple[Relocation, ...]](self._has_unsent.set)
+        self._scale_ins = _Questions[ScaleInRequest, tuple[str, ...]](self._has_unsent.set, wake)
+        self._rebalances = _Questions[RebalanceRequest, tuple[Relocation, ...]](self._has_unsent.set, wake)
         self._pod_version = 0
         # Whether the last call has returned, with an answer to every scale-in and rebalance request in it.
         self.has_answered = False
@@ -175,9 +176,8 @@ class PlacementClient:
         retry: asyncio.TimerHandle | None = None
         while True:
             await self._has_unsent.wait()
-            if not any(
-                is_repair(self._asked[uid].request) for uid in self._next_batch() if uid in self._asked
-            ):
+            due = (self._asked[uid].request for uid in self._next_batch() if uid in self._asked)
+            if not any(map(is_repair, due)):
                 await asyncio.sleep(GATHER_SECONDS)
             uids = self._next_batch()
             for uid in uids:
@@ -212,14 +212,10 @@ class PlacementClient:
         sent = {uid: self._asked[uid] for uid in uids if uid in self._asked}
         scale_ins = list(self._scale_ins.open.values())
         rebalances = list(islice(self._rebalances.open.values(), REBALANCE_LIMIT))
+        requests = [asked.request for asked in sent.values()]
+        released = [uid for uid in uids if uid not in sent]
         batch = PlacementCall(
-            self._shard,
-            self._incarnation,
-            [asked.request for asked in sent.values()],
-            [uid for uid in uids if uid not in sent],
-            self._pod_version,
-            scale_ins,
-            rebalances,
+            self._shard, self._incarnation, requests, released, self._pod_version, scale_ins, rebalances
         )
         self.has_answered = False
         answer = await _answer(self._port.place(msgpack.encode(batch)))
@@ -235,10 +231,8 @@ class PlacementClient:
                     # The status is about to change, so a return to what it said would be news too.
                     asked.expected = None
                     self._wake(owner_of(asked.request))
-        for scale_in in self._scale_ins.receive(scale_ins, answer.chosen):
-            self._wake(owner_of(scale_in))
-        for rebalance in self._rebalances.receive(rebalances, answer.moves):
-            self._wake(owner_of(rebalance))
+        self._scale_ins.receive(scale_ins, answer.chosen)
+        self._rebalances.receive(rebalances, answer.moves)
         return not (self._scale_ins.open or self._rebalances.open)
 
     async def _poll_wakeups(self) -> None:

@@ -71,18 +71,14 @@ class PlacementMetrics:
             return gauge(f"placement_zone_{name}", about, values, "zone")
 
         stale_pins = instruments.stale_pins + self._engine.state.stale_pins
+        about_groups = "Planned RoleSets, by the reason of their Placed condition."
         return [
             gauge("placement_reservations", "Pods promised room and not yet seen.", stats.reservations),
             gauge("placement_nodes", "Nodes that placement knows.", stats.nodes),
             gauge("placement_lost_nodes", "Nodes down or deleted beyond the grace.", len(outage.lost)),
             gauge("placement_control_plane_suspected", "Whether most nodes are down.", bool(outage.doubted)),
             gauge("placement_free_gpus", "GPUs neither in use nor promised, on any node.", stats.free_gpus),
-            gauge(
-                "placement_groups",
-                "Planned RoleSets, by the reason of their Placed condition.",
-                stats.groups,
-                "reason",
-            ),
+            gauge("placement_groups", about_groups, stats.groups, "reason"),
             per_zone("gpus", "Allocatable GPUs.", "total"),
             per_zone("free_gpus", "Idle GPUs on nodes that take new pods.", "free"),
             per_zone("fragmented_gpus", "Free GPUs on nodes that are partly taken.", "fragmented"),
@@ -141,10 +137,9 @@ def _spread_families(found: list[Skew]) -> list[Metric]:
         rules[kind] += 1
         violations[kind] += skew.actual > skew.limit
         largest[kind] = max(largest[kind], skew.actual)
+    labels = "of", "mode"
     return [
-        gauge("spread_rules", "Spread policies and constraints in force.", rules, "of", "mode"),
-        gauge(
-            "spread_violations", "Those of them whose skew is beyond their maxSkew.", violations, "of", "mode"
-        ),
-        gauge("spread_skew", "The largest skew among them.", largest, "of", "mode"),
+        gauge("spread_rules", "Spread policies and constraints in force.", rules, *labels),
+        gauge("spread_violations", "Those of them whose skew is beyond their maxSkew.", violations, *labels),
+        gauge("spread_skew", "The largest skew among them.", largest, *labels),
     ]

@@ -54,7 +54,8 @@ TICK_SECONDS = 0.05
 POLL_SECONDS = 10.0
 CATCH_UP_SECONDS = 5.0
 
-_WATCHED: dict[Resource, Callable[[bytes | Raw], views.ClusterView]] = {
+_Decoder = Callable[[bytes | Raw], views.ClusterView]
+_WATCHED: dict[Resource, _Decoder] = {
     resources.NODES: views.decode_node,
     resources.PODS: views.decode_cluster_pod,
     resources.CLAIMS: views.decode_claim,
@@ -64,18 +65,14 @@ _WATCHED: dict[Resource, Callable[[bytes | Raw], views.ClusterView]] = {
 }
 
 
-def _decode(
-    kind: str, decode: Callable[[bytes | Raw], views.ClusterView], raw: bytes | Raw
-) -> views.ClusterView:
+def _decode(kind: str, decode: _Decoder, raw: bytes | Raw) -> views.ClusterView:
     """Anyone can create a pod, so one that cannot be read becomes a bare view, kept from the engine."""
     try:
         return decode(raw)
     except (ValueError, ArithmeticError, MsgspecError) as error:
-        known = decode_view(raw)
+        known, why = decode_view(raw), one_line(error)[:200]
         with about(kind, known.namespace, known.name):
-            log.warning(
-                "leaving %s/%s out of placement: %s", known.namespace, known.name, one_line(error)[:200]
-            )
+            log.warning("leaving %s/%s out of placement: %s", known.namespace, known.name, why)
         return views.ClusterView(known.namespace, known.name, known.uid, known.version)
 
 
@@ -94,10 +91,8 @@ class PlacementServer:
         self._instruments = instruments or PlacementInstruments()
         self._metrics = PlacementMetrics(self._engine, self._instruments)
         self.informers: dict[Resource, Informer[Any]] = {
-            resource: Informer(
-                client, resource, partial(_decode, resource.kind, decode), Store(self._observe)
-            )
-            for resource, decode in _WATCHED.items()
+            each: Informer(client, each, partial(_decode, each.kind, decode), Store(self._observe))
+            for each, decode in _WATCHED.items()
         }
         self._subscriptions = Subscriptions()
         self._arrivals: asyncio.Queue[tuple[PlacementCall, asyncio.Future[PlacementAnswer]]] = asyncio.Queue()
@@ -151,10 +146,8 @@ class PlacementServer:
             await wait_up_to(POLL_SECONDS, mailbox.changed.wait())
         self._require_service()
         self._review_nodes(time.monotonic())
-        cursor = f"{self._epoch}.{mailbox.news}"
-        return msgpack.encode(
-            PlacementAnswer(self._epoch, woken=list(mailbox.woken), outage=self._outage, cursor=cursor)
-        )
+        cursor, woken = f"{self._epoch}.{mailbox.news}", list(mailbox.woken)
+        return msgpack.encode(PlacementAnswer(self._epoch, woken=woken, outage=self._outage, cursor=cursor))
 
     def families(self) -> list[Metric]:
         return self._metrics.families(self._outage)
@@ -226,9 +219,7 @@ class PlacementServer:
             for request in requests:
                 self._engine.release(request.uid, now)
             if len(requests) > 1:
-                return {
-                    uid: decision for each in requests for uid, decision in self._solve([each], now).items()
-                }
+                return {each.uid: self._solve([each], now)[each.uid] for each in requests}
             _log_fault(requests[0], error)
             return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
 

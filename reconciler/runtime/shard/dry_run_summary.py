@@ -69,18 +69,16 @@ def _pending(caches: Caches) -> tuple[set[str], set[str]]:
     """The UIDs that would be deleted later, and updated in place. An invalid spec changes nothing."""
     to_delete, to_update = set[str](), set[str]()
     for cache in caches.owners.values():
-        to_delete |= {
-            each.uid for each in cache.store if each.terminating and "orphan" not in each.finalizers
-        }
+        terminating = (each for each in cache.store if each.terminating)
+        to_delete |= {each.uid for each in terminating if "orphan" not in each.finalizers}
     # The specs that RoleSets have yet to be given.
     targets: dict[str, ValidRoleSetSpec] = {}
     for service in (each for each in caches.services.store if not each.terminating):
         with contextlib.suppress(InvalidSpec):
             steps = pending_in_service(service, caches.owned.of(service), caches.revisions.of(service))
             to_delete |= {each.uid for each in steps.delete}
-            targets |= {
-                each.uid: read_service(service.spec).template.valid_spec for each, _ in steps.retarget
-            }
+            for each, _ in steps.retarget:
+                targets[each.uid] = read_service(service.spec).template.valid_spec
     for roleset in (each for each in caches.rolesets.store if not each.terminating):
         with contextlib.suppress(InvalidSpec):
             spec = targets.get(roleset.uid) or read_roleset(roleset.spec)
@@ -89,8 +87,7 @@ def _pending(caches: Caches) -> tuple[set[str], set[str]]:
             to_update |= {pod.uid for _, pod in (*rest.patch, *rest.patched)}
     for podset in (each for each in caches.podsets.store if not each.terminating):
         with contextlib.suppress(InvalidSpec):
-            members = plan_members(
-                podset_outline(podset.spec), caches.pods.of(podset), podset_status(podset.status)
-            )
+            outline, status = podset_outline(podset.spec), podset_status(podset.status)
+            members = plan_members(outline, caches.pods.of(podset), status)
             to_delete |= {pod.uid for pods in members.delete.values() for pod in pods}
     return to_delete, to_update

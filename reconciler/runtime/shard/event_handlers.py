@@ -110,9 +110,8 @@ class EventHandlers:
         if owner.terminating or key[0] == "StormService":
             children = caches.count_children(key[0], owner)
         else:
-            children = sum(
-                caches.pods.store.count("owner", each.uid) for each in (owner, *caches.podsets.of(owner))
-            )
+            owners = owner, *caches.podsets.of(owner)
+            children = sum(caches.pods.store.count("owner", each.uid) for each in owners)
         return self._limiter.charge(key, children, time.monotonic())
 
     def budget_owners(self, namespace: str | None = None) -> None:
@@ -132,10 +131,8 @@ class EventHandlers:
 
     def _orphan(self, kind: str, orphan: View) -> None:
         """A RoleSet adopts for its PodSets."""
-        for key in (
-            claimant(kind, orphan),
-            ("RoleSet", orphan.namespace, orphan.labels.get(keys.ROLESET_NAME, "")),
-        ):
+        roleset = "RoleSet", orphan.namespace, orphan.labels.get(keys.ROLESET_NAME, "")
+        for key in (claimant(kind, orphan), roleset):
             if key and self._caches.owners[key[0]].get(*key[1:]):
                 self._add(key, urgent=False)
 

@@ -27,6 +27,7 @@ from reconciler.runtime.access.caches import Cache, Caches
 from reconciler.runtime.metrics.instruments import Registry, gauge
 
 READY_BOUNDS = (1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0)
+RESULTS = ("ok", "repeated", "error")
 POD_STATES = ("Pending", "Unschedulable", "Unready", "Ready", "Finished", "Terminating")
 GROUP_STATES = ("Starting", "Ready", "Degraded", "Stranded", "Failing", "Terminating")
 PLACEMENTS = ("Planned", "Split", "Delegated", "Unbound", "Held")
@@ -40,24 +41,24 @@ _GAUGES = {
     "disruption_budgets": (
         "Owners with a disruptionTolerance.",
         Type.DISRUPTION_ALLOWED,
-        ("WithinBudget", "BudgetSpent", Reason.OVERLAP, "Failure"),
+        (Reason.WITHIN_BUDGET, Reason.BUDGET_SPENT, Reason.OVERLAP, Reason.FAILURE),
     ),
     "rebalancing_services": (
         "StormServices that rebalance.",
         Type.REBALANCING,
-        ("Moving", "CoolingDown", "Halted", "Idle"),
+        (Reason.MOVING, Reason.COOLING_DOWN, Reason.HALTED, Reason.IDLE),
     ),
     "partitioned_services": (
         "StormServices whose rollout a partition holds.",
-        "Partitioned",
-        ("Partitioned",),
+        Type.PARTITIONED,
+        (Reason.PARTITIONED,),
     ),
     "deadline_exceeded_services": (
         "StormServices past their progress deadline.",
         Type.PROGRESSING,
         (Reason.DEADLINE_EXCEEDED,),
     ),
-    "waiting_groups": ("RoleSets with a role that waits to start.", Type.WAITING, ("StartsAfter",)),
+    "waiting_groups": ("RoleSets with a role that waits to start.", Type.WAITING, (Reason.STARTS_AFTER,)),
 }
 _COUNTED = frozenset((kind, reason) for _, kind, reasons in _GAUGES.values() for reason in reasons)
 
@@ -86,12 +87,8 @@ class ShardInstruments:
 
     def __init__(self) -> None:
         self.registry = registry = Registry()
-        self.reconciles = registry.counter(
-            "reconciles",
-            "Passes. One is repeated when it finds its cache behind the server.",
-            kind=OUR_KINDS,
-            result=("ok", "repeated", "error"),
-        )
+        about = "Passes. One is repeated when it finds its cache behind the server."
+        self.reconciles = registry.counter("reconciles", about, kind=OUR_KINDS, result=RESULTS)
         self.durations = registry.histogram("reconcile_seconds", "How long a pass takes.", kind=OUR_KINDS)
         self.time_to_ready = registry.histogram(
             "group_time_to_ready_seconds", "From a RoleSet's creation until it is first Ready.", READY_BOUNDS
@@ -207,28 +204,17 @@ class FleetMetrics:
             self._advanced_at[uid] = advanced_at if advanced_at and rollout == before else time.time()
 
     def families(self) -> list[Metric]:
-        now = time.time()
-        longest = {
-            key: max(now - min(times.values(), default=now), 0) for key, times in self._placed_at.items()
-        }
-        stalled = max(now - min(self._advanced_at.values(), default=now), 0)
+        longest = {placement: _longest_since(times) for placement, times in self._placed_at.items()}
+        about_longest = "The longest that a RoleSet has had this placement."
+        about_stalled = "The longest that a running rollout has gone without progress."
         return [
             gauge("pods", "Pods of RoleSets and PodSets.", self._pod_states, "state"),
             gauge("groups", "RoleSets.", self._group_states, "state"),
             gauge("group_placements", "RoleSets, by their Placed condition.", self._placements, "placement"),
-            gauge(
-                "group_placement_oldest_seconds",
-                "The longest that a RoleSet has had this placement.",
-                longest,
-                "placement",
-            ),
+            gauge("group_placement_oldest_seconds", about_longest, longest, "placement"),
             gauge("services", "StormServices.", self._service_states, "state"),
             gauge("rollouts", "Changes of template under way.", self._rollout_states, "state"),
-            gauge(
-                "rollout_stalled_seconds",
-                "The longest that a running rollout has gone without progress.",
-                stalled,
-            ),
+            gauge("rollout_stalled_seconds", about_stalled, _longest_since(self._advanced_at)),
             *self._conditions.families(),
         ]
 
@@ -241,6 +227,10 @@ class FleetMetrics:
 def _seconds(stamp: str | None) -> float:
     """The present, if it is not a time."""
     return epoch_seconds(stamp, time.time())
+
+
+def _longest_since(times: dict[str, float]) -> float:
+    return max(time.time() - min(times.values()), 0) if times else 0
 
 
 def _is_outdated(role: RoleView) -> bool:
@@ -297,8 +287,7 @@ class ConditionCounts:
     def families(self) -> Iterator[Metric]:
         for name, (about, kind, reasons) in _GAUGES.items():
             counts = {reason: self._counts[kind, reason] for reason in reasons}
-            yield (
-                gauge(name, about, counts, "state")
-                if len(reasons) > 1
-                else gauge(name, about, counts[reasons[0]])
-            )
+            if len(reasons) > 1:
+                yield gauge(name, about, counts, "state")
+            else:
+                yield gauge(name, about, counts[reasons[0]])

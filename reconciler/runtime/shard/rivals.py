@@ -15,16 +15,16 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.models.parse import podset_status, roleset_status, service_status
-from reconciler.api.models.statuses import Status
 from reconciler.api.views import Document, View
 from reconciler.kube.cache.informer import metadata_informer
 from reconciler.kube.cache.workqueue import WorkQueue
 from reconciler.kube.client import Client
 from reconciler.kube.events import stamp, timestamp
 from reconciler.kube.resources import OUR_KINDS, STORMSERVICES
-from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
+from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.rivals import controller_writes, is_aibrix
 from reconciler.runtime.access.caches import Cache
+from reconciler.runtime.access.status_writer import with_condition
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers.context import ReconcileContext
 from reconciler.runtime.shard.event_handlers import OwnerKey
@@ -34,6 +34,7 @@ QUIET_SECONDS = 30.0
 # The label changes, and a condition that the rival has erased is written again, at most this often.
 RENEW_SECONDS = 5.0
 _SUSPECTS = 4096
+_READ_STATUS = {"StormService": service_status, "RoleSet": roleset_status, "PodSet": podset_status}
 
 
 @dataclass
@@ -59,19 +60,16 @@ class Rivals:
         self._holds: dict[OwnerKey, _Hold] = {}
         # When a manager of another name last wrote an object's status, or gave it a child.
         self._suspects: OrderedDict[tuple[str, str, str], str] = OrderedDict()
-        namespace = context.config.namespace
-        self.informer = metadata_informer(
-            client, STORMSERVICES, self._label_changed, namespace, keys.CONTESTED
-        )
+        scope = context.config.namespace
+        self.informer = metadata_informer(client, STORMSERVICES, self._label_changed, scope, keys.CONTESTED)
 
     def observe(self, cache: Cache[Any], old: View | None, new: View) -> None:
         """Only what is written during this term counts, so a fleet's past does not."""
         if not cache.informer.synced.is_set():
             return
         kind, recently = cache.resource.kind, stamp(int(time.time() - QUIET_SECONDS))
-        for write in controller_writes(
-            kind, old, new, self._started if old else max(self._started, recently)
-        ):
+        since = self._started if old else max(self._started, recently)
+        for write in controller_writes(kind, old, new, since):
             if not is_aibrix(write.manager):
                 # One write may be a person's or a restore's. A controller keeps at it.
                 subject = write.manager, write.part, new.uid if write.part == "status" else new.owner_uid
@@ -108,7 +106,7 @@ class Rivals:
         left = max(hold.seen_at, hold.labelled_at) + QUIET_SECONDS - now
         if key == top and left <= 0:
             if keys.CONTESTED in owner.labels:
-                await self._label(owner, None, None, unchanged=True)
+                await self._label(owner, None, None)
             self._release(top)
             return True
         if key == top:
@@ -127,11 +125,10 @@ class Rivals:
             await self._report(key, owner, hold)
         return True
 
-    async def _label(
-        self, service: View, value: str | None, manager: str | None, unchanged: bool = False
-    ) -> None:
+    async def _label(self, service: View, value: str | None, manager: str | None) -> None:
+        """None removes the label, and only from the very version that `service` shows."""
         metadata = {"labels": {keys.CONTESTED: value}, "annotations": {keys.CONTESTED: manager}}
-        await self._context.writer.patch(STORMSERVICES, service, {"metadata": metadata}, unchanged=unchanged)
+        await self._context.writer.patch(STORMSERVICES, service, {"metadata": metadata}, unchanged=not value)
 
     async def _report(self, key: OwnerKey, owner: Document, hold: _Hold) -> None:
         """Adds the condition to the status as the rival has left it."""
@@ -142,20 +139,15 @@ class Rivals:
             "Turn off AIBrix's stormservice-controller"
         )
         context.events.warning(kind, owner, Reason.RIVAL_CONTROLLER, message)
-        before = _status(kind, owner)
+        before = _READ_STATUS[kind](owner.status)
         if before.holds(Type.CONTESTED):
             return
         if (due := hold.reported_at + RENEW_SECONDS - time.monotonic()) > 0:
             self._queue.add_after(key, due)
             return
-        others = [each for each in before.conditions if each.type != Type.CONTESTED]
-        added = with_timestamps(
-            [condition(Type.CONTESTED, True, Reason.RIVAL_CONTROLLER, message)], before, timestamp()
-        )
-        status = before.model_copy(update={"conditions": others + added}).to_json()
-        await context.writer.patch(
-            OUR_KINDS[kind], owner, {"status": status}, subresource="status", unchanged=True
-        )
+        after = with_condition(before, condition(Type.CONTESTED, True, Reason.RIVAL_CONTROLLER, message))
+        patch = {"status": after.to_json()}
+        await context.writer.patch(OUR_KINDS[kind], owner, patch, subresource="status", unchanged=True)
         hold.reported_at = time.monotonic()
 
     def _lineage(self, kind: str, view: View) -> tuple[OwnerKey, OwnerKey | None]:
@@ -194,9 +186,3 @@ class Rivals:
         self.contested.discard(top)
         for key in self._holds.pop(top, _Hold()).skipped:
             self._queue.add(key)
-
-
-def _status(kind: str, owner: Document) -> Status:
-    if kind == "StormService":
-        return service_status(owner.status)
-    return roleset_status(owner.status) if kind == "RoleSet" else podset_status(owner.status)

@@ -26,9 +26,9 @@ class Recording:
         self.written += 1
         return encoded(view.generation, operations[0]["value"])
 
-    async def offer(self, said, generation=1, urgent=False):
+    async def offer(self, status, generation=1, urgent=False):
         await self._gate.write(
-            ROLESETS, decode_document(encoded(generation, {})), roleset_status, said, urgent
+            ROLESETS, decode_document(encoded(generation, {})), roleset_status, status, urgent
         )
 
 
@@ -65,10 +65,19 @@ async def test_it_does_not_wait_for_ever(shard, monkeypatch):
 
 @pytest.mark.parametrize(
     "offer",
-    [{"said": STARTING, "urgent": True}, {"said": STARTING, "generation": 2}, {"said": HELD}],
+    [{"status": STARTING, "urgent": True}, {"status": STARTING, "generation": 2}, {"status": HELD}],
     ids=["a verdict", "a rollout's counts", "no capacity"],
 )
 async def test_news_does_not_wait_for_a_burst(shard, offer):
     with shard.bursts.urgent_write():
         await shard.offer(**offer)
     assert shard.written == 1
+
+
+def test_an_added_condition_replaces_its_namesake_and_keeps_its_times_when_repeated():
+    before = RoleSetStatus(conditions=[condition("Stranded", False, "Idle"), *STARTING.conditions])
+    stranded = condition("Stranded", True, "AwaitingLostNodes")
+    after = status_writer.with_condition(before, stranded)
+    assert [each.reason for each in after.conditions] == ["Starting", "AwaitingLostNodes"]
+    assert after.conditions[1].last_transition_time
+    assert status_writer.with_condition(after, stranded).conditions[1] is after.conditions[1]

@@ -189,7 +189,7 @@ def test_what_was_parsed_lasts_exactly_as_long_as_its_bytes(shard):
 
 
 async def test_only_an_unexpected_decision_brings_a_reconcile():
-    planned, held = Decision("Planned", True, "placed"), Decision("Held", False, "no room")
+    planned, held = Decision("Planned", True, "placed"), Decision("Held", False, "no capacity")
     answers, woken = iter([planned, held, planned]), []
     news, asked = asyncio.Queue(), asyncio.Queue()
 

@@ -15,17 +15,17 @@ def stamp(seconds):
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def said(kind, holds=True, reason="", since=0, updated=None):
+def condition(kind, holds=True, reason="", since=0, updated=None):
     times = {"lastTransitionTime": stamp(since), "lastUpdateTime": stamp(updated or since)}
     return {"type": kind, "status": str(holds), "reason": reason, **times}
 
 
-STARTING = said("Ready", False), said("Reconciled", reason="Starting")
-DEGRADED = said("Ready", False), said("Reconciled", reason="Started")
+STARTING = condition("Ready", False), condition("Reconciled", reason="Starting")
+DEGRADED = condition("Ready", False), condition("Reconciled", reason="Started")
 
 
 def ready(since=0):
-    return said("Ready", since=since), said("Reconciled", reason="Started")
+    return condition("Ready", since=since), condition("Reconciled", reason="Started")
 
 
 class Shard:
@@ -69,13 +69,13 @@ def test_a_group_is_in_one_state_at_a_time_and_in_none_once_gone(shard):
         (STARTING, "Starting"),
         (ready(), "Ready"),
         (DEGRADED, "Degraded"),
-        ((*DEGRADED, said("Stranded", False)), "Degraded"),
-        ((*DEGRADED, said("Stranded")), "Stranded"),
-        ((*ready(), said("ReplicaFailure")), "Failing"),
+        ((*DEGRADED, condition("Stranded", False)), "Degraded"),
+        ((*DEGRADED, condition("Stranded")), "Stranded"),
+        ((*ready(), condition("ReplicaFailure")), "Failing"),
     ):
         shard.group(*conditions)
         assert shard("groups", "state") == {state: 1}
-    shard.group(*ready(), said("Placed", False, "Held"), deletionTimestamp=stamp(0))
+    shard.group(*ready(), condition("Placed", False, "Held"), deletionTimestamp=stamp(0))
     assert (shard("groups", "state"), shard("group_placements")) == ({"Terminating": 1}, 0)
     shard.metrics.group("x", None)
     assert shard("groups") == 0
@@ -88,36 +88,38 @@ def test_time_to_ready_is_observed_once_in_a_groups_life(shard):
     shard.group(*ready(since=500))
     shard.restart()
     shard.group(*ready(since=500))
-    shard.group(*ready(since=500), said("Placed", reason="Planned"))
+    shard.group(*ready(since=500), condition("Placed", reason="Planned"))
     assert (shard("group_time_to_ready_seconds_count"), shard("group_time_to_ready_seconds_sum")) == (1, 45)
     assert min(shard("group_time_to_ready_seconds_bucket", "le"), key=float) == "60.0"
 
 
 def test_a_group_that_began_empty_is_timed_from_when_it_wanted_pods(shard):
-    shard.group(said("Ready"), said("Reconciled", reason="Starting"))
-    shard.group(said("Ready", False, since=900), said("Reconciled", reason="Starting"), generation=2)
+    shard.group(condition("Ready"), condition("Reconciled", reason="Starting"))
+    shard.group(
+        condition("Ready", False, since=900), condition("Reconciled", reason="Starting"), generation=2
+    )
     shard.group(*ready(since=907), generation=2)
     assert (shard("group_time_to_ready_seconds_count"), shard("group_time_to_ready_seconds_sum")) == (1, 7)
 
 
 def test_a_placement_ages_through_new_messages_and_restarts(shard):
-    shard.group(said("Placed", False, "Held", since=400, updated=900), name="held")
-    shard.group(said("Placed", False, "Held", since=800), name="later")
-    shard.group(said("Placed", False, "Delegated", since=700), name="pending")
-    shard.group(said("Placed", True, "Delegated"), name="bound")
-    shard.group(said("Placed", True, "Split", since=100, updated=950), name="split")
-    shard.group(said("Placed", True, "Split", since=100, updated=990), name="split")
+    shard.group(condition("Placed", False, "Held", since=400, updated=900), name="held")
+    shard.group(condition("Placed", False, "Held", since=800), name="later")
+    shard.group(condition("Placed", False, "Delegated", since=700), name="pending")
+    shard.group(condition("Placed", True, "Delegated"), name="bound")
+    shard.group(condition("Placed", True, "Split", since=100, updated=950), name="split")
+    shard.group(condition("Placed", True, "Split", since=100, updated=990), name="split")
     assert shard("group_placements", "placement") == {"Held": 2, "Unbound": 1, "Delegated": 1, "Split": 1}
     assert shard("group_placement_oldest_seconds", "placement") == {"Held": 600, "Unbound": 300, "Split": 50}
 
-    shard.group(said("Placed", True, "Planned"), name="held")
+    shard.group(condition("Placed", True, "Planned"), name="held")
     shard.metrics.group("split", None)
     assert shard("group_placement_oldest_seconds", "placement") == {"Held": 200, "Unbound": 300}
 
 
 @pytest.mark.parametrize("current", ["v1", "v2"], ids=["replacing groups", "in place"])
 def test_a_rollout_stalls_until_it_gets_further_than_before(shard, current):
-    shard.service("v1", "v1", said("Ready"), updated=4, ready=4)
+    shard.service("v1", "v1", condition("Ready"), updated=4, ready=4)
     shard.service(current, "v2", updated=1)
     assert (shard("rollouts", "state"), shard.stall_after(30)) == ({"Running": 1}, 30)
     shard.service(current, "v2", updated=4, ready=1)
@@ -130,7 +132,7 @@ def test_a_rollout_stalls_until_it_gets_further_than_before(shard, current):
     shard.restart()
     shard.service(current.replace("v2", "v3"), "v3", updated=1)
     assert shard("rollouts") == 1
-    shard.service("v3", "v3", said("Ready"), updated=4, ready=4)
+    shard.service("v3", "v3", condition("Ready"), updated=4, ready=4)
     assert (shard("rollouts"), shard.stall_after(60), shard("services", "state")) == (0, 0, {"Ready": 1})
 
 
@@ -138,14 +140,14 @@ def test_a_rollout_stalls_until_it_gets_further_than_before(shard, current):
 def test_a_rollout_that_was_stopped_on_purpose_does_not_stall(shard, state):
     shard.service("v1", "v2")
     shard.stall_after(100)
-    shard.service("v1", "v2", said("Frozen", state == "Frozen"), paused=state == "Paused")
+    shard.service("v1", "v2", condition("Frozen", state == "Frozen"), paused=state == "Paused")
     assert (shard("rollouts", "state"), shard.stall_after(5000)) == ({state: 1}, 0)
     shard.service("v1", "v2")
     assert shard.stall_after(3) == 3
 
 
 def test_starting_and_recovering_are_not_rollouts(shard):
-    for updated, conditions in ((4, ()), (4, [said("Ready")]), (3, ())):
+    for updated, conditions in ((4, ()), (4, [condition("Ready")]), (3, ())):
         shard.service("v1", "v1", *conditions, updated=updated)
         assert shard("rollouts") == 0
 
