@@ -277,3 +277,7 @@ def decode_runtime_class(raw: bytes | Raw) -> RuntimeClass:
     overhead = amounts(found.overhead.pod_fixed) if found.overhead else ()
     rules = found.scheduling or _Scheduling()
     return RuntimeClass(*found.metadata.identity(), overhead, rules.node_selector, rules.tolerations)
+
+
+# Their former names, for programs that feed pods to `Engine.observe`.
+Tenant, View, decode_tenant = ClusterPod, ClusterView, decode_cluster_pod

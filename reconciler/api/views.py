@@ -1,5 +1,6 @@
 """Slim views of what a shard watches. Decoding skips every field that no decision reads."""
 
+from collections.abc import Mapping
 from sys import intern
 from typing import Any, Literal, TypeVar
 
@@ -332,6 +333,6 @@ def as_json(encoded: bytes) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def index_in(labels: dict[str, str], key: str) -> int | None:
+def index_in(labels: Mapping[str, str], key: str) -> int | None:
     text = labels.get(key, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None

@@ -132,10 +132,10 @@ def undo(
     context: Context = None,
 ) -> None:
     """Restore the whole template of an earlier revision."""
-    from stormray.rollout import history as revisions
+    from stormray.rollout import undo as undoing
 
-    async def restore(client: "Client", service: Json) -> revisions.UndoResult:
-        return await revisions.undo(client, service, to_revision or None)
+    async def restore(client: "Client", service: Json) -> undoing.UndoResult:
+        return await undoing.undo(client, service, to_revision or None)
 
     undone = _on_service(restore, name, namespace, kubeconfig, context)
     if undone.changed:

@@ -1,4 +1,4 @@
-"""A StormService's revisions, and going back to one."""
+"""A StormService's revisions, and what each changed."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,13 +11,10 @@ from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import decode_revision, decode_view
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import REVISIONS, ROLESETS, STORMSERVICES
+from reconciler.kube.resources import REVISIONS, ROLESETS
 from reconciler.render.specs import ParsedTemplate, read_revision
 from stormray.common.connection import labelled, name_of, namespace_of, views
 from stormray.common.tables import aligned
-from stormray.rollout.actions import require_unpaused
-from stormray.rollout.status import partition_of
 from stormray.rollout.template_diff import changes
 
 
@@ -37,26 +34,18 @@ class HistoryEntry(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class _Revision:
+class StoredRevision:
+    """One ControllerRevision of a service, with its template."""
+
     number: int
     name: str
     created: str
     template: ParsedTemplate
 
 
-@dataclass(frozen=True)
-class UndoResult:
-    """The revision that an undo restored, and what that changed."""
-
-    revision: int
-    # False if the template was that revision's already.
-    changed: bool
-    changes: list[str]
-
-
 async def history(client: Client, service: Json) -> list[HistoryEntry]:
     """Oldest first."""
-    revisions, present = await _revisions(client, service), _template(service)
+    revisions, present = await revisions_of(client, service), template_of(service)
     selector = labelled(keys.SERVICE_NAME, name_of(service))
     carried = Counter(
         each.labels.get(keys.SERVICE_REVISION)
@@ -68,7 +57,7 @@ async def history(client: Client, service: Json) -> list[HistoryEntry]:
             revision=each.number,
             name=each.name,
             created=each.created,
-            present=_same(each.template, present),
+            present=is_same(each.template, present),
             groups=carried[each.name],
             changes=changes(revisions[position - 1].template, each.template) if position else [],
             template=each.template.source,
@@ -82,65 +71,22 @@ def no_such_revision(name: str, number: int, known: list[int]) -> StormrayError:
     return StormrayError(f"StormService {name} has no revision {number}; it has {listed}")
 
 
-async def undo(client: Client, service: Json, number: int | None) -> UndoResult:
-    """Restores revision `number`, or else the newest one that differs from the template in the spec.
-
-    Under a partition that could be an earlier canary's, so there it is the revision that the rest run.
-    """
-    name = name_of(service)
-    require_unpaused(service)
-    revisions, present = await _revisions(client, service), _template(service)
-    if number is None:
-        # Not simply the last but one: the controller may not have recorded the present template.
-        earlier = [each for each in reversed(revisions) if not _same(each.template, present)]
-        stable = service.get("status", {}).get("currentRevision") if partition_of(service) else None
-        target = min(earlier, key=lambda each: each.name != stable, default=None)
-        if target is None:
-            raise StormrayError(f"StormService {name} has no earlier revision")
-    elif (target := next((each for each in revisions if each.number == number), None)) is None:
-        raise no_such_revision(name, number, [each.number for each in revisions])
-    if _same(target.template, present):
-        return UndoResult(target.number, False, [])
-    await _replace_template(client, service, target.template)
-    return UndoResult(target.number, True, changes(present, target.template) if present else [])
-
-
-async def _replace_template(client: Client, service: Json, template: ParsedTemplate) -> None:
-    # The generation, because every status write moves the resource version during a rollout.
-    guards = {field: service["metadata"][field] for field in ("uid", "generation")}
-    patch: list[Json] = [
-        *({"op": "test", "path": f"/metadata/{field}", "value": value} for field, value in guards.items()),
-        {"op": "replace", "path": "/spec/template", "value": template.source},
-    ]
-    namespace, name = namespace_of(service), name_of(service)
-    try:
-        await client.patch(STORMSERVICES, namespace, name, patch, kind="json")
-    except ApiError as error:
-        # The server's message does not say that a test failed.
-        live = await client.get(STORMSERVICES, namespace, name)
-        if guards.items() <= live["metadata"].items():
-            raise
-        if not _same(template, _template(live)):  # Else the patch landed, and its answer was lost.
-            problem = f"StormService {name} was edited meanwhile, so nothing was undone; look, and try again"
-            raise StormrayError(problem) from error
-
-
-async def _revisions(client: Client, service: Json) -> list[_Revision]:
+async def revisions_of(client: Client, service: Json) -> list[StoredRevision]:
     selector = labelled(keys.REVISION_OWNER, name_of(service))
     found = await views(client, REVISIONS, decode_revision, namespace_of(service), selector)
     return [
-        _Revision(each.number, each.name, each.created, template)
+        StoredRevision(each.number, each.name, each.created, template)
         for each in sorted(found, key=lambda each: (each.number, each.created))
         if each.owner_uid == service["metadata"]["uid"] and (template := read_revision(each.data))
     ]
 
 
-def _template(service: Json) -> ParsedTemplate | None:
+def template_of(service: Json) -> ParsedTemplate | None:
     """None if it cannot be read, which is no reason not to undo it."""
     return read_revision(msgspec.json.encode({"spec": service.get("spec")}))
 
 
-def _same(template: ParsedTemplate, other: ParsedTemplate | None) -> bool:
+def is_same(template: ParsedTemplate, other: ParsedTemplate | None) -> bool:
     return other is not None and template.identity == other.identity
 
 

@@ -9,6 +9,7 @@ from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, Extras
 from reconciler.api.pods.requests import Amounts, HostPort
 from reconciler.api.pods.scheduling_rules import Labels
+from reconciler.api.views import index_in
 
 # A longer bucket is a dict, from which one can be taken without a search.
 _LISTED = 64
@@ -86,8 +87,7 @@ class Allocation(Struct, eq=False, gc=False):
     def replica_index(self) -> int | None:
         if isinstance(self.pod, AssumedPod) and self.pod.index is not None:
             return self.pod.index
-        text = self.pod.labels.get(keys.REPLICA_INDEX, "")
-        return int(text) if text.isdecimal() and len(text) < 10 else None
+        return index_in(self.pod.labels, keys.REPLICA_INDEX)
 
 
 class AllocationIndex(dict[str, tuple[Allocation, ...] | dict[Allocation, None]]):

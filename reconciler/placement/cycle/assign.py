@@ -134,11 +134,8 @@ class _SchedulingCycle:
             return ""
         if group.pods and any(pod.name in group.pods for pod in unit):
             return OWN_PODS_TO_GO
-        if (
-            group.pods
-            and not self._request.has_been_ready
-            and any(each.stale and not each.pod.terminating for each in group.pods.values())
-        ):
+        starting = group.pods and not self._request.has_been_ready
+        if starting and any(each.stale and not each.pod.terminating for each in group.pods.values()):
             return OWN_PODS_TO_GO
         if self._now < group.failures.retry_at:
             return f"backs off after {group.failures.count} failed placements"
@@ -146,19 +143,14 @@ class _SchedulingCycle:
 
     def _may_plan(self, unit: Sequence[PendingPod]) -> bool:
         group, request = self._group, self._request
-        if (
-            group.unmanaged
-            or group.failures.count >= self._state.timing.max_failures
-            or self._must_wait(unit)
-        ):
+        given_up = group.failures.count >= self._state.timing.max_failures
+        if group.unmanaged or given_up or self._must_wait(unit):
             return False
         if request.hold or request.has_been_ready:
             return True
         # Once a new group is with the scheduler, pins for the rest of it could only pull it apart.
-        with_scheduler = any(each.pod.pin == "Delegated" for each in group.unpinned_pending()) or any(
-            each.pin.kind == "Delegated" for each in group.all_reservations()
-        )
-        return not with_scheduler
+        pins = [each.pod.pin for each in group.unpinned_pending()]
+        return "Delegated" not in (*pins, *(each.pin.kind for each in group.all_reservations()))
 
     def _unpinned(self, pods: Sequence[PendingPod]) -> list[PendingPod]:
         return [pod for pod in pods if pod.name not in self._group.reservations]

@@ -6,7 +6,7 @@ going leaves the counts of the first layer most even, and among equals of the ne
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import chain
 from typing import TypeVar
@@ -55,17 +55,13 @@ def choose(state: State, asked: ScaleInRequest, now: float) -> tuple[str, ...]:
     if before := state.mark_for_deletion(asked.uid, None):
         offered = {name for choice in asked.choices for name in choice.candidates}
         # A RoleSet whose pods are terminating has been deleted, even if its shard has yet to release it.
-        doomed.update(
-            name for name in before.names - offered if service and _is_terminating(state, asked, name)
-        )
-    expires = now + state.timing.victim
-    state.mark_for_deletion(
-        asked.uid, PendingDeletion(asked.namespace, asked.kind, service, set(doomed), expires)
-    )
+        doomed |= {name for name in before.names - offered if service and _is_terminating(state, asked, name)}
+    deletion = PendingDeletion(asked.namespace, asked.kind, service, set(doomed), now + state.timing.victim)
+    state.mark_for_deletion(asked.uid, deletion)
     measures = _of_rolesets(state, asked) if service else _of_pods(state, asked)
     chosen = _greedily(asked.choices, list(measures))
     names = {name for name in doomed.union(chosen) if service or not _has_gone(state, asked, name)}
-    state.mark_for_deletion(asked.uid, PendingDeletion(asked.namespace, asked.kind, service, names, expires))
+    state.mark_for_deletion(asked.uid, replace(deletion, names=names))
     return chosen
 
 
@@ -100,23 +96,19 @@ def _of_pods(state: State, asked: ScaleInRequest) -> Iterator[_Measure]:
 
 
 def _of_rolesets(state: State, asked: ScaleInRequest) -> Iterator[_Measure]:
-    if (service_state := state.services.get((asked.namespace, asked.name))) is None:
+    if (known := state.services.get((asked.namespace, asked.name))) is None:
         return
-    groups = [state.groups[asked.namespace, name] for name in service_state.names]
+    groups = [state.groups[asked.namespace, name] for name in known.names]
     names = {name for choice in asked.choices for name in choice.candidates}
     # In a rollout that changes a policy, the newest group has the one that will remain.
     for policy in {each.key: each for group in groups for each in group.request.spread}.values():
-        by_domain = group_counts(state, asked.namespace, asked.name, policy.key)
-        places = [(*by_domain.entries[name], name) for name in names if name in by_domain.entries]
-        yield from _measures(
-            policy.required, policy.max_skew, by_domain.total, by_domain.by_generation, places
-        )
+        counts = group_counts(state, asked.namespace, asked.name, policy.key)
+        places = [(*counts.entries[name], name) for name in names if name in counts.entries]
+        yield from _measures(policy.required, policy.max_skew, counts.total, counts.by_generation, places)
     allocated = [
         (group, [each for _, each in group.allocations()]) for group in groups if group.request.name in names
     ]
-    owners = {
-        allocation: group.request.name for group, allocations in allocated for allocation in allocations
-    }
+    owners = {each: group.request.name for group, allocations in allocated for each in allocations}
     for rule, pods in _constraints(state, allocated):
         yield from _by_generation(rule, pods, owners)
 

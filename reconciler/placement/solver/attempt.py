@@ -26,7 +26,7 @@ from reconciler.placement.groups.reservations import Borrowed, Reservation
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.bin_packing import Assignment, TentativeAssignment
 from reconciler.placement.solver.domain_search import DomainSearch, in_fewest
-from reconciler.placement.solver.fit_error import FitError
+from reconciler.placement.solver.fit_error_message import FitError
 from reconciler.placement.solver.pod_classes import PodClass, pod_classes_of
 from reconciler.placement.solver.relaxations import Relaxation
 from reconciler.placement.spread.policy import SpreadPolicyFilter, intersection_ranks, open_nodes

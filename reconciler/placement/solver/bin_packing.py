@@ -86,11 +86,10 @@ class TentativeAssignment:
     def _exceed_capacity(self, classes: Sequence[PodClass], rows: Ints) -> bool:
         """Whether sums alone show that they cannot fit, which saves assigning thousands of pods in vain."""
         asked, free = total_requests((pods, pods.left) for pods in classes), self.cache.table.free
-        return any(
-            np.maximum(free(name)[rows], 0).sum(dtype=np.float64) < total for name, total in asked.items()
-        ) or any(
-            each.left > LARGE and fit_count(self.cache, each, rows).sum() < each.left for each in classes
-        )
+        if any(np.maximum(free(name)[rows], 0).sum(dtype=np.float64) < asked[name] for name in asked):
+            return True
+        large = [pods for pods in classes if pods.left > LARGE]
+        return any(fit_count(self.cache, pods, rows).sum() < pods.left for pods in large)
 
     def _take_turns(self, classes: Sequence[PodClass], rows: Ints) -> bool:
         """Under a constraint that several roles share, one role's pods can open a domain to another's."""
@@ -124,10 +123,8 @@ class TentativeAssignment:
         """A strict replica is assigned whole or not at all. Any other uses as few domains as it can."""
         domains, start = self.cache.table.topology.domains(replica.key), len(self.assignments)
         occupied = by_population(replica.members)
-        for current in occupied[:1] if replica.strict else occupied:
-            if self._fill(
-                pods, rows[domains.of_row[rows] == domains.number.get(current, -1)], plain, one_each
-            ):
+        for number in domains.numbers(occupied[:1] if replica.strict else occupied):
+            if self._fill(pods, rows[domains.of_row[rows] == number], plain, one_each):
                 return True
         while len(rows) and not (replica.strict and occupied):
             mark = len(self.assignments)
@@ -135,9 +132,9 @@ class TentativeAssignment:
                 if self._fill(pods, inner, plain, one_each):
                     return True
                 self.undo(mark)
-            if replica.strict or (number := with_most_capacity(self.cache, pods, replica, rows)) is None:
+            if replica.strict or (largest := with_most_capacity(self.cache, pods, replica, rows)) is None:
                 break
-            inside = domains.of_row[rows] == number
+            inside = domains.of_row[rows] == largest
             if self._fill(pods, rows[inside], plain, one_each):
                 return True
             if len(self.assignments) == mark:
@@ -155,13 +152,8 @@ class TentativeAssignment:
         if left and not spread and len(rows) <= _FEW_NODES and self._only_capacity_counts(pods, rows):
             return self._fill_tightest(pods, rows, left)
         reaches_far = any_applies(_CHANGING_OTHER_NODES, self.cache, pods)
-        if (
-            left
-            and len(rows) > _MANY_NODES
-            and pods.spread
-            and pods.spread.goes_by_domains
-            and not reaches_far
-        ):
+        many = left and len(rows) > _MANY_NODES
+        if many and pods.spread and pods.spread.goes_by_domains and not reaches_far:
             return self._fill_from(Shortlist(self.cache, pods, pods.spread, rows, plain, spread), pods, left)
         # Whether assigning one pod can change where the next may or wants to go.
         interacts = reaches_far or pods.spread

@@ -1,6 +1,6 @@
 """The filters: the rules that say whether a pod may use a node, as kube-scheduler's Filter plugins do.
 
-Placing (`filter_nodes`, `fit_count`), checking a pin (`check_pin`) and explaining a failure (`fit_error`)
+Placing (`filter_nodes`, `fit_count`), checking a pin (`check_pin`) and explaining a failure (`FitError`)
 all go through `FILTERS`. Skew depends on the order in which pods land, so it is checked pod by pod, in
 `spread.constraints`.
 """
