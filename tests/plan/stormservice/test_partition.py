@@ -1,6 +1,7 @@
 """Partitioned rollouts."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -214,3 +215,20 @@ def test_a_paused_canary_gains_no_group_through_losses_or_scaling():
         world.apply(paused | {"replicas": replicas})
         world.settle()
     assert images_in(world).count("v3") == 1
+
+
+@pytest.mark.parametrize(("image", "want"), [("v3", "v1 v3 v3 v3"), ("v1", "v1 v1 v1 v1")])
+def test_a_scale_out_from_zero_that_crashes_after_its_canaries_still_keeps_the_held_revision(image, want):
+    world, strategy = ServiceWorld(canary_spec("engine:v1")), {"partition": 1, "maxUnavailable": 4}
+    world.settle()
+    world.apply(canary_spec("engine:v2", **strategy) | {"replicas": 0})
+    world.settle()
+    assert (world.status.holds("Partitioned"), world.status.partitioned_replicas) == (True, {})
+    world.apply(canary_spec("engine:v2", **strategy))
+    world.reconcile(crash_after=3, shuffle=SimpleNamespace(shuffle=list.reverse))
+    assert images_in(world) == ["v2"] * 3
+
+    world.apply(canary_spec(f"engine:{image}", **strategy))
+    world.settle()
+
+    assert images_in(world) == want.split()

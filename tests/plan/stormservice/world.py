@@ -139,6 +139,12 @@ class ServiceWorld:
     def _outdated(self, revisions: Revisions) -> int:
         return sum(revision_of(view) != revisions.update.name for view in self._live())
 
+    def _kept(self) -> Counter[str]:
+        """What the partition keeps, by revision. At 0 replicas a status has no counts, only the name."""
+        if self.status.holds("Partitioned") and not self.status.partitioned_replicas:
+            return Counter({self.status.current_revision: self.partition})
+        return Counter(self.status.partitioned_replicas)
+
     def _delete(self, view: Document, revisions: Revisions) -> None:
         before, surplus = sum(map(is_ready, self._live())), len(self._live()) > self.service.spec.replicas
         self.rolesets.update(view, terminating=True)
@@ -154,16 +160,17 @@ class ServiceWorld:
         if revision_of(view) != revisions.update.name:
             others = sum(each.name != view.name for each in self._live())
             vacancies = max(self.service.spec.replicas - others - 1, 0)
-            kept, running = Counter(self.status.partitioned_replicas), Counter(map(revision_of, self._live()))
-            added = max(self.service.spec.replicas - self.status.replicas, 0) if kept else 0
+            kept, running = self._kept(), Counter(map(revision_of, self._live()))
+            counted = self.status.partitioned_replicas
+            added = max(self.service.spec.replicas - self.status.replicas, 0) if counted else 0
             lost = min(vacancies, (kept - running).total() + added)
-            target = self.status.partitioned_replicas.get(revisions.update.name, 0)
+            target = kept[revisions.update.name]
             assert self._outdated(revisions) + lost + target >= self.partition, "the partition was overrun"
 
     def _create(self, revision: Revision, index: int, revisions: Revisions) -> None:
         assert index not in map(index_of, self.rolesets.true.values())
         running = {revision_of(view) for view in self._live()}
-        kept = self.status.partitioned_replicas
+        kept = +self._kept()
         if running - {revisions.update.name} and revision is not revisions.update:
             assert revision.name in {*running, *kept}, "a revision that a rollout had removed came back"
         self.serial += 1
