@@ -77,7 +77,6 @@ def with_timestamps(conditions: Iterable[Condition | None], before: Status, now:
             result.append(old)
         else:
             since = old.last_transition_time if old and old.status == new.status else None
-            result.append(
-                new.model_copy(update={"last_transition_time": since or now, "last_update_time": now})
-            )
+            times = {"last_transition_time": since or now, "last_update_time": now}
+            result.append(new.model_copy(update=times))
     return result

@@ -58,14 +58,14 @@ def safe_member_steps(podset: Document, pods: Sequence[PodView], frozen: bool) -
 
 def safe_roleset_steps(observed: ObservedRoleSet, limits: Limits) -> RoleSetSteps:
     """A RoleSet's steps, from which placement is asked for capacity."""
-    group, snapshot, outage = observed.group, observed.snapshot, limits.outage
-    steps = plan_roleset(group, snapshot, limits.may_roll, limits.chosen, observed.waiting)
+    spec, snapshot, outage = observed.spec, observed.snapshot, limits.outage
+    steps = plan_roleset(spec, snapshot, limits.may_roll, limits.chosen, observed.waiting)
     steps = _until_chosen(steps, limits)
     delete = {view.uid: view for view in steps.delete if not _may_be_serving(view, snapshot, outage)}
     delete |= {view.uid: view for view in replicas_on_lost_nodes(snapshot, outage.lost, observed.planned)}
     podsets = tuple(
-        (each, safe_member_steps(each, snapshot.members.get(each.uid, ()), limits.frozen))
-        for each in snapshot.podsets_of(group)
+        (each, safe_member_steps(each, snapshot.pods_of(each), limits.frozen))
+        for each in snapshot.podsets_of(spec)
         if each.uid not in delete
     )
     return replace(steps, delete=tuple(delete.values()), podsets=podsets)
@@ -129,12 +129,11 @@ def _until_chosen(steps: AnySteps, limits: Limits) -> AnySteps:
 
 def _may_be_serving(replica: View, snapshot: Snapshot, outage: Outage) -> bool:
     """Whether only a control plane in trouble might be calling it unready."""
-    pods = [replica] if isinstance(replica, PodView) else snapshot.members.get(replica.uid, [])
-    unready = (pod for pod in pods if pod.active and pod.phase == "Running" and not pod.ready)
-    return any(outage.stale or pod.node in outage.doubted for pod in unready)
+    unready = (pod for pod in snapshot.pods_of(replica) if pod.active and not pod.ready)
+    return any(pod.phase == "Running" and (outage.stale or pod.node in outage.doubted) for pod in unready)
 
 
 def _serves_until_replaced(view: View, observed: ObservedRoleSet) -> bool:
-    role = observed.group.roles.get(view.labels.get(keys.ROLE_NAME, ""))
+    role = observed.spec.roles.get(view.labels.get(keys.ROLE_NAME, ""))
     replica = observed.snapshot.replica(view, role) if role else None
     return replica is not None and replica.ready and not replica.updated

@@ -9,21 +9,14 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from reconciler.api import keys
-from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import podset_status
 from reconciler.api.models.statuses import Condition
 from reconciler.api.views import Document, as_json
 from reconciler.plan.conditions import Reason, Type, condition
+from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.plan.roleset.status_summary import StatusSummary, summary_of
-from reconciler.render.specs import (
-    ValidRole,
-    ValidRoleSetSpec,
-    ValidServiceSpec,
-    pod_count,
-    podset_outline,
-    read_roleset,
-)
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec, ValidServiceSpec, pod_count, podset_outline
 
 
 @dataclass(frozen=True)
@@ -56,23 +49,21 @@ def service_pdb(
     """`going` and `changing` name those about to be deleted and rewritten. Both count as down already."""
     whole: dict[str, int] = {}
     # Those that serve while they roll or resize, each with the most pods that it could come to have.
-    changing_pods: dict[str, int] = {}
+    upper_bounds: dict[str, int] = {}
     healthy: dict[str, int] = {}
-    for roleset, group in _with_specs(rolesets):
+    for roleset, spec in _with_specs(rolesets):
         summary = summary_of(roleset.status)
-        healthy[roleset.name] = _pods(group, {role.name: role.ready_replicas for role in summary.roles})
-        if roleset.name in changing or _is_changing(roleset, group, summary):
+        healthy[roleset.name] = _pods(spec, {role.name: role.ready_replicas for role in summary.roles})
+        if roleset.name in changing or _is_changing(roleset, spec, summary):
             if summary.has_been_ready:
-                counted = _pods(group, {role.name: role.replicas for role in summary.roles})
-                changing_pods[roleset.name] = (
-                    counted + _ceiling(group) + _ceiling(service.template.valid_spec)
-                )
+                counted = _pods(spec, {role.name: role.replicas for role in summary.roles})
+                upper_bounds[roleset.name] = counted + _ceiling(spec) + _ceiling(service.template.valid_spec)
         elif summary.ready:
-            whole[roleset.name] = pod_count(group.spec)
+            whole[roleset.name] = pod_count(spec.spec)
     desired = service.budget.desired
     spare = sum(each not in going for each in whole) - max(desired - (service.tolerance or 0), 0)
     # An update in place changes every group at once, which must not leave them all unprotected.
-    selected = whole | changing_pods if spare < 0 else whole
+    selected = whole | upper_bounds if spare < 0 else whole
     selector, allowed = _selector({keys.SERVICE_NAME: name}, keys.ROLESET_NAME, selected), max(spare, 0)
     min_available = max(sum(selected.values()) - allowed, 0)
     return PdbSpec("", selector, min_available, allowed, desired, sum(healthy[each] for each in selected))
@@ -90,27 +81,27 @@ def pdb_roles(service: ValidServiceSpec, rolesets: Iterable[Document]) -> list[V
 def role_pdb(
     role: ValidRole,
     labels: Mapping[str, str],
-    groups: int,
+    roleset_count: int,
     rolesets: Iterable[Document],
     podsets: Iterable[Document],
     going: Container[str] = (),
 ) -> PdbSpec:
-    """Over `groups` RoleSets, whose pods have `labels`. A missing one counts at the size of `role`."""
-    present = list(_with_specs(rolesets))
+    """Over `roleset_count` RoleSets, whose pods have `labels`. A missing one counts at the size of `role`."""
+    present = _with_specs(rolesets)
     forms = [each.roles[role.name] for _, each in present if role.name in each.roles]
-    sizes = sorted((each.budget.desired for each in forms), reverse=True)[:groups]
-    desired = sum(sizes) + role.budget.desired * max(groups - len(present), 0)
+    sizes = sorted((each.budget.desired for each in forms), reverse=True)[:roleset_count]
+    desired = sum(sizes) + role.budget.desired * max(roleset_count - len(present), 0)
     floor, labels = max(desired - (role.tolerance(desired) or 0), 0), {**labels, keys.ROLE_NAME: role.name}
     if any(each.grouped != role.grouped for each in forms):
         # No one count of pods stands for replicas of both forms, so none may go until one form is left.
-        most = sum(map(_most_pods, forms)) + groups * _most_pods(role)
+        most = sum(map(_most_pods, forms)) + roleset_count * _most_pods(role)
         return PdbSpec(role.name, {"matchLabels": labels}, most, 0, desired)
     if not role.grouped:
-        counts = [
-            (each, r) for each, _ in present for r in summary_of(each.status).roles if r.name == role.name
-        ]
-        ready = sum(count.ready_replicas for _, count in counts)
-        floor += sum(count.ready_replicas for each, count in counts if each.name in going)
+        ready = 0
+        for roleset, _ in present:
+            count = sum(r.ready_replicas for r in summary_of(roleset.status).roles if r.name == role.name)
+            ready += count
+            floor += count if roleset.name in going else 0
         return PdbSpec(role.name, {"matchLabels": labels}, floor, max(ready - floor, 0), desired, ready)
     stays = {roleset.uid: roleset.name not in going for roleset, _ in present}
     whole = [
@@ -152,35 +143,31 @@ def pdb_condition(pdbs: Sequence[PdbSpec], rivals: Sequence[str], failure: str) 
     return condition(Type.DISRUPTION_ALLOWED, allowed, reason, "; ".join(map(str, pdbs)))
 
 
-def _with_specs(rolesets: Iterable[Document]) -> Iterable[tuple[Document, ValidRoleSetSpec]]:
+def _with_specs(rolesets: Iterable[Document]) -> list[tuple[Document, ValidRoleSetSpec]]:
     """One that is terminating, or whose size cannot be told, counts as down."""
-    for roleset in rolesets:
-        try:
-            if not roleset.terminating:
-                yield roleset, read_roleset(roleset.spec)
-        except InvalidSpec:
-            continue
+    live = (each for each in rolesets if not each.terminating)
+    return [(each, spec) for each in live if (spec := spec_if_valid(each.spec))]
 
 
-def _is_changing(roleset: Document, group: ValidRoleSetSpec, summary: StatusSummary) -> bool:
+def _is_changing(roleset: Document, spec: ValidRoleSetSpec, summary: StatusSummary) -> bool:
     """Whether it may have more ready pods than its spec says, or fewer through no fault."""
     return (
         summary.handled_generation != roleset.generation
         or summary.resizing
         or any(
-            role.name not in group.roles
-            or role.replicas > min(role.updated_replicas, group.roles[role.name].budget.desired)
+            role.name not in spec.roles
+            or role.replicas > min(role.updated_replicas, spec.roles[role.name].budget.desired)
             for role in summary.roles
         )
     )
 
 
-def _pods(group: ValidRoleSetSpec, replicas: Mapping[str, int]) -> int:
-    return sum(replicas.get(name, 0) * role.size for name, role in group.roles.items())
+def _pods(spec: ValidRoleSetSpec, replicas: Mapping[str, int]) -> int:
+    return sum(replicas.get(name, 0) * role.size for name, role in spec.roles.items())
 
 
-def _ceiling(group: ValidRoleSetSpec) -> int:
-    return sum(map(_most_pods, group.roles.values()))
+def _ceiling(spec: ValidRoleSetSpec) -> int:
+    return sum(map(_most_pods, spec.roles.values()))
 
 
 def _most_pods(role: ValidRole) -> int:

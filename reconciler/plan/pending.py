@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import msgspec
 
-from reconciler.api import keys
 from reconciler.api.models.budget import Budget
 from reconciler.api.models.parse import service_status
 from reconciler.api.views import Document, RevisionView, decode_revision
@@ -18,6 +17,7 @@ from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.stormservice.partition import resolve_revisions
 from reconciler.plan.stormservice.plan import ServiceSteps, plan_service
+from reconciler.plan.stormservice.relocation import successors_of
 from reconciler.plan.stormservice.revisions import matching, number_for
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.service import controller_revision
@@ -37,7 +37,7 @@ def pending_in_service(
     spec = service.spec.model_copy(update={"update_strategy": strategy})
     observed = ObservedService(owner, ValidServiceSpec(spec, service.template), status, revisions, rolesets)
     steps = plan_service(observed, {}, may_roll=True)
-    succeeded = {each.annotations.get(keys.SUCCEEDS) for each in rolesets if not each.terminating}
+    succeeded = successors_of(rolesets)
     stranded = {each.name for each in rolesets if summary_of(each.status).stranding == Reason.MOVING}
     moving = (each for each in rolesets if each.name in succeeded or each.name in stranded)
     return replace(steps, delete=(*steps.delete, *moving))
@@ -50,10 +50,10 @@ def _unrecorded(owner: Document, service: ValidServiceSpec, number: int) -> Revi
     return decode_revision(msgspec.json.encode(body))
 
 
-def pending_in_roleset(group: ValidRoleSetSpec, snapshot: Snapshot) -> RoleSetSteps:
-    spec = group.spec.model_copy(update={"update_strategy": "Parallel"})
-    roles = {name: _unlimited(role) for name, role in group.roles.items()}
-    return plan_roleset(ValidRoleSetSpec(spec, roles), snapshot)
+def pending_in_roleset(spec: ValidRoleSetSpec, snapshot: Snapshot) -> RoleSetSteps:
+    parallel = spec.spec.model_copy(update={"update_strategy": "Parallel"})
+    roles = {name: _unlimited(role) for name, role in spec.roles.items()}
+    return plan_roleset(ValidRoleSetSpec(parallel, roles), snapshot)
 
 
 def _unlimited(role: ValidRole) -> ValidRole:

@@ -116,8 +116,5 @@ def count_members(size: int, pods: Sequence[PodView]) -> PodSetStatus:
 
 @lru_cache(maxsize=256)
 def _status(size: int, total: int, ready: int) -> PodSetStatus:
-    return PodSetStatus(
-        total_pods=total,
-        ready_pods=ready,
-        phase="Ready" if ready == size else "Running" if ready else "Pending",
-    )
+    phase = "Ready" if ready == size else "Running" if ready else "Pending"
+    return PodSetStatus(total_pods=total, ready_pods=ready, phase=phase)

@@ -41,8 +41,8 @@ def sketch(text: str) -> list[Replica]:
     ]
 
 
-def pod_body(made_from: Json, name: str, index: int | None = None, **group: Any) -> Json:
-    plan = valid_spec(made_from, **group)
+def pod_body(made_from: Json, name: str, index: int | None = None, **fields: Any) -> Json:
+    plan = valid_spec(made_from, **fields)
     return replicas.direct_pod(ROLESET, plan, plan.roles[made_from["name"]], name, index)
 
 

@@ -6,22 +6,19 @@ never change. So a replacement takes the name that its peers spell, whatever it 
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
-from reconciler.api.views import PodView, View
+from reconciler.api.views import PodView
 from reconciler.render.metadata import record_of, recorded_labels
 
 _ADDRESS = (keys.ROLE_NAME, keys.REPLICA_INDEX, keys.MEMBER_INDEX)
 
 
-def shared_hash(peers: Iterable[View], members: Mapping[str, Sequence[PodView]]) -> str:
+def shared_hash(peers: Iterable[PodView]) -> str:
     """The one in most peers' variables. After a takeover or an update in place it is not their template's."""
-    pods = (
-        pod for each in peers for pod in ([each] if isinstance(each, PodView) else members.get(each.uid, ()))
-    )
-    counts = Counter(pod.address_hash for pod in pods)
+    counts = Counter(pod.address_hash for pod in peers)
     usable = (each for each in counts if re.fullmatch("[a-z0-9]{1,16}", each))
     return max(usable, key=lambda each: (counts[each], each), default="")
 
@@ -36,9 +33,8 @@ def superseded_pods(abandoned: Iterable[PodView], others: Iterable[PodView]) -> 
 def withdrawal_patch(pod: PodView) -> Json:
     """Takes a pod out of the headless Service, which publishes even those that are terminating."""
     kept = {key: value for key, value in recorded_labels(pod).items() if key != keys.SERVICE_NAME}
-    return {
-        "metadata": {"labels": {keys.SERVICE_NAME: None}, "annotations": {keys.LABEL_RECORD: record_of(kept)}}
-    }
+    annotations = {keys.LABEL_RECORD: record_of(kept)}
+    return {"metadata": {"labels": {keys.SERVICE_NAME: None}, "annotations": annotations}}
 
 
 def _address(pod: PodView) -> tuple[str | None, ...]:

@@ -46,16 +46,16 @@ def lost_member_labels(member: View, podset: View, slot: int) -> dict[str, str]:
     return {key: implied[key] for key in implied.keys() - member.labels.keys()} | lost_labels(member, slot)
 
 
-def unlabelled(group: ValidRoleSetSpec, snapshot: Snapshot) -> list[tuple[View, dict[str, str]]]:
+def unlabelled(spec: ValidRoleSetSpec, snapshot: Snapshot) -> list[tuple[View, dict[str, str]]]:
     """The generation labels for up-to-date replicas and members that ran before the label was turned on.
 
     One that has a value keeps it.
     """
     return [
         (view, {keys.GENERATION: role.generation})
-        for role in group.roles.values()
+        for role in spec.roles.values()
         if role.generation
-        for replica in snapshot.of_role(role)[0]
+        for replica in snapshot.present_form(role)
         if template_hash(replica) == role.hash and not in_place.in_progress(replica)
         for view in (replica, *snapshot.members.get(replica.uid, ()))
         if keys.GENERATION not in view.labels and not view.terminating

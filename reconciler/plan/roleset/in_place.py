@@ -50,12 +50,8 @@ def can_patch(pod: PodView, role: ValidRole) -> bool:
     return not role.grouped and indexed_alike and pod.annotations.get(keys.IMAGELESS_HASH) == role.imageless
 
 
-def changes_images(pod: PodView, role: ValidRole) -> bool:
-    return bool(_changed(pod, role))
-
-
-def _changed(pod: PodView, role: ValidRole) -> list[ContainerView]:
-    """A sidecar that a webhook added is none of ours."""
+def to_change(pod: PodView, role: ValidRole) -> list[ContainerView]:
+    """The containers whose images the role changes. A sidecar that a webhook added is none of ours."""
     images, asked = role.images, {each.name: each.image for each in pod.containers} | _template_images(pod)
     return [each for each in pod.containers if each.name in images and asked[each.name] != images[each.name]]
 
@@ -66,9 +62,8 @@ def _template_images(pod: PodView) -> dict[str, str]:
         record = msgspec.json.decode(pod.annotations.get(keys.TEMPLATE_IMAGES, ""), type=TemplateImages)
     except msgspec.DecodeError:
         return {}
-    return (
-        record.images if record.hash == pod.annotations.get(keys.IN_PLACE_TARGET, template_hash(pod)) else {}
-    )
+    target = pod.annotations.get(keys.IN_PLACE_TARGET, template_hash(pod))
+    return record.images if record.hash == target else {}
 
 
 def _baselines(pod: PodView) -> dict[str, Baseline]:
@@ -77,10 +72,8 @@ def _baselines(pod: PodView) -> dict[str, Baseline]:
         runs = msgspec.json.decode(pod.annotations.get(keys.IN_PLACE_RESTARTS, "{}"), type=dict[str, _Run])
     except msgspec.DecodeError:
         return {}
-    return {
-        name: Baseline(before.image_id, runs.get(name, _Run()))
-        for name, before in state.last_container_statuses.items()
-    }
+    statuses = state.last_container_statuses
+    return {name: Baseline(before.image_id, runs.get(name, _Run())) for name, before in statuses.items()}
 
 
 def start_patch(pod: PodView, role: ValidRole) -> Json:
@@ -88,7 +81,7 @@ def start_patch(pod: PodView, role: ValidRole) -> Json:
 
     It records the containers as `pod` shows them, so it holds only for that resource version.
     """
-    images, baselines, changed = role.images, _baselines(pod), _changed(pod, role)
+    images, baselines, changed = role.images, _baselines(pod), to_change(pod, role)
     for container in changed:
         before = baselines.pop(container.name, None)
         running = before.run.image if before and not before.restarted(container) else container.image
@@ -130,9 +123,8 @@ def completion_patch(pod: PodView, roleset: View, role: ValidRole) -> Json:
     annotations: Json = dict.fromkeys((*_PROGRESS, keys.ADOPTED_HASH))
     annotations[keys.LABEL_RECORD] = record_of(recorded_labels(pod) | labels)
     # A label that is no longer asked for must not go on naming the old template.
-    generation: Json = (
-        {keys.GENERATION: role.generation} if role.generation or keys.GENERATION in pod.labels else {}
-    )
+    labelled = role.generation or keys.GENERATION in pod.labels
+    generation: Json = {keys.GENERATION: role.generation} if labelled else {}
     return {"metadata": {"labels": labels | generation, "annotations": annotations}}
 
 

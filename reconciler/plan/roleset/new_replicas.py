@@ -40,23 +40,23 @@ class NewReplica:
     def pod_names(self) -> list[str]:
         return [names.member_name(self.name, index) for index in self.members] or [self.name]
 
-    def pods(self, roleset: Document, group: ValidRoleSetSpec) -> Iterator[Json]:
+    def pods(self, roleset: Document, spec: ValidRoleSetSpec) -> Iterator[Json]:
         """Each is rendered when it is taken. Those of a PodSet that does not exist yet are only previews."""
         if not self.members:
-            yield replicas.direct_pod(roleset, group, self.role, self.name, self.index, self.address)
+            yield replicas.direct_pod(roleset, spec, self.role, self.name, self.index, self.address)
             return
         if self.podset:
             owner: View = self.podset
-            spec = read_podset(self.podset.spec)
+            podset_spec = read_podset(self.podset.spec)
         else:
-            body = self.new_podset(roleset, group)
-            owner, spec = replicas.preview(body), PodSetSpec.model_validate(body["spec"])
-        outer, outgoing = replicas.outer_gangs(roleset, group), keys.OUTGOING in roleset.annotations
+            body = self.new_podset(roleset, spec)
+            owner, podset_spec = replicas.preview(body), PodSetSpec.model_validate(body["spec"])
+        outer, outgoing = replicas.outer_gangs(roleset, spec), keys.OUTGOING in roleset.annotations
         for index in self.members:
-            yield replicas.member_pod(owner, spec, index, outer, outgoing)
+            yield replicas.member_pod(owner, podset_spec, index, outer, outgoing)
 
-    def new_podset(self, roleset: Document, group: ValidRoleSetSpec) -> Json:
-        return replicas.podset(roleset, group, self.role, self.name, self.index or 0, self.address)
+    def new_podset(self, roleset: Document, spec: ValidRoleSetSpec) -> Json:
+        return replicas.podset(roleset, spec, self.role, self.name, self.index or 0, self.address)
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ class Missing:
     more: bool = False
 
 
-def repairs_of(group: ValidRoleSetSpec, podsets: Iterable[tuple[Document, MemberSteps]]) -> list[NewReplica]:
+def repairs_of(spec: ValidRoleSetSpec, podsets: Iterable[tuple[Document, MemberSteps]]) -> list[NewReplica]:
     """The missing members of PodSets that exist."""
     return [
-        NewReplica(group.roles[each.labels[keys.ROLE_NAME]], each.name, members=steps.create, podset=each)
+        NewReplica(spec.roles[each.labels[keys.ROLE_NAME]], each.name, members=steps.create, podset=each)
         for each, steps in podsets
         if steps.create
     ]
@@ -97,7 +97,7 @@ class NewReplicas:
         if not (to_create or repairs):
             self.names.keep_only(())
             return Missing()
-        present = {view.name for view in (*snapshot.pods, *snapshot.podsets)}
+        present = {view.name for view in snapshot.children}
         running = {view.name for view in snapshot.abandoned}
         running |= {pod.name for pod in snapshot.pods if pod.active}
         running |= {podset.name for podset in snapshot.podsets if not podset.terminating}

@@ -50,11 +50,8 @@ def replicas_on_lost_nodes(snapshot: Snapshot, lost: Collection[str], planned: b
     def is_lost(pod: PodView) -> bool:
         return pod.node in lost and not pod.ready and (planned or pod.terminating)
 
-    if not lost:
-        return []
-    replicas: list[View] = [pod for pod in snapshot.pods if is_lost(pod)]
-    replicas += [each for each in snapshot.podsets if any(map(is_lost, snapshot.members[each.uid]))]
-    return [view for view in replicas if not view.terminating]
+    live = (view for view in snapshot.children if not view.terminating)
+    return [view for view in live if any(map(is_lost, snapshot.pods_of(view)))] if lost else []
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ def stranding(
     """
     roleset, snapshot = observed.roleset, observed.snapshot
     pods, hosts = snapshot.all_pods, frozenset(pod.node for pod in snapshot.all_pods)
-    if is_group_ready(observed.group, snapshot):
+    if is_group_ready(observed.spec, snapshot):
         return Stranding(None, hosts, seen_ready=True)
     before, terminating = roleset_status(roleset.status), any(pod.terminating for pod in pods)
     stored, was_stranded = before.condition(Type.STRANDED), before.holds(Type.STRANDED)
@@ -113,15 +110,15 @@ def _condition(
 
     `stuck` is placement's reason why its missing pods do not fit, once only more capacity could help.
     """
-    spec, stored = observed.group.spec, roleset_status(observed.roleset.status).condition(Type.STRANDED)
+    model, stored = observed.spec.spec, roleset_status(observed.roleset.status).condition(Type.STRANDED)
     if outage.doubted:
         if stored is None and outage.doubted.isdisjoint(hosts):
             return None
         message = "most nodes are down at once, so nothing is moved or rolled"
         return condition(Type.STRANDED, False, Reason.CONTROL_PLANE_SUSPECTED, message)
-    policy = spec.topology_policy
+    policy = model.topology_policy
     required = policy is not None and policy.mode == "Required"
-    if not stuck or not (required or any(each.mode == "Required" for each in spec.spread_policy)):
+    if not stuck or not (required or any(each.mode == "Required" for each in model.spread_policy)):
         return None
     lost = sorted(outage.lost.intersection(hosts))
     if not lost and not drained:

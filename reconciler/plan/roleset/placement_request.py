@@ -36,14 +36,14 @@ from reconciler.render.spread import uses_spread
 from reconciler.render.validation.pod_template import check_pod_template
 
 
-def is_planned(group: ValidRoleSetSpec, defaults: PlacementDefaults) -> bool:
+def is_planned(spec: ValidRoleSetSpec, defaults: PlacementDefaults) -> bool:
     """Whether placement chooses where the group's pods go, rather than kube-scheduler alone."""
-    spec = group.spec
+    model = spec.spec
     return (
-        spec.topology_policy is not None
-        or (spec.when_unplaceable or defaults.when_unplaceable) == "Hold"
-        or uses_spread(spec)
-        or any(role.nesting or role.starts_after for role in group.roles.values())
+        model.topology_policy is not None
+        or (model.when_unplaceable or defaults.when_unplaceable) == "Hold"
+        or uses_spread(model)
+        or any(role.nesting or role.starts_after for role in spec.roles.values())
     )
 
 
@@ -54,24 +54,21 @@ def _rollout_generation(roleset: Document) -> str:
 
 
 def first_request(
-    roleset: Document, group: ValidRoleSetSpec, defaults: PlacementDefaults, snapshot: Snapshot
+    roleset: Document, spec: ValidRoleSetSpec, defaults: PlacementDefaults, snapshot: Snapshot
 ) -> GroupRequest:
     """A shard's first request for the RoleSet, but with every pod named, for commands that plan ahead."""
-    podsets = [(each, plan_podset(each, snapshot.members[each.uid])) for each in snapshot.podsets_of(group)]
+    podsets = [(each, plan_podset(each, snapshot.members[each.uid])) for each in snapshot.podsets_of(spec)]
     for podset in (each for each, steps in podsets if steps.create):
         check_pod_template(read_podset(podset.spec).template, f"PodSet {podset.name}: spec.template")
-    create, repairs = plan_roleset(group, snapshot).create, repairs_of(group, podsets)
+    create, repairs = plan_roleset(spec, snapshot).create, repairs_of(spec, podsets)
     missing = NewReplicas(Random(roleset.name)).name(roleset, snapshot, create, repairs)
-    return RequestBuilder(roleset, group, defaults).request(roleset, missing)
+    return RequestBuilder(roleset, spec, defaults).request(roleset, missing)
 
 
 def _without_identity(spec: Json) -> Json:
     """Without what only tells a pod who it is, so that the groups of a service come out equal."""
-    containers = {
-        field: [each | {"env": []} for each in spec[field]]
-        for field in ("containers", "initContainers")
-        if field in spec
-    }
+    fields = spec.keys() & {"containers", "initContainers"}
+    containers = {field: [each | {"env": []} for each in spec[field]] for field in fields}
     return spec | containers | {"hostname": "", "subdomain": ""}
 
 
@@ -85,11 +82,11 @@ def _shape_of(spec: bytes) -> Shape:
 class RequestBuilder:
     """The requests of one generation of one RoleSet."""
 
-    def __init__(self, roleset: Document, group: ValidRoleSetSpec, defaults: PlacementDefaults) -> None:
-        self._group, self._defaults = group, defaults
+    def __init__(self, roleset: Document, spec: ValidRoleSetSpec, defaults: PlacementDefaults) -> None:
+        self._spec, self._defaults = spec, defaults
         self._roles = {}
-        for role in group.roles.values():
-            sample = sample_pod(roleset, group, role)
+        for role in spec.roles.values():
+            sample = sample_pod(roleset, spec, role)
             identity = (keys.REPLICA_INDEX, keys.PODSET_NAME, keys.MEMBER_INDEX)
             self._roles[role.name] = RoleDemand(
                 role.budget.desired * role.size,
@@ -100,7 +97,7 @@ class RequestBuilder:
             )
 
     def request(self, roleset: Document, missing: Missing, waiting: Iterable[str] = ()) -> GroupRequest:
-        spec, policy = self._group.spec, self._group.spec.topology_policy
+        model, policy = self._spec.spec, self._spec.spec.topology_policy
         started = summary_of(roleset.status).has_been_ready
         return GroupRequest(
             uid=roleset.uid,
@@ -109,14 +106,14 @@ class RequestBuilder:
             service=service_of(roleset),
             colocation=Colocation(policy.scope, policy.key, policy.mode == "Required") if policy else None,
             pin=self._pin(),
-            hold=(spec.when_unplaceable or self._defaults.when_unplaceable) == "Hold",
+            hold=(model.when_unplaceable or self._defaults.when_unplaceable) == "Hold",
             roles=self._roles,
             wanted=tuple(self._wanted(roleset, missing.named)),
             service_replicas=index_in(roleset.annotations, keys.SERVICE_REPLICAS) or 1,
             has_been_ready=started,
             spread=tuple(
                 Spread(each.key, each.max_skew, each.mode == "Required", tuple(each.domains))
-                for each in spec.spread_policy
+                for each in model.spread_policy
             ),
             cohort=_rollout_generation(roleset),
             waiting=tuple(waiting),
@@ -126,8 +123,8 @@ class RequestBuilder:
 
     def _pin(self) -> PinMode:
         """Kubernetes can express neither spread policies nor nesting, so they outweigh `--pin none`."""
-        pin = self._group.spec.pin or self._defaults.pin
-        needs_pins = self._group.spec.spread_policy or any(role.nesting for role in self._roles.values())
+        pin = self._spec.spec.pin or self._defaults.pin
+        needs_pins = self._spec.spec.spread_policy or any(role.nesting for role in self._roles.values())
         return "Domain" if pin == "None" and needs_pins else pin
 
     def _wanted(self, roleset: Document, named: Sequence[NewReplica]) -> Iterator[PendingPod]:
@@ -137,7 +134,7 @@ class RequestBuilder:
             role = replica.role.name
             # An existing PodSet keeps the template that it was made with.
             if (kind := (role, replica.podset.uid if replica.podset else "")) not in samples:
-                pod = next(replica.pods(roleset, self._group))
+                pod = next(replica.pods(roleset, self._spec))
                 shape = self._shape(roleset, role, pod) if replica.podset else self._roles[role].shape
                 samples[kind] = replica.name, shape, pod["metadata"]["labels"]
             first, shape, labels = samples[kind]
@@ -150,15 +147,15 @@ class RequestBuilder:
                 yield PendingPod(name, role, shape, own, replica.name, replica.surge, index)
 
     def _shape(self, roleset: Document, role: str, pod: Json) -> Shape:
-        spec = without_term(pod["spec"], term_for(roleset, self._group, role))
+        pod_spec = without_term(pod["spec"], term_for(roleset, self._spec, role))
         try:
-            return _shape_of(json.encode(_without_identity(spec)))
+            return _shape_of(json.encode(_without_identity(pod_spec)))
         except OverflowError:
-            path = f"{self._group.roles[role].path}.template"
+            path = f"{self._spec.roles[role].path}.template"
             raise InvalidSpec(path, "holds a number that is too large", "correct it") from None
         except ValueError as error:
             field, _, problem = str(error).partition(": ")
-            path = f"{self._group.roles[role].path}.template.{field}"
+            path = f"{self._spec.roles[role].path}.template.{field}"
             raise InvalidSpec(path, f"is not valid ({problem})", "correct it") from None
 
 

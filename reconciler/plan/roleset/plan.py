@@ -52,7 +52,7 @@ class RoleSetSteps:
 
 
 def plan_roleset(
-    group: ValidRoleSetSpec,
+    spec: ValidRoleSetSpec,
     snapshot: Snapshot,
     may_roll: bool = True,
     chosen: Container[str] = (),
@@ -67,16 +67,16 @@ def plan_roleset(
         name: [
             replace(each, chosen=True) if each.name in chosen else each for _, each in snapshot.replicas(role)
         ]
-        for name, role in group.roles.items()
+        for name, role in spec.roles.items()
     }
-    turns, by_role = quotas(group, replicas, waiting), []
-    retired = [view for name, held in snapshot.by_role.items() if name not in group.roles for view in held]
-    for name, role in group.roles.items():
+    turns, by_role = quotas(spec, replicas, waiting), []
+    retired = [view for name, held in snapshot.by_role.items() if name not in spec.roles for view in held]
+    for name, role in spec.roles.items():
         if other_form := snapshot.other_form(role):
             retired += other_form
         else:
             quota = turns[name] if may_roll else 0
-            by_role.append(_plan_role(group, role, snapshot, replicas[name], quota, may_roll))
+            by_role.append(_plan_role(spec, role, snapshot, replicas[name], quota, may_roll))
     delete = [*failed_pods(snapshot.pods), *(view for steps in by_role for view in steps.delete)]
     if may_roll:
         going = {view.uid for view in delete}
@@ -92,7 +92,7 @@ def plan_roleset(
 
 
 def _plan_role(
-    group: ValidRoleSetSpec,
+    spec: ValidRoleSetSpec,
     role: ValidRole,
     snapshot: Snapshot,
     replicas: list[Replica],
@@ -111,7 +111,8 @@ def _plan_role(
     create = plan.create
     if role.indexed and create:
         peers = (views[each.name] for each in replicas if not each.terminating and (each.updated or patching))
-        if (spelt := shared_hash(peers, snapshot.members)) not in ("", role.hash):
+        spelt = shared_hash(pod for peer in peers for pod in snapshot.pods_of(peer))
+        if spelt not in ("", role.hash):
             create = tuple(replace(new, address_hash=spelt) for new in create)
     replacing = any(not r.updated for r in plan.delete) or any(new.surge for new in create)
 
@@ -126,7 +127,7 @@ def _plan_role(
                 patch.append((role, pod))
     if patching:
         patch += [(role, pods[replica.name]) for replica in _next_to_patch(role, active, quota)]
-    bears_on_spread = deleted and not role.indexed and constraints_of(group.spec, role.spec)
+    bears_on_spread = deleted and not role.indexed and constraints_of(spec.spec, role.spec)
     return RoleSetSteps(
         tuple(views[replica.name] for replica in plan.delete),
         tuple((role, new) for new in create),
@@ -142,9 +143,7 @@ def _fallback_reason(role: ValidRole, outdated: list[PodView | None]) -> str:
         return "its replicas are PodSets"
     if role.budget.unavailable == 0:
         return "maxUnavailable is 0"
-    if not all(
-        pod and in_place.can_patch(pod, role) and in_place.changes_images(pod, role) for pod in outdated
-    ):
+    if not all(pod and in_place.can_patch(pod, role) and in_place.to_change(pod, role) for pod in outdated):
         return "more than container images changed"
     return ""
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
 from reconciler.api.views import Document, PodView, View, index_in
 from reconciler.plan.podset import has_been_whole, is_whole
 from reconciler.plan.roleset import in_place
 from reconciler.plan.rollout import Replica
 from reconciler.render.metadata import template_hash
-from reconciler.render.specs import ValidRole, ValidRoleSetSpec, podset_outline
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec, podset_outline, read_roleset
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,16 @@ class Snapshot:
         default_factory=dict, init=False, repr=False, compare=False
     )
 
+    @property
+    def children(self) -> list[View]:
+        """What the RoleSet owns itself: its direct pods and its PodSets."""
+        return [*self.pods, *self.podsets]
+
     @cached_property
     def by_role(self) -> dict[str, list[View]]:
         """An object that names no role is in none, so no plan touches it."""
         roles = defaultdict(list)
-        for view in (*self.pods, *self.podsets):
+        for view in self.children:
             if role := view.labels.get(keys.ROLE_NAME):
                 roles[role].append(view)
         return dict(roles)
@@ -42,36 +48,35 @@ class Snapshot:
     def all_pods(self) -> list[PodView]:
         return [*self.pods, *(pod for members in self.members.values() for pod in members)]
 
-    def of_role(self, role: ValidRole) -> tuple[list[View], list[View]]:
-        """The role's replicas in its present form, and those left from the other form."""
-        views, grouped = self.by_role.get(role.name, []), role.grouped
-        return (
-            [view for view in views if isinstance(view, PodView) != grouped],
-            [view for view in views if isinstance(view, PodView) == grouped],
-        )
+    def pods_of(self, child: View) -> Sequence[PodView]:
+        """A direct pod itself, or a PodSet's members."""
+        return [child] if isinstance(child, PodView) else self.members.get(child.uid, ())
 
     def replicas(self, role: ValidRole) -> list[tuple[View, Replica]]:
         """The role's children in its present form, each with what it is to the rollout."""
         known = self._replicas.get(role.name)
         if known is None or known[0] is not role:
-            pairs = [(view, self.replica(view, role)) for view in self.of_role(role)[0]]
-            known = self._replicas[role.name] = role, pairs
+            known = role, [(view, self.replica(view, role)) for view in self.present_form(role)]
+            self._replicas[role.name] = known
         return known[1]
 
-    def podsets_of(self, group: ValidRoleSetSpec) -> list[Document]:
+    def podsets_of(self, spec: ValidRoleSetSpec) -> list[Document]:
         """The PodSets whose members are kept: those of the spec's roles that are not terminating."""
         live = (each for each in self.podsets if not each.terminating)
-        return [each for each in live if each.labels.get(keys.ROLE_NAME) in group.roles]
+        return [each for each in live if each.labels.get(keys.ROLE_NAME) in spec.roles]
+
+    def present_form(self, role: ValidRole) -> list[View]:
+        """The role's PodSets if it is grouped, and otherwise its direct pods."""
+        return [view for view in self.by_role.get(role.name, ()) if isinstance(view, PodView) != role.grouped]
 
     def other_form(self, role: ValidRole) -> list[View]:
         """The role's direct pods if it is grouped, and otherwise its PodSets."""
-        mixed = len(self.replicas(role)) < len(self.by_role.get(role.name, ()))
-        return self.of_role(role)[1] if mixed else []
+        return [view for view in self.by_role.get(role.name, ()) if isinstance(view, PodView) == role.grouped]
 
     def is_ready(self, view: View) -> bool:
         """Whether a pod is ready, or all the members of a PodSet are."""
         if isinstance(view, Document):
-            return is_whole(podset_outline(view.spec).pod_group_size, self.members.get(view.uid, []))
+            return is_whole(podset_outline(view.spec).pod_group_size, self.pods_of(view))
         return isinstance(view, PodView) and view.ready
 
     def replica(self, view: View, role: ValidRole) -> Replica:
@@ -84,7 +89,7 @@ class Snapshot:
                 updated, ready, served = in_place.can_patch(view, role), False, False
         else:
             assert isinstance(view, Document)
-            members = self.members.get(view.uid, [])
+            members = self.pods_of(view)
             ready = not view.terminating and self.is_ready(view)
             ending, stuck = view.terminating, any(pod.unschedulable for pod in members)
             served = ready or has_been_whole(view, members)
@@ -105,8 +110,16 @@ class ObservedRoleSet:
     """What one reconcile has observed: the object, its parsed spec and its children."""
 
     roleset: Document
-    group: ValidRoleSetSpec
+    spec: ValidRoleSetSpec
     snapshot: Snapshot
     # Whether placement places its pods, and the roles that must not start yet.
     planned: bool
     waiting: Collection[str] = ()
+
+
+def spec_if_valid(encoded: bytes) -> ValidRoleSetSpec | None:
+    """A RoleSet's spec, for those who leave it to that RoleSet's own reconcile to say what is wrong."""
+    try:
+        return read_roleset(encoded)
+    except InvalidSpec:
+        return None

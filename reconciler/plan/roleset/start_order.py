@@ -8,29 +8,29 @@ from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render.specs import ValidRoleSetSpec
 
 
-def started_roles(group: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> list[str]:
+def started_roles(spec: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> list[str]:
     """The status remembers a role whose replicas have all been lost."""
-    ordered = (role.name for role in group.ordered)
+    ordered = (role.name for role in spec.ordered)
     return [name for name in ordered if name in before.started_roles or name in snapshot.by_role]
 
 
-def waiting_roles(group: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> dict[str, list[str]]:
+def waiting_roles(spec: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> dict[str, list[str]]:
     """Each with the roles that it still waits for."""
-    if not group.ordered:
+    if not spec.ordered:
         return {}
-    started = started_roles(group, snapshot, before)
+    started = started_roles(spec, snapshot, before)
 
     @cache
     def awaited(name: str) -> list[str]:
-        earlier = () if name in started else group.roles[name].starts_after
+        earlier = () if name in started else spec.roles[name].starts_after
         # A role without replicas is ready at once, but not before those that it follows.
         return [other for other in earlier if awaited(other) or not is_ready(other)]
 
     def is_ready(name: str) -> bool:
-        role = group.roles[name]
+        role = spec.roles[name]
         return sum(replica.ready for _, replica in snapshot.replicas(role)) >= role.budget.desired
 
-    wanted = (role.name for role in group.ordered if role.budget.desired)
+    wanted = (role.name for role in spec.ordered if role.budget.desired)
     return {name: awaited(name) for name in wanted if awaited(name)}
 
 

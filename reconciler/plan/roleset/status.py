@@ -53,30 +53,30 @@ def _recounted(known: RoleStatus, snapshot: Snapshot) -> RoleStatus:
     return _role_status(known.name, known.replicas, ready, known.updated_replicas, updated)
 
 
-def _unready_roles(group: ValidRoleSetSpec, roles: list[RoleStatus]) -> list[str]:
+def _unready_roles(spec: ValidRoleSetSpec, roles: list[RoleStatus]) -> list[str]:
     return [
         f"{role.name} has {role.ready_replicas} of {desired} ready"
         for role in roles
-        if role.ready_replicas < (desired := group.roles[role.name].budget.desired)
+        if role.ready_replicas < (desired := spec.roles[role.name].budget.desired)
     ]
 
 
-def is_group_ready(group: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
-    return not _unready_roles(group, [role_status(role, snapshot) for role in group.roles.values()])
+def is_group_ready(spec: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
+    return not _unready_roles(spec, [role_status(role, snapshot) for role in spec.roles.values()])
 
 
-def has_served(group: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
+def has_served(spec: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
     """Whether every role has a replica that has been ready. Gateways route to pods, not to Ready groups."""
     return all(
         any(replica.has_been_ready for _, replica in snapshot.replicas(role))
-        for role in group.roles.values()
+        for role in spec.roles.values()
         if role.budget.desired
     )
 
 
 def group_status(
     generation: int,
-    group: ValidRoleSetSpec | None,
+    spec: ValidRoleSetSpec | None,
     snapshot: Snapshot,
     placed: Placed | None,
     failure: str,
@@ -86,11 +86,11 @@ def group_status(
     disruption: Condition | None = None,
 ) -> RoleSetStatus:
     """Without a valid spec there is nothing to count against, so Ready can only be lost."""
-    begun = started_roles(group, snapshot, before) if group else before.started_roles
+    begun = started_roles(spec, snapshot, before) if spec else before.started_roles
     roles, ready = before.roles, before.condition(Type.READY)
-    if group is not None:
-        roles = [role_status(role, snapshot) for role in group.roles.values()]
-        short = _unready_roles(group, roles)
+    if spec is not None:
+        roles = [role_status(role, snapshot) for role in spec.roles.values()]
+        short = _unready_roles(spec, roles)
         reason = Reason.ROLESET_NOT_READY if short else Reason.ROLESET_READY
         ready = condition(Type.READY, not short, reason, "; ".join(short))
     else:
@@ -100,18 +100,18 @@ def group_status(
     started = before.has_been_ready or (ready.status == "True" and any(role.ready_replicas for role in roles))
     resized = before.resizing or (before.holds(Type.READY) and before.handled_generation != generation)
     served = {role.name for role in before.roles if role.ready_replicas}
-    needed = {name for name, role in group.roles.items() if role.budget.desired} if group else set()
+    needed = {name for name, role in spec.roles.items() if role.budget.desired} if spec else set()
     serving = {role.name for role in roles if role.ready_replicas}
-    still_serves = group is not None and serving and served & needed <= serving
+    still_serves = spec is not None and serving and served & needed <= serving
     stage = Reason.RESIZING if resized and still_serves and ready.status != "True" else Reason.STARTED
     conditions = (
         ready,
         condition(Type.REPLICA_FAILURE, True, Reason.ROLESET_ERROR, failure) if failure else None,
         placed.condition if placed else None,
-        waiting_condition(waiting_roles(group, snapshot, before)) if group else None,
+        waiting_condition(waiting_roles(spec, snapshot, before)) if spec else None,
         stranded,
         disruption,
-        spec_warning(group.spec) if group else None,
+        spec_warning(spec.spec) if spec else None,
         condition(Type.RECONCILED, True, stage if started else Reason.STARTING, f"generation {generation}"),
     )
     return RoleSetStatus(
@@ -123,17 +123,15 @@ def group_status(
     )
 
 
-def lacking_term(roleset: View, group: ValidRoleSetSpec, snapshot: Snapshot) -> int:
+def lacking_term(roleset: View, spec: ValidRoleSetSpec, snapshot: Snapshot) -> int:
     """How many live replicas were made without the present topology policy."""
     count = 0
-    for role in group.roles:
-        term = term_for(roleset, group, role)
-        for view in snapshot.by_role.get(role, ()) if term else ():
-            if isinstance(view, PodView) and view.active:
-                affinity = as_json(view.pod_affinity)
-            elif isinstance(view, Document) and not view.terminating:
-                affinity = pod_affinity_of(read_podset(view.spec).template.get("spec", {}))
-            else:
-                continue
-            count += term is not None and not has_term(affinity, term)
+    for role in spec.roles:
+        if term := term_for(roleset, spec, role):
+            for view in snapshot.by_role.get(role, ()):
+                if isinstance(view, PodView) and view.active:
+                    count += not has_term(as_json(view.pod_affinity), term)
+                elif isinstance(view, Document) and not view.terminating:
+                    pod_spec = read_podset(view.spec).template.get("spec", {})
+                    count += not has_term(pod_affinity_of(pod_spec), term)
     return count

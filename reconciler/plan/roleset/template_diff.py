@@ -14,6 +14,7 @@ from reconciler.render.replicas import MEMBER_VARIABLES, ROLE_VARIABLES
 
 _INJECTED_VARIABLES = {*ROLE_VARIABLES, *MEMBER_VARIABLES, "POD_GROUP_SIZE"}
 _INJECTED_KEYS = {*RESERVED, *MARKERS, keys.ROLESET_INDEX, "name", "previous-owner"}
+_COLOCATION_KEYS = {keys.SERVICE_NAME, keys.ROLESET_NAME, keys.ROLE_NAME}
 _CONTAINERS = ("containers", "initContainers")
 
 
@@ -83,9 +84,8 @@ def _intent(template: Json) -> Json:
         }
         for field in ("labels", "annotations")
     }
-    result: Json = canonical(
-        {"metadata": metadata, "spec": spec | {"affinity": affinity | {"podAffinity": terms}}}
-    )
+    spec["affinity"] = affinity | {"podAffinity": terms}
+    result: Json = canonical({"metadata": metadata, "spec": spec})
     return result
 
 
@@ -100,11 +100,7 @@ def _container(container: Json) -> Json:
 
 def _is_colocation(entry: Json) -> bool:
     labels = entry.get("podAffinityTerm", entry).get("labelSelector", {}).get("matchLabels", {})
-    return keys.SERVICE_NAME in labels and labels.keys() <= {
-        keys.SERVICE_NAME,
-        keys.ROLESET_NAME,
-        keys.ROLE_NAME,
-    }
+    return keys.SERVICE_NAME in labels and labels.keys() <= _COLOCATION_KEYS
 
 
 def _walk(wanted: Any, actual: Any, path: str) -> Iterator[Difference]:
@@ -115,9 +111,8 @@ def _walk(wanted: Any, actual: Any, path: str) -> Iterator[Difference]:
     elif isinstance(wanted, list) and all(isinstance(item, dict) for item in wanted):
         present = [item for item in actual if isinstance(item, dict)] if isinstance(actual, list) else []
         for item in wanted:
-            namesakes = (
-                list(_walk(item, other, path)) for other in present if other.get("name") == item.get("name")
-            )
-            yield from min(namesakes, key=len, default=[Difference(path, item, None)])
+            namesakes = (other for other in present if other.get("name") == item.get("name"))
+            found = (list(_walk(item, other, path)) for other in namesakes)
+            yield from min(found, key=len, default=[Difference(path, item, None)])
     elif wanted != actual:
         yield Difference(path, wanted, actual)

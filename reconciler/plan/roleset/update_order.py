@@ -8,20 +8,17 @@ from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 
 
 def _finished(role: ValidRole, replicas: Sequence[Replica]) -> bool:
-    return len(replicas) == role.budget.desired and all(
-        r.updated and r.ready and not r.terminating for r in replicas
-    )
+    done = sum(replica.updated and replica.ready and not replica.terminating for replica in replicas)
+    return done == len(replicas) == role.budget.desired
 
 
 def quotas(
-    group: ValidRoleSetSpec, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str] = ()
+    spec: ValidRoleSetSpec, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str] = ()
 ) -> dict[str, int]:
     """A role that is `waiting` to start takes no turn, or the one that it waits for could never be fixed."""
-    roles = list(group.roles.values())
-    unfinished = [
-        role for role in roles if role.name not in waiting and not _finished(role, replicas[role.name])
-    ]
-    match group.spec.update_strategy:
+    roles = list(spec.roles.values())
+    unfinished = [r for r in roles if r.name not in waiting and not _finished(r, replicas[r.name])]
+    match spec.spec.update_strategy:
         case "Parallel":
             return {role.name: role.budget.desired for role in roles}
         case "Sequential":

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from reconciler.api import keys
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.statuses import StormServiceStatus
 from reconciler.api.views import Document, RevisionView
 from reconciler.plan.conditions import Type
 from reconciler.plan.rollout import Replica, by_expendability, unhealthiness
-from reconciler.plan.stormservice.relocation import counted_rolesets
+from reconciler.plan.stormservice.relocation import counted_rolesets, successors_of
 from reconciler.plan.stormservice.revisions import Revisions, revisions_of, running_revisions
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
@@ -65,7 +64,7 @@ def with_shares(
     if not service.partitioned:
         return revisions
     update, current = revisions.update.name, revisions.current.name
-    succeeded = {each.annotations.get(keys.SUCCEEDS) for each in rolesets if not each.terminating}
+    succeeded = successors_of(rolesets)
     running = running_revisions([each for each in rolesets if each.name not in succeeded])
     vacancies = max(service.budget.desired - running.total(), 0)
     kept = +Counter({name: count for name, count in before.items() if name in revisions.known})
@@ -100,34 +99,27 @@ def partitioned(
     """`shares` counts those to keep, by revision. A larger partition takes no canary back."""
     live = by_expendability(replica for replica in replicas if not replica.terminating)
     canaries = [replica for replica in live if revision_of(rolesets[replica.name]) not in shares]
+    spec = service.template.model.spec
+    key = next((each.key for each in (*spec.spread_policy, spec.topology_policy) if each), "")
     held: set[str] = set()
     missing: list[str] = []
     for revision, share in shares.items():
         old = [replica for replica in live if revision_of(rolesets[replica.name]) == revision]
         if (excess := len(old) - share) > 0:
-            old = _in_turn(service, old, canaries, rolesets)[excess:]
+            old = _in_turn(key, old, canaries, rolesets)[excess:]
         held.update(replica.name for replica in old)
         missing += [revision] * (share - len(old))
     new = [replica.name for replica in live if replica.updated and replica.name not in held]
     surplus = set(new[: max(len(new) + len(held) - service.budget.desired, 0)])
-    planned = [
-        structs.replace(each, updated=each.name in held)
-        if each.name in held or each.name in surplus
-        else each
-        for each in replicas
-    ]
+    changed = held | surplus
+    planned = [structs.replace(r, updated=r.name in held) if r.name in changed else r for r in replicas]
     return Partition(frozenset(held), missing, planned)
 
 
 def _in_turn(
-    service: ValidServiceSpec,
-    old: Sequence[Replica],
-    canaries: Sequence[Replica],
-    rolesets: Mapping[str, Document],
+    key: str, old: list[Replica], canaries: list[Replica], rolesets: Mapping[str, Document]
 ) -> list[Replica]:
-    """The order in which they give way: the unready, placement's choice, and then one from each domain."""
-    spec = service.template.model.spec
-    key = next((each.key for each in (*spec.spread_policy, spec.topology_policy) if each), "")
+    """The order in which they give way: the unready, placement's choice, then one from each domain."""
 
     def domain(replica: Replica) -> tuple[str, ...]:
         return tuple(roleset_status(rolesets[replica.name].status).placement.get(key, ()))

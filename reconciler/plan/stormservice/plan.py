@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import count
 
 from reconciler.api import keys
-from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.budget import Budget
 from reconciler.api.placement import Candidates
 from reconciler.api.views import Document, index_in
 from reconciler.plan.conditions import Type
+from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.rollout import Replica, by_expendability, plan_interchangeable, ties
 from reconciler.plan.stormservice.partition import partitioned
@@ -23,7 +23,6 @@ from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render.canonical import replacing_form
 from reconciler.render.metadata import revision_of
 from reconciler.render.service import Revision
-from reconciler.render.specs import read_roleset
 from reconciler.render.spread import uses_spread
 
 
@@ -56,10 +55,8 @@ def keeps_pods(roleset: Document, revisions: Revisions) -> bool:
     target = revisions.update.template
     if own := revisions.known.get(revision_of(roleset)):
         return own.template.replaces_nothing_of(target)
-    try:
-        return replacing_form(read_roleset(roleset.spec).spec) == replacing_form(target.model.spec)
-    except InvalidSpec:
-        return False
+    spec = spec_if_valid(roleset.spec)
+    return spec is not None and replacing_form(spec.spec) == replacing_form(target.model.spec)
 
 
 def plan_service(

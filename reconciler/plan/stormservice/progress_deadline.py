@@ -21,12 +21,9 @@ def advance_deadline(
         return None
     updated = sum(role.updated_replicas for role in counts.role_statuses)
     ready = sum(role.updated_ready_replicas for role in counts.role_statuses)
-    if clock is None or clock.revision != counts.update_revision:
-        spent, since = 0, now
-    else:
-        if updated > clock.updated_replicas or ready > clock.updated_ready_replicas:
-            spent, since = 0, now
-        else:
+    spent, since = 0, now
+    if clock and clock.revision == counts.update_revision:
+        if updated <= clock.updated_replicas and ready <= clock.updated_ready_replicas:
             spent = waited(clock, now) if halted else clock.waited_seconds
             since = clock.waiting_since or now
         # A crash loop raises neither mark. After a scale-in the old ones could be out of reach.

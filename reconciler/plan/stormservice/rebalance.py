@@ -175,9 +175,8 @@ def not_at_rest(service: ValidServiceSpec, rolesets: Sequence[Document]) -> str:
 
 def newest_first(rolesets: Sequence[Document]) -> tuple[str, ...]:
     """Their names. Of those that are alike, the newest moves."""
-    return tuple(
-        each.name for each in sorted(rolesets, key=lambda each: (each.created, each.name), reverse=True)
-    )
+    ordered = sorted(rolesets, key=lambda each: (each.created, each.name), reverse=True)
+    return tuple(each.name for each in ordered)
 
 
 def under_way(service: ValidServiceSpec, rolesets: Sequence[Document]) -> Move | None:

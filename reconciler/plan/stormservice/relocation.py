@@ -22,23 +22,21 @@ class Move:
 
 def counted_rolesets(rolesets: Sequence[Document]) -> list[Document]:
     """The RoleSets without those that wait only on lost nodes, which may never finish terminating."""
-    return [
-        each
-        for each in rolesets
-        if not (each.terminating and summary_of(each.status).stranding == Reason.AWAITING_LOST_NODES)
-    ]
+    lost = Reason.AWAITING_LOST_NODES
+    return [each for each in rolesets if not (each.terminating and summary_of(each.status).stranding == lost)]
 
 
 def next_move(rolesets: Sequence[Document], exempt: Collection[str]) -> Move | None:
     """The move of a stranded RoleSet that is not `exempt`. One that is under way comes first."""
-    live = [each for each in rolesets if not each.terminating]
-    stranded = [
-        each
-        for each in live
-        if summary_of(each.status).stranding == Reason.MOVING and each.name not in exempt
-    ]
+    moving = (each for each in rolesets if summary_of(each.status).stranding == Reason.MOVING)
+    stranded = [each for each in moving if not each.terminating and each.name not in exempt]
     if not stranded:
         return None
-    successors = {each.annotations.get(keys.SUCCEEDS): each for each in live}
+    successors = successors_of(rolesets)
     first = min(stranded, key=lambda each: (each.name not in successors, each.name))
     return Move(first, successors.get(first.name))
+
+
+def successors_of(rolesets: Sequence[Document]) -> dict[str | None, Document]:
+    """The live successors, by the name of the RoleSet that each replaces."""
+    return {each.annotations.get(keys.SUCCEEDS): each for each in rolesets if not each.terminating}

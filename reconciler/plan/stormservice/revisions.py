@@ -56,11 +56,8 @@ def revisions_of(
     partitioned: bool = False,
 ) -> Revisions:
     """`current` is the status's `currentRevision`. Under a partition it outlives its last RoleSet."""
-    known = {
-        view.name: Revision(view.name, view.number, held)
-        for view in stored
-        if (held := read_revision(view.data))
-    }
+    templates = ((view, read_revision(view.data)) for view in stored)
+    known = {view.name: Revision(view.name, view.number, held) for view, held in templates if held}
     newest = known[update.name] = Revision(update.name, update.number, template)
     carried = {revision_of(roleset) for roleset in rolesets}
     if not current:
@@ -71,19 +68,17 @@ def revisions_of(
         # One rollout has overtaken another, so what it replaces is no longer what the first started from.
         earlier = running.keys() & known.keys() - {update.name}
         current = min(earlier, key=lambda name: known[name].number, default=current)
-    return Revisions(
-        newest, known.get(current, newest) if partitioned or current in carried else newest, known
-    )
+    kept = partitioned or current in carried
+    return Revisions(newest, known.get(current, newest) if kept else newest, known)
 
 
 def held_back(revisions: Revisions, rolesets: Sequence[View], previous: str) -> Revisions:
     """For a rejected update. `previous` was the current revision, and stays so even if nothing carries it."""
     carried = {revision_of(roleset) for roleset in rolesets} - {revisions.update.name}
     running = [revisions.known[name] for name in carried & revisions.known.keys()]
-    fallback = max(
-        running, key=lambda each: (each.name == previous, each.number), default=revisions.known.get(previous)
-    )
-    return replace(revisions, current=fallback or revisions.update, rejected=True)
+    last = revisions.known.get(previous, revisions.update)
+    fallback = max(running, key=lambda each: (each.name == previous, each.number), default=last)
+    return replace(revisions, current=fallback, rejected=True)
 
 
 def expired(stored: Sequence[RevisionView], in_use: Collection[str], limit: int) -> list[RevisionView]:

@@ -2,20 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 
 from reconciler.api import keys
-from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
 from reconciler.api.views import Document, View
 from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
+from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.stormservice.progress_deadline import advance_deadline, waited
 from reconciler.render.metadata import revision_of
-from reconciler.render.specs import ValidServiceSpec, read_roleset
-
-_name = attrgetter("name")
+from reconciler.render.specs import ValidServiceSpec
 
 
 def count_replicas(
@@ -31,7 +28,7 @@ def count_replicas(
         for each in rolesets
     )
     revisions: Counter[str] = Counter()
-    for (summary, spec, generation, revision, terminating), count in alike.items():
+    for (summary, encoded, generation, revision, terminating), count in alike.items():
         revisions[revision] += count
         serves = summary.ready and not terminating
         ready += count * serves
@@ -44,7 +41,8 @@ def count_replicas(
             sums["not_ready_replicas"] += count * role.not_ready_replicas
             sums["updated_replicas"] += count * role.updated_replicas * fresh
             sums["updated_ready_replicas"] += count * role.updated_ready_replicas * fresh
-        if fresh and (desired := _desired(spec)) is not None:
+        if fresh and (spec := spec_if_valid(encoded)):
+            desired = {name: role.budget.desired for name, role in spec.roles.items()}
             updated += count * (desired == {role.name: role.updated_replicas for role in summary.roles})
             serving = {role.name: role.updated_ready_replicas for role in summary.roles}
             updated_ready += count * (serves and desired == serving)
@@ -67,13 +65,6 @@ def count_replicas(
     )
 
 
-def _desired(spec: bytes) -> dict[str, int] | None:
-    try:
-        return {name: role.budget.desired for name, role in read_roleset(spec).roles.items()}
-    except InvalidSpec:
-        return None
-
-
 def with_conditions(
     counts: StormServiceStatus,
     service: ValidServiceSpec | None,
@@ -85,31 +76,16 @@ def with_conditions(
     others: Iterable[Condition | None] = (),
 ) -> StormServiceStatus:
     """`counts` with conditions. `service` is None if its spec is not valid, and `failure` then says why."""
-    live = [each for each in rolesets if not each.terminating]
-    # Of RoleSets with equal summaries, the first by name represents them all.
-    representatives = {summary_of(each.status): each for each in sorted(live, key=_name, reverse=True)}
-    terminating, live = counts.replicas - len(live), sorted(representatives.values(), key=_name)
-    failure = failure or _first(live, Type.REPLICA_FAILURE, "True")
-    holding = (
-        service is not None and service.partitioned and counts.current_revision != counts.update_revision
-    )
+    failure = failure or _first(rolesets, Type.REPLICA_FAILURE, "True")
     shares, update = counts.partitioned_replicas, counts.update_revision
+    holding = service is not None and service.partitioned and counts.current_revision != update
     kept = service.partition - shares.get(update, 0) if service and holding else 0
-    held = min(sum(revision_of(each) != update for each in rolesets), kept) if kept else 0
-    waiting = failure or (_waiting_for(counts, service, live, terminating, kept, held) if service else "")
-    conditions: list[Condition | None]
-    if failure or service is None:
-        conditions = [
-            condition(Type.REPLICA_FAILURE, True, Reason.FAILURE, failure),
-            condition(Type.READY, False, Reason.FAILURE, failure),
-        ]
-    elif waiting:
-        conditions = [
-            condition(Type.PROGRESSING, True, Reason.PROCESSING, waiting),
-            condition(Type.READY, False, Reason.PROCESSING, waiting),
-        ]
-    else:
-        conditions = [condition(Type.READY, True, Reason.READY)]
+    waiting = failure or (_waiting_for(counts, service, rolesets, kept) if service else "")
+    conditions: list[Condition | None] = [condition(Type.READY, True, Reason.READY)]
+    if waiting:
+        kind = Type.REPLICA_FAILURE if failure else Type.PROGRESSING
+        reason = Reason.FAILURE if failure else Reason.PROCESSING
+        conditions = [condition(kind, True, reason, waiting), condition(Type.READY, False, reason, waiting)]
     clock = None if service else before.progress
     if service and waiting and (deadline := service.spec.progress_deadline_seconds):
         halted = frozen or service.spec.paused
@@ -131,37 +107,32 @@ def with_conditions(
 
 
 def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
-    for roleset in rolesets:
-        if (kind, status) in summary_of(roleset.status).conditions and (
-            found := roleset_status(roleset.status).condition(kind)
-        ):
+    """The message of the first live RoleSet, by name, whose condition `kind` has that `status`."""
+    having = (each for each in rolesets if (kind, status) in summary_of(each.status).conditions)
+    for roleset in sorted(having, key=lambda each: each.name):
+        if not roleset.terminating and (found := roleset_status(roleset.status).condition(kind)):
             return f"RoleSet {roleset.name}: {found.message}"
     return ""
 
 
 def _waiting_for(
-    counts: StormServiceStatus,
-    service: ValidServiceSpec,
-    live: Sequence[Document],
-    terminating: int,
-    kept: int,
-    held: int,
+    counts: StormServiceStatus, service: ValidServiceSpec, rolesets: Sequence[Document], kept: int
 ) -> str:
-    """Empty when the service is settled. `kept` RoleSets may stay on an earlier revision, and `held` do."""
+    """Empty when the service is settled. `kept` RoleSets may stay on an earlier revision."""
     desired = service.budget.desired
     caught_up = counts.current_revision == counts.update_revision
     if caught_up and counts.replicas == counts.updated_replicas == counts.updated_ready_replicas == desired:
         return ""
-    if (
-        service.partitioned
-        and counts.replicas == counts.ready_replicas == counts.updated_ready_replicas + held == desired
-    ):
+    held = min(sum(revision_of(each) != counts.update_revision for each in rolesets), kept) if kept else 0
+    as_asked = counts.replicas == counts.ready_replicas == counts.updated_ready_replicas + held == desired
+    if service.partitioned and as_asked:
         return ""
+    terminating = sum(each.terminating for each in rolesets)
     progress = f"{counts.updated_ready_replicas} of {desired - kept} RoleSets are updated and ready"
     causes = (
         "the rollout is paused" if service.spec.paused and not caught_up else "",
-        _first(live, Type.STRANDED, "False") or _first(live, Type.STRANDED, "True"),
-        _first(live, Type.PLACED, "False") or _first(live, Type.READY, "False"),
+        _first(rolesets, Type.STRANDED, "False") or _first(rolesets, Type.STRANDED, "True"),
+        _first(rolesets, Type.PLACED, "False") or _first(rolesets, Type.READY, "False"),
         f"{terminating} terminating" if terminating else "",
     )
     return "; ".join(filter(None, (progress, *causes)))

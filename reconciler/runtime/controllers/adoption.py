@@ -21,7 +21,7 @@ from reconciler.runtime.controllers.snapshots import resource_of
 Repair = tuple[View, dict[str, str]]
 
 
-async def recognise(ctx: ReconcileContext, roleset: Document, group: ValidRoleSetSpec) -> bool:
+async def recognise(ctx: ReconcileContext, roleset: Document, spec: ValidRoleSetSpec) -> bool:
     """Takes one step towards knowing every child for what it is. False if none was needed."""
     snapshot, ownership = ctx.caches.group(roleset), ctx.ownership
     slot = str(home_slot(roleset))
@@ -32,10 +32,10 @@ async def recognise(ctx: ReconcileContext, roleset: Document, group: ValidRoleSe
     elif not intact and (repairs := _label_repairs(roleset, snapshot)):
         await relabel(ctx, repairs)
     elif not intact and (foreigners := _foreigners(snapshot)):
-        takeover = Takeover(ctx, roleset, group)
+        takeover = Takeover(ctx, roleset, spec)
         await takeover.compare_siblings(snapshot)
         await for_each(foreigners, takeover.adopt)
-    elif bare := adoption.unlabelled(group, snapshot):
+    elif bare := adoption.unlabelled(spec, snapshot):
         await relabel(ctx, bare)
     else:
         return False
@@ -56,22 +56,14 @@ async def relabel(ctx: ReconcileContext, repairs: list[Repair]) -> None:
 
 def _label_repairs(roleset: View, snapshot: Snapshot) -> list[Repair]:
     slot = home_slot(roleset)
-    repairs = [
-        (view, lost)
-        for view in (*snapshot.pods, *snapshot.podsets)
-        if (lost := adoption.lost_labels(view, slot))
-    ]
-    return repairs + [
-        repair for each in snapshot.podsets for repair in member_repairs(each, snapshot.members[each.uid])
-    ]
+    repairs = [(view, lost) for view in snapshot.children if (lost := adoption.lost_labels(view, slot))]
+    for podset in snapshot.podsets:
+        repairs += member_repairs(podset, snapshot.members[podset.uid])
+    return repairs
 
 
 def _foreigners(snapshot: Snapshot) -> list[View]:
-    return [
-        view
-        for view in (*snapshot.pods, *snapshot.podsets)
-        if not view.terminating and adoption.is_foreign(view)
-    ]
+    return [view for view in snapshot.children if not view.terminating and adoption.is_foreign(view)]
 
 
 def _by_their_hash(snapshot: Snapshot, role: ValidRole) -> dict[str, list[View]]:
@@ -87,8 +79,8 @@ def _by_their_hash(snapshot: Snapshot, role: ValidRole) -> dict[str, list[View]]
 class Takeover:
     """Records, on replicas that another controller made, which of our hashes they run."""
 
-    def __init__(self, ctx: ReconcileContext, roleset: Document, group: ValidRoleSetSpec) -> None:
-        self._ctx, self._roleset, self._group = ctx, roleset, group
+    def __init__(self, ctx: ReconcileContext, roleset: Document, spec: ValidRoleSetSpec) -> None:
+        self._ctx, self._roleset, self._spec = ctx, roleset, spec
         self._revisions: dict[str, dict[str, Json]] = {}
         # By role, the other controller's hashes that are known not to be the template's.
         self._superseded: dict[str, set[str]] = {}
@@ -97,7 +89,7 @@ class Takeover:
         """Finds the outdated pods that only their siblings, or the other controller's status, give away."""
         status = roleset_status(self._roleset.status)
         reported = {} if status.handled_generation else {each.name: each for each in status.roles}
-        for name, role in self._group.roles.items():
+        for name, role in self._spec.roles.items():
             by_hash = _by_their_hash(snapshot, role)
             counts = reported.get(name)
             if len(by_hash) > 1:
@@ -128,7 +120,7 @@ class Takeover:
         else:
             running = await self._read(replica)
         identity = adoption.identity_of(replica, running)
-        role = self._group.roles.get(identity.get(keys.ROLE_NAME, ""))
+        role = self._spec.roles.get(identity.get(keys.ROLE_NAME, ""))
         runs = await self._judge(replica, running, identity, role) if role else None
         await self._ctx.writer.patch(resource, replica, adoption.takeover_patch(identity, runs))
         if keys.ROLE_NAME not in identity:

@@ -14,9 +14,10 @@ from reconciler.api.views import Document, PodView, View, as_json, index_in
 from reconciler.kube.resources import PODS, PODSETS, REVISIONS, ROLESETS, SERVICES, Resource
 from reconciler.plan.orphans import NAMED_BY, claimant
 from reconciler.plan.roleset.adoption import judge_pod
+from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.render import replicas
 from reconciler.render.metadata import revision_of
-from reconciler.render.specs import ValidRole, ValidRoleSetSpec, read_roleset, read_service
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec, read_service
 from reconciler.runtime.access.parallel import for_each
 from reconciler.runtime.access.writer import NameTaken, StaleCache
 from reconciler.runtime.controllers.context import ReconcileContext
@@ -109,23 +110,18 @@ async def replace_podsets(ctx: ReconcileContext, roleset: Document) -> None:
     """
     caches = ctx.caches
     members = {pod.labels[keys.PODSET_NAME]: pod for pod in caches.orphaned_members(roleset) if pod.active}
-    if not members:
-        return
-    try:
-        group = read_roleset(roleset.spec)
-    except InvalidSpec:
+    if not members or (spec := spec_if_valid(roleset.spec)) is None:
         return
     taken = set(map(_position, caches.podsets.of(roleset)))
     for name, member in sorted(members.items()):
         role_name, index = position = _position(member)
-        role = group.roles.get(role_name)
+        role = spec.roles.get(role_name)
         if position in taken or index is None or not (role and role.grouped and index < role.budget.desired):
             continue
         taken.add(position)
         with suppress(NameTaken):
-            await _replace_podset(ctx, roleset, group, role, member, index)
-            orphans = caches.orphans(("PodSet", roleset.namespace, name))
-            await _adopt_members(ctx, roleset, orphans)
+            await _replace_podset(ctx, roleset, spec, role, member, index)
+            await _adopt_members(ctx, roleset, caches.orphans(("PodSet", roleset.namespace, name)))
 
 
 def _position(view: View) -> tuple[str, int | None]:
@@ -133,12 +129,7 @@ def _position(view: View) -> tuple[str, int | None]:
 
 
 async def _replace_podset(
-    ctx: ReconcileContext,
-    roleset: View,
-    group: ValidRoleSetSpec,
-    role: ValidRole,
-    member: PodView,
-    index: int,
+    ctx: ReconcileContext, roleset: View, spec: ValidRoleSetSpec, role: ValidRole, member: PodView, index: int
 ) -> None:
     """It keeps its members' DNS names. It also keeps their hash and number, so outdated ones roll in turn."""
     await ctx.writer.confirm("RoleSet", roleset)
@@ -149,7 +140,7 @@ async def _replace_podset(
     hostname = pod["spec"].get("hostname", member.name)
     prefix = name if hostname == member.name else hostname.rpartition("-")[0]
     address = replicas.Address(member.address_hash or hashed, prefix)
-    body = replicas.podset(roleset, group, dataclasses.replace(role, hash=hashed), name, index, address)
+    body = replicas.podset(roleset, spec, dataclasses.replace(role, hash=hashed), name, index, address)
     if hashed != role.hash:
         entries = pod["spec"]["containers"][0].get("env", ())
         variables = {each["name"]: each.get("value", "") for each in entries}

@@ -52,15 +52,15 @@ async def sync_service_pdbs(
 
 
 async def sync_roleset_pdbs(
-    ctx: ReconcileContext, requeue_after: RequeueAfter, roleset: Document, group: ValidRoleSetSpec
+    ctx: ReconcileContext, requeue_after: RequeueAfter, roleset: Document, spec: ValidRoleSetSpec
 ) -> Condition | None:
-    roles = () if roleset.owner_kind == "StormService" else group.pdb_roles
+    roles = () if roleset.owner_kind == "StormService" else spec.pdb_roles
     if not roles and not ctx.caches.budgets.of(roleset):
         return None
     labels, podsets = {keys.ROLESET_NAME: roleset.name}, ctx.caches.podsets.of(roleset)
     pdbs = [role_pdb(role, labels, 1, [roleset], podsets) for role in roles]
     writer = _PdbWriter(ctx, requeue_after, "RoleSet", roleset)
-    return (await writer.sync(pdbs, group, [roleset], roleset_status(roleset.status))).condition
+    return (await writer.sync(pdbs, spec, [roleset], roleset_status(roleset.status))).condition
 
 
 class _PdbWriter:
@@ -72,7 +72,7 @@ class _PdbWriter:
         self._ctx, self._requeue_after, self._kind, self._owner = ctx, requeue_after, kind, owner
 
     async def sync(
-        self, pdbs: Sequence[PdbSpec], group: ValidRoleSetSpec, rolesets: Sequence[Document], before: Status
+        self, pdbs: Sequence[PdbSpec], spec: ValidRoleSetSpec, rolesets: Sequence[Document], before: Status
     ) -> PdbOutcome:
         stored, failure = before.condition(Type.DISRUPTION_ALLOWED), ""
         if self._ctx.caches.outage.doubted and self._ctx.caches.budgets.of(self._owner):
@@ -85,12 +85,9 @@ class _PdbWriter:
         except KubeError as error:
             failure = f"the PodDisruptionBudget was not written: {error}"
             self._requeue_after(RETRY_SECONDS)
-        new = pdb_condition(pdbs, self._rivals(pdbs, group, rolesets), failure)
-        if (
-            new
-            and new.reason in (Reason.OVERLAP, Reason.FAILURE)
-            and not (stored and stored.message == new.message)
-        ):
+        new = pdb_condition(pdbs, self._rivals(pdbs, spec, rolesets), failure)
+        announced = stored.message if stored else None
+        if new and new.reason in (Reason.OVERLAP, Reason.FAILURE) and new.message != announced:
             self._ctx.events.warning(self._kind, self._owner, f"DisruptionBudget{new.reason}", new.message)
         written = not (failure and pdbs)
         return PdbOutcome(new, written, enforced=written and self._are_enforced(pdbs))
@@ -100,13 +97,10 @@ class _PdbWriter:
 
     def _present(self, pdb: PdbSpec) -> Document | None:
         """An adopted budget keeps the name that its first owner gave it."""
-        name = budget_name(self._owner, pdb.role)
-        found = [
-            each
-            for each in self._ctx.caches.budgets.of(self._owner)
-            if each.name == name or (each.labels.get(keys.ROLE_NAME, "") == pdb.role and not each.terminating)
-        ]
-        return min(found, key=lambda each: (each.name != name, each.name), default=None)
+        name, budgets = budget_name(self._owner, pdb.role), self._ctx.caches.budgets.of(self._owner)
+        alike = [b for b in budgets if b.labels.get(keys.ROLE_NAME, "") == pdb.role and not b.terminating]
+        found = [each for each in budgets if each.name == name] or alike
+        return min(found, key=lambda each: each.name, default=None)
 
     async def _write(self, pdb: PdbSpec) -> None:
         ctx, owner = self._ctx, self._owner
@@ -127,12 +121,12 @@ class _PdbWriter:
                     await self._ctx.writer.delete(DISRUPTION_BUDGETS, budget)
 
     def _rivals(
-        self, pdbs: Sequence[PdbSpec], group: ValidRoleSetSpec, rolesets: Sequence[Document]
+        self, pdbs: Sequence[PdbSpec], spec: ValidRoleSetSpec, rolesets: Sequence[Document]
     ) -> list[str]:
         foreign = self._ctx.caches.foreign_budgets() if pdbs else []
         nearby = {each.name: each for each in foreign if each.namespace == self._owner.namespace}
         covered = {each.role for each in pdbs}
-        roles = [role for role in group.roles.values() if covered & {"", role.name}]
+        roles = [role for role in spec.roles.values() if covered & {"", role.name}]
         rivals = []
         for name, budget in sorted(nearby.items()):
             # RoleSets differ in little but their names.

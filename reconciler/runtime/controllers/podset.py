@@ -61,7 +61,13 @@ async def delete_and_report(
     await statuses.write(PODSETS, podset, podset_status, status, urgent or bool(failure))
 
 
-def announce(ctx: ReconcileContext, podset: Document, pods: list[Json]) -> None:
+async def create_members(ctx: ReconcileContext, podset: Document, pods: list[Json]) -> None:
+    """Creates them, and says in an event of the PodSet how that went."""
+    try:
+        await slow_start(pods, partial(ctx.writer.create, PODS), lambda: True)
+    except KubeError as error:
+        ctx.events.warning(KIND, podset, "ReconcileError", str(error))
+        raise
     created = ", ".join(pod["metadata"]["name"] for pod in pods)
     ctx.events.normal(KIND, podset, "ReplacingUnhealthy", f"creating {created}")
 
@@ -99,22 +105,19 @@ class PodSetReconciler:
             self._requeue_after(RETRY_SECONDS)
         if steps.create:
             if not self._backoff.remaining:
-                spec = read_podset(podset.spec)
-                await self._create(podset, [member_pod(podset, spec, index) for index in steps.create])
+                await self._create(podset, steps.create)
             self._requeue_after(self._backoff.remaining)
             trouble = self._backoff.refusal or trouble
         await delete_and_report(ctx, self._status, podset, pods, steps, trouble)
         return await for_each(behind_shut_gates(pods), partial(open_gate, ctx))
 
-    async def _create(self, podset: Document, pods: list[Json]) -> None:
+    async def _create(self, podset: Document, indexes: Sequence[int]) -> None:
+        spec = read_podset(podset.spec)
         try:
-            await slow_start(pods, partial(self._ctx.writer.create, PODS), lambda: True)
+            await create_members(self._ctx, podset, [member_pod(podset, spec, index) for index in indexes])
+            self._backoff.refusal = ""
         except KubeError as error:
             self._backoff.fail(str(error))
-            self._ctx.events.warning(KIND, podset, "ReconcileError", str(error))
-        else:
-            self._backoff.refusal = ""
-            announce(self._ctx, podset, pods)
 
     async def _refuse(self, podset: Document, problem: str) -> None:
         self._ctx.events.warning(KIND, podset, "ReconcileError", problem)

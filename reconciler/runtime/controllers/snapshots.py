@@ -3,13 +3,11 @@
 from collections import defaultdict
 
 from reconciler.api import keys
-from reconciler.api.errors import InvalidSpec
 from reconciler.api.views import Document, PodView, View, decode_document, decode_pod
 from reconciler.kube.resources import PODS, PODSETS, Resource
-from reconciler.plan.roleset.snapshot import Snapshot
+from reconciler.plan.roleset.snapshot import Snapshot, spec_if_valid
 from reconciler.plan.roleset.status import has_served, is_group_ready
 from reconciler.plan.stormservice.snapshot import Health
-from reconciler.render.specs import read_roleset
 from reconciler.runtime.controllers.context import ReconcileContext
 
 
@@ -30,12 +28,10 @@ async def health_of(ctx: ReconcileContext, roleset: Document) -> Health:
     caches = ctx.caches
     here = caches.is_home(roleset) and keys.ADOPTED not in roleset.annotations
     snapshot = caches.group(roleset) if here else await live(ctx, roleset)
-    try:
-        group = read_roleset(roleset.spec)
-    except InvalidSpec:
-        pods = snapshot.all_pods
-        return Health(any(pod.ready for pod in pods), any(pod.has_been_ready for pod in pods))
-    return Health(is_group_ready(group, snapshot), has_served(group, snapshot))
+    if spec := spec_if_valid(roleset.spec):
+        return Health(is_group_ready(spec, snapshot), has_served(spec, snapshot))
+    pods = snapshot.all_pods
+    return Health(any(pod.ready for pod in pods), any(pod.has_been_ready for pod in pods))
 
 
 def resource_of(child: View) -> Resource:

@@ -20,11 +20,11 @@ MOVING = Condition(type="Stranded", status="True", reason="Moving", message="sto
 
 
 def judge(last=WAS_READY, pods=(A,), outage=LOST, decision=HELD, now=100.0, stored=(), policy=None, **owner):
-    group = valid_spec(
+    spec = valid_spec(
         PAIR, topologyPolicy={"scope": "RoleSet", "key": RACK, "mode": "Required"} | (policy or {})
     )
     roleset = replace(ROLESET, status=encode(RoleSetStatus(conditions=[STARTED, *stored]).to_json()), **owner)
-    return stranding(last, ObservedRoleSet(roleset, group, snapshot(*pods), True), outage, decision, now)
+    return stranding(last, ObservedRoleSet(roleset, spec, snapshot(*pods), True), outage, decision, now)
 
 
 def test_a_ready_group_remembers_only_its_present_nodes():

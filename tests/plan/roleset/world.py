@@ -65,7 +65,7 @@ class GroupWorld:
         self.frozen, self.outage, self.placement_answers = False, Outage(), True
 
     def apply(self, spec: Json) -> None:
-        self.group = read_roleset(encode(spec))
+        self.spec = read_roleset(encode(spec))
         self.limits = {r["name"]: limits(r["replicas"], r.get("updateStrategy", {})) for r in spec["roles"]}
 
     def snapshot(self) -> Snapshot:
@@ -107,8 +107,8 @@ class GroupWorld:
 
     def assert_converged(self) -> None:
         seen = self.snapshot()
-        assert len(self.pods.true) == sum(r.budget.desired * r.size for r in self.group.roles.values())
-        for role in self.group.roles.values():
+        assert len(self.pods.true) == sum(r.budget.desired * r.size for r in self.spec.roles.values())
+        for role in self.spec.roles.values():
             desired, status = role.budget.desired, role_status(role, seen)
             assert (status.replicas, status.updated_ready_replicas) == (desired, desired), role.name
             if role.indexed:
@@ -117,7 +117,7 @@ class GroupWorld:
                 )
                 assert indexes == list(range(desired))
         for pod in self.pods.true.values():
-            role = self.group.roles[pod.labels[keys.ROLE_NAME]]
+            role = self.spec.roles[pod.labels[keys.ROLE_NAME]]
             assert pod.ready
             running = {name: self.kubelet.running[pod.uid, name] for name in role.images}
             assert {name: image.removeprefix(MIRROR) for name, image in running.items()} == role.images
@@ -154,7 +154,7 @@ class GroupWorld:
 
     def _run(self, writes: list[Write], recovering: bool = False) -> None:
         """A PodSet that is `recovering` replaces members, and stays the same replica."""
-        roles = self.group.roles.values()
+        roles = self.spec.roles.values()
         for write in writes:
             before = list(map(self._counts, roles))
             write()
@@ -187,7 +187,7 @@ class GroupWorld:
         )
 
     def _plan(self, seen: Snapshot) -> RoleSetSteps:
-        observed, chosen = ObservedRoleSet(ROLESET, self.group, seen, planned=True), frozenset[str]()
+        observed, chosen = ObservedRoleSet(ROLESET, self.spec, seen, planned=True), frozenset[str]()
         steps = safe_roleset_steps(observed, Limits(self.frozen, self.outage))
         if self.placement_answers and (chosen := oldest(steps.ties)):
             steps = safe_roleset_steps(observed, Limits(self.frozen, self.outage, chosen=chosen))
@@ -213,7 +213,7 @@ class GroupWorld:
             ):
                 assert pod.node not in self.outage.doubted, "a pod went that only seems to be down"
                 assert not self.outage.stale, "an unready pod went while nobody could say why it is unready"
-        if not self.placement_answers and (role := self.group.roles.get(view.labels[keys.ROLE_NAME])):
+        if not self.placement_answers and (role := self.spec.roles.get(view.labels[keys.ROLE_NAME])):
             outdated = view.labels[keys.TEMPLATE_HASH] != role.hash
             assert not (outdated and self._serves(view)), "one that serves went, and none could replace it"
 
@@ -223,8 +223,8 @@ class GroupWorld:
         def kind(each: PodView) -> tuple[object, ...]:
             return each.labels[keys.ROLE_NAME], each.labels[keys.TEMPLATE_HASH], self._serves(each)
 
-        role = self.group.roles.get(pod.labels[keys.ROLE_NAME])
-        if self.group.spec.topology_spread_constraints and role and not role.indexed and self._serves(pod):
+        role = self.spec.roles.get(pod.labels[keys.ROLE_NAME])
+        if self.spec.spec.topology_spread_constraints and role and not role.indexed and self._serves(pod):
             assert kind(pod) not in map(kind, others), "a scale-in did not follow placement's choice"
 
     def _podset_writes(self, podset: Document) -> Iterator[Write]:
@@ -271,9 +271,9 @@ class GroupWorld:
     def _create(self, role: ValidRole, new: ReplicaToCreate) -> None:
         for replica in NewReplicas(self.random).name(ROLESET, self.snapshot(), [(role, new)]).named:
             if role.grouped:
-                self.podsets.create(document(replica.new_podset(ROLESET, self.group)))
+                self.podsets.create(document(replica.new_podset(ROLESET, self.spec)))
             else:
-                self.pods.create(self._admitted(pod_view(next(replica.pods(ROLESET, self.group)))))
+                self.pods.create(self._admitted(pod_view(next(replica.pods(ROLESET, self.spec)))))
 
     def _start(self, role: ValidRole, pod: PodView) -> None:
         """The patch carries the resource version that it was worked out from."""

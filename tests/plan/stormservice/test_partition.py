@@ -41,13 +41,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("text", "group", "strategy", "steps"), CASES.values(), ids=CASES)
-def test_next_steps(text, group, strategy, steps):
-    assert plan(text, group, updateStrategy=strategy) == steps
+@pytest.mark.parametrize(("text", "spec", "strategy", "steps"), CASES.values(), ids=CASES)
+def test_next_steps(text, spec, strategy, steps):
+    assert plan(text, spec, updateStrategy=strategy) == steps
 
 
-def steps_for(groups, group=V2, **fields):
-    given = service(group, **fields)
+def steps_for(groups, spec=V2, **fields):
+    given = service(spec, **fields)
     new = Revision("new", 2, given.template)
     revisions = with_shares(given, Revisions(new, OLD, {"old": OLD, "new": new}), groups, {}, 0)
     return plan_service(ObservedService(SERVICE, given, StormServiceStatus(), revisions, groups), {}, True)
@@ -59,9 +59,9 @@ def test_canaries_in_place_take_one_domain_after_another():
 
     racks = dict(zip(["oa", "ob", "oc", "od", "oe", "nf"], "xxyyzz", strict=True))
     groups = [within(each, racks[each.name]) for each in rolesets(" ".join(racks))]
-    group = V2 | {"topologyPolicy": {"scope": "RoleSet", "key": RACK}}
+    spec = V2 | {"topologyPolicy": {"scope": "RoleSet", "key": RACK}}
 
-    steps = steps_for(groups, group, replicas=6, updateStrategy=IN_PLACE | {"partition": 3})
+    steps = steps_for(groups, spec, replicas=6, updateStrategy=IN_PLACE | {"partition": 3})
 
     assert sorted(racks[each.name] for each, _ in steps.retarget) == ["x", "y"]
 

@@ -32,8 +32,8 @@ def rolesets(text, new=NEW):
     return made
 
 
-def plan(text, group=V2, status=None, health=None, may_roll=True, **fields):
-    given = service(group, **{"replicas": 3} | fields)
+def plan(text, spec=V2, status=None, health=None, may_roll=True, **fields):
+    given = service(spec, **{"replicas": 3} | fields)
     new = Revision("new", 2, given.template)
     groups = rolesets(text, new)
     revisions = with_shares(given, Revisions(new, OLD, {"old": OLD, "new": new}), groups, {"old": 1}, 0)
@@ -68,9 +68,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("seen", "group", "fields", "want"), CASES.values(), ids=CASES)
-def test_steps(seen, group, fields, want):
-    assert plan(seen, group, **fields) == want
+@pytest.mark.parametrize(("seen", "spec", "fields", "want"), CASES.values(), ids=CASES)
+def test_steps(seen, spec, fields, want):
+    assert plan(seen, spec, **fields) == want
 
 
 def test_a_roleset_lost_while_paused_returns_at_its_own_revision():
@@ -90,8 +90,8 @@ def test_a_roleset_whose_pods_were_found_ready_is_protected():
     assert plan("oa ob? nc?", health={"ob?": Health(has_served=True)}) == ""
 
 
-def revision(name, number, group):
-    body = controller_revision(SERVICE, service(group).template, number, 0)
+def revision(name, number, spec):
+    body = controller_revision(SERVICE, service(spec).template, number, 0)
     return decode_revision(stored(body, name=name))
 
 

@@ -29,7 +29,7 @@ async def apply_steps(
     async def sync_podset(planned: tuple[Document, MemberSteps]) -> None:
         podset, members = planned
         await delete_and_report(ctx, statuses, podset, snapshot.members[podset.uid], members)
-        await _keep_in_step(ctx, podset, observed.group)
+        await _keep_in_step(ctx, podset, observed.spec)
         if (slot := roleset.annotations.get(keys.BUDGET_SLOT)) != podset.labels.get(keys.BUDGET_SLOT):
             await ctx.writer.patch(PODSETS, podset, {"metadata": {"labels": {keys.BUDGET_SLOT: slot}}})
 
@@ -58,15 +58,15 @@ async def _delete(ctx: ReconcileContext, view: View) -> None:
     await ctx.writer.delete(resource_of(view), view, unchanged=unready)
 
 
-async def _keep_in_step(ctx: ReconcileContext, podset: Document, group: ValidRoleSetSpec) -> None:
+async def _keep_in_step(ctx: ReconcileContext, podset: Document, spec: ValidRoleSetSpec) -> None:
     """These two fields are outside the hash, so they change without a rollout."""
-    role, spec = group.roles[podset.labels[keys.ROLE_NAME]], podset_outline(podset.spec)
+    role, outline = spec.roles[podset.labels[keys.ROLE_NAME]], podset_outline(podset.spec)
     writer, strategy = ctx.writer, role.spec.scheduling_strategy
     handed = podset.annotations.get(keys.RECOVERY_POLICY)
-    if handed != role.recovery or role.recovery not in (None, spec.recovery_policy):
+    if handed != role.recovery or role.recovery not in (None, outline.recovery_policy):
         metadata = {"annotations": {keys.RECOVERY_POLICY: role.recovery}}
         await writer.patch(PODSETS, podset, {"metadata": metadata, "spec": {"recoveryPolicy": role.recovery}})
-    if spec.scheduling_strategy != strategy:
+    if outline.scheduling_strategy != strategy:
         value = strategy.to_json() if strategy else None
         operation = {"op": "add", "path": "/spec/schedulingStrategy", "value": value}
         await writer.edit(PODSETS, podset, [operation])

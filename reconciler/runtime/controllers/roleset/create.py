@@ -16,7 +16,7 @@ from reconciler.runtime.access.backoff import Backoff
 from reconciler.runtime.access.parallel import gather_all, slow_start
 from reconciler.runtime.access.writer import NameTaken, StaleCache
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
-from reconciler.runtime.controllers.podset import announce, sync_pod_group
+from reconciler.runtime.controllers.podset import create_members, sync_pod_group
 
 
 class ReplicaCreator:
@@ -69,22 +69,17 @@ class ReplicaCreator:
         await gather_all(*map(fill, by_role))
 
     async def _create(self, observed: ObservedRoleSet, pins: Mapping[str, Pin], replica: NewReplica) -> None:
-        ctx, roleset, group, podset = self._ctx, observed.roleset, observed.group, replica.podset
+        ctx, roleset, spec, podset = self._ctx, observed.roleset, observed.spec, replica.podset
         if replica.members and podset is None:
-            podset = decode_document(await ctx.writer.create(PODSETS, replica.new_podset(roleset, group)))
+            podset = decode_document(await ctx.writer.create(PODSETS, replica.new_podset(roleset, spec)))
             if podset.generation > 1 or podset.terminating or ctx.caches.pods.of(podset):
                 raise StaleCache(f"PodSet {podset.name} was there already")
             await sync_pod_group(ctx, podset)
             replica = replace(replica, podset=podset)
-        pods = list(replica.pods(roleset, group))
+        pods = replica.pods(roleset, spec)
         placed = [pinned(pod, pins.get(pod["metadata"]["name"]), replica.role.nesting) for pod in pods]
-        try:
-            await slow_start(placed, partial(ctx.writer.create, PODS), lambda: True)
-        except KubeError as error:
-            if podset:
-                ctx.events.warning("PodSet", podset, "ReconcileError", str(error))
-            raise
         if podset:
-            announce(ctx, podset, pods)
+            await create_members(ctx, podset, placed)
         else:
+            await ctx.writer.create(PODS, placed[0])
             self.new_replicas.names.retire(replica.role.name, replica.name)

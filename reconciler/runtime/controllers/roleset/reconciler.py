@@ -52,46 +52,46 @@ class RoleSetReconciler:
     async def reconcile(self, roleset: Document) -> None:
         self._uid = roleset.uid
         try:
-            group = self._read(roleset)
-            if await adoption.recognise(self._ctx, roleset, group):
+            spec = self._read(roleset)
+            if await adoption.recognise(self._ctx, roleset, spec):
                 self._requeue_after(0.1)
                 return
-            failure = await self._manage(roleset, group)
+            failure = await self._manage(roleset, spec)
         except InvalidSpec as invalid:
             self.close()
             await self._reporter.write(roleset, None, str(invalid), "InvalidSpec")
         except KubeError as error:
-            await self._reporter.write(roleset, group, str(error))
+            await self._reporter.write(roleset, spec, str(error))
             raise
         else:
-            await self._reporter.write(roleset, group, failure)
+            await self._reporter.write(roleset, spec, failure)
 
     def _read(self, roleset: Document) -> ValidRoleSetSpec:
         check_label_value(roleset.name, "metadata.name")
-        group = read_roleset(roleset.spec)
+        spec = read_roleset(roleset.spec)
         if self._generation != roleset.generation:
             defaults = self._ctx.config.defaults
-            planned = is_planned(group, defaults)
-            self._requests = RequestBuilder(roleset, group, defaults) if planned else None
+            planned = is_planned(spec, defaults)
+            self._requests = RequestBuilder(roleset, spec, defaults) if planned else None
             self._generation, self._reporter.planned = roleset.generation, planned
             self._creator.backoffs.clear()
             if not planned:
                 self.close()
-        return group
+        return spec
 
-    async def _manage(self, roleset: Document, group: ValidRoleSetSpec) -> str:
+    async def _manage(self, roleset: Document, spec: ValidRoleSetSpec) -> str:
         """Observes, plans and applies. Returns what is wrong, if anything."""
         ctx, snapshot = self._ctx, self._ctx.caches.group(roleset)
-        trouble = await ctx.pod_groups.sync(KIND, roleset, outer_gangs(roleset, group))
-        dropped = await ctx.admission.dropped_fields(roleset, group)
-        rejection = await self._rejection(roleset, group, snapshot)
+        trouble = await ctx.pod_groups.sync(KIND, roleset, outer_gangs(roleset, spec))
+        dropped = await ctx.admission.dropped_fields(roleset, spec)
+        rejection = await self._rejection(roleset, spec, snapshot)
         if dropped or rejection:
             self._requeue_after(VERDICT_SECONDS)
         if ctx.caches.group(roleset) != snapshot or not ctx.caches.rolesets.is_unchanged(roleset):
             raise StaleCache("the group changed while the API server was being asked")
         limits = Limits(ctx.freeze.holds(roleset), ctx.caches.outage, blocked=bool(dropped or rejection))
-        waiting = waiting_roles(group, snapshot, roleset_status(roleset.status))
-        observed = ObservedRoleSet(roleset, group, snapshot, self._requests is not None, waiting)
+        waiting = waiting_roles(spec, snapshot, roleset_status(roleset.status))
+        observed = ObservedRoleSet(roleset, spec, snapshot, self._requests is not None, waiting)
 
         steps = plan_with_choice(ctx, "Pod", roleset, partial(safe_roleset_steps, observed), limits)
         missing = self._missing(observed, steps)
@@ -110,24 +110,22 @@ class RoleSetReconciler:
         await apply_steps(ctx, self._reporter.statuses, observed, final)
 
         self._reporter.announce(observed, final)
-        self._reporter.disruption = await sync_roleset_pdbs(ctx, self._requeue_after, roleset, group)
+        self._reporter.disruption = await sync_roleset_pdbs(ctx, self._requeue_after, roleset, spec)
         return dropped or rejection or self._creator.refusal(missing.named) or trouble
 
     def _missing(self, observed: ObservedRoleSet, steps: RoleSetSteps) -> Missing:
         """A large group that waits for placement asks by count, and names only one replica of each role."""
-        repairs = repairs_of(observed.group, steps.podsets)
+        repairs = repairs_of(observed.spec, steps.podsets)
         pods = sum(role.size for role, _ in steps.create) + sum(len(each.members) for each in repairs)
-        limit = (
-            0 if pods > PODS_PER_RECONCILE and observed.planned and not self._pinning else PODS_PER_RECONCILE
-        )
-        names = self._creator.new_replicas
+        by_count = pods > PODS_PER_RECONCILE and observed.planned and not self._pinning
+        names, limit = self._creator.new_replicas, 0 if by_count else PODS_PER_RECONCILE
         return names.name(observed.roleset, observed.snapshot, steps.create, repairs, limit)
 
-    async def _rejection(self, roleset: Document, group: ValidRoleSetSpec, snapshot: Snapshot) -> str:
-        retiring = any(name not in group.roles for name in snapshot.by_role)
-        if not retiring and not any(map(snapshot.needs_rollout, group.roles.values())):
+    async def _rejection(self, roleset: Document, spec: ValidRoleSetSpec, snapshot: Snapshot) -> str:
+        retiring = any(name not in spec.roles for name in snapshot.by_role)
+        if not retiring and not any(map(snapshot.needs_rollout, spec.roles.values())):
             return ""
-        return await self._ctx.admission.pod_rejection(roleset, group)
+        return await self._ctx.admission.pod_rejection(roleset, spec)
 
     def _count_failures(self, snapshot: Snapshot, steps: RoleSetSteps) -> None:
         podsets = (each for each, _ in steps.podsets if failed_pods(snapshot.members[each.uid]))

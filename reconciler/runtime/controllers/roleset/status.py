@@ -38,29 +38,29 @@ class RoleSetReporter:
         self._fallbacks: dict[str, str] = {}
 
     def announce(self, observed: ObservedRoleSet, steps: RoleSetSteps) -> None:
-        events, roleset, group = self._ctx.events, observed.roleset, observed.group
+        events, roleset, spec = self._ctx.events, observed.roleset, observed.spec
         for role, fallback in steps.fallbacks.items():
-            if self._fallbacks.get(role) != group.roles[role].hash:
-                self._fallbacks[role] = group.roles[role].hash
+            if self._fallbacks.get(role) != spec.roles[role].hash:
+                self._fallbacks[role] = spec.roles[role].hash
                 message = f"replacing the replicas of {role}: {fallback}"
                 events.normal(KIND, roleset, "InPlaceFallback", message)
-        policy = group.spec.topology_policy
+        policy = spec.spec.topology_policy
         # After a restart, a generation that the status has handled was announced by the predecessor.
         unhandled = roleset_status(roleset.status).handled_generation != roleset.generation
         changed = unhandled if self._policy is None else self._policy != (policy,)
         self._policy = (policy,)
-        if changed and (count := lacking_term(roleset, group, observed.snapshot)):
+        if changed and (count := lacking_term(roleset, spec, observed.snapshot)):
             message = f"{count} running replicas predate the topology policy, and follow it once replaced"
             events.warning(KIND, roleset, "TopologyPolicyPendingPodReplacement", message)
 
     async def write(
-        self, roleset: Document, group: ValidRoleSetSpec | None, failure: str, reason: str = "ReconcileError"
+        self, roleset: Document, spec: ValidRoleSetSpec | None, failure: str, reason: str = "ReconcileError"
     ) -> None:
         snapshot, before = self._ctx.caches.group(roleset), roleset_status(roleset.status)
         placed, now = self._placed(before), timestamp()
-        stranded = self._stranded(ObservedRoleSet(roleset, group, snapshot, self.planned)) if group else None
+        stranded = self._stranded(ObservedRoleSet(roleset, spec, snapshot, self.planned)) if spec else None
         status = group_status(
-            roleset.generation, group, snapshot, placed, failure, before, now, stranded, self.disruption
+            roleset.generation, spec, snapshot, placed, failure, before, now, stranded, self.disruption
         )
         begun = [name for name in status.started_roles if name not in before.started_roles]
         for name in begun:

@@ -67,17 +67,13 @@ class HeadlessService:
         return True
 
     async def _repair(self, owner: View, present: Document) -> None:
-        spec = as_json(present.spec)
-        drifted = {
-            field: value for field, value in headless_spec(owner.name).items() if spec.get(field) != value
-        }
+        spec, wanted = as_json(present.spec), headless_spec(owner.name)
+        drifted = {field: value for field, value in wanted.items() if spec.get(field) != value}
         if drifted.keys() & {"type", "clusterIP"}:
             # The address cannot be changed, so the Service is made again.
             await self._ctx.writer.delete(SERVICES, present)
         elif drifted:
-            operations = [
-                {"op": "add", "path": f"/spec/{field}", "value": value} for field, value in drifted.items()
-            ]
+            operations = [{"op": "add", "path": f"/spec/{key}", "value": wanted[key]} for key in drifted]
             await self._ctx.writer.edit(SERVICES, present, operations)
             self._ctx.events.normal(KIND, owner, "HeadlessServiceSynced", f"repaired Service {owner.name}")
 

@@ -46,10 +46,8 @@ class ServiceReporter:
         warning = spec_warning(service.template.model.spec) if service else None
         if warning and not before.holds(warning.type):
             self._ctx.events.warning(KIND, owner, warning.reason, warning.message)
-        frozen, others = (
-            self._ctx.freeze.holds_service(owner),
-            (self.disruption, rebalance.condition, warning),
-        )
+        frozen = self._ctx.freeze.holds_service(owner)
+        others = self.disruption, rebalance.condition, warning
         status = with_conditions(counts, service, rolesets, failure, before, now, frozen, others)
         if status.progress and service and (deadline := service.spec.progress_deadline_seconds):
             if (late := _deadline_exceeded(status)) and not _deadline_exceeded(before):
