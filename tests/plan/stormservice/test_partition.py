@@ -232,3 +232,19 @@ def test_a_scale_out_from_zero_that_crashes_after_its_canaries_still_keeps_the_h
     world.settle()
 
     assert images_in(world) == want.split()
+
+
+def test_an_undo_with_a_scale_out_that_raises_the_partition_takes_the_canary_back():
+    def spec(image, replicas):
+        return canary_spec(image, "InPlaceUpdate", partition="50%") | {"replicas": replicas}
+
+    world = ServiceWorld(spec("engine:v1", 2))
+    world.settle()
+    world.apply(spec("engine:v2", 2))
+    world.settle()
+    assert images_in(world) == ["v1", "v2"]
+
+    world.apply(spec("engine:v1", 3))
+    world.settle()
+
+    assert images_in(world) == ["v1"] * 3

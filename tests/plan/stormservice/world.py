@@ -164,7 +164,9 @@ class ServiceWorld:
             counted = self.status.partitioned_replicas
             added = max(self.service.spec.replicas - self.status.replicas, 0) if counted else 0
             lost = min(vacancies, (kept - running).total() + added)
-            target = kept[revisions.update.name]
+            if target := kept[revisions.update.name]:
+                # Those that a scale-out has just added to that share are not outdated, yet they are kept.
+                target += max(added - vacancies, 0)
             assert self._outdated(revisions) + lost + target >= self.partition, "the partition was overrun"
 
     def _create(self, revision: Revision, index: int, revisions: Revisions) -> None:
