@@ -1,6 +1,7 @@
 """Partitioned rollouts."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -40,13 +41,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("text", "group", "strategy", "steps"), CASES.values(), ids=CASES)
-def test_next_steps(text, group, strategy, steps):
-    assert plan(text, group, updateStrategy=strategy) == steps
+@pytest.mark.parametrize(("text", "spec", "strategy", "steps"), CASES.values(), ids=CASES)
+def test_next_steps(text, spec, strategy, steps):
+    assert plan(text, spec, updateStrategy=strategy) == steps
 
 
-def steps_for(groups, group=V2, **fields):
-    given = service(group, **fields)
+def steps_for(groups, spec=V2, **fields):
+    given = service(spec, **fields)
     new = Revision("new", 2, given.template)
     revisions = with_shares(given, Revisions(new, OLD, {"old": OLD, "new": new}), groups, {}, 0)
     return plan_service(ObservedService(SERVICE, given, StormServiceStatus(), revisions, groups), {}, True)
@@ -58,9 +59,9 @@ def test_canaries_in_place_take_one_domain_after_another():
 
     racks = dict(zip(["oa", "ob", "oc", "od", "oe", "nf"], "xxyyzz", strict=True))
     groups = [within(each, racks[each.name]) for each in rolesets(" ".join(racks))]
-    group = V2 | {"topologyPolicy": {"scope": "RoleSet", "key": RACK}}
+    spec = V2 | {"topologyPolicy": {"scope": "RoleSet", "key": RACK}}
 
-    steps = steps_for(groups, group, replicas=6, updateStrategy=IN_PLACE | {"partition": 3})
+    steps = steps_for(groups, spec, replicas=6, updateStrategy=IN_PLACE | {"partition": 3})
 
     assert sorted(racks[each.name] for each, _ in steps.retarget) == ["x", "y"]
 
@@ -214,3 +215,36 @@ def test_a_paused_canary_gains_no_group_through_losses_or_scaling():
         world.apply(paused | {"replicas": replicas})
         world.settle()
     assert images_in(world).count("v3") == 1
+
+
+@pytest.mark.parametrize(("image", "want"), [("v3", "v1 v3 v3 v3"), ("v1", "v1 v1 v1 v1")])
+def test_a_scale_out_from_zero_that_crashes_after_its_canaries_still_keeps_the_held_revision(image, want):
+    world, strategy = ServiceWorld(canary_spec("engine:v1")), {"partition": 1, "maxUnavailable": 4}
+    world.settle()
+    world.apply(canary_spec("engine:v2", **strategy) | {"replicas": 0})
+    world.settle()
+    assert (world.status.holds("Partitioned"), world.status.partitioned_replicas) == (True, {})
+    world.apply(canary_spec("engine:v2", **strategy))
+    world.reconcile(crash_after=3, shuffle=SimpleNamespace(shuffle=list.reverse))
+    assert images_in(world) == ["v2"] * 3
+
+    world.apply(canary_spec(f"engine:{image}", **strategy))
+    world.settle()
+
+    assert images_in(world) == want.split()
+
+
+def test_an_undo_with_a_scale_out_that_raises_the_partition_takes_the_canary_back():
+    def spec(image, replicas):
+        return canary_spec(image, "InPlaceUpdate", partition="50%") | {"replicas": replicas}
+
+    world = ServiceWorld(spec("engine:v1", 2))
+    world.settle()
+    world.apply(spec("engine:v2", 2))
+    world.settle()
+    assert images_in(world) == ["v1", "v2"]
+
+    world.apply(spec("engine:v1", 3))
+    world.settle()
+
+    assert images_in(world) == ["v1"] * 3
