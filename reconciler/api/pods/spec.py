@@ -104,7 +104,7 @@ class NodeTerms(Wire):
     node_selector_terms: NodeSelector | None = None
 
 
-class NodeAffinity(Wire):
+class WireNodeAffinity(Wire):
     """A pod's required and preferred node affinity."""
 
     required: NodeTerms | None = field(default=None, name=REQUIRED)
@@ -114,7 +114,7 @@ class NodeAffinity(Wire):
 class Affinity(Wire):
     """A pod's `affinity`."""
 
-    node_affinity: NodeAffinity | None = None
+    node_affinity: WireNodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 

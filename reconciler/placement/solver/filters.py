@@ -36,8 +36,8 @@ class PinnedPod(NamedTuple):
     avoided: bool = False
 
 
-class Rule(ABC):
-    """What filters and scores have in common. Fast paths ask a rule for its properties, and name none."""
+class Plugin(ABC):
+    """One rule, either a filter or a score. Fast paths ask a rule for its properties, and name none."""
 
     # Whether assigning a pod can change its answer, for the next pod, on other nodes than that pod's.
     changes_other_nodes = False
@@ -47,7 +47,7 @@ class Rule(ABC):
         """False if it would treat all nodes alike for these pods. It is asked often, and must be cheap."""
 
 
-class Filter(Rule):
+class Filter(Plugin):
     """A rule that keeps pods off nodes."""
 
     # Completes "not counting nodes ruled out by". Empty if nobody would count such a node as free anyway.
@@ -258,7 +258,7 @@ ONE_PER_NODE = [each for each in FILTERS if each.one_per_node]
 CHANGING_AS_PODS_LAND = [each for each in FILTERS if each.one_per_node or each.changes_other_nodes]
 
 
-def any_applies(rules: Sequence[Rule], cache: ClusterCache, pods: PodClass) -> bool:
+def any_applies(rules: Sequence[Plugin], cache: ClusterCache, pods: PodClass) -> bool:
     for rule in rules:  # noqa: SIM110 - a generator costs more than the rules do
         if rule.applies(cache, pods):
             return True

@@ -9,11 +9,11 @@ import numpy as np
 
 from reconciler.placement.cluster.arrays import Floats, Ints, Rows
 from reconciler.placement.cluster.cache import ClusterCache
-from reconciler.placement.solver.filters import Rule
+from reconciler.placement.solver.filters import Plugin
 from reconciler.placement.solver.pod_classes import PodClass
 
 
-class Score(Rule):
+class Score(Plugin):
     """A rule that makes some nodes better for a pod than others."""
 
     @abstractmethod

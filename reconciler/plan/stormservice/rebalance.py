@@ -61,7 +61,7 @@ class RebalancePlan:
 
 
 @dataclass(frozen=True)
-class Rebalancer:
+class RebalancePlanner:
     """The state machine of rebalancing, at one moment."""
 
     observed: ObservedService

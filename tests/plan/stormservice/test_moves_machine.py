@@ -16,7 +16,7 @@ from reconciler.api.placement import RebalanceRequest, Relocation
 from reconciler.api.views import Document
 from reconciler.plan.deletion_safety import Limits
 from reconciler.plan.stormservice.plan import ServiceSteps, is_ready
-from reconciler.plan.stormservice.rebalance import Rebalancer, RebalanceState
+from reconciler.plan.stormservice.rebalance import RebalancePlanner, RebalanceState
 from reconciler.plan.stormservice.revisions import Revisions
 from reconciler.plan.stormservice.snapshot import ObservedService
 from tests.api.builders import service_spec
@@ -55,7 +55,7 @@ class MoveWorld(ServiceWorld):
 
     def _plan(self, observed: ObservedService) -> ServiceSteps:
         may_roll = Limits(self.frozen, self.outage).may_roll
-        rebalancer = Rebalancer(observed, self.frozen, may_roll, True, stamp(self.now), self.now)
+        rebalancer = RebalancePlanner(observed, self.frozen, may_roll, True, stamp(self.now), self.now)
         plan = rebalancer.plan(self.state)
         if plan.request and self.placement_answers:
             plan = rebalancer.plan(self.state, self._answer(plan.request))

@@ -10,7 +10,7 @@ from reconciler.plan.stormservice.rebalance import (
     ASK_SECONDS,
     PATIENCE_SECONDS,
     RETRY_SECONDS,
-    Rebalancer,
+    RebalancePlanner,
     RebalanceState,
     can_spare,
     halt_reason,
@@ -76,7 +76,7 @@ def at(second, groups, requested=False, planned=True):
     given = service(V2, replicas=2, rebalance={"cooldownSeconds": 100})
     groups = [replace(each, created=stamp(0)) for each in groups]
     observed = ObservedService(owner, given, StormServiceStatus(), Revisions(NEW, NEW, {"new": NEW}), groups)
-    return Rebalancer(observed, False, True, planned, stamp(second), second)
+    return RebalancePlanner(observed, False, True, planned, stamp(second), second)
 
 
 def test_a_move_begins_with_placements_answer():

@@ -7,7 +7,7 @@ from reconciler.kube.events import timestamp
 from reconciler.kube.resources import STORMSERVICES
 from reconciler.plan.deletion_safety import Limits
 from reconciler.plan.roleset.placement_request import is_planned
-from reconciler.plan.stormservice.rebalance import RebalancePlan, Rebalancer, RebalanceState
+from reconciler.plan.stormservice.rebalance import RebalancePlan, RebalancePlanner, RebalanceState
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.service import metadata_pointer
 from reconciler.runtime.controllers.context import ReconcileContext
@@ -19,7 +19,9 @@ def plan_rebalance(
 ) -> RebalancePlan:
     """Plans, and plans again if placement has already answered the question of that first plan."""
     planned = is_planned(observed.service.template.valid_spec, ctx.config.defaults)
-    rebalancer = Rebalancer(observed, limits.frozen, limits.may_roll, planned, timestamp(), time.monotonic())
+    rebalancer = RebalancePlanner(
+        observed, limits.frozen, limits.may_roll, planned, timestamp(), time.monotonic()
+    )
     plan = rebalancer.plan(state)
     if plan.request is None:
         ctx.placement.forget_rebalance(observed.owner.uid)
