@@ -149,8 +149,10 @@ class NodeTopology:
 
     def carrying(self, keys: tuple[str, ...]) -> Mask:
         """The nodes that have all of these labels."""
-        terms = ((NodeTerm((Requirement(key, "Exists"),)),) for key in keys)
-        return self.mask(("carrying", keys), lambda: self.selected(tuple(terms)))
+        return self.mask(
+            ("carrying", keys),
+            lambda: self.selected(tuple((NodeTerm((Requirement(key, "Exists"),)),) for key in keys)),
+        )
 
     def unknown_key(self, key: str) -> str:
         """Says that no node has this label, and which it may be a mistake for. Empty if a node has it."""

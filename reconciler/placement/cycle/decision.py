@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from reconciler.api import keys
 from reconciler.api.pins import PlacedReason
@@ -18,7 +19,7 @@ from reconciler.placement.solver.relaxations import Relaxation, relaxations
 from reconciler.placement.spread.policy import SpreadPolicyFilter, is_plainly_even, kept_together
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, gc=False):
     """A decision, and what its group must remember so that the next one is cheap and on time."""
 
     decision: Decision

@@ -130,8 +130,9 @@ class Scheduler:
             self._isolate(self._conclude, group, now)
 
     def _conclude(self, state: State, group: Group, now: float) -> None:
-        decision, group.fit_message, group.skew_check = build_decision(state, group, now)
-        self._record(group, decision)
+        outcome = build_decision(state, group, now)
+        group.fit_message, group.skew_check = outcome.fit_message, outcome.skew_check
+        self._record(group, outcome.decision)
         self._timers.add(group, next_requeue(state, group, now))
         if group.blocked and self.startup.holds_back(now):
             self._timers.add(group, self.startup.ends)

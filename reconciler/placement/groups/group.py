@@ -122,7 +122,8 @@ class Group(Struct, eq=False, gc=False):
 
     def unpinned_pending(self) -> list[TrackedPod]:
         """Its pods that wait for kube-scheduler with no node planned for them."""
-        return [each for each in self.active() if not each.pod.node and each.pod.pin not in PINNED]
+        unbound = [each for each in self.pods.values() if not each.pod.node]
+        return [each for each in unbound if each.active and each.pod.pin not in PINNED]
 
     def terminating(self, now: float, timing: Timing) -> list[Allocation]:
         """The allocations of its terminating pods that can still be expected to go."""

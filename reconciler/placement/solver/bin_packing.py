@@ -221,7 +221,7 @@ class TentativeAssignment:
 
     def _count(self, assignment: Assignment, step: int) -> None:
         pods, row = assignment.pod_class, assignment.row
-        pods.assigned += step
+        pods.assigned, pods.left = pods.assigned + step, pods.left - step
         pods.peers[row] = pods.peers.get(row, 0) + step
         if row in pods.kept:
             pods.kept[row] -= step

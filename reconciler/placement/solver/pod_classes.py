@@ -48,8 +48,9 @@ class PodClass(Struct, eq=False):
     # The first of `count`. For the others, capacity is reserved.
     named: list[PendingPod] = []
     count: int = 0
-    # How many of them have been tentatively assigned.
+    # How many of them have been tentatively assigned, and how many have not.
     assigned: int = 0
+    left: int = 0
     # By row: the capacity that was reserved for this role, and its pods that are there already.
     kept: dict[int, int] = {}
     peers: dict[int, int] = {}
@@ -60,10 +61,6 @@ class PodClass(Struct, eq=False):
     within: Mask | None = None
     spread: PodSpread | None = None
     replica: ReplicaDomains | None = None
-
-    @property
-    def left(self) -> int:
-        return self.count - self.assigned
 
     @property
     def next_index(self) -> int | None:
@@ -148,7 +145,7 @@ def pod_classes_of(
                 domains = ReplicaDomains(nesting.key, nesting.required or not loose, found or Counter())
                 pod_class.replica = by_replica.setdefault((name, replica), domains)
                 pod_class.keys += (nesting.key,) * nesting.required
-        pod_class.count += count
+        pod_class.left = pod_class.count = pod_class.count + count
         if pod:
             pod_class.named.append(pod)
     return sorted(classes.values(), key=_sort_key if nested else lambda each: each.info.size, reverse=True)

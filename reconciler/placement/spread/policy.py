@@ -1,7 +1,7 @@
 """Spread policies: how evenly a service's groups lie, which domains a group may take, and in what order."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -173,7 +173,8 @@ class SpreadPolicyFilter(GroupSkew):
     ) -> None:
         occupied = [] if afresh else current_domains(state, group, policy.key)
         super().__init__(state, group, policy, occupied, roams)
-        reach = self._reach()
+        has_claims = [each for each in group.request.roles.values() if each.shape.claims]
+        reach = self._reach() if has_claims else None
         self.tied_to_volume = reach is not None and bool((self.counted & ~reach).any())
         options = self.counted if reach is None else self.counted & reach
         if reach is not None and not options.any():
@@ -234,7 +235,10 @@ def _penalties(options: bytes) -> Floats:
 
 def open_nodes(filters: Sequence[SpreadPolicyFilter]) -> Mask:
     """The nodes that every policy allows. Read-only."""
-    return reduce(np.logical_and, [each.open_nodes() for each in filters])
+    mask = filters[0].open_nodes()
+    for each in filters[1:]:
+        mask = mask & each.open_nodes()
+    return mask
 
 
 def intersection_ranks(filters: Sequence[SpreadPolicyFilter], intersections: Domains) -> list[Floats]:

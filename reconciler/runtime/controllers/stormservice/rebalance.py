@@ -19,15 +19,15 @@ def plan_rebalance(
 ) -> RebalancePlan:
     """Plans, and plans again if placement has already answered the question of that first plan."""
     planned = is_planned(observed.service.template.valid_spec, ctx.config.defaults)
-    rebalancer = RebalancePlanner(
+    planner = RebalancePlanner(
         observed, limits.frozen, limits.may_roll, planned, timestamp(), time.monotonic()
     )
-    plan = rebalancer.plan(state)
+    plan = planner.plan(state)
     if plan.request is None:
         ctx.placement.forget_rebalance(observed.owner.uid)
         return plan
     moves = ctx.placement.relocations(plan.request)
-    return plan if moves is None else rebalancer.plan(state, moves)
+    return plan if moves is None else planner.plan(state, moves)
 
 
 async def announce_rebalance(ctx: ReconcileContext, observed: ObservedService, plan: RebalancePlan) -> None:
