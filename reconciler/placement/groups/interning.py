@@ -38,12 +38,12 @@ def interned(request: GroupRequest, group: Group) -> GroupRequest:
 def _role(role: RoleDemand, group: Group) -> RoleDemand:
     equal = (each.pod.labels for each in group.pods.values() if each.pod.labels == role.labels)
     labels = next(equal, None) or shared_labels(role.labels)
-    return RoleDemand(role.pods, _shape(role.shape), labels, role.size, _shared(role.nesting))
+    return RoleDemand(role.pods, shared_shape(role.shape), labels, role.size, _shared(role.nesting))
 
 
 @lru_cache(maxsize=256)
-def _shape(shape: Shape) -> Shape:
-    """Selectors name their service, so most shapes that have one are alike only in part."""
+def shared_shape(shape: Shape) -> Shape:
+    """The one copy of an equal shape. Selectors name their service, so many shapes share only parts."""
     spread = tuple(
         replace(rule, key=intern(rule.key), selector=rule.selector and tuple(map(_shared, rule.selector)))
         for rule in shape.spread

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from reconciler.api.placement import GroupRequest
 from reconciler.placement.groups.colocation import is_service_wide
 from reconciler.placement.groups.group import Group
-from reconciler.placement.groups.interning import interned
+from reconciler.placement.groups.interning import interned, shared_shape
 from reconciler.placement.groups.reservations import NOTHING
 from reconciler.placement.groups.state import State
 
@@ -23,7 +23,9 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
         namesake = group.pods.get(pod.name)
         if namesake is None or not namesake.active:
             labels = request.labelled(pod.role, pod.labels)
-            group.pending[pod.name] = pod if labels == pod.labels else replace(pod, labels=labels)
+            labels = pod.labels if labels == pod.labels else labels
+            # Each pod arrives with its own copy of its shape, and equal copies are slow to compare.
+            group.pending[pod.name] = replace(pod, shape=shared_shape(pod.shape), labels=labels)
     if request.unnamed:
         group.reserved.expires = max(group.reserved.expires, now + state.timing.spare)
     if before.cohort != request.cohort:

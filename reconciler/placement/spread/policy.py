@@ -193,7 +193,7 @@ class SpreadPolicyFilter(GroupSkew):
             self.allowed |= back
             self.rank[back] = -1
         if not policy.required:
-            self.allowed = np.arange(self._size) != self.domains.unlabelled
+            self.allowed = _all_but(self.domains.unlabelled, self._size)
 
     def open_nodes(self) -> Mask:
         domains, allowed = self.domains, self.allowed
@@ -231,6 +231,13 @@ class SpreadPolicyFilter(GroupSkew):
 @lru_cache(maxsize=64)
 def _penalties(options: bytes) -> Floats:
     return np.where(np.frombuffer(options, np.bool_), 0.0, _UNCOUNTED)
+
+
+@lru_cache(maxsize=64)
+def _all_but(number: int, size: int) -> Mask:
+    mask: Mask = np.arange(size) != number
+    mask.flags.writeable = False
+    return mask
 
 
 def open_nodes(filters: Sequence[SpreadPolicyFilter]) -> Mask:
