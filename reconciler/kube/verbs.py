@@ -135,33 +135,32 @@ class Verbs:
         if not name:
             return await self.transport.once(*call)
         doubts, key = {} if doubts is None else doubts, (resource, namespace, name)
-        in_doubt = key in doubts
 
         async def attempt() -> bytes:
-            nonlocal in_doubt
-            ours = await self._landed(resource, body) if in_doubt else None
-            doubts.pop(key, None)  # Only now, so that a doubt outlasts a look that is refused.
-            if ours is not None:
+            if key in doubts and (ours := await self._landed(resource, body)) is not None:
                 return ours
             try:
                 return await self.transport.once(*call)
             except Conflict:
                 # The attempt in doubt may have landed since the look.
-                if in_doubt and (ours := await self._landed(resource, body)) is not None:
+                if key in doubts and (ours := await self._landed(resource, body)) is not None:
                     return ours
                 raise
             except (ApiError, Unreachable) as error:
-                in_doubt = in_doubt or (is_transient(error) and getattr(error, "code", 0) != 429)
+                if is_transient(error) and getattr(error, "code", 0) != 429:
+                    doubts[key] = None
+                    if len(doubts) > IN_DOUBT_LIMIT:
+                        del doubts[next(iter(doubts))]
                 raise
 
+        # Only an object of this name settles a doubt. A refusal says nothing about the earlier attempt.
         try:
-            return await self.transport.retried(attempt)
-        except KubeError as error:
-            if in_doubt and is_transient(error):
-                doubts[key] = None
-                if len(doubts) > IN_DOUBT_LIMIT:
-                    del doubts[next(iter(doubts))]
+            created = await self.transport.retried(attempt)
+        except Conflict:
+            doubts.pop(key, None)
             raise
+        doubts.pop(key, None)
+        return created
 
     async def _landed(self, resource: Resource, body: Json) -> bytes | None:
         """What a create with an unknown outcome made, if anything. Raises Conflict for a namesake."""

@@ -84,6 +84,28 @@ async def test_a_doubt_outlasts_a_look_that_is_refused(connect, proxy, maps):
     assert ([exchange.verb for exchange in proxy.seen()], doubts) == (["create", "get", "get"], {})
 
 
+async def test_a_doubt_outlasts_a_refused_look_in_the_call_that_raised_it(connect, proxy, maps):
+    verbs, doubts = (await connect(attempts=3)).raw, {}
+    proxy.inject(lose_response, verb="create")
+    proxy.inject(refuse(403), verb="get")
+    with pytest.raises(ApiError):
+        await verbs.create(MAPS, maps.body("a"), doubts=doubts)
+    await verbs.create(MAPS, maps.body("a"), doubts=doubts)
+    assert ([exchange.verb for exchange in proxy.seen()], doubts) == (["create", "get", "get"], {})
+
+
+async def test_a_namesake_settles_a_doubt(connect, proxy, maps):
+    verbs, doubts, body = (await connect(attempts=1)).raw, {}, maps.body("a")
+    proxy.inject(lose_response, verb="create")
+    with pytest.raises(Unreachable):
+        await verbs.create(MAPS, body, doubts=doubts)
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "other", "uid": "other"}
+    body["metadata"]["ownerReferences"] = [owner]
+    with pytest.raises(Conflict):
+        await verbs.create(MAPS, body, doubts=doubts)
+    assert doubts == {}
+
+
 async def test_a_strict_dry_run_names_a_typo_and_stores_nothing(client, maps):
     with pytest.raises(ApiError, match='unknown field "dta"'):
         await client.create(MAPS, maps.body("a") | {"dta": {}}, dry_run=True, strict=True)
