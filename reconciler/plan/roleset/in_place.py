@@ -118,6 +118,16 @@ def obstacle(pod: PodView) -> str | None:
     return None
 
 
+def is_overtaken(pod: PodView, role: ValidRole) -> bool:
+    """Whether a pod serves again after an update that has finished, to a template that the role has left.
+
+    Nothing will record that update as complete. The pod is outdated like any other, and costs budget.
+    """
+    if pod.annotations[keys.IN_PLACE_TARGET] == role.hash or not pod.ready or obstacle(pod):
+        return False
+    return not can_patch(pod, role) or bool(to_change(pod, role))
+
+
 def completion_patch(pod: PodView, roleset: View, role: ValidRole) -> Json:
     labels = version_labels(roleset, role)
     annotations: Json = dict.fromkeys((*_PROGRESS, keys.ADOPTED_HASH))

@@ -85,7 +85,9 @@ class Snapshot:
         if isinstance(view, PodView):
             ready, ending, stuck = view.ready, not view.active, view.unschedulable
             served = view.has_been_ready
-            if in_place.in_progress(view):
+            if in_place.in_progress(view) and in_place.is_overtaken(view, role):
+                updated = False
+            elif in_place.in_progress(view):
                 updated, ready, served = in_place.can_patch(view, role), False, False
         else:
             assert isinstance(view, Document)

@@ -158,6 +158,22 @@ def test_a_reverted_template_patches_the_pod_back():
     assert role_status(checked(V1), snapshot(A, B, abandoned)).updated_replicas == 2
 
 
+@pytest.mark.parametrize(
+    "wanted", [V3, V1, version("engine:v3", hostIPC=True)], ids=["redirect", "undo", "replace"]
+)
+@pytest.mark.parametrize("others_ready", [True, False])
+def test_a_pod_that_serves_after_an_overtaken_update_goes_only_within_the_budget(wanted, others_ready):
+    """Its update finished while the controller was away, so its annotations say that it is under way."""
+    kubelet = Kubelet()
+    serving = kubelet.sync(started(kubelet.sync(C), V2))
+    others = [replace(pod(wanted, name), ready=others_ready) for name in "ab"]
+
+    steps = plan(wanted, *others, serving)
+
+    assert [*patching(steps), *(each.name for each in steps.delete)] == ["c"] * others_ready
+    assert role_status(checked(wanted), snapshot(*others, serving)).ready_replicas == 1 + 2 * others_ready
+
+
 def test_completion_leaves_what_a_new_pod_would_have():
     view = started(A, V2)
     assert [each for _, each in plan(V2, view, B, C).patched] == [view]

@@ -46,6 +46,10 @@ def oldest(ties: Iterable[Candidates]) -> frozenset[str]:
     return frozenset(name for tie in ties for name in tie.candidates[-tie.count :])
 
 
+def revision_of(view: View) -> str:
+    return view.annotations.get(keys.IN_PLACE_TARGET, view.labels[keys.TEMPLATE_HASH])
+
+
 class GroupWorld:
     def __init__(self, spec: Json) -> None:
         self.pods: Lagging[PodView] = Lagging()
@@ -127,15 +131,23 @@ class GroupWorld:
         views = getattr(self.podsets if role.grouped else self.pods, side).values()
         return [v for v in views if v.owner_uid == ROLESET.uid and v.labels[keys.ROLE_NAME] == role.name]
 
+    def _is_updating(self, view: View) -> bool:
+        """An update ends with its record or, if the role has moved on, when the pod is back in service."""
+        if (target := view.annotations.get(keys.IN_PLACE_TARGET)) is None:
+            return False
+        role = self.spec.roles.get(view.labels[keys.ROLE_NAME])
+        wanted = role is not None and target == role.hash
+        return wanted or not view.ready or in_place.obstacle(view) is not None
+
     def _serves(self, view: View) -> bool:
         if isinstance(view, PodView):
-            return view.ready and keys.IN_PLACE_TARGET not in view.annotations
+            return view.ready and not self._is_updating(view)
         ready = sum(pod.ready for pod in self.pods.seen.values() if pod.owner_uid == view.uid)
         return not view.terminating and ready == read_podset(view.spec).pod_group_size
 
     def _has_served(self, view: View) -> bool:
         live = view.active if isinstance(view, PodView) else not view.terminating
-        untouched = live and keys.IN_PLACE_TARGET not in view.annotations
+        untouched = live and not self._is_updating(view)
         if isinstance(view, PodView):
             pods, size = [view], 1
         else:
@@ -214,14 +226,14 @@ class GroupWorld:
                 assert pod.node not in self.outage.doubted, "a pod went that only seems to be down"
                 assert not self.outage.stale, "an unready pod went while nobody could say why it is unready"
         if not self.placement_answers and (role := self.spec.roles.get(view.labels[keys.ROLE_NAME])):
-            outdated = view.labels[keys.TEMPLATE_HASH] != role.hash
+            outdated = revision_of(view) != role.hash
             assert not (outdated and self._serves(view)), "one that serves went, and none could replace it"
 
     def _check_unchosen(self, pod: PodView, others: list[PodView]) -> None:
         """Of a spread role's pods that are alike, only those go that placement chose."""
 
         def kind(each: PodView) -> tuple[object, ...]:
-            return each.labels[keys.ROLE_NAME], each.labels[keys.TEMPLATE_HASH], self._serves(each)
+            return each.labels[keys.ROLE_NAME], revision_of(each), self._serves(each)
 
         role = self.spec.roles.get(pod.labels[keys.ROLE_NAME])
         if self.spec.spec.topology_spread_constraints and role and not role.indexed and self._serves(pod):
