@@ -37,7 +37,8 @@ async def test_children_that_keep_changing_are_deleted_all_the_same(space, fleet
 
 @pytest.mark.long
 async def test_many_podsets_are_deleted_with_few_listings(space, controller):
-    async with controller():
+    # A short Lease can lapse on a busy machine, and every kind is then listed again.
+    async with controller(lease_seconds=60):
         await space.apply(roleset(role(replicas=150, size=2)))
         await space.until(PODS, lambda found: len(found) == 300)
         since = len(space.requests())
