@@ -43,6 +43,8 @@ class Extras(Struct, frozen=True, gc=False, kw_only=True):
     finished: bool = False
     failed: bool = False
     terminating: bool = False
+    # The seconds that it was given to terminate.
+    grace: int = 0
     host_ports: tuple[HostPort, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     # Our hash of its template, if its label holds another controller's.
@@ -132,6 +134,7 @@ class _Meta(Wire):
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, Raw] = field(default_factory=dict)
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
 
     def identity(self) -> tuple[str, str, str, str]:
         return intern(self.namespace), self.name, self.uid, self.resource_version
@@ -157,6 +160,9 @@ class _Status(Wire):
     allocatable: Quantities = field(default_factory=dict)
     nominated_node_name: str = ""
     container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    # What the condition `PodResizePending` says from Kubernetes 1.33.
+    resize: str = ""
 
     def condition(self, kind: str) -> _Condition:
         for condition in self.conditions:
@@ -220,12 +226,18 @@ def decode_node(raw: bytes | Raw) -> Node:
 def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
     pod = _POD.decode(raw)
     meta, spec, status = pod.metadata, pod.spec or PodSpec(), pod.status or _Status()
-    running = {each.name: each.resources.requests for each in status.container_statuses if each.resources}
+    reports = status.container_statuses + status.init_container_statuses
+    running = {each.name: each.resources.requests for each in reports if each.resources}
+    infeasible = bool(running) and "Infeasible" in (
+        status.resize,
+        status.condition("PodResizePending").reason,
+    )
     unbound = not spec.node_name
     extras = Extras(
         finished=status.phase in ("Failed", "Succeeded"),
         failed=status.phase == "Failed",
         terminating=meta.deletion_timestamp is not None,
+        grace=meta.deletion_grace_period_seconds or 0,
         host_ports=host_ports_of(spec),
         # The API server has merged `matchLabelKeys` already, with the labels that the pod had then.
         anti_affinity=tuple([term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()]),
@@ -239,7 +251,7 @@ def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
     return ClusterPod(
         *meta.identity(),
         labels=shared_labels(meta.labels),
-        requests=requests_of(spec, running),
+        requests=requests_of(spec, running, infeasible),
         node=intern(spec.node_name),
         ready=status.condition("Ready").status == "True",
         pin=meta.annotation(keys.PIN),

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from reconciler.api import keys
 from reconciler.api.encoded import Encoded, interner
 from reconciler.api.jsontypes import Json, without
-from reconciler.api.pods.conditions import is_unscheduled
+from reconciler.api.pods.conditions import fits_no_node
 from reconciler.api.pods.spec import Wire
 from reconciler.api.shared_labels import shared_labels
 
@@ -176,6 +176,7 @@ class _PodSpec(Wire):
 class _Condition(Wire):
     type: str
     status: str = ""
+    reason: str = ""
     last_transition_time: str | None = None
 
 
@@ -294,7 +295,7 @@ def decode_pod(raw: bytes | Raw) -> PodView:
         intern(status.phase),
         ready,
         intern(spec.node_name),
-        is_unscheduled(spec.node_name, conditions.get("PodScheduled")),
+        fits_no_node(spec.node_name, _scheduling_reason(status) if not spec.node_name else ""),
         meta.deletion_grace_period_seconds,
         _shared_containers(tuple([_container(image, reports.get(image.name)) for image in spec.containers])),
         conditions.get(keys.IN_PLACE_GATE, "") if gated else None,
@@ -302,6 +303,10 @@ def decode_pod(raw: bytes | Raw) -> PodView:
         running and not ready and _readiness_has_changed(status),
         _address_hash(spec) if keys.REPLICA_INDEX in (meta.labels or ()) else "",
     )
+
+
+def _scheduling_reason(status: _PodStatus) -> str:
+    return next((each.reason for each in status.conditions if each.type == "PodScheduled"), "")
 
 
 def _readiness_has_changed(status: _PodStatus) -> bool:

@@ -58,6 +58,13 @@ class Engine:
         elif view is not None:
             self._state.cache.set_reference(view, new is not None)
 
+    def observe_progress(self, reached: int, expected: int, now: float) -> None:
+        """Takes in the version that the watch of pods has `reached`, and the newest that a shard has seen.
+
+        While the watch is behind, no reservation ends for lack of its pod.
+        """
+        self._state.watch.update(reached, expected, now)
+
     def decide(self, requests: Sequence[GroupRequest], now: float) -> dict[str, Decision]:
         """Answers requests that arrived together, by UID. Of two for one group, the later counts."""
         self._startup.begin(now)

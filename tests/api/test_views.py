@@ -3,8 +3,8 @@
 import pytest
 
 from reconciler.api import keys
+from reconciler.api.cluster_views import decode_cluster_pod
 from reconciler.api.models.parse import podset_status, roleset_status
-from reconciler.api.pods.conditions import fits_no_node, is_unscheduled
 from reconciler.api.views import ContainerView, as_json, decode_revision, index_in
 from tests.api.builders import document, encode, manifest, owned_by, pod_view, stored, template
 
@@ -33,25 +33,39 @@ def test_pod_state(view, active, ready):
     assert (view.active, view.ready) == (active, ready)
 
 
-def test_only_an_unbound_pod_is_unschedulable():
-    assert pod("Pending", {"PodScheduled": "False"}).unschedulable
-    assert not pod("Pending", {"PodScheduled": "False"}, nodeName="n1").unschedulable
+@pytest.mark.parametrize(
+    ("node", "reason", "unschedulable"),
+    [
+        ("", "Unschedulable", True),
+        ("", "SchedulingGated", False),
+        ("", "SchedulerError", False),
+        ("", "", False),
+        ("n1", "Unschedulable", False),
+    ],
+)
+def test_only_the_schedulers_refusal_makes_a_pod_unschedulable(node, reason, unschedulable):
+    status = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]}
+    body = {"metadata": {"name": "p"}, **template(nodeName=node), "status": status}
+
+    assert pod_view(body).unschedulable == decode_cluster_pod(encode(body)).unschedulable == unschedulable
 
 
 @pytest.mark.parametrize(
-    ("node", "status", "reason", "unscheduled", "fits_none"),
+    ("status", "cpus"),
     [
-        ("", "False", "Unschedulable", True, True),
-        ("", "False", "SchedulingGated", True, False),
-        ("", "False", "SchedulerError", True, False),
-        ("", None, "", False, False),
-        ("n1", "False", "Unschedulable", False, False),
+        ({"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]}, 1),
+        ({"resize": "Infeasible"}, 1),
+        ({"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Deferred"}]}, 500),
     ],
 )
-def test_only_the_schedulers_refusal_means_that_a_pod_fits_no_node(
-    node, status, reason, unscheduled, fits_none
-):
-    assert (is_unscheduled(node, status), fits_no_node(node, reason)) == (unscheduled, fits_none)
+def test_a_resize_counts_unless_it_is_infeasible(status, cpus):
+    main = {"name": "main", "resources": {"requests": {"cpu": "500", "nvidia.com/gpu": "1"}}}
+    granted = {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "1"}}}]}
+    body = {"metadata": {"name": "p"}, "spec": {"containers": [main]}, "status": status | granted}
+
+    requests = decode_cluster_pod(encode(body)).requests
+
+    assert dict(requests) == {"cpu": cpus * 1000, "nvidia.com/gpu": 1, "pods": 1}
 
 
 def test_the_gate_tells_undeclared_from_unset():

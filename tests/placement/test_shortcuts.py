@@ -188,10 +188,10 @@ def test_a_large_group_keeps_capacity_only_for_the_pods_that_it_still_wants(monk
     assert world.engine.stats().free_gpus == 2
 
 
-def test_a_pod_that_arrives_as_planned_is_still_given_up_if_it_is_never_bound():
+def test_a_pod_that_arrives_as_planned_is_still_given_up_if_it_is_always_refused():
     world = World(racks([8]))
     world.act(group("g", 1, 1), group("h", 1, 1))
-    world.change("h-w-0", spec={"nodeName": "r0n0"})
+    world.refuse("g-w-0")
     woken = [world.engine.tick(now) for now in (1, TIMING.reservation, TIMING.unbound)]
     assert woken == [set(), set(), {"g"}]
 

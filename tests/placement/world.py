@@ -82,6 +82,10 @@ class World:
     def make_ready(self, name: str) -> None:
         self.change(name, status={"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
 
+    def refuse(self, name: str) -> None:
+        refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        self.change(name, status={"conditions": [refusal]})
+
     def terminate(self, name: str) -> None:
         self.change(name, metadata={"deletionTimestamp": "2030-01-01T00:00:00Z"})
 
@@ -199,11 +203,10 @@ class World:
         self.engine.release(name, self.now)
 
     def schedule(self, ready: bool = True) -> None:
-        for name in [name for name, pod in self.pods.items() if not pod.node]:
+        for name in [name for name, pod in self.pods.items() if not (pod.node or pod.extras.gated)]:
             node = next((node for node in self.nodes if self.admits(node, self.pods[name])), None)
             if node is None:
-                refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-                self.change(name, status={"conditions": [refusal]})
+                self.refuse(name)
                 continue
             self.change(name, spec={"nodeName": node}, status={"conditions": []})
             if node in self.rejecting:

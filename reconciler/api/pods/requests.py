@@ -23,20 +23,21 @@ def amounts(quantities: Quantities) -> Amounts:
     return _shared(tuple(sorted(_whole(name, _thousandths(value)) for name, value in quantities.items())))
 
 
-def requests_of(spec: PodSpec, running: Mapping[str, Quantities] = {}) -> Amounts:
+def requests_of(spec: PodSpec, running: Mapping[str, Quantities] = {}, infeasible: bool = False) -> Amounts:
     """The pod's effective requests, with one of `pods`. Raises ValueError on a bad quantity.
 
-    `running` holds, by container, what the kubelet still grants during a resize.
+    `running` holds, by container, what the kubelet still grants during a resize. One that is
+    `infeasible` will never be granted, so then only that counts.
     """
     total: dict[str, int] = {}
     for container in spec.containers:
-        _add(total, _container(container, running))
+        _add(total, _container(container, running, infeasible))
 
     # An init container runs alone, but for the sidecars that started before it.
     sidecars: dict[str, int] = {}
     peak: dict[str, int] = {}
     for container in spec.init_containers:
-        own = _container(container, running)
+        own = _container(container, running, infeasible)
         if container.restart_policy == "Always":
             _add(total, own)
             _add(sidecars, own)
@@ -63,10 +64,13 @@ def host_ports_of(spec: PodSpec) -> tuple[HostPort, ...]:
     )
 
 
-def _container(container: Container, running: Mapping[str, Quantities]) -> dict[str, int]:
+def _container(container: Container, running: Mapping[str, Quantities], infeasible: bool) -> dict[str, int]:
     resources = container.resources
     own = _parsed(resources.limits | resources.requests) if resources else {}
     if granted := running.get(container.name):
+        if infeasible:
+            # Only these two can be resized, and a kubelet may report no others.
+            own = {name: value for name, value in own.items() if name not in ("cpu", "memory")}
         _raise_to(own, _parsed(granted))
     return own
 

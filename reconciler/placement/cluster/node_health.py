@@ -7,7 +7,7 @@ from reconciler.api.outage import Outage
 
 # Kubernetes' node controller slows down at the same share. The loss of one zone in two stays below it.
 SUSPICIOUS_SHARE = 0.55
-# A deleted node's pods vanish with it, so its name is all that shows why a group no longer fits.
+# A deleted node counts as lost for this long, by which Kubernetes has removed its pods.
 REMEMBER_SECONDS = 3600.0
 
 _CORDONED = "node.kubernetes.io/unschedulable"
@@ -62,4 +62,5 @@ class NodeHealth:
         }
         due = {name: since + self._grace for name, since in self._down_since.items()}
         self._outage = Outage(lost=frozenset(name for name, moment in due.items() if moment <= now))
-        self._review_at = min((moment for moment in due.values() if moment > now), default=math.inf)
+        forgotten = (moment + REMEMBER_SECONDS for name, moment in due.items() if name not in silent)
+        self._review_at = min((each for each in (*due.values(), *forgotten) if each > now), default=math.inf)

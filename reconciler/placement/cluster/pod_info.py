@@ -29,7 +29,7 @@ class PodInfo:
 
     shape: Shape
     priority: int
-    # The device that such pods are packed by. Empty if they need none.
+    # The accelerator that such pods are packed by. Empty if they need none.
     scarce: str
     # Devices, CPU and memory: the order in which pods and groups count as larger.
     size: tuple[int, int, int]
@@ -83,7 +83,7 @@ class PodInfoResolver:
             full = self._with_volumes(namespace, admitted)
             volumes = full.required_nodes[len(admitted.required_nodes) :]
             requests = dict(full.requests)
-            scarce = max([name for name in requests if "/" in name], key=is_accelerator, default="")
+            scarce = next(filter(is_accelerator, requests), "")
             size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
             devices = Devices(scarce, size[0], (full.required_nodes, full.tolerations))
             info = self._resolved[key] = PodInfo(full, self._priority(shape), scarce, size, volumes, devices)

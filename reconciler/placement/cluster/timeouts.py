@@ -15,18 +15,18 @@ class Timing:
     spare: float = 60.0
     # A node must be unfit this long before a pin to it is stale. A binding may be on its way to us.
     misfit: float = 2.0
-    # A pinned pod may stay unbound this long while the scheduler works.
+    # The scheduler may refuse a pinned pod for this long, for a reason that we cannot see.
     unbound: float = 60.0
-    # The scheduler has passed a pod over once it bound a later one this long ago.
+    # No effect.
     overtaken: float = 15.0
-    # A terminating pod is expected to free its capacity for this long.
+    # A terminating pod is expected to free its capacity until this long after its grace period.
     terminating: float = 300.0
     # A group keeps off a node that failed it.
     avoid: float = 60.0
     # The pause after a group's second failure. It doubles with each further one.
     backoff: float = 1.0
     max_backoff: float = 60.0
-    # After this many failures a group's pods are delegated.
+    # After this many failures of nodes a group's pods are delegated.
     max_failures: int = 5
     # Failures are forgotten after this long without one.
     forget: float = 600.0
@@ -36,3 +36,5 @@ class Timing:
     recovery: float = 5.0
     # The numbers in a message about missing capacity change no more often than this.
     message: float = 30.0
+    # Capacity is reserved this long for a role that waits its turn to start.
+    start_order: float = 1800.0

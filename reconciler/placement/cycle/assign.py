@@ -143,7 +143,7 @@ class _SchedulingCycle:
 
     def _may_plan(self, unit: Sequence[PendingPod]) -> bool:
         group, request = self._group, self._request
-        given_up = group.failures.count >= self._state.timing.max_failures
+        given_up = group.failures.faults >= self._state.timing.max_failures
         if group.unmanaged or given_up or self._must_wait(unit):
             return False
         if request.hold or request.has_been_ready:

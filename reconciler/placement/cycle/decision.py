@@ -78,7 +78,7 @@ def _not_placed(
         return "Held", "; ".join(filter(None, (fit.text, group.not_delegated))) or "waits for its turn", fit
     if group.unmanaged:
         return "Delegated", "pin is None, so kube-scheduler places the pods", fit
-    if group.failures.count >= state.timing.max_failures:
+    if group.failures.faults >= state.timing.max_failures:
         return "Delegated", "left to kube-scheduler after repeated failures of pinned pods", fit
     fit = _fit_message(state, group, delegated, now)
     return "Delegated", fit.text or "left to kube-scheduler", fit

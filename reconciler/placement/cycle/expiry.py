@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 from reconciler.placement.groups.backoff import NO_FAILURES
 from reconciler.placement.groups.group import PINNED, Group
+from reconciler.placement.groups.requests import drop_waiting_roles
 from reconciler.placement.groups.state import State
+
+_WATCH_SECONDS = 1.0
 
 
 def expire(state: State, group: Group, now: float) -> None:
@@ -21,13 +24,24 @@ def expire(state: State, group: Group, now: float) -> None:
     if group.failures.count and now >= group.failures.latest + timing.forget:
         group.failures = NO_FAILURES
     if group.unseen:
-        group.cancel(cache, [name for name, each in group.unseen.items() if now >= each.expires])
+        ended = [name for name, each in group.unseen.items() if now >= each.expires]
+        group.cancel(cache, [name for name in ended if state.watch.has_passed(group.unseen[name].version)])
     waiting = group.request.waiting
-    if group.reservations and any(
+    if waiting and group.reservations:
+        _expire_start_order(state, group, now)
+    if not state.watch.lags and any(
         now >= each.expires and each.pod.role not in waiting for each in group.reservations.values()
     ):
         group.cancel(cache, group.reservations)
         group.pending, group.outdated = {}, True
+
+
+def _expire_start_order(state: State, group: Group, now: float) -> None:
+    """A role whose turn does not come must not keep accelerators idle for ever."""
+    if group.parked_since is None:
+        group.parked_since = now
+    elif now >= group.parked_since + state.timing.start_order:
+        drop_waiting_roles(state, group)
 
 
 def trim_reserved(state: State, group: Group, now: float) -> None:
@@ -42,7 +56,10 @@ def next_requeue(state: State, group: Group, now: float) -> float | None:
 def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
     timing, failures = state.timing, group.failures
     for reservation in group.all_reservations():
-        yield reservation.expires
+        # One that has outlasted its time waits for the watch to catch up.
+        yield max(reservation.expires, now + _WATCH_SECONDS) if state.watch.lags else reservation.expires
+    if group.request.waiting and group.reservations:
+        yield now + _WATCH_SECONDS if group.parked_since is None else group.parked_since + timing.start_order
     if group.ahead_since is not None:
         yield group.ahead_since + timing.lag
     for reserved in (group.reserved, state.service_of(group).reserved):
@@ -56,12 +73,10 @@ def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
         yield group.fit_message.expires
     for tracked in group.pods.values():
         if tracked.pod.terminating and group.blocked:
-            yield tracked.since + timing.terminating
+            yield tracked.overdue_at(timing)
         if tracked.pod.node or not tracked.active:
             continue
         if tracked.misfit_since is not None:
             yield tracked.misfit_since + timing.misfit
-        if tracked.pod.pin in PINNED:
-            # Past its deadline, it waits for a sign that the scheduler is alive.
-            deadline = tracked.since + timing.unbound
-            yield deadline if now < deadline else now + timing.unbound / 4
+        if tracked.pod.pin in PINNED and tracked.pod.unschedulable:
+            yield min(max(tracked.since + timing.unbound, now + _WATCH_SECONDS), now + timing.unbound / 4)

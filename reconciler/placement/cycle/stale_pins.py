@@ -2,7 +2,6 @@
 
 from reconciler.api.text import noun
 from reconciler.placement.cluster.allocations import ASSUMED, BOUND, TERMINATING, Allocation
-from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.capacity import ANY_NODE
 from reconciler.placement.cycle.expiry import expire
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set, required_value
@@ -29,7 +28,6 @@ def validate_pins(state: State, group: Group, now: float) -> None:
 
 
 def _validate_pods(state: State, group: Group, now: float) -> None:
-    timing = state.timing
     if any(tracked.stale and tracked.pod.ready for tracked in group.pods.values()):
         # A move is off: the group has begun to serve where it is.
         for tracked in group.pods.values():
@@ -39,21 +37,25 @@ def _validate_pods(state: State, group: Group, now: float) -> None:
         pod = tracked.pod
         if pod.node or not pod.pin or pod.extras.gated or not tracked.active:
             continue
-        overdue = now >= tracked.since + timing.unbound
-        if not (group.needs_validation or overdue or pod.unschedulable or tracked.misfit_since is not None):
-            continue
-        why = _objection(state, group, tracked)
-        if not why:
-            tracked.misfit_since = None
-        elif tracked.misfit_since is None:
-            tracked.misfit_since = now
-        if tracked.misfit_since is not None and now >= tracked.misfit_since + timing.misfit:
-            tracked.stale = why
-        elif overdue and pod.pin in PINNED and _passed_over(state, tracked, now):
-            tracked.stale = f"it stayed unbound for {timing.unbound:g} s"
-        if tracked.stale:
-            state.stale_pins += 1
-            state.record_failure(group, tracked, tracked.allocation.node if tracked.allocation else "", now)
+        if group.needs_validation or pod.unschedulable or tracked.misfit_since is not None:
+            _validate_pod(state, group, tracked, now)
+
+
+def _validate_pod(state: State, group: Group, tracked: TrackedPod, now: float) -> None:
+    """Only evidence about this pod counts. A slow or stopped scheduler is none, whatever else it binds."""
+    why, at_fault = _objection(state, group, tracked), ""
+    if not why:
+        tracked.misfit_since = None
+    elif tracked.misfit_since is None:
+        tracked.misfit_since = now
+    if tracked.misfit_since is not None and now >= tracked.misfit_since + state.timing.misfit:
+        tracked.stale = why
+    elif tracked.pod.pin in PINNED and _is_refused(state, tracked, now):
+        tracked.stale = f"kube-scheduler has refused it for {state.timing.unbound:g} s"
+        at_fault = tracked.allocation.node if tracked.allocation else ""
+    if tracked.stale:
+        state.stale_pins += 1
+        state.record_failure(group, tracked, at_fault, now)
 
 
 def _holds(state: State, group: Group, reservation: Reservation, now: float) -> bool:
@@ -89,19 +91,25 @@ def _objection(state: State, group: Group, tracked: TrackedPod) -> str:
     return ""
 
 
-def _passed_over(state: State, tracked: TrackedPod, now: float) -> bool:
-    """Whether kube-scheduler has refused the pod or bound a later one, with no capacity about to be freed."""
-    allocation, pod = tracked.allocation, tracked.pod
-    patient = now < tracked.since + state.timing.terminating
-    if patient and (pod.nominated_node or (allocation and _awaits_terminating(state.cache, allocation))):
+def _is_refused(state: State, tracked: TrackedPod, now: float) -> bool:
+    """Whether kube-scheduler has tried the pod and keeps refusing it, with no capacity about to be freed."""
+    pod = tracked.pod
+    if not pod.unschedulable:
         return False
-    return pod.unschedulable or state.scheduler_progress.has_passed(tracked.arrival, now)
+    if tracked.allocation and _awaits_terminating(state, tracked.allocation, now):
+        # The refusal stays on the pod until the scheduler's next try, so the wait begins when they have gone.
+        tracked.since = now
+    patience = state.timing.terminating if pod.nominated_node else state.timing.unbound
+    return now >= tracked.since + patience
 
 
-def _awaits_terminating(cache: ClusterCache, allocation: Allocation) -> bool:
-    """Whether terminating pods are the only ones in its way."""
-    now, later = (check_pin(cache, PinnedPod(allocation, ANY_NODE, each)) for each in (_PRESENT, _LASTING))
-    return bool(now) and not later
+def _awaits_terminating(state: State, allocation: Allocation, now: float) -> bool:
+    """Whether the only pods in its way are terminating, and can still be expected to go."""
+    cache = state.cache
+    before, after = (check_pin(cache, PinnedPod(allocation, ANY_NODE, each)) for each in (_PRESENT, _LASTING))
+    there = (state.pod(each.namespace, each.name) for each in cache.allocations(allocation.node))
+    overdue = any(each and each.pod.terminating and now >= each.overdue_at(state.timing) for each in there)
+    return bool(before) and not (after or overdue)
 
 
 def _outside_domain(state: State, group: Group, role: str, domain: str | None) -> bool:

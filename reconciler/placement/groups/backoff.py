@@ -19,6 +19,8 @@ class Failures(Struct, frozen=True, eq=False, gc=False):
     avoid: Mapping[str, float] = {}
     # Pods up to this arrival existed when the last failure was counted.
     counted: int = -1
+    # How many of `count` were a node's fault. The others have a cause that the next attempt can see.
+    faults: int = 0
 
     def after(self, arrival: int, node: str, arrivals: int, now: float, timing: Timing) -> "Failures":
         """With one more, by the pod of this `arrival`. `arrivals` is that of the newest pod of all."""
@@ -26,7 +28,9 @@ class Failures(Struct, frozen=True, eq=False, gc=False):
         if arrival <= self.counted:
             return replace(self, latest=now, avoid=avoid)
         pause = backoff(timing.backoff, timing.max_backoff, self.count - 1)
-        return Failures(self.count + 1, now, now + pause if self.count else 0.0, avoid, arrivals)
+        return Failures(
+            self.count + 1, now, now + pause if self.count else 0.0, avoid, arrivals, self.faults + bool(node)
+        )
 
 
 NO_FAILURES = Failures()

@@ -14,7 +14,7 @@ from reconciler.placement.cluster.allocations import (
     Allocation,
     AssumedPod,
 )
-from reconciler.placement.groups.colocation import is_service_wide, required_value
+from reconciler.placement.groups.colocation import is_service_wide
 from reconciler.placement.groups.group import LARGE, PINNED, Group, Key, TrackedPod
 from reconciler.placement.groups.state import State
 
@@ -70,17 +70,19 @@ def _update(state: State, tracked: TrackedPod, pod: ClusterPod, now: float) -> N
     tracked.pod = pod
     group = _join(state, tracked)
     if pod.node and not before.node:
-        state.scheduler_progress.bound(tracked.arrival, now)
         # The binding came before the deletion, so the pin was good after all.
         tracked.stale = ""
         if not before.extras.terminating:
             tracked.since = 0.0
+    if before.extras.gated and not pod.extras.gated:
+        tracked.since = now
     if pod.extras.terminating and not before.extras.terminating:
         tracked.since = now
         state.deletions.forget("Pod", pod.namespace, pod.name)
     # Containers that are killed on deletion leave their pod Failed, through no fault of the node.
     if group and pod.extras.failed and not before.extras.failed and not pod.extras.terminating:
-        state.record_failure(group, tracked, pod.node, now)
+        # A node that ran the pod, and then evicted it, has taints to say whether it is still unfit.
+        state.record_failure(group, tracked, "" if before.ready else pod.node, now)
     foreseen = was_active and pod.node and before.labels is pod.labels and before.pin == pod.pin
     if not (_allocate(state, tracked, group, now) and foreseen and _is_routine(tracked, group)):
         _mark_dirty(state, tracked)
@@ -155,13 +157,14 @@ def _counts_alike(before: ClusterPod | AssumedPod, after: ClusterPod) -> bool:
 
 
 def _node_of(pod: ClusterPod, before: Allocation | None) -> str:
-    if pod.extras.finished or (pod.extras.terminating and not pod.node):
+    """Where it holds capacity. An unbound pod does only if it is nominated, or if we planned its node."""
+    extras = pod.extras
+    if extras.finished or (not pod.node and (extras.terminating or extras.gated)):
         return ""
     return (
         pod.node
         or pod.nominated_node
-        or pod.planned_node
-        or required_value(pod, "metadata.name", field=True)
+        or (pod.planned_node if keys.ROLESET_NAME in pod.labels else "")
         or (before.node if before and not pod.unschedulable else "")
     )
 
@@ -172,13 +175,17 @@ def _deallocate(state: State, tracked: TrackedPod, group: Group | None, now: flo
         return
     tracked.allocation = None
     state.cache.remove(allocation)
-    if group is None or group.unmanaged or tracked.stale or allocation.node in group.failures.avoid:
+    if group is None or group.unmanaged or tracked.stale or tracked.pod.extras.gated:
         return
-    if _lacks_capacity(group, tracked.role):
+    # A serving group may have no other node to return to, so it keeps even one that it must avoid for now.
+    avoided_until = group.failures.avoid.get(allocation.node)
+    if (avoided_until is None or group.request.has_been_ready) and _lacks_capacity(group, tracked.role):
         reserved = Allocation(allocation.pod, allocation.node, RESERVED)
         state.cache.add(reserved)
         group.reserved.keep(tracked.role, reserved)
-        group.reserved.expires = now + state.timing.spare
+        group.reserved.expires = max(
+            group.reserved.expires, max(now, avoided_until or now) + state.timing.spare
+        )
 
 
 def _lacks_capacity(group: Group, role: str) -> bool:

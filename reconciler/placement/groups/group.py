@@ -30,7 +30,7 @@ class TrackedPod(Struct, eq=False, gc=False):
     pod: ClusterPod
     # Its place in the order in which pods were first seen.
     arrival: int
-    # Since when it has been terminating, or else has waited for a node. Zero if neither.
+    # Since when it has been terminating, or else has waited for a node with no excuse. Zero if neither.
     since: float
     allocation: Allocation | None = None
     # Since when a filter has objected to its pin.
@@ -41,6 +41,10 @@ class TrackedPod(Struct, eq=False, gc=False):
     @property
     def role(self) -> str:
         return self.pod.labels.get(keys.ROLE_NAME, "")
+
+    def overdue_at(self, timing: Timing) -> float:
+        """From when a terminating pod can no longer be expected to go."""
+        return self.since + self.pod.extras.grace + timing.terminating
 
     @property
     def active(self) -> bool:
@@ -72,6 +76,9 @@ class Group(Struct, eq=False, gc=False):
     unseen: dict[str, Reservation] = NOTHING
     # Since when it has wanted replacements for pods that we still see running.
     ahead_since: float | None = None
+    # Since when capacity has been reserved for the roles that wait their turn, and whether that has expired.
+    parked_since: float | None = None
+    unparked: bool = False
     reserved: ReservedCapacity = field(default_factory=ReservedCapacity)
     failures: Failures = NO_FAILURES
     # Something has happened that may have spoilt its pins.
@@ -130,7 +137,7 @@ class Group(Struct, eq=False, gc=False):
         return [
             each.allocation
             for each in self.pods.values()
-            if each.pod.terminating and each.allocation and now < each.since + timing.terminating
+            if each.pod.terminating and each.allocation and now < each.overdue_at(timing)
         ]
 
     def held(self) -> list[PendingPod]:

@@ -26,12 +26,16 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
             labels = pod.labels if labels == pod.labels else labels
             # Each pod arrives with its own copy of its shape, and equal copies are slow to compare.
             group.pending[pod.name] = replace(pod, shape=shared_shape(pod.shape), labels=labels)
+    if before.waiting != request.waiting:
+        group.parked_since, group.unparked = None, False
     if request.unnamed:
         group.reserved.expires = max(group.reserved.expires, now + state.timing.spare)
     if before.cohort != request.cohort:
         state.recount(request.namespace, request.service, request.name)
     if group.reservations or group.unseen:
         _renew(state, group, before, now)
+    if group.unparked:
+        drop_waiting_roles(state, group)
     if not _wants_too_many(group):
         group.ahead_since = None
     elif group.ahead_since is None:
@@ -43,6 +47,15 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
     group.needs_validation = group.needs_validation or bool(group.reservations)
 
 
+def drop_waiting_roles(state: State, group: Group) -> None:
+    """Ends the reservations of the roles that wait their turn to start, and makes none until it comes."""
+    waiting, group.unparked = group.request.waiting, True
+    group.cancel(state.cache, [name for name, pod in group.pending.items() if pod.role in waiting])
+    group.pending = {name: pod for name, pod in group.pending.items() if pod.role not in waiting}
+    kept = group.reserved.by_role
+    group.reserved.trim(state.cache, {role: len(each) for role, each in kept.items() if role not in waiting})
+
+
 def _renew(state: State, group: Group, before: GroupRequest, now: float) -> None:
     same_policies = _policies(before) == _policies(group.request)
     for name in [name for name in group.unseen if name in group.pending]:
@@ -50,7 +63,7 @@ def _renew(state: State, group: Group, before: GroupRequest, now: float) -> None
     for name, reservation in list(group.reservations.items()):
         wanted, assumed = group.pending.get(name), reservation.pod
         if wanted is None:
-            reservation.expires = now + state.timing.lag
+            reservation.expires, reservation.version = now + state.timing.lag, state.watch.expected
             group.unseen[name] = group.reservations.pop(name)
         elif same_policies and (wanted.shape, wanted.labels) == (assumed.shape, assumed.labels):
             reservation.pod, reservation.expires = wanted, now + state.timing.reservation

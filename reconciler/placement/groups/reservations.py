@@ -28,6 +28,8 @@ class Reservation(Struct, eq=False, gc=False):
     # None for a pod that is left to kube-scheduler.
     allocation: Allocation | None
     expires: float
+    # Once the shard has stopped asking for the pod: a version by which that was created, if it was.
+    version: int = 0
 
 
 class ReservedCapacity(Struct, eq=False, gc=False):

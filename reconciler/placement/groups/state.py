@@ -10,9 +10,9 @@ from reconciler.api.pods.shape import Shape
 from reconciler.placement.cluster.allocations import AllocationStatus
 from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.cluster.scheduler_progress import SchedulerProgress
 from reconciler.placement.cluster.timeouts import Timing
 from reconciler.placement.cluster.topology import NodeTopology
+from reconciler.placement.cluster.watch_progress import WatchProgress
 from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.pending_deletions import PendingDeletion, PendingDeletions
 from reconciler.placement.groups.service import ServiceState
@@ -33,7 +33,7 @@ class State:
         self.dirty: dict[Group, None] = {}
         # How many pods have been seen, and how many pins have gone stale.
         self.arrivals = self.stale_pins = 0
-        self.scheduler_progress = SchedulerProgress(timing.overtaken)
+        self.watch = WatchProgress()
 
     @property
     def topology(self) -> NodeTopology:
@@ -112,6 +112,7 @@ class State:
                 self.dirty[group] = None
 
     def record_failure(self, group: Group, tracked: TrackedPod, node: str, now: float) -> None:
+        """`node` is the one at fault, if any is."""
         group.failures = group.failures.after(tracked.arrival, node, self.arrivals, now, self.timing)
         group.needs_validation = True
 

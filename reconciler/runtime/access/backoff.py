@@ -1,9 +1,11 @@
 """Slowing down the creation of pods that keep failing, or that the API server keeps refusing."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reconciler.api.backoff import backoff
+from reconciler.api.views import View
 
 FIRST_SECONDS = 0.25
 LONGEST_SECONDS = 30.0
@@ -18,6 +20,14 @@ class Backoff:
     failed_at: float = float("-inf")
     # Why the last create was refused, until one succeeds.
     refusal: str = ""
+    # The UIDs of the failed pods that have been counted.
+    counted: frozenset[str] = frozenset()
+
+    def observe(self, failed: Iterable[View]) -> None:
+        """Counts one failure if any of the pods is new. A failed pod that lingers fails only once."""
+        before, self.counted = self.counted, frozenset(pod.uid for pod in failed)
+        if not self.counted <= before:
+            self.fail()
 
     def fail(self, refusal: str = "") -> None:
         now = time.monotonic()

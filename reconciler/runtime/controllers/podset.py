@@ -99,8 +99,8 @@ class PodSetReconciler:
 
         steps = safe_member_steps(podset, pods, frozen)
 
-        if failed_pods(pods) and not frozen:
-            self._backoff.fail()
+        if not frozen:
+            self._backoff.observe(failed_pods(pods))
         if trouble := await sync_pod_group(ctx, podset):
             self._requeue_after(RETRY_SECONDS)
         if steps.create:

@@ -164,6 +164,9 @@ class PlacementServer:
         if isinstance(view, views.Node):
             self._outages.observe(view.name, view if new else None, now)
 
+    def _observe_progress(self, now: float, expected: int = 0) -> None:
+        self._engine.observe_progress(self.informers[resources.PODS].store.version, expected, now)
+
     def _review_nodes(self, now: float) -> None:
         before, self._outage = self._outage, self._outages.current(now)
         if self._outage is not before and self._outage != before:
@@ -175,7 +178,7 @@ class PlacementServer:
             self._subscriptions.post_to_all()
 
     async def _catch_up(self, version: int) -> None:
-        """A shard stops asking for a pod once it has made it. Its capacity must not look free meanwhile."""
+        """Waits a little for the pods that the shard has seen, so that the answer rests on the same facts."""
         pods, deadline = self.informers[resources.PODS].store, time.monotonic() + CATCH_UP_SECONDS
         while pods.version < version and time.monotonic() < deadline:
             self._observed.clear()
@@ -194,6 +197,7 @@ class PlacementServer:
                 arrived.append(self._arrivals.get_nowait())
             now = time.monotonic()
             for batch, _ in arrived:
+                self._observe_progress(now, batch.pod_version)
                 self._subscriptions.subscribe(batch, now)
                 for uid in batch.released:
                     self._release(uid, now)
@@ -248,5 +252,6 @@ class PlacementServer:
             for uid in self._subscriptions.abandoned(now):
                 self._release(uid, now)
             self._review_nodes(now)
+            self._observe_progress(now)
             for uid in self._engine.tick(now):
                 self._subscriptions.wake(uid)

@@ -3,7 +3,7 @@
 from reconciler.api.cluster_views import Node
 from reconciler.api.outage import Outage
 from reconciler.api.pods.scheduling_rules import Taint
-from reconciler.placement.cluster.node_health import NodeHealth
+from reconciler.placement.cluster.node_health import REMEMBER_SECONDS, NodeHealth
 from reconciler.runtime.config import Config
 
 GRACE = Config.node_grace
@@ -57,3 +57,11 @@ def test_half_the_nodes_are_lost_but_more_are_doubted_until_a_new_grace_has_pass
     outages.observe("a", node("a"), 9 * GRACE)
     assert outages.current(9 * GRACE) == Outage()
     assert outages.current(10 * GRACE) == Outage(lost=frozenset("bc"))
+
+
+def test_a_deleted_node_is_forgotten_although_nothing_else_happens():
+    outages = cluster(*"abcd")
+    outages.observe("a", None, 0)
+    assert outages.current(GRACE) == Outage(lost=frozenset("a"))
+
+    assert outages.current(GRACE + REMEMBER_SECONDS) == Outage()

@@ -50,28 +50,73 @@ def test_capacity_that_a_terminating_pod_is_about_to_free_does_not_make_a_pin_st
     assert (world.hosts("g"), len(world.created)) == (["r0n0"], 1)
 
 
-@pytest.mark.parametrize("scheduler_works", [True, False])
-def test_an_unbound_pod_is_stale_after_the_deadline_only_if_the_scheduler_works(scheduler_works):
+@pytest.mark.parametrize("refused", [True, False])
+def test_an_unbound_pod_is_stale_after_the_deadline_only_if_the_scheduler_refuses_it(refused):
     world = World(racks([8, 8]))
     world.act(asked := group("g", 1, 4))
-    if scheduler_works:
-        world.act(group("later", 1, 4))
-        world.change("later-w-0", spec={"nodeName": "r0n0"})
+    if refused:
+        world.refuse("g-w-0")
     world.now = TIMING.unbound - 1
     assert not world.ask(asked).stale
+
     world.now += 1
-    assert bool(world.ask(asked).stale) == scheduler_works
+
+    assert bool(world.ask(asked).stale) == refused
 
 
-def test_a_pod_behind_a_long_queue_is_not_stale_for_being_overtaken_just_before_its_turn():
+def test_a_slow_scheduler_costs_no_pin_across_a_restart():
+    world = World(racks(*[[8]] * 20))
+    groups = [group(f"g{number}", 2, 2) for number in range(40)]
+    world.act(*groups)
+    world.restart()
+    for name in reversed(list(world.pods)):
+        world.now += 1
+        world.change(name, spec={"nodeName": world.pods[name].planned_node})
+        world.act(*groups)
+
+    assert len(world.created) == 80
+    assert all(pod.node for pod in world.pods.values())
+
+
+def test_a_refusal_that_a_terminating_pod_explains_does_not_count_once_that_has_gone():
     world = World(racks([8, 8]))
-    world.act(asked := group("g", 1, 4))
-    world.act(group("later", 1, 4))
-    world.now = 2 * TIMING.unbound
-    world.change("later-w-0", spec={"nodeName": "r0n0"})
+    world.act(asked := group("g", 1, 8))
+    world.stranger("thief", "r0n0", 8)
+    world.terminate("thief")
+    world.wait(2 * TIMING.unbound)
+
+    world.remove("thief")
+
     assert not world.ask(asked).stale
-    world.now += TIMING.overtaken
-    assert world.ask(asked).stale
+
+
+def test_a_node_is_not_avoided_because_its_capacity_was_taken():
+    world = World(racks([8]))
+    world.act(group("g", 1, 8))
+    world.stranger("thief", "r0n0", 8)
+    world.wait(5)
+
+    world.remove("thief")
+    world.wait(1)
+
+    assert world.hosts("g") == ["r0n0"]
+
+
+def test_a_pod_that_was_gated_for_minutes_gets_its_turn():
+    world = World(racks([8, 8]))
+    world.act(asked := group("g", 1, 8))
+    world.change("g-w-0", spec={"schedulingGates": [{"name": "queue"}]})
+    world.act(group("later", 1, 0))
+    world.schedule()
+    world.wait(2 * TIMING.unbound)
+
+    world.change("g-w-0", spec={"schedulingGates": []})
+    world.refuse("g-w-0")
+
+    assert not world.ask(asked).stale
+    world.run()
+    assert [name for _, name, _ in world.created].count("g-w-0") == 1
+    assert world.hosts("g") == ["r0n0"]
 
 
 def begun_in_a_rack_that_then_fills(*layout: list[int], hold: bool = True) -> World:

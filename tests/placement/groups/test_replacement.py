@@ -136,3 +136,18 @@ def test_a_pod_that_never_finishes_terminating_is_not_awaited_for_ever():
     world.now = TIMING.terminating
     assert world.engine.tick(world.now) == {"g"}
     assert next_pod(world, asked, "new")[1].reason == "Delegated"
+
+
+@pytest.mark.parametrize("hold", [True, False])
+@pytest.mark.parametrize("unready_first", [True, False])
+def test_a_waiting_group_does_not_take_the_place_of_an_evicted_pod(hold, unready_first):
+    world = World(racks([8, 8]))
+    world.run(group("g", 2, 8, hold=hold))
+    world.run(group("waiter", 1, 8, service="other"))
+
+    if unready_first:
+        world.change("g-w-1", status={"conditions": []})
+    world.change("g-w-1", status={"phase": "Failed", "conditions": []})
+    world.wait(TIMING.avoid + 1)
+
+    assert (world.hosts("g"), world.hosts("waiter")) == (["r0n0", "r0n1"], [])

@@ -1,9 +1,10 @@
 """A request is a whole desired state, and the capacity reserved for it expires."""
 
+import pytest
 from msgspec.structs import replace
 
 from reconciler.placement.cycle import scheduler
-from tests.placement.builders import RACK, RoleSet, group, racks, role
+from tests.placement.builders import RACK, REQUIRED, RoleSet, group, racks, role
 from tests.placement.world import TIMING, World, nodes_of
 
 
@@ -155,3 +156,51 @@ def test_a_role_that_shrinks_to_nothing_gives_up_the_reservation_of_its_surge_po
 
     assert world.ask(rolling).pins == {}
     assert (world.engine.stats().reservations, world.engine.stats().free_gpus) == (0, 6)
+
+
+@pytest.mark.parametrize("asks_again", [True, False])
+def test_no_clock_ends_a_reservation_while_the_watch_lags(asks_again):
+    world = World(racks([8]))
+    world.ask(asked := group("g", 1, 8))
+    world.engine.observe_progress(reached=10, expected=11, now=0)
+    if asks_again:
+        world.engine.decide([replace(world.request(asked), wanted=())], 0)
+    del world.groups["g"]
+    world.run(group("rival", 1, 8))
+
+    world.wait(2 * TIMING.reservation)
+    assert (world.decisions["rival"].reason, world.created) == ("Held", [])
+
+    # The watch passes the shard's version without the pod, so its create had failed.
+    world.engine.observe_progress(reached=11, expected=0, now=world.now)
+    world.wait(1)
+    assert world.hosts("rival") == ["r0n0"]
+
+
+def test_a_foreign_pod_that_only_names_a_node_holds_nothing():
+    world = World(racks([8]))
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["r0n0"]}]}
+    world.stranger("hopeless", "", 9, affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}})
+
+    assert nodes_of(world.ask(group("g", 1, 8))) == ["r0n0"]
+
+
+def test_a_gated_pod_holds_nothing():
+    world = World(racks([8]))
+    world.run(RoleSet("gated", {"w": role(1, 8, schedulingGates=[{"name": "queue"}])}))
+
+    world.run(group("g", 1, 8))
+
+    assert (world.hosts("gated"), world.hosts("g")) == ([""], ["r0n0"])
+
+
+def test_capacity_for_a_role_whose_turn_never_comes_is_given_up():
+    world = World(racks([8]))
+    ordered = RoleSet("ordered", {"router": role(1, 0), "w": role(1, 8)}, waiting=("w",))
+    world.run(ordered, ready=False)
+    world.run(group("rival", 1, 8, service="other"), ready=False)
+
+    world.wait(TIMING.start_order + 2, ready=False)
+    world.run(ordered, ready=False)
+
+    assert (world.hosts("ordered"), world.hosts("rival")) == (["r0n0"], ["r0n0"])

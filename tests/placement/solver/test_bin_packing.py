@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK, mixed_fleet
-from tests.placement.builders import GPU, RoleSet, racks, role
-from tests.placement.world import World
+from tests.placement.builders import GPU, Role, RoleSet, node, racks, role
+from tests.placement.world import World, nodes_of
 
 RACKS = 16
 CAPACITY = RACKS * NODES_IN_RACK * GPUS_ON_NODE
@@ -39,3 +39,14 @@ def test_a_shuffled_fleet_runs_whole(seed, fill, batch):
             assert len({pin.node.partition("n")[0] for pin in pins.values()}) == 1
     assert whole >= 0.95 * len(groups)
     assert max(used.values()) <= GPUS_ON_NODE
+
+
+def test_pods_that_need_a_device_but_no_accelerator_spread_over_hosts():
+    with_cards = [node(name) for name in "abc"]
+    for each in with_cards:
+        each["status"]["allocatable"]["rdma/hca"] = "8"
+    router = {"containers": [{"name": "main", "resources": {"limits": {"rdma/hca": 1}}}]}
+
+    decision = World(with_cards).ask(RoleSet("g", {"router": Role(3, router)}))
+
+    assert nodes_of(decision) == ["a", "b", "c"]

@@ -3,6 +3,7 @@
 A step that has to repair something first ends the reconcile, because its writes bring the next one.
 """
 
+from collections import defaultdict
 from functools import partial
 
 from reconciler.api import keys
@@ -97,7 +98,7 @@ class RoleSetReconciler:
         missing = self._missing(observed, steps)
 
         if not limits.frozen:
-            self._count_failures(snapshot, steps)
+            self._count_failures(snapshot)
         for podset, members in steps.podsets:
             trouble = await sync_pod_group(ctx, podset) or members.problem or trouble
         if trouble:
@@ -127,11 +128,12 @@ class RoleSetReconciler:
             return ""
         return await self._ctx.admission.pod_rejection(roleset, spec)
 
-    def _count_failures(self, snapshot: Snapshot, steps: RoleSetSteps) -> None:
-        podsets = (each for each, _ in steps.podsets if failed_pods(snapshot.members[each.uid]))
-        failed = (*failed_pods(snapshot.pods), *podsets)
-        for role in {view.labels.get(keys.ROLE_NAME, "") for view in failed}:
-            self._creator.backoffs[role].fail()
+    def _count_failures(self, snapshot: Snapshot) -> None:
+        by_role = defaultdict(list)
+        for pod in failed_pods(snapshot.all_pods):
+            by_role[pod.labels.get(keys.ROLE_NAME, "")].append(pod)
+        for role, pods in by_role.items():
+            self._creator.backoffs[role].observe(pods)
 
     async def _create(self, observed: ObservedRoleSet, missing: Missing, at_rest: bool) -> Decision | None:
         """Returns placement's decision, if the group is planned and that has arrived."""
