@@ -93,6 +93,8 @@ class GroupRequest(Struct, frozen=True):
     succeeds: str = ""
     # By role, how many more pods it lacks. They are like those in `wanted`, and are named once those exist.
     unnamed: dict[str, int] = {}
+    # The roles that need not share the group's domains.
+    exempt: tuple[str, ...] = ()
 
     @property
     def missing(self) -> int:
@@ -112,7 +114,7 @@ class GroupRequest(Struct, frozen=True):
         service = {keys.SERVICE_NAME: self.service} if self.service else {}
         return {**labels, **service, keys.ROLESET_NAME: self.name, keys.ROLE_NAME: role}
 
-    def delegated_pin(self, domains: Mapping[str, str], by_affinity: bool) -> Pin | None:
+    def delegated_pin(self, domains: Mapping[str, str], by_affinity: bool, role: str = "") -> Pin | None:
         """The pin that leaves a pod to kube-scheduler inside `domains`. None if that could break a policy.
 
         kube-scheduler knows no spread policy, so each that is required needs its domain. So does a required
@@ -120,7 +122,7 @@ class GroupRequest(Struct, frozen=True):
         terms is let in anywhere until one pod matches both.
         """
         needed = [each.key for each in self.spread if each.required] + [self.required_key] * by_affinity
-        if not all(key in domains for key in needed if key):
+        if role not in self.exempt and not all(key in domains for key in needed if key):
             return None
         return Pin("None") if self.pin == "None" else Pin("Delegated", labels=tuple(domains.items()))
 
@@ -201,6 +203,13 @@ class Decision(Struct, frozen=True):
     stale: tuple[StalePod, ...] = ()
     # For a group that is not placed: the nodes being drained in the domain that it is required to stay in.
     drained: tuple[str, ...] = ()
+    # For one that lacks capacity: who holds that, and what the user can do.
+    advice: str = ""
+
+    @property
+    def text(self) -> str:
+        """All that the `Placed` condition says."""
+        return f"{self.message}; {self.advice}" if self.advice else self.message
 
 
 class NearestDomain(Struct, frozen=True):

@@ -1,5 +1,7 @@
 """The co-location term and the pin. Each function returns a new pod spec and keeps the user's terms."""
 
+from collections.abc import Sequence
+
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.specs import ReplicaTopologyPolicy, TopologyPolicy
@@ -12,15 +14,22 @@ from reconciler.render.spread import for_one_node
 Term = tuple[str, Json]
 
 
-def colocation_term(policy: TopologyPolicy | None, service: str, roleset: str, role: str) -> Term | None:
-    if policy is None or not service:
+def colocation_term(
+    policy: TopologyPolicy | None, service: str, roleset: str, role: str, exempt: Sequence[str] = ()
+) -> Term | None:
+    """The pods of `exempt` roles have no term, and match none: they would tie the others to their domain."""
+    if policy is None or not service or role in exempt:
         return None
     narrower = {"RoleSet": {keys.ROLESET_NAME: roleset}, "Role": {keys.ROLE_NAME: role}}.get(policy.scope, {})
-    return _term({keys.SERVICE_NAME: service, **narrower}, policy.key, policy.mode)
+    left_out = () if policy.scope == "Role" else exempt
+    return _term({keys.SERVICE_NAME: service, **narrower}, policy.key, policy.mode, left_out)
 
 
-def _term(labels: dict[str, str], key: str, mode: str) -> Term:
-    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": key}
+def _term(labels: dict[str, str], key: str, mode: str, but_roles: Sequence[str] = ()) -> Term:
+    selector: Json = {"matchLabels": labels}
+    if but_roles:
+        selector["matchExpressions"] = [{"key": keys.ROLE_NAME, "operator": "NotIn", "values": [*but_roles]}]
+    term = {"labelSelector": selector, "topologyKey": key}
     if mode == "Required":
         return REQUIRED, term
     return PREFERRED, {"weight": 100, "podAffinityTerm": term}

@@ -40,7 +40,8 @@ class Address(NamedTuple):
 
 
 def term_for(roleset: View, roleset_spec: ValidRoleSetSpec, role: str) -> Term | None:
-    return colocation_term(roleset_spec.spec.topology_policy, service_of(roleset), roleset.name, role)
+    policy = roleset_spec.spec.topology_policy
+    return colocation_term(policy, service_of(roleset), roleset.name, role, roleset_spec.exempt)
 
 
 def version_labels(roleset: View, role: ValidRole) -> dict[str, str]:

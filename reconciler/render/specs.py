@@ -48,6 +48,7 @@ class ValidRole:
     # The value of its pods' generation label, if they get one.
     generation: str | None = None
     starts_after: tuple[str, ...] = ()
+    colocated: bool = True
 
     @cached_property
     def name(self) -> str:
@@ -88,6 +89,11 @@ class ValidRoleSetSpec:
         return [role for role in self.roles.values() if role.starts_after]
 
     @cached_property
+    def exempt(self) -> tuple[str, ...]:
+        """The names of the roles that need not share the group's domain."""
+        return tuple(sorted(name for name, role in self.roles.items() if not role.colocated))
+
+    @cached_property
     def pdb_roles(self) -> list[ValidRole]:
         """The roles that limit their evictions."""
         return [role for role in self.roles.values() if role.tolerance(0) is not None]
@@ -126,6 +132,7 @@ def validate_roleset_spec(spec: RoleSetSpec, path: str = "spec") -> ValidRoleSet
             options.topology_policy if options else None,
             generation_of(role.template) if spec.pod_template_generation_label else None,
             tuple(dict.fromkeys(options.starts_after)) if options else (),
+            options.colocate if options else True,
         )
         roles[role.name].tolerance(0)
     for name in sorted(spec.role_options.keys() - roles.keys()):

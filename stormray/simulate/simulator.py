@@ -80,7 +80,7 @@ class Simulator:
             name=request.name,
             fits=fits,
             placed="Unplanned" if unplanned else decision.reason,
-            message=decision.message,
+            message=decision.text,
             pods=sum(role.pods for role in request.roles.values()),
             gpus=sum(role.pods * gpus_in(role.shape.requests) for role in request.roles.values()),
             domains=self._domains(decision, assignments),

@@ -99,6 +99,7 @@ class RoleSet:
     cohort: str = ""
     waiting: tuple[str, ...] = ()
     succeeds: str = ""
+    exempt: tuple[str, ...] = ()
 
 
 def group(name: str, replicas: int, gpus: int, **options) -> RoleSet:

@@ -117,7 +117,9 @@ class World:
         terms = (group.service, group.colocation, group.pin, group.hold, roles, tuple(wanted))
         fleet = (group.service_replicas, group.has_been_ready, group.spread, group.cohort)
         succeeds = "" if group.has_been_ready else group.succeeds
-        return GroupRequest(group.name, "ns", group.name, *terms, *fleet, group.waiting, succeeds)
+        return GroupRequest(
+            group.name, "ns", group.name, *terms, *fleet, group.waiting, succeeds, exempt=group.exempt
+        )
 
     def scale_in(
         self, owner: str, count: int, candidates: Iterable[str], doomed: Iterable[str] = ()
@@ -241,12 +243,15 @@ class World:
         group = self.groups.get(pod.labels[keys.ROLESET_NAME])
         if not (group and group.service and (policy := group.colocation) and policy.required):
             return True
+        if pod.labels[keys.ROLE_NAME] in group.exempt:
+            return True
         narrower = {"RoleSet": keys.ROLESET_NAME, "Role": keys.ROLE_NAME}.get(policy.scope, keys.SERVICE_NAME)
         anchors = {
             self.nodes[other.node].labels.get(policy.key)
             for other in self.pods.values()
             if other.node in self.nodes
             and not other.finished
+            and other.labels.get(keys.ROLE_NAME) not in group.exempt
             and all(other.labels.get(key) == pod.labels[key] for key in (keys.SERVICE_NAME, narrower))
         }
         return policy.key in node.labels and (not anchors or node.labels[policy.key] in anchors)

@@ -92,6 +92,9 @@ class ReplicaTopologyPolicy(Model):
 class RoleOptions(Model):
     """Stormray's own settings for one role."""
 
+    colocate: bool = True
+    """False exempts the role from the RoleSet's topologyPolicy and spreadPolicy, so that a router can run on
+    other nodes than its engines. A change affects later pods only."""
     topology_policy: ReplicaTopologyPolicy | None = None
     """Keeps each replica of the role in one domain, inside its group's domain."""
     recovery_policy: RecoveryPolicy | None = None

@@ -19,7 +19,7 @@ class SpreadPolicy(Model):
     it, and its Placed condition says so."""
     domains: list[str] = Field(default_factory=list)
     """The domains to use. Name them to include one that an autoscaler can add, or to keep counting one that
-    is cordoned. Defaults to those with usable nodes."""
+    is cordoned. Defaults to those whose usable nodes could hold a RoleSet."""
 
 
 class SelectorRequirement(Model):

@@ -1,6 +1,7 @@
 """Free capacity: by node, and added up by domain."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Node
 from reconciler.api.pods.requests import Amounts
@@ -138,7 +139,7 @@ class NodeTable:
         self._log_change(row)
         if node is None:
             self._vacant.append(self.row.pop(name))
-        if not (before and node and before.labels == node.labels and before.taints == node.taints):
+        if not (before and node and replace(before, version=node.version, uid=node.uid) == node):
             self.topology = NodeTopology(self.nodes)
 
     def _log_change(self, row: int) -> None:

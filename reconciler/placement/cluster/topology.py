@@ -105,7 +105,7 @@ class Domains:
 
 
 class NodeTopology:
-    """The nodes' names, labels and taints, as arrays. Each is computed on demand, and a change replaces the
+    """The nodes' labels, taints and sizes, as arrays. Each is computed on demand, and a change replaces the
     whole.
     """
 
@@ -153,6 +153,13 @@ class NodeTopology:
             ("carrying", keys),
             lambda: self.selected(tuple((NodeTerm((Requirement(key, "Exists"),)),) for key in keys)),
         )
+
+    def allocatable(self, resource: str) -> Ints:
+        """By row, how much a node would have free if it were empty."""
+        if (column := self.memo.get(key := ("allocatable", resource))) is None:
+            amounts = [dict(node.allocatable).get(resource, 0) if node else 0 for node in self._nodes]
+            column = self.memoize(key, np.array(amounts, np.int64))
+        return column
 
     def unknown_key(self, key: str) -> str:
         """Says that no node has this label, and which it may be a mistake for. Empty if a node has it."""

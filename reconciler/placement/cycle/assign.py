@@ -41,7 +41,7 @@ class _SchedulingCycle:
             self._schedule_unit(pods, whole=True)
             return
         # Placing them all at once is cheaper, and finds a better domain if the group has lost its own.
-        has_no_domain = not any(self._group.allocations())
+        has_no_domain = all(role in self._request.exempt for role, _ in self._group.allocations())
         if not (self._may_plan(pods) and self._commit(self._unpinned(pods), Relaxation(whole=has_no_domain))):
             self._schedule_replicas(pods)
 

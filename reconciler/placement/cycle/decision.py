@@ -51,9 +51,10 @@ def build_decision(state: State, group: Group, now: float) -> Outcome:
         if each.stale and not (each.pod.ready or each.pod.terminating)
     ]
     drained = draining_around(state, group) if state.cache.draining and not placed else ()
-    if stale or group.pending or drained:
+    advice = fit.advice if fit and fit.text and message.startswith(fit.text) else ""
+    if stale or group.pending or drained or advice:
         stale.sort(key=lambda each: each.name)
-        decision = Decision(reason, placed, message, group.pins(), domains, tuple(stale), drained)
+        decision = Decision(reason, placed, message, group.pins(), domains, tuple(stale), drained, advice)
     else:
         decision = _at_rest(reason, placed, message, *[(key, *values) for key, values in domains.items()])
     # Other groups can end a skew without anything happening to this one.
@@ -150,12 +151,12 @@ def _fit_message(state: State, group: Group, pods: list[PendingPod], now: float)
     request, known = group.request, group.fit_message
     counts = Counter((pod.role, pod.shape, request.nesting(pod.role)) for pod in pods)
     occupied = [current_domains(state, group, each.key) for each in request.spread]
-    demand = (counts, request.colocation, request.service_replicas, request.spread, occupied)
+    demand = (counts, request.colocation, request.service_replicas, request.spread, request.exempt, occupied)
     if known and known.demand == demand and now < known.expires:
         return known
     whole = not request.has_been_ready
     attempt = Attempt(state, group, pods, [Relaxation(whole), *relaxations(request, whole)][-1], now)
-    return FitMessage(demand, attempt.why_not(), now + state.timing.message)
+    return FitMessage(demand, *attempt.why_not(), now + state.timing.message)
 
 
 def _domains_by_role(state: State, group: Group) -> dict[str, set[str | None]]:
@@ -163,7 +164,7 @@ def _domains_by_role(state: State, group: Group) -> dict[str, set[str | None]]:
     if policy := group.request.colocation:
         table = state.cache.table
         for role, name in {(role, allocation.node) for role, allocation in group.allocations()}:
-            if node := table.get(name):
+            if role not in group.request.exempt and (node := table.get(name)):
                 found.setdefault(role, set()).add(node.labels.get(policy.key))
     return found
 

@@ -15,6 +15,7 @@ from reconciler.placement.groups.colocation import colocation_domains, colocatio
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import replicas_of
 from reconciler.placement.groups.state import State
+from reconciler.placement.solver.fit_error_message import role_outside_domains
 from reconciler.placement.spread.policy import (
     SpreadPolicyFilter,
     contradiction,
@@ -31,6 +32,8 @@ def delegated(state: State, group: Group, pods: list[PendingPod]) -> dict[str, P
     request = group.request
     if request.pin == "None":
         return {pod.name: Pin("None") for pod in pods}
+    if role_outside_domains(state, request):
+        return "not delegated, because its other pods would hold their nodes in vain"
     outer = {role: _outer(state, group, role) for role in {pod.role for pod in pods}}
     spread = _spread(state, group, [each for each in outer.values() if each])
     if spread is None:
@@ -38,11 +41,12 @@ def delegated(state: State, group: Group, pods: list[PendingPod]) -> dict[str, P
     members = {role: replicas_of(state, group, role, n.key) for role in outer if (n := request.nesting(role))}
     pins = {}
     for pod in pods:
-        labels, nesting = spread | outer[pod.role], request.nesting(pod.role)
+        labels = {} if pod.role in request.exempt else spread | outer[pod.role]
+        nesting = request.nesting(pod.role)
         inner = nesting.key if nesting and nesting.required else ""
         if occupied := by_population(members[pod.role].get(pod.replica, Counter())) if inner else []:
             labels.setdefault(inner, occupied[0])
-        if (pin := request.delegated_pin(labels, by_affinity=bool(inner and not occupied))) is None:
+        if (pin := request.delegated_pin(labels, bool(inner and not occupied), pod.role)) is None:
             return (
                 f"not delegated, because kube-scheduler cannot keep both the group in one "
                 f"{noun(request.required_key)} and each replica in one {noun(inner)}"

@@ -151,7 +151,9 @@ def _hint(state: State, group: Group) -> QueueingHint:
         not each.scarce or each.shape.claims or each.shape.runtime_class for each in pods
     ):
         return QueueingHint(spreads=request.spreads)
-    key = policy.key if policy and policy.required and policy.scope == "RoleSet" else ""
+    key = (
+        policy.key if policy and policy.required and policy.scope == "RoleSet" and not request.exempt else ""
+    )
     demand = [(each.devices, pods[each]) for each in sorted(pods, key=lambda each: each.size, reverse=True)]
     if not (request.has_been_ready or any(pod.surge for pod in group.pending.values())):
         return QueueingHint(key, None, (tuple(demand),), request.spreads)

@@ -190,8 +190,8 @@ class Scheduler:
 def _is_news(before: Decision, after: Decision, group: Group) -> bool:
     """Whether the shard must hear of it. It knows of a pin that it has used, or a pod that it has deleted."""
     return before is not after and (
-        (before.reason, before.placed, before.message, before.domains, before.drained)
-        != (after.reason, after.placed, after.message, after.domains, after.drained)
+        (before.reason, before.placed, before.text, before.domains, before.drained)
+        != (after.reason, after.placed, after.text, after.domains, after.drained)
         or not set(after.stale) <= set(before.stale)
         or any(before.pins.get(name) != after.pins.get(name) for name in group.pending)
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.placement import Explanation, GroupRequest, NearestDomain, PendingPod
@@ -15,6 +16,7 @@ from reconciler.placement.groups.location import current_domains
 from reconciler.placement.groups.simulation import simulate
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
+from reconciler.placement.solver.prefilter import usable_domains
 from reconciler.placement.solver.relaxations import Relaxation
 from reconciler.placement.spread.policy import SpreadPolicyFilter, kept_together, open_nodes
 
@@ -42,7 +44,7 @@ def _key(request: GroupRequest) -> str:
 
 def _reasons(state: State, group: Group) -> Iterator[str]:
     request, policy = group.request, group.request.colocation
-    yield (message := group.decision.message if group.decision else "")
+    yield (message := group.decision.text if group.decision else "")
     if together := kept_together(state, group):
         yield together
     elif policy:
@@ -88,7 +90,13 @@ def _nearest(
         for number in range(domains.unlabelled + 1, len(each.names))
         if each.allowed[number]
     ]
-    for number in np.lexsort((-share, closed, away))[:_NEAREST]:
+    roles = (role for name, role in request.roles.items() if role.pods and name not in request.exempt)
+    # A domain that only a volume keeps it out of is still worth naming.
+    infos = [state.pod_info(request, role.shape) for role in roles]
+    shapes = [replace(each.shape, required_nodes=each.selectors) for each in infos]
+    order = np.lexsort((-share, closed, away))
+    usable = usable_domains(state.topology, domains, shapes, np.ones_like(away)) | ~away
+    for number in order[usable[order]][:_NEAREST]:
         name, nodes = domains.values[number], domains.of_row == number
         obstacle = ""
         if pods or name not in occupied:
@@ -116,7 +124,7 @@ def _forbidden(state: State, group: Group, filters: list[SpreadPolicyFilter], na
         if number == each.domains.unlabelled:
             return f"its nodes lack the label {each.policy.key}"
         if not each.counted[number]:
-            why = "is not among spreadPolicy's domains" if each.policy.domains else "has no usable node"
+            why = "is not among spreadPolicy's domains" if each.policy.domains else "could never hold it"
             return f"{word} {each.names[number]} {why}"
         if each.tied_to_volume:
             return f"its volume is not in {word} {each.names[number]}"

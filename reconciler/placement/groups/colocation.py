@@ -36,12 +36,12 @@ def is_service_wide(request: GroupRequest) -> bool:
 
 def colocation_set(request: GroupRequest, role: str) -> PodTerm | None:
     """Selects the pods with which a pod of this role must share a domain."""
-    if (policy := request.colocation) is None:
+    if (policy := request.colocation) is None or role in request.exempt:
         return None
     group = "" if is_service_wide(request) else request.name
-    return _term(
-        policy.key, request.namespace, request.service, group, role if policy.scope == "Role" else ""
-    )
+    if policy.scope == "Role":
+        return _term(policy.key, request.namespace, request.service, group, role)
+    return _term(policy.key, request.namespace, request.service, group, "", request.exempt)
 
 
 def siblings_of(request: GroupRequest, key: str) -> PodTerm | None:
@@ -86,8 +86,11 @@ def required_value(pod: ClusterPod, key: str, field: bool = False) -> str | None
 
 
 @lru_cache(maxsize=1024)
-def _term(key: str, namespace: str, service: str, group: str, role: str) -> PodTerm:
+def _term(
+    key: str, namespace: str, service: str, group: str, role: str, but_roles: tuple[str, ...] = ()
+) -> PodTerm:
     labels = ((keys.ROLE_NAME, role), (keys.ROLESET_NAME, group), (keys.SERVICE_NAME, service))
-    return PodTerm(
-        key, tuple([Requirement(name, "In", (value,)) for name, value in labels if value]), (namespace,)
-    )
+    selector = [Requirement(name, "In", (value,)) for name, value in labels if value]
+    if but_roles:
+        selector.append(Requirement(keys.ROLE_NAME, "NotIn", but_roles))
+    return PodTerm(key, tuple(selector), (namespace,))

@@ -58,6 +58,7 @@ class FitMessage(NamedTuple):
     # All that it was worded from, except free capacity.
     demand: object
     text: str
+    advice: str
     expires: float
 
 

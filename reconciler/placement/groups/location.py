@@ -16,10 +16,12 @@ def current_domains(state: State, group: Group, key: str) -> list[str]:
     """Where its pods are, are assumed or are required to go, the most populous domain first."""
     if not (group.pods or group.reservations or group.unseen):
         return []
-    label = state.cache.table.label
-    found = _of_pods(state, group.pods.values(), key) if group.pods else []
+    label, exempt = state.cache.table.label, group.request.exempt
+    found = _of_pods(state, _colocated(group), key) if group.pods else []
     for each in group.all_reservations():
-        found.append(label(each.allocation.node, key) if each.allocation else dict(each.pin.labels).get(key))
+        if each.pod.role not in exempt:
+            allocation = each.allocation
+            found.append(label(allocation.node, key) if allocation else dict(each.pin.labels).get(key))
     return _by_size(found)
 
 
@@ -27,8 +29,9 @@ def former_domain(state: State, group: Group, key: str) -> str | None:
     """For a group between pods: where capacity is reserved for it, or else where its last ones terminate."""
     if not any(role.pods for role in group.request.roles.values()):
         return None
-    reserved = [each for allocations in group.reserved.by_role.values() for each in allocations]
-    places = reserved or [each.allocation for each in group.pods.values() if each.allocation]
+    by_role, exempt = group.reserved.by_role, group.request.exempt
+    reserved = [each for role, allocations in by_role.items() if role not in exempt for each in allocations]
+    places = reserved or [each.allocation for each in _colocated(group) if each.allocation]
     return next(iter(_by_size([state.cache.table.label(each.node, key) for each in places])), None)
 
 
@@ -63,6 +66,13 @@ def _domain(state: State, namespace: str, name: str, key: str) -> str | None:
         return occupied[0] if occupied else former_domain(state, group, key)
     pods = state.members.get((namespace, name), {})
     return next(iter(_by_size(_of_pods(state, pods.values(), key))), None)
+
+
+def _colocated(group: Group) -> Iterable[TrackedPod]:
+    exempt = group.request.exempt
+    return (
+        [each for each in group.pods.values() if each.role not in exempt] if exempt else group.pods.values()
+    )
 
 
 def _of_pods(state: State, pods: Iterable[TrackedPod], key: str) -> list[str | None]:

@@ -38,7 +38,8 @@ def pinned_keys(request: GroupRequest, role: str, info: PodInfo) -> tuple[str, .
     """The labels that a `Domain` pin requires."""
     if request.pin == "None":
         return ()
-    found = [policy.key for policy in (request.colocation, *request.spread, request.nesting(role)) if policy]
+    outer = () if role in request.exempt else (request.colocation, *request.spread)
+    found = [policy.key for policy in (*outer, request.nesting(role)) if policy]
     rules = info.shape.spread
     # Left to choose the domain, the scheduler would count outgoing pods. But a narrower pin could
     # take it below minDomains, and one to a host would be a node pin by another name.

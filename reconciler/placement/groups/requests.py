@@ -74,7 +74,7 @@ def _renew(state: State, group: Group, before: GroupRequest, now: float) -> None
 
 def _policies(request: GroupRequest) -> tuple[object, ...]:
     nestings = {name: role.nesting for name, role in request.roles.items() if role.nesting}
-    return request.colocation, request.pin, request.hold, request.spread, nestings
+    return request.colocation, request.pin, request.hold, request.spread, nestings, request.exempt
 
 
 def _drop_unwanted(state: State, group: Group, before: GroupRequest) -> None:

@@ -49,11 +49,11 @@ class State:
         return self.services[group.request.namespace, group.request.service]
 
     def volumes_of(self, request: GroupRequest, only: str | None = None) -> tuple[NodeSelector, ...]:
-        """The node affinity of the bound volumes of a group, or of `only` one role."""
+        """The node affinity of the bound volumes of a group's colocated roles, or of `only` one role."""
         return tuple(
             volume
             for name, role in request.roles.items()
-            if role.pods and role.shape.claims and only in (None, name)
+            if role.pods and role.shape.claims and only in (None, name) and name not in request.exempt
             for volume in self.pod_info(request, role.shape).volumes
         )
 

@@ -83,12 +83,12 @@ class Attempt:
         with self._transaction:
             return self._run() is None
 
-    def why_not(self) -> str:
-        """What is missing, for the pods that have no names yet too. Empty if nothing is."""
+    def why_not(self) -> tuple[str, str]:
+        """What is missing, for the pods that have no names yet too, and the advice. Empty if nothing is."""
         self._unasked = self._unasked or dict(self._request.unnamed)
         with self._transaction:
             error = self._run()
-            return error.under_policies(self._state, self._group, self._policies) if error else ""
+            return error.under_policies(self._state, self._group, self._policies) if error else ("", "")
 
     def why_not_in(self, key: str, domain: str) -> str:
         """What is missing in one domain. Empty if nothing is."""
@@ -96,7 +96,7 @@ class Attempt:
         self._only = domains.of_row == domains.number[domain]
         with self._transaction:
             error = self._run()
-            return FitError(error.classes, key, [domain]).message(self._cache) if error else ""
+            return FitError(error.classes, key, [domain]).worded(self._cache)[0] if error else ""
 
     def shares(self, domains: Domains) -> Floats:
         """By domain, how much of the demand it has capacity for."""
@@ -106,8 +106,18 @@ class Attempt:
 
     def _run(self) -> FitError | None:
         if self._request.spread:
-            return self._assign_spread(list(self._parts()))
-        return self._assign_all(self._parts())
+            error = self._assign_spread(list(self._parts()))
+        else:
+            error = self._assign_all(self._parts())
+        return error or (self._assign_exempt() if self._request.exempt else None)
+
+    def _assign_exempt(self) -> FitError | None:
+        """Assigns the roles that need not share the group's domains, to any nodes."""
+        self._only = None
+        classes = self._classes([role for role in self._roles() if role in self._request.exempt], False)
+        if not classes or self._tentative.pack(classes, self._state.topology.by_name):
+            return None
+        return FitError(classes, "", [])
 
     def _assign_spread(self, parts: list[_Part]) -> FitError | None:
         """Assigns all parts in one domain of each spread key, trying the emptiest first."""
@@ -177,14 +187,19 @@ class Attempt:
         most_free = not relaxation.whole or bool(request.spread and is_service_wide(request))
         return search.in_one(most_free, barred=part.found.occupied)
 
-    def _parts(self) -> Iterator[_Part]:
-        """One for each colocation set, the largest pods first. Each is made only when its turn comes."""
+    def _roles(self) -> list[str]:
+        """Those that it must find nodes for, the largest pods first."""
         request = self._request
         shapes = {name: request.roles[name].shape for name in self._unasked}
         for pod in self._pods:
             shapes[pod.role] = pod.shape
         sizes = [(self._state.pod_info(request, shape).size, role) for role, shape in shapes.items()]
-        roles = [role for _, role in sorted(sizes, reverse=True)]
+        return [role for _, role in sorted(sizes, reverse=True)]
+
+    def _parts(self) -> Iterator[_Part]:
+        """One for each colocation set, the largest pods first. Each is made only when its turn comes."""
+        request = self._request
+        roles = [role for role in self._roles() if role not in request.exempt]
         if request.colocation is None or request.colocation.scope != "Role":
             return starmap(self._part, [(colocation_set(request, ""), roles)] if roles else [])
         return (self._part(colocation_set(request, role), [role]) for role in roles)

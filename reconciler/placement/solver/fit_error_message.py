@@ -5,15 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from reconciler.api.text import noun, plural
+from reconciler.api.placement import GroupRequest
+from reconciler.api.pods.scheduling_rules import NodeSelector, Requirement
+from reconciler.api.text import listed, noun, plural
 from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
 from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.domain_counts import by_population
+from reconciler.placement.cluster.holders import holders_of
 from reconciler.placement.cluster.topology import is_accelerator
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.filters import CHANGING_AS_PODS_LAND, FILTERS, filter_nodes, fit_count
 from reconciler.placement.solver.pod_classes import PodClass, total_requests
+from reconciler.placement.solver.prefilter import usable_domains
 from reconciler.placement.spread.policy import SpreadPolicyFilter, contradiction
 
 _UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
@@ -29,34 +33,64 @@ class FitError(Struct, frozen=True):
     key: str
     domains: Sequence[str]
 
-    def under_policies(self, state: State, group: Group, policies: Sequence[SpreadPolicyFilter]) -> str:
-        """`message`, with what the group's spread policies had ruled out beforehand."""
+    def under_policies(
+        self, state: State, group: Group, policies: Sequence[SpreadPolicyFilter]
+    ) -> tuple[str, str]:
+        """`worded`, with what the group's policies had ruled out beforehand."""
+        if outside := role_outside_domains(state, group.request):
+            return outside
+        if self.classes[0].role in group.request.exempt:
+            return self.worded(state.cache)
         limits = [each for each in policies if each.policy.required and not each.occupied]
         for each in limits:
             if not each.policy.domains and (unknown := state.topology.unknown_key(each.policy.key)):
-                return f"spreadPolicy cannot place it: {unknown}"
+                return f"spreadPolicy cannot place it: {unknown}", ""
         if conflict := contradiction(state, group, limits):
-            return conflict
+            return conflict, ""
         narrow = (each for each in limits if not each.allowed.any() or (each.counted & ~each.allowed).any())
-        return "; ".join((self.message(state.cache), *(each.limit() for each in narrow)))
+        message, advice = self.worded(state.cache)
+        return "; ".join((message, *(each.limit() for each in narrow))), advice
 
-    def message(self, cache: ClusterCache) -> str:
-        """The first of these that is short: any node at all, a resource, or nodes for one class of pods."""
-        area = _Area(cache, self.key, self.domains, self.classes[0].within)
+    def worded(self, cache: ClusterCache) -> tuple[str, str]:
+        """What is short, and the advice: any node at all, else a resource, else nodes for some pods."""
+        area = _Area(cache, self.key, self.domains, self.classes[0].within, self.classes)
         demand = total_requests((each, each.count) for each in self.classes)
         names = sorted(
             demand, key=lambda name: (not is_accelerator(name), "/" not in name, name == "pods", name)
         )
         needs = {name: f"needs {_amount(name, demand[name])} {name}{area.where}" for name in names}
         if obstacle := self._no_node(cache):
-            return f"{needs[names[0]]}; {obstacle}"
+            return f"{needs[names[0]]}; {obstacle}", ""
+        if apart := self._in_different_domains(cache):
+            return f"{needs[names[0]]}; {apart[0]}", apart[1]
         usable = [(dict(each.info.shape.requests), filter_nodes(cache, each, EVERY)) for each in self.classes]
         for name in names:
             nodes = np.logical_or.reduce([mask for requests, mask in usable if name in requests])
             best, free = area.best(np.maximum(cache.table.free(name), 0) * nodes)
             if free < demand[name]:
-                return f"{needs[name]}; {best} has {_amount(name, free)} free{self._ruled_out(cache, area)}"
-        return self._too_few_nodes(cache, area) or f"{needs[names[0]]}; {self._together(cache)}"
+                has = f"{best} has {_amount(name, free)} free{self._ruled_out(cache, area)}"
+                remedy = f"free or add {_amount(name, demand[name] - free)} there"
+                return f"{needs[name]}; {has}", self._advice(cache, name, nodes & area.named, remedy)
+        if few := self._too_few_nodes(cache, area):
+            nodes = np.logical_or.reduce([mask for _, mask in usable]) & area.named
+            return few, self._advice(cache, names[0], nodes, "free or add nodes there that fit these pods")
+        return f"{needs[names[0]]}; {self._together(cache)}", ""
+
+    def _advice(self, cache: ClusterCache, resource: str, nodes: Mask, remedy: str) -> str:
+        holders = holders_of(cache, resource, nodes, self.classes[0].namespace)
+        return f"the rest is held by {holders}; {remedy}" if holders else remedy
+
+    def _in_different_domains(self, cache: ClusterCache) -> tuple[str, str] | None:
+        """Says so if each role has its nodes, and no domain has some of every role's."""
+        if not self.key:
+            return None
+        topology = cache.table.topology
+        selected = {pods.role: topology.selected(pods.info.shape.required_nodes) for pods in self.classes}
+        reached = [topology.domains(self.key).reached_by(nodes)[:-1] for nodes in selected.values()]
+        if len(reached) < 2 or np.logical_and.reduce(reached).any():
+            return None
+        apart = f"no {noun(self.key)} has nodes for each of the roles {listed(sorted(selected))}"
+        return apart, _exempting(self.classes[-1].role)
 
     def _no_node(self, cache: ClusterCache) -> str:
         if not cache.table.row:
@@ -69,7 +103,7 @@ class FitError(Struct, frozen=True):
         for pods in self.classes:
             areas, replica = [area], pods.replica
             if replica and replica.strict:
-                areas.append(_Area(cache, replica.key, by_population(replica.members), area.nodes()))
+                areas.append(_Area(cache, replica.key, by_population(replica.members), area.nodes(), [pods]))
             counts = fit_count(cache, pods, EVERY) * area.nodes()
             for each in areas:
                 best, count = each.best(counts)
@@ -115,8 +149,18 @@ class FitError(Struct, frozen=True):
 class _Area:
     """Where the pods could go: anywhere, in any one domain, or in the domain that they have."""
 
-    def __init__(self, cache: ClusterCache, key: str, domains: Sequence[str], within: Mask | None) -> None:
+    def __init__(
+        self,
+        cache: ClusterCache,
+        key: str,
+        domains: Sequence[str],
+        within: Mask | None,
+        classes: Sequence[PodClass],
+    ) -> None:
+        self._topology, self._shapes = cache.table.topology, [pods.info.shape for pods in classes]
         self._within = cache.table.topology.present if within is None else within
+        # The nodes of the place that `best` named last.
+        self.named = self._within
         self._domains = cache.table.topology.domains(key) if key else None
         self._own = domains[0] if domains else None
         self.where = key and (f" in {noun(key)} {domains[0]}" if domains else f" in one {noun(key)}")
@@ -127,8 +171,12 @@ class _Area:
             return "the cluster", int(per_row.sum(dtype=np.float64))
         totals: Floats = domains.total(per_row)[:-1]
         if self._own is not None:
+            self.named = self.nodes()
             return "it", int(totals[domains.number[self._own]]) if self._own in domains.number else 0
-        number = int(np.where(domains.total(self._within)[:-1] > 0, totals, -1).argmax())
+        inside = domains.total(self._within)[:-1] > 0
+        usable = usable_domains(self._topology, domains, self._shapes, inside)
+        number = int(np.where(usable if usable.any() else inside, totals, -1).argmax())
+        self.named = domains.of_row == number
         return f"the best, {domains.values[number]},", int(totals[number])
 
     def nodes(self) -> Mask:
@@ -136,6 +184,40 @@ class _Area:
             inside: Mask = self._domains.of_row == self._domains.number[self._own]
             return self._within & inside
         return self._within
+
+
+def role_outside_domains(state: State, request: GroupRequest) -> tuple[str, str] | None:
+    """The message and advice for a role whose nodes all lack a label that the group is required to share."""
+    topology = state.topology
+    required = [each.key for each in (request.colocation, *request.spread) if each and each.required]
+    for name, role in request.roles.items():
+        selectors = state.pod_info(request, role.shape).selectors
+        if not (role.pods and selectors and name not in request.exempt and len(request.roles) > 1):
+            continue
+        nodes = topology.selected(selectors)
+        for key in required if nodes.any() else ():
+            if topology.domains(key).values and not (nodes & topology.carrying((key,))).any():
+                chosen = f"the nodes that role {name} selects ({_selector_text(selectors)})"
+                return f"{chosen} lack the label {key}", _exempting(name)
+    return None
+
+
+def _exempting(role: str) -> str:
+    return f"to run it apart from the others, set colocate: false in roleOptions.{role}"
+
+
+def _selector_text(selectors: Sequence[NodeSelector]) -> str:
+    """As kubectl takes a selector."""
+
+    def written(each: Requirement) -> str:
+        if each.operator == "In" and len(each.values) == 1:
+            return f"{each.key}={each.values[0]}"
+        return f"{each.key} {each.operator} {listed(each.values)}".rstrip()
+
+    return ", ".join(
+        " or ".join(",".join(map(written, term.match_expressions + term.match_fields)) for term in selector)
+        for selector in selectors
+    )
 
 
 def _amount(resource: str, value: int) -> str:

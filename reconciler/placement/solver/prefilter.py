@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reconciler.api.pods.shape import Shape
 from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
 from reconciler.placement.cluster.capacity import ANY_NODE, NodeTable
 from reconciler.placement.cluster.pod_info import Devices
@@ -86,3 +87,15 @@ def places_apart(topology: NodeTopology, domains: Domains, key: str, capacity: I
     places = capacity * unlabelled
     places[rows[first]] = 1
     return domains.total(places)
+
+
+def usable_domains(topology: NodeTopology, domains: Domains, shapes: Sequence[Shape], among: Mask) -> Mask:
+    """Those of `among` that have a node for each shape. Taints are overlooked if they would leave none.
+
+    Both masks leave out the unlabelled nodes.
+    """
+    selected, tolerated = among.copy(), among.copy()
+    for shape in shapes:
+        selected &= domains.reached_by(topology.selected(shape.required_nodes))[:-1]
+        tolerated &= domains.reached_by(topology.usable(shape.required_nodes, shape.tolerations))[:-1]
+    return tolerated if tolerated.any() else selected

@@ -1,5 +1,6 @@
 """Spread policies: how evenly a service's groups lie, which domains a group may take, and in what order."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
@@ -9,7 +10,8 @@ from reconciler.api.placement import GroupRequest, Spread
 from reconciler.api.text import listed, noun, plural
 from reconciler.placement.cluster.arrays import Floats, Mask
 from reconciler.placement.cluster.domain_counts import Counts
-from reconciler.placement.cluster.topology import Domains
+from reconciler.placement.cluster.pod_info import PodInfo
+from reconciler.placement.cluster.topology import Domains, NodeTopology
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set, is_service_wide
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import current_domains, former_domain, group_counts
@@ -91,26 +93,33 @@ class GroupSkew:
         return remaining, total
 
     def _usable(self, roams: bool) -> Mask:
-        """The domains that have a usable node for each role."""
+        """The domains that could hold the group if they were empty.
+
+        If none could, an autoscaler may yet make one, so then those with a usable node for each role count.
+        """
         state, request = self._state, self._group.request
         topology = state.topology
         required = tuple([each.key for each in request.spread if each.required])
-        infos = [state.pod_info(request, role.shape) for role in request.roles.values() if role.pods]
-        kinds = frozenset([(each.selectors, each.shape.tolerations) for each in infos])
+        roles = [role for name, role in request.roles.items() if role.pods and name not in request.exempt]
+        demand = tuple([(state.pod_info(request, role.shape), role.pods) for role in roles])
+        inner = request.required_key if request.colocation and request.colocation.scope != "Role" else ""
 
         def among(nodes: Mask) -> Mask:
             found = self._having(nodes)
-            for kind in kinds:
-                found &= self._having(nodes & topology.usable(*kind))
-            return found
+            for info, _ in demand:
+                found &= self._having(nodes & topology.usable(info.selectors, info.shape.tolerations))
+            domains = topology.intersections(tuple(dict.fromkeys(filter(None, (self.policy.key, inner)))))
+            large = found & self._having(
+                nodes & _large_enough(topology, domains, nodes, demand)[domains.of_row]
+            )
+            return large if large.any() else found
 
         # A service that is kept in one zone spreads over that zone's racks, not over all racks.
         own = None if roams else service_domain(state, self._group)
         if own is not None and self._having(own := own & topology.carrying(required)).sum() > 1:
             return among(own)
-        return topology.mask(
-            (self.domains, self._size, required, kinds), lambda: among(topology.carrying(required))
-        )
+        key = (self.domains, self._size, required, inner, demand)
+        return topology.mask(key, lambda: among(topology.carrying(required)))
 
     def _having(self, nodes: Mask) -> Mask:
         found = np.zeros(self._size, np.bool_)
@@ -126,6 +135,23 @@ class GroupSkew:
     def _array(self, counts: Counts) -> Floats:
         array = counts.array(self.domains)
         return np.append(array, [counts.get(name, 0) for name in self._absent]) if self._absent else array
+
+
+def _large_enough(
+    topology: NodeTopology, domains: Domains, nodes: Mask, demand: Sequence[tuple[PodInfo, int]]
+) -> Mask:
+    """The domains whose `nodes`, if empty, have the resources for so many pods of each kind."""
+    passed, total = np.arange(domains.unlabelled + 1) < domains.unlabelled, Counter[str]()
+    anywhere = np.zeros_like(nodes)
+    for info, pods in demand:
+        usable = nodes & topology.usable(info.selectors, info.shape.tolerations)
+        each = np.minimum.reduce([topology.allocatable(name) // n for name, n in info.shape.requests])
+        passed &= domains.total(each * usable) >= pods
+        anywhere |= usable
+        total.update({name: amount * pods for name, amount in info.shape.requests})
+    for name, amount in total.items():
+        passed &= domains.total(topology.allocatable(name) * anywhere) >= float(amount)
+    return passed
 
 
 def is_plainly_even(state: State, request: GroupRequest, policy: Spread, own: str) -> bool:

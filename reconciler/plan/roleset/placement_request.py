@@ -6,6 +6,7 @@ from itertools import zip_longest
 from random import Random
 
 from msgspec import json, msgpack
+from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
@@ -119,6 +120,7 @@ class RequestBuilder:
             waiting=tuple(waiting),
             succeeds="" if started else roleset.annotations.get(keys.SUCCEEDS, ""),
             unnamed=missing.unnamed,
+            exempt=self._spec.exempt,
         )
 
     def _pin(self) -> PinMode:
@@ -169,5 +171,7 @@ def delegated(request: GroupRequest, domains: Mapping[str, Sequence[str]]) -> De
     nested = any(role.nesting and role.nesting.required for role in request.roles.values())
     if request.hold or not request.wanted or (pin := request.delegated_pin(own, by_affinity=nested)) is None:
         return None
-    pins, kept = {pod.name: pin for pod in request.wanted}, {key: [*each] for key, each in domains.items()}
+    anywhere = replace(pin, labels=())
+    pins = {pod.name: anywhere if pod.role in request.exempt else pin for pod in request.wanted}
+    kept = {key: [*each] for key, each in domains.items()}
     return Decision("Delegated", False, "the placement actor does not answer", pins, kept)

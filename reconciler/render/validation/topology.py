@@ -15,7 +15,8 @@ def check_topology(spec: RoleSetSpec, path: str) -> None:
         own = len(constraints) - len(spec.topology_spread_constraints)
         fields = [f"{path}.roles[{position}].template.spec.{FIELD}[{index}]" for index in range(own)]
         fields += [f"{path}.{FIELD}[{index}]" for index in range(len(constraints) - own)]
-        _check_constraints(spec, dict(zip(fields, constraints, strict=True)), path)
+        colocated = role.name not in spec.role_options or spec.role_options[role.name].colocate
+        _check_constraints(spec, dict(zip(fields, constraints, strict=True)), colocated, path)
     nested = [name for name, each in spec.role_options.items() if each.topology_policy]
     if spec.pin == "None" and (spec.spread_policy or nested):
         needing = "spreadPolicy" if spec.spread_policy else f"roleOptions.{nested[0]}.topologyPolicy"
@@ -42,9 +43,9 @@ def _check_spread_policy(spec: RoleSetSpec, path: str) -> None:
             check_label_value(domain, f"{here}.domains[{position}]")
 
 
-def _check_constraints(spec: RoleSetSpec, constraints: dict[str, Json], path: str) -> None:
+def _check_constraints(spec: RoleSetSpec, constraints: dict[str, Json], colocated: bool, path: str) -> None:
     first: dict[tuple[str, str], str] = {}
-    required = spec.topology_policy is not None and spec.topology_policy.mode == "Required"
+    required = colocated and spec.topology_policy is not None and spec.topology_policy.mode == "Required"
     for field, constraint in constraints.items():
         key, when = pair = constraint["topologyKey"], constraint["whenUnsatisfiable"]
         if first.setdefault(pair, field) != field:

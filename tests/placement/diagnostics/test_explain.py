@@ -13,7 +13,7 @@ def test_a_held_group_gets_the_nearest_domains_and_what_each_lacks():
     world = World(racks([1], [8], [8, 8], [2], [3], [4], [6]))
     world.taint("r2n0")
     decision = world.ask(group("g", 10, 1))
-    assert world.engine.explain("g", 0).reasons[0] == decision.message
+    assert world.engine.explain("g", 0).reasons[0] == decision.text
     assert [domain for domain, _ in nearest(world, "g")] == ["r1", "r2", "r6", "r5", "r4"]
     assert dict(nearest(world, "g"))["r2"] == (
         "needs 10 nvidia.com/gpu in rack r2; it has 8 free, not counting nodes ruled out by taints"

@@ -64,7 +64,8 @@ def test_delegated_groups_require_one_zone_each_and_count_there_after_a_restart(
 
 
 def test_preferred_goes_beyond_max_skew_and_says_so_while_it_is():
-    world = World(zones(a=[8], b=[0]))
+    world = World(zones(a=[8], b=[1]))
+    world.stranger("other", "b0", 1)
     world.run(*fleet("xy", Spread(ZONE)))
     assert (world.decisions["y"].reason, world.decisions["y"].message) == (
         "Planned",

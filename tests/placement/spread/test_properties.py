@@ -151,7 +151,7 @@ def test_a_hard_skew_is_never_exceeded_however_little_capacity_there_is(layout, 
     for number, size in enumerate(sizes):
         arrive(by_pod, chance, [spreading(f"g{number}", size, constraint(maxSkew=max_skew))])
         assert skew(by_pod.pods_by(ZONE)) <= max_skew
-        arrive(by_group, chance, fleet(str(number), Spread(ZONE, max_skew, True), pods=size))
+        arrive(by_group, chance, fleet(str(number), Spread(ZONE, max_skew, True, tuple(layout)), pods=size))
         assert skew(by_group.groups_by(ZONE)) <= max_skew
         assert by_group.groups_by(ZONE).total() == sum(each.placed for each in by_group.decisions.values())
 

@@ -85,7 +85,7 @@ class RoleSetReporter:
             self.decision = None
             return None
         if decision := self.decision:
-            placed = condition(Type.PLACED, decision.placed, decision.reason, decision.message)
+            placed = condition(Type.PLACED, decision.placed, decision.reason, decision.text)
             return Placed(placed, decision.domains)
         stored = before.condition(Type.PLACED)
         return Placed(stored, before.placement) if stored else None
