@@ -98,7 +98,7 @@ PAGE = dashboard(
         ),
         graph(
             "Groups moved",
-            "Successors that became ready. Stranded ones follow a drain or a lost node.",
+            "Successors that became ready. Stranded ones replace a group that lacked pods.",
             {"{{cause}}": increase("group_moves_total", by="cause")},
         ),
     ],

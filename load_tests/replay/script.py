@@ -19,7 +19,7 @@ FLAPS_PER_SECOND = 500
 DELETIONS_PER_SECOND = 20
 SERVICES_PER_SECOND = 100
 _STATUSES = {("PATCH", f"{plural}/status") for plural in ("stormservices", "rolesets", "podsets")}
-_REPORTS = {*_STATUSES, ("POST", "events"), ("PATCH", "events")}
+_REPORTS = {*_STATUSES, ("POST", "events"), ("PATCH", "events"), ("POST", "pods (dry run)")}
 
 
 class ReplayScript:

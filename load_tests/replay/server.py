@@ -48,7 +48,9 @@ class ReplayServer:
         key, verb = (namespace, name), request.method
         if verb == "GET" and not name:
             verb = "WATCH" if "watch" in request.query else "LIST"
-        if plural != "leases":
+        if dry_run := "dryRun" in request.query:
+            self.calls[verb, f"{plural} (dry run)"] += 1
+        elif plural != "leases":
             self.calls[verb, f"{plural}/{subresource}".rstrip("/")] += 1
         elif name == job_lease(self._config):
             return _answer(self._job_lease(key))
@@ -62,7 +64,7 @@ class ReplayServer:
             case "GET":
                 return _answer(self._tape.objects[plural][key].body)
             case "POST":
-                return self._create(plural, json.decode(await request.read()))
+                return self._create(plural, json.decode(await request.read()), dry_run)
             case "PUT":
                 return _answer(self._tape.load(plural, json.decode(await request.read())))
             case "PATCH":
@@ -99,10 +101,12 @@ class ReplayServer:
                     await response.write(line)
         return response
 
-    def _create(self, plural: str, body: Json) -> web.Response:
+    def _create(self, plural: str, body: Json, dry_run: bool) -> web.Response:
         if key_of(body) in self._tape.objects[plural]:
             return _refusal(409, "AlreadyExists")
         body = self._tape.stamped(body)
+        if dry_run:
+            return _answer(json.encode(body))
         if plural == "pods":
             self.starting += 1
             self.on_pod(body)

@@ -15,6 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
+  # A namespace's quota is given out in whole groups.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]

@@ -159,6 +159,11 @@ spec:
                       roleOptions:
                         additionalProperties:
                           properties:
+                            colocate:
+                              description: False exempts the role from the RoleSet's topologyPolicy and
+                                spreadPolicy, so that a router can run on other nodes than its engines.
+                                A change affects later pods only.
+                              type: boolean
                             recoveryPolicy:
                               description: The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy.
                               enum:
@@ -420,8 +425,8 @@ spec:
                           properties:
                             domains:
                               description: The domains to use. Name them to include one that an autoscaler
-                                can add, or to keep counting one that is cordoned. Defaults to those with
-                                usable nodes.
+                                can add, or to keep counting one that is cordoned. Defaults to those whose
+                                usable nodes could hold a RoleSet.
                               items:
                                 type: string
                               type: array
@@ -648,8 +653,8 @@ spec:
                       type: string
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
-                        Rebalancing, Frozen, Contested, Placed, Waiting, Stranded, Reconciled, Degraded,
-                        SpecWarning or ReplicaFailure.'
+                        Rebalancing, Frozen, Contested, Placed, Waiting, Served, Stranded, Reconciled,
+                        Degraded, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type

@@ -126,7 +126,9 @@ class RuntimeClass(ClusterView, frozen=True):
     tolerations: tuple[Toleration, ...]
 
 
-class _Meta(Wire):
+class ObjectMeta(Wire):
+    """The metadata of a watched object, as it is written."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -190,7 +192,7 @@ class _Overhead(Wire):
 
 
 class _Object(Wire):
-    metadata: _Meta
+    metadata: ObjectMeta
     spec: _Spec | None = None
     status: _Status | None = None
     value: int = 0
@@ -200,7 +202,7 @@ class _Object(Wire):
 
 
 class _Pod(Wire):
-    metadata: _Meta
+    metadata: ObjectMeta
     spec: PodSpec | None = None
     status: _Status | None = None
 

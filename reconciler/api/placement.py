@@ -83,6 +83,7 @@ class GroupRequest(Struct, frozen=True):
     wanted: tuple[PendingPod, ...] = ()
     # How many groups like this one the service wants. Only service-wide scopes read it.
     service_replicas: int = 1
+    # It has been Ready, or every role has had a ready replica. Gateways route to pods, not to Ready groups.
     has_been_ready: bool = False
     spread: tuple[Spread, ...] = ()
     # Its rollout generation. Groups of one service that differ in it are replacing each other.
@@ -95,6 +96,21 @@ class GroupRequest(Struct, frozen=True):
     unnamed: dict[str, int] = {}
     # The roles that need not share the group's domains.
     exempt: tuple[str, ...] = ()
+    # Why none of its pods may be deleted for now, such as a freeze. Empty if they may.
+    keeps_pods: str = ""
+    # Its terminating pods on lost nodes, which cannot be expected to go.
+    abandoned: tuple[str, ...] = ()
+    # Why its shard's last creates came to nothing, if they did. It wants no pods until its next try.
+    backing_off: str = ""
+    # All that served before its spec asked for more still does, so it stays where it is.
+    only_grows: bool = False
+    # Its status says that it cannot be completed where it is, so `repair_after` has already passed.
+    stranded: bool = False
+
+    @property
+    def paused(self) -> bool:
+        """Whether it is between two tries of a back-off."""
+        return bool(self.backing_off) and not self.wanted
 
     @property
     def missing(self) -> int:
@@ -182,11 +198,19 @@ class Relocation(Struct, frozen=True):
 
 
 class StalePod(Struct, frozen=True):
-    """A pod that is not Ready and must be deleted, to be asked for again."""
+    """A pod that must be deleted, to be asked for again. It is unbound, or its group has never served."""
 
     name: str
     uid: str
     why: str
+
+
+class Stuck(Struct, frozen=True):
+    """The finding that a group has lacked pods for `--repair-after`, and cannot be completed where it is."""
+
+    why: str
+    # Why a successor would not fit either. Empty if one would.
+    no_successor: str = ""
 
 
 class Decision(Struct, frozen=True):
@@ -205,6 +229,7 @@ class Decision(Struct, frozen=True):
     drained: tuple[str, ...] = ()
     # For one that lacks capacity: who holds that, and what the user can do.
     advice: str = ""
+    stuck: Stuck | None = None
 
     @property
     def text(self) -> str:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from reconciler.api import keys
 
 _LISTED = 5
+_UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
 @lru_cache(maxsize=256)
@@ -26,3 +27,13 @@ def listed(values: Sequence[str]) -> str:
 def located(domains: Mapping[str, Sequence[str]]) -> str:
     """Such as "rack r1 and zone a"."""
     return " and ".join([f"{noun(key)} {listed(values)}" for key, values in domains.items()]) or "its nodes"
+
+
+def amount_text(resource: str, value: int) -> str:
+    if resource == "cpu":
+        return f"{value}m" if value % 1000 else str(value // 1000)
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        for suffix, unit in _UNITS:
+            if value >= unit:
+                return f"{value / unit:.4g}{suffix}"
+    return str(value)

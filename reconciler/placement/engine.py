@@ -11,6 +11,7 @@ from reconciler.api.placement import (
     Relocation,
     ScaleInRequest,
 )
+from reconciler.api.quotas import Quota
 from reconciler.placement.cluster.timeouts import Timing
 from reconciler.placement.cycle.delegation import Deferrals
 from reconciler.placement.cycle.scheduler import Scheduler
@@ -19,6 +20,7 @@ from reconciler.placement.diagnostics.stats import Stats, stats_of
 from reconciler.placement.disruption.rebalance import Rebalancer
 from reconciler.placement.disruption.scale_in import choose
 from reconciler.placement.groups.events import observe_node, observe_pod
+from reconciler.placement.groups.quota import observe_quota
 from reconciler.placement.groups.state import State
 
 __all__ = ["Engine", "Stats", "Timing"]
@@ -55,6 +57,8 @@ class Engine:
             observe_pod(self._state, view, new is not None, now)
         elif isinstance(view, Node):
             observe_node(self._state, view, new is not None)
+        elif isinstance(view, Quota):
+            observe_quota(self._state, view, new is not None)
         elif view is not None:
             self._state.cache.set_reference(view, new is not None)
 

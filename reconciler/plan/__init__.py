@@ -6,5 +6,5 @@ deletions that a freeze, an outage, a PodDisruptionBudget or a silent placement 
 is what `reconciler.runtime.controllers` applies. `pdb.py` says what each PodDisruptionBudget asks for,
 `orphans.py` who may adopt an object, `rivals.py` which writes are another controller's, and `pending.py` what
 a dry run would go on to do. `conditions.py` names every condition, and `random_names.py` keeps a generated
-name until its object exists.
+name until its object exists. `admitted.py` adds to a pod's shape what admission will.
 """

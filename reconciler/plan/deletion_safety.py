@@ -19,6 +19,7 @@ from reconciler.plan.roleset.in_place import behind_shut_gates
 from reconciler.plan.roleset.node_loss import replicas_on_lost_nodes
 from reconciler.plan.roleset.plan import RoleSetSteps, plan_roleset
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
+from reconciler.plan.roleset.status import may_serve
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.stormservice.plan import ServiceSteps, is_ready, plan_service
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
@@ -37,6 +38,11 @@ class Limits:
     blocked: bool = False
     # The replicas that placement chose among those that tie. Empty until it has answered.
     chosen: frozenset[str] = frozenset()
+
+    @property
+    def keeps_pods(self) -> str:
+        """Why placement must not count on a group's pods being deleted. Empty if it may."""
+        return "it is frozen" if self.frozen else "most nodes are down at once" if self.outage.doubted else ""
 
     @property
     def may_roll(self) -> bool:
@@ -84,8 +90,13 @@ def admissible_roleset_steps(
     if limits.frozen:
         return replace(steps, delete=(), open_gates=gates)
     why = {each.uid: each.why for each in decision.stale} if decision else {}
-    # Placement's view lags too, so a pod that has become ready keeps its place.
-    stale = (pod for pod in snapshot.all_pods if pod.uid in why and pod.active and not pod.ready)
+    # Placement's view lags too, so a group that has begun to serve keeps every pod that has a node.
+    keeps = bool(why) and (
+        bool(limits.outage.doubted) or may_serve(observed.roleset, observed.spec, snapshot)
+    )
+    stale = [pod for pod in snapshot.all_pods if pod.uid in why and pod.active and not (keeps and pod.node)]
+    # Ready pods go last. Each of the others goes only if unchanged, so the group cannot have begun to serve.
+    stale = [pod for pod in stale if not pod.ready] or stale
     return replace(steps, delete=delete, open_gates=gates, stale=tuple((pod, why[pod.uid]) for pod in stale))
 
 

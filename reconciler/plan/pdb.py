@@ -54,7 +54,9 @@ def service_pdb(
     for roleset, spec in _with_specs(rolesets):
         summary = summary_of(roleset.status)
         healthy[roleset.name] = _pods(spec, {role.name: role.ready_replicas for role in summary.roles})
-        if roleset.name in changing or _is_changing(roleset, spec, summary):
+        if roleset.name not in changing and _serves_and_cannot_grow(roleset, summary):
+            whole[roleset.name] = healthy[roleset.name]
+        elif roleset.name in changing or _is_changing(roleset, spec, summary):
             if summary.has_been_ready:
                 counted = _pods(spec, {role.name: role.replicas for role in summary.roles})
                 upper_bounds[roleset.name] = counted + _ceiling(spec) + _ceiling(service.template.valid_spec)
@@ -147,6 +149,15 @@ def _with_specs(rolesets: Iterable[Document]) -> list[tuple[Document, ValidRoleS
     """One that is terminating, or whose size cannot be told, counts as down."""
     live = (each for each in rolesets if not each.terminating)
     return [(each, spec) for each in live if (spec := spec_if_valid(each.spec))]
+
+
+def _serves_and_cannot_grow(roleset: Document, summary: StatusSummary) -> bool:
+    """Such a group is as whole as it can be. It loses the condition as soon as a new pod has a node."""
+    return (
+        summary.stranding == Reason.CANNOT_GROW
+        and summary.handled_generation == roleset.generation
+        and all(role.updated_replicas == role.replicas for role in summary.roles)
+    )
 
 
 def _is_changing(roleset: Document, spec: ValidRoleSetSpec, summary: StatusSummary) -> bool:

@@ -39,6 +39,8 @@ class Config:
     trusted_lease_namespaces: tuple[str, ...] = ()
     # Whether a dry run ends by itself, with a summary.
     once: bool = False
+    # How long a group may lack pods that its domain cannot hold, before it is moved.
+    repair_after: float = 30.0
 
     @property
     def defaults(self) -> PlacementDefaults:

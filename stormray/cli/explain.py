@@ -46,14 +46,17 @@ def explain(
     from stormray.common.connection import connect
     from stormray.common.tables import as_json
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
-    from stormray.simulate.explain import explain_workloads, read_explainable
+    from stormray.simulate.admission import read_admissions
+    from stormray.simulate.explain import explain_workloads, read_explainable, rolesets_in
     from stormray.simulate.text import results_text
     from stormray.status.workloads import LiveWorkloads
 
     async def read() -> tuple[LiveWorkloads, ClusterSnapshot]:
         access = access_of(kubeconfig, context)
         async with connect(access, namespace, all_namespaces) as scope:
-            return await read_explainable(scope, name), await read_cluster(scope.client)
+            live, cluster = await read_explainable(scope, name), await read_cluster(scope.client)
+            await read_admissions(scope.client, cluster, rolesets_in(live))
+            return live, cluster
 
     live, cluster = asyncio.run(read())
     results = explain_workloads(

@@ -60,25 +60,31 @@ def plan(
     from stormray.common.tables import as_json
     from stormray.inventory.dump import read_dump
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
+    from stormray.simulate.admission import read_admissions
     from stormray.simulate.plan import simulate_plan
     from stormray.simulate.text import results_text
-    from stormray.simulate.workloads import select, workloads_of
+    from stormray.simulate.workloads import Workload, select, workloads_of
 
     if [*files, cluster_file].count("-") > 1:
         raise typer.BadParameter("only one file can be standard input")
     config = Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable])
 
-    async def read() -> tuple[ClusterSnapshot, str | None]:
+    async def read(workloads: list[Workload]) -> tuple[ClusterSnapshot, list[Workload]]:
         async with connect(access_of(kubeconfig, context), namespace) as scope:
-            return await read_cluster(scope.client), scope.namespace
+            if scope.namespace and not namespace:
+                workloads = workloads_of(manifests, scope.namespace, insist=False)
+            cluster = await read_cluster(scope.client)
+            await read_admissions(scope.client, cluster, [each.roleset("sample", 0) for each in workloads])
+            return cluster, workloads
 
     try:
         manifests, notes = select([each for file in files for each in read_manifests(file)])
         # A mistake in the file is reported before a slow read of the cluster, and without a cluster.
         workloads = workloads_of(manifests, namespace or "default", insist=namespace is not None)
-        cluster, home = asyncio.run(read()) if cluster_file is None else (read_dump(cluster_file), None)
-        if home and not namespace:
-            workloads = workloads_of(manifests, home, insist=False)
+        if cluster_file is None:
+            cluster, workloads = asyncio.run(read(workloads))
+        else:
+            cluster = read_dump(cluster_file)
         results = simulate_plan(cluster, workloads, config)
     except StormrayError as error:
         raise _NoAnswer(one_line(error)) from error

@@ -25,6 +25,8 @@ def rebalance(
     from stormray.common.connection import connect
     from stormray.common.tables import as_json
     from stormray.inventory.snapshot import read_cluster
+    from stormray.simulate.admission import read_admissions
+    from stormray.simulate.explain import rolesets_in
     from stormray.simulate.rebalance import RebalancePreview, ask_for_round, preview_rebalance
     from stormray.status.workloads import read_workloads
 
@@ -33,7 +35,9 @@ def rebalance(
             service = await scope.service(name)
             live = await read_workloads(scope, name)
             if dry_run:
-                return preview_rebalance(await read_cluster(scope.client), live, service)
+                cluster = await read_cluster(scope.client)
+                await read_admissions(scope.client, cluster, rolesets_in(live))
+                return preview_rebalance(cluster, live, service)
             await ask_for_round(scope.client, live, service)
             return None
 

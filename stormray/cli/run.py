@@ -157,6 +157,15 @@ def _command(
             help="How long a node may be down before its pods are given up.",
         ),
     ] = Config.node_grace,
+    repair_after: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            envvar="STORMRAY_REPAIR_AFTER",
+            callback=positive_number,
+            help="How long a group may lack pods that its domain cannot hold, before it is moved.",
+        ),
+    ] = Config.repair_after,
     placement_deadline: Annotated[
         float,
         typer.Option(
@@ -228,6 +237,7 @@ def _command(
         lease_namespace=lease_namespace or pod_namespace() or Config.lease_namespace,
         lease_seconds=lease_duration,
         node_grace=node_grace,
+        repair_after=repair_after,
         placement_deadline=placement_deadline,
         watch_seconds=watch_timeout,
         trusted_lease_namespaces=tuple(trusted_lease_namespace or ()),

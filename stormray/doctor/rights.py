@@ -56,6 +56,7 @@ NEEDS = (
     Need("cluster", resources.VOLUMES, _WATCH),
     Need("cluster", resources.PRIORITY_CLASSES, _WATCH),
     Need("cluster", resources.RUNTIME_CLASSES, _WATCH),
+    Need("cluster", resources.QUOTAS, _WATCH, otherwise="a quota can leave groups partial"),
     Need("cluster", resources.CRDS, _WATCH),
     Need("cluster", resources.LEASES, ("list",), otherwise="it misses a rival whose Leases are elsewhere"),
     Need("leases", resources.LEASES, ("get", "list", "create", "update")),

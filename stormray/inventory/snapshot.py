@@ -7,6 +7,8 @@ from msgspec import Raw
 
 from reconciler.api import cluster_views
 from reconciler.api.cluster_views import ClusterPod, ClusterView, Node
+from reconciler.api.pods.shape import Shape
+from reconciler.api.quotas import decode_quota
 from reconciler.kube import resources
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
@@ -20,6 +22,7 @@ DECODERS: dict[Resource, Callable[[bytes | Raw], ClusterView]] = {
     resources.VOLUMES: cluster_views.decode_volume,
     resources.PRIORITY_CLASSES: cluster_views.decode_priority_class,
     resources.RUNTIME_CLASSES: cluster_views.decode_runtime_class,
+    resources.QUOTAS: decode_quota,
 }
 
 
@@ -29,10 +32,12 @@ class ClusterSnapshot:
 
     nodes: list[Node] = field(default_factory=list)
     pods: list[ClusterPod] = field(default_factory=list)
-    # Claims, volumes and classes.
+    # Claims, volumes, classes and quotas.
     catalog: list[ClusterView] = field(default_factory=list)
     # What the reader should know about how complete this is.
     notes: list[str] = field(default_factory=list)
+    # By namespace and template hash, what admission makes of a pod, where the API server has been asked.
+    admissions: dict[str, dict[str, Shape]] = field(default_factory=dict)
 
     def add(self, view: ClusterView) -> None:
         if isinstance(view, Node):

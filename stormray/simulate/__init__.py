@@ -2,5 +2,7 @@
 
 `simulator` drives the engine, and `plan`, `explain` and `rebalance` each serve the command of that name. For
 a plan, `workloads` reads and checks the objects in a file, and `changes` works out which running pods they
-keep. `text` prints the results.
+keep. `admission` asks a live cluster what it would add to them. `text` prints the results.
+
+`virtual` runs the whole controller, over time, against a model of a cluster.
 """

@@ -18,6 +18,7 @@ from reconciler.plan.roleset.placement_request import first_request
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render import names
 from reconciler.runtime.config import Config
+from stormray.inventory.snapshot import ClusterSnapshot
 from stormray.simulate.workloads import Workload
 
 _NOTHING = Snapshot((), (), {})
@@ -30,10 +31,22 @@ class WorkloadChange:
     requests: list[GroupRequest] = field(default_factory=list)
     kept: list[ClusterPod] = field(default_factory=list)
     removed: list[ClusterPod] = field(default_factory=list)
+    # What must fit while the outdated pods still run, because the budget lets none of them go first.
+    surge: list[GroupRequest] = field(default_factory=list)
+    # Its pods on nodes that the cluster does not have.
+    lost: list[ClusterPod] = field(default_factory=list)
 
 
-def change_of(workload: Workload, pods: Iterable[ClusterPod], config: Config) -> WorkloadChange:
-    present = _groups_of(workload, pods)
+def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> WorkloadChange:
+    nodes, present = {"", *(node.name for node in cluster.nodes)}, _groups_of(workload, cluster.pods)
+    lost = [pod for held in present.values() for pod in held if pod.node not in nodes]
+    present = {name: [pod for pod in held if pod.node in nodes] for name, held in present.items()}
+    admissions = cluster.admissions.get(workload.document.namespace, {})
+
+    def whole(name: str, index: int) -> GroupRequest:
+        roleset = workload.roleset(name, index)
+        return first_request(roleset, workload.roleset_spec, config.defaults, _NOTHING, admissions)
+
     current = {name: same for name, held in present.items() if (same := _current(workload, held))}
     # A scale-in takes the least healthy groups.
     order = sorted(current, key=lambda name: (-sum(pod.ready for pod in current[name]), name))
@@ -42,17 +55,43 @@ def change_of(workload: Workload, pods: Iterable[ClusterPod], config: Config) ->
     fresh = (names.fit(workload.document.name, f"new-{number:0{width}}") for number in count(1))
     group_names += islice(fresh, workload.groups - len(group_names))
 
-    change = WorkloadChange()
+    change = WorkloadChange(lost=[pod for pod in lost if not (pod.terminating or pod.finished)])
     for index, name in enumerate(group_names):
-        request = first_request(
-            workload.roleset(name, index), workload.roleset_spec, config.defaults, _NOTHING
-        )
-        request, kept = _without_existing(request, current.get(name, []))
+        request, kept = _without_existing(whole(name, index), current.get(name, []))
         change.requests.append(request)
         change.kept += kept
     kept_names = {pod.name for pod in change.kept}
     change.removed = [pod for held in present.values() for pod in held if pod.name not in kept_names]
+    change.removed += lost
+    outdated = {
+        name: roles for name, held in sorted(present.items()) if (roles := _outdated_roles(workload, held))
+    }
+    if workload.service and workload.replaces_groups:
+        if outdated and not workload.service.budget.unavailable:
+            new = [each for each in change.requests if not each.has_been_ready]
+            change.surge = new[: max(len(new) - len(outdated) + 1, 0)]
+    else:
+        asked = (_surge_of(workload, whole(name, 0), roles) for name, roles in outdated.items())
+        change.surge = [each for each in asked if each.wanted][: workload.groups]
     return change
+
+
+def _outdated_roles(workload: Workload, pods: Sequence[ClusterPod]) -> set[str]:
+    hashes = {name: role.hash for name, role in workload.roleset_spec.roles.items()}
+    found = {
+        (pod.labels.get(keys.ROLE_NAME, ""), pod.extras.adopted_hash or pod.labels.get(keys.TEMPLATE_HASH))
+        for pod in pods
+        if pod.ready and not pod.terminating
+    }
+    return {role for role, hashed in found if hashes.get(role) != hashed}
+
+
+def _surge_of(workload: Workload, request: GroupRequest, outdated: set[str]) -> GroupRequest:
+    """One more replica of the first outdated role that may have none unavailable."""
+    roles = workload.roleset_spec.roles
+    pods = [pod for pod in request.wanted if pod.role in outdated and not roles[pod.role].budget.unavailable]
+    first = [replace(pod, surge=True) for pod in pods if pod.replica == pods[0].replica]
+    return replace(request, wanted=tuple(first), has_been_ready=True)
 
 
 def _groups_of(workload: Workload, pods: Iterable[ClusterPod]) -> dict[str, list[ClusterPod]]:

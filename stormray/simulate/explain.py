@@ -27,13 +27,20 @@ async def read_explainable(scope: ScopedClient, name: str) -> LiveWorkloads:
     return live
 
 
+def rolesets_in(live: LiveWorkloads) -> list[Document]:
+    owned = (each for service in live.services for each in live.documents.get(service["metadata"]["uid"], ()))
+    return [*live.rolesets, *owned]
+
+
 def explain_workloads(cluster: ClusterSnapshot, live: LiveWorkloads, config: Config) -> list[WorkloadResult]:
     subjects = [
         ("StormService", namespace_of(each), name_of(each), live.documents.get(each["metadata"]["uid"], ()))
         for each in live.services
     ] + [("RoleSet", each.namespace, each.name, [each]) for each in live.rolesets]
     rollouts = {(namespace_of(each), name_of(each)): rollout_status(each) for each in live.services}
-    asked = {each.uid: request_of(live, each, config) for *_, rolesets in subjects for each in rolesets}
+    asked = {
+        each.uid: request_of(cluster, live, each, config) for *_, rolesets in subjects for each in rolesets
+    }
     simulator = Simulator(cluster, [each for each in asked.values() if isinstance(each, GroupRequest)])
     results = []
     for kind, namespace, name, rolesets in subjects:
@@ -53,7 +60,9 @@ def explain_workloads(cluster: ClusterSnapshot, live: LiveWorkloads, config: Con
     return results
 
 
-def request_of(live: LiveWorkloads, roleset: Document, config: Config) -> GroupRequest | tuple[str, str]:
+def request_of(
+    cluster: ClusterSnapshot, live: LiveWorkloads, roleset: Document, config: Config
+) -> GroupRequest | tuple[str, str]:
     """What its shard would ask, or else its state and why it asks nothing."""
     if roleset.terminating:
         return "Terminating", "it has been deleted"
@@ -61,7 +70,8 @@ def request_of(live: LiveWorkloads, roleset: Document, config: Config) -> GroupR
     members = {each.uid: list(live.pods.get(each.uid, ())) for each in podsets}
     seen = Snapshot(live.pods.get(roleset.uid, ()), podsets, members)
     try:
-        return first_request(roleset, read_roleset(roleset.spec), config.defaults, seen)
+        admissions = cluster.admissions.get(roleset.namespace, {})
+        return first_request(roleset, read_roleset(roleset.spec), config.defaults, seen, admissions)
     except InvalidSpec as invalid:
         return "Invalid", str(invalid)
 
@@ -91,6 +101,8 @@ def _group_result(
         result = replace(result, reasons=[f"{why}, so kube-scheduler chooses its nodes"], nearest=[])
     if result.fits and (missing := sum(each.pods for each in result.assignments if each.new)):
         result.reasons.append(f"there is room for the {missing} of its pods that are not created yet")
+    if stranded := status.condition("Stranded"):
+        result.reasons.append(f"the controller reports {stranded.reason}: {stranded.message}")
     if (failure := status.condition("ReplicaFailure")) and failure.status == "True":
         result.reasons.append(f"the controller reports: {failure.message}")
     if recorded and result.placed != "Unplanned" and (recorded.status == "True") != result.fits:

@@ -63,7 +63,7 @@ def preview_rebalance(cluster: ClusterSnapshot, live: LiveWorkloads, service: Js
         return RebalancePreview(why, (), cluster.notes)
     uid = service["metadata"]["uid"]
     rolesets = counted_rolesets(live.documents.get(uid, ()))
-    asked = (request_of(live, each, Config()) for each in rolesets)
+    asked = (request_of(cluster, live, each, Config()) for each in rolesets)
     simulator = Simulator(cluster, [each for each in asked if isinstance(each, GroupRequest)])
     request = RebalanceRequest(uid, namespace_of(service), name_of(service), newest_first(rolesets))
     return RebalancePreview("", simulator.moves(request), cluster.notes)

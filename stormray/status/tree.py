@@ -15,7 +15,7 @@ from reconciler.api.models.parse import parse, podset_status, roleset_status, se
 from reconciler.api.models.specs import RoleSetSpec, RoleSpec
 from reconciler.api.models.statuses import Status
 from reconciler.api.views import Document, PodView, as_json
-from reconciler.plan.conditions import Type
+from reconciler.plan.conditions import Reason, Type
 from stormray.rollout.actions import is_frozen
 from stormray.rollout.status import is_paused, rollout_status
 from stormray.status.workloads import LiveWorkloads, by_index
@@ -55,7 +55,7 @@ def _service(live: LiveWorkloads, service: Json) -> StatusRow:
     progress = rollout_status(service)
     rolesets = by_index(live.documents.get(service["metadata"]["uid"], ()))
     groups = [_group(live, each, progress.revision) for each in rolesets]
-    ready = sum(group.state == "Ready" for group in groups)
+    ready = sum(group.state in ("Ready", Reason.CANNOT_GROW) for group in groups)
     return StatusRow(
         kind="StormService",
         namespace=progress.namespace,
@@ -88,6 +88,11 @@ def _group(live: LiveWorkloads, roleset: Document, revision: str = "") -> Status
     # A service says it once for all its groups.
     warning = "" if roleset.owner_kind else _warning(status)
     ready = all(role.state == "Ready" for role in roles) and bool(roles or not problem)
+    state, stranded = _state(roleset, ready, problem), None if ready else status.condition(Type.STRANDED)
+    if state == "NotReady" and stranded and stranded.reason == Reason.CANNOT_GROW:
+        serving = {role.name: role.ready for role in roles}
+        if all(serving.get(role.name, 0) >= role.ready_replicas for role in status.roles):
+            state = stranded.reason
     return StatusRow(
         kind="RoleSet",
         namespace=roleset.namespace,
@@ -95,11 +100,12 @@ def _group(live: LiveWorkloads, roleset: Document, revision: str = "") -> Status
         ready=sum(pod.ready for pod in pods),
         desired=sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles),
         unit="pods",
-        state=_state(roleset, ready, problem),
+        state=state,
         notes=["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else [],
         placed=placed.reason if placed else "",
         domains=status.placement if live.node_labels is None else _domains(live, pods, topology),
         message=problem
+        or (stranded.message if stranded else "")
         or (placed.message if placed and placed.reason != "Planned" else "")
         or waiting
         or warning,

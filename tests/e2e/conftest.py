@@ -13,5 +13,7 @@ __all__ = ["account", "fleet", "no_crash", "no_denial", "space"]
 
 @pytest.fixture(scope="package")
 async def controller(account):
-    async with Controller(account.kubeconfig, *account.flags, "--shards", "2") as running:
+    async with Controller(
+        account.kubeconfig, *account.flags, "--shards", "2", "--repair-after", "6"
+    ) as running:
         yield running

@@ -38,7 +38,9 @@ async def test_the_plan_comes_true_and_is_then_explained(sandbox, client, space,
     (planned,) = (await stage.json("plan", "-f", file))["items"]
     made = [each for each in sandbox.requests(ADMIN)[before:] if each.resource not in ("nodes", "leases")]
     assert "priorityclasses" in {each.resource for each in made}
-    assert not [each for each in made if each.is_write]
+    assert [("dryRun=All" in each.uri, each.resource) for each in made if each.is_write] == [
+        (True, "pods")
+    ] * 3
     pods = await space.run(chat(2))
     real = sorted((label(pod, keys.ROLE_NAME), pod["spec"]["nodeName"]) for pod in pods)
     assert seated(planned["groups"]) == real

@@ -153,7 +153,11 @@ def test_through_any_mishap_units_are_whole_and_no_capacity_leaks(layout, groups
         for pod in world.request(group).wanted:
             unit = pod.replica if group.has_been_ready or pod.surge else group.name
             assert units.setdefault(unit, pod.name in decision.pins) == (pod.name in decision.pins)
-        assert not any(world.pods[each.name].ready for each in decision.stale)
+        serving = {pod.labels[keys.ROLE_NAME] for pod in world.members(group.name) if pod.ready}
+        if group.has_been_ready or all(
+            name in serving and each.size == 1 for name, each in group.roles.items()
+        ):
+            assert not any(world.pods[each.name].node for each in decision.stale)
 
     # Shards fall silent. A waiting group may be given capacity once more, which then expires too.
     for _ in range(2 * len(groups) + 10):

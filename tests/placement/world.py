@@ -172,7 +172,7 @@ class World:
                 if (pin := decision.pins.get(pod.name)) and pod.role not in group.waiting:
                     self.create(group, pod, pin)
             for stale in decision.stale:
-                assert not self.pods[stale.name].ready
+                assert not (self.pods[stale.name].ready and group.has_been_ready)
                 (self.terminate if self.pods[stale.name].node else self.remove)(stale.name)
 
     def run(self, *groups: RoleSet, ready: bool = True) -> None:

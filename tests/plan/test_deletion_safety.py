@@ -53,10 +53,36 @@ def test_a_group_that_is_not_planned_does_not_wait_for_placement():
     assert final(Limits(), A, wanted=role(image="engine:v2"), planned=False, decision=None).delete == (A,)
 
 
-def test_a_stale_pin_costs_only_an_unready_pod_and_none_in_a_freeze():
-    stale = replace(PLANNED, stale=tuple(StalePod(each.name, each.uid, "taken") for each in (A, B)))
-    assert final(Limits(), A, B, decision=stale).stale == ((B, "taken"),)
-    assert final(Limits(frozen=True), A, B, decision=stale).stale == ()
+def test_placement_costs_a_serving_group_only_its_unbound_pods_and_none_in_a_freeze():
+    unbound = pod(PAIR, "c", node="", ready=False)
+    stale = replace(PLANNED, stale=tuple(StalePod(each.name, each.uid, "taken") for each in (A, B, unbound)))
+    assert final(Limits(), A, B, unbound, decision=stale).stale == ((unbound, "taken"),)
+    assert final(Limits(frozen=True), A, B, unbound, decision=stale).stale == ()
+
+
+@pytest.mark.parametrize(
+    ("limits", "goes"), [(Limits(), True), (Limits(outage=Outage(doubted=LOST.lost)), False)]
+)
+def test_a_ready_router_goes_with_a_group_that_has_never_served(limits, goes):
+    router = role("router")
+    ready = pod(router, "r", node="a")
+    observed = ObservedRoleSet(ROLESET, valid_spec(router, PAIR), snapshot(ready), True)
+    decision = replace(PLANNED, stale=(StalePod(ready.name, ready.uid, "moves"),))
+
+    steps = admissible_roleset_steps(safe_roleset_steps(observed, limits), observed, limits, decision)
+
+    assert steps.stale == (((ready, "moves"),) if goes else ())
+
+
+def test_ready_pods_are_given_up_only_after_those_that_could_make_their_group_serve():
+    router = role("router")
+    ready, starting = pod(router, "r", node="a"), pod(PAIR, "c", node="", ready=False)
+    decision = replace(PLANNED, stale=tuple(StalePod(e.name, e.uid, "moves") for e in (ready, starting)))
+    observed = ObservedRoleSet(ROLESET, valid_spec(router, PAIR), snapshot(ready, starting), True)
+
+    steps = admissible_roleset_steps(safe_roleset_steps(observed, Limits()), observed, Limits(), decision)
+
+    assert steps.stale == ((starting, "moves"),)
 
 
 def test_placement_hears_what_goes_whatever_it_chooses():

@@ -23,7 +23,10 @@ def controller(sandbox, namespace, caplog):
     @contextlib.asynccontextmanager
     async def run(shards=2, access=None, **settings):
         config = Config(
-            access or sandbox.controller_access, namespace, shards, **{"lease_seconds": 6} | settings
+            access or sandbox.controller_access,
+            namespace,
+            shards,
+            **{"lease_seconds": 6, "repair_after": 2} | settings,
         )
         placement = PlacementService(config)
         parts = [placement, *(Shard(config, index, placement) for index in range(shards))]

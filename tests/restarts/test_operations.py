@@ -6,7 +6,6 @@ from reconciler.api import keys
 from reconciler.api.keys import ZONE
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, ROLESETS
-from reconciler.plan.roleset.node_loss import STUCK_SECONDS
 from reconciler.plan.roleset.status_summary import seconds_between
 from stormray.sandbox import RACK, Topology
 from stormray.sandbox.drains import cordon
@@ -201,7 +200,7 @@ async def test_a_move_outlasts_a_restart_and_a_pause_calls_it_off(space, nodes, 
 
 async def test_a_cordon_does_not_move_a_group_that_only_wants_to_grow(space, nodes, controller):
     await nodes([node("full"), node("large", 16, "r2")])
-    async with controller():
+    async with controller(repair_after=2):
         (old,) = await space.run(service(role(gpus=8), topologyPolicy=BY_RACK))
         await cordon(space.client, node_of(old))
 
@@ -209,8 +208,10 @@ async def test_a_cordon_does_not_move_a_group_that_only_wants_to_grow(space, nod
 
         found = await space.until(ROLESETS, lambda found: condition(found[0], "Placed")["status"] == "False")
         since = condition(found[0], "Placed")["lastTransitionTime"]
-        await eventually(lambda: seconds_between(since, timestamp()) > STUCK_SECONDS + 1)
-        assert [condition(each, "Stranded") for each in await space.list(ROLESETS)] == [{}]
+        await eventually(lambda: seconds_between(since, timestamp()) > 6)
+        assert [condition(each, "Stranded")["reason"] for each in await space.list(ROLESETS)] == [
+            "CannotGrow"
+        ]
 
 
 async def test_a_successor_that_a_scale_out_keeps_is_an_ordinary_group(space, nodes, controller):

@@ -175,3 +175,30 @@ def test_a_role_without_a_count_is_pointed_out(desk):
     assert [note for note in answer["notes"] if "replicas" in note] == [
         "role decode sets no replicas, so it has 0; set it, or have an autoscaler do so"
     ]
+
+
+def test_groups_whose_nodes_are_gone_must_be_placed_again(desk):
+    running = [pod for n in (1, 2, 3) for pod in group(f"chat-{n}", [f"z1-r{n}-n1", f"z1-r{n}-n2"])]
+
+    (answer,) = desk.answers([racks(3)], [*fleet(zones=1, racks=1), *running])
+
+    assert [each["fits"] for each in answer["groups"]] == [True, False, False]
+    assert (
+        "must replace 4 pods on nodes that are gone: z1-r2-n1, z1-r2-n2, z1-r3-n1, z1-r3-n2"
+        in answer["notes"]
+    )
+
+
+@pytest.mark.parametrize("level", ["service", "role"])
+@pytest.mark.parametrize(
+    ("budget", "spare", "fits"), [("maxSurge", 0, False), ("maxSurge", 1, True), ("maxUnavailable", 0, True)]
+)
+def test_a_rollout_that_must_surge_first_needs_room_for_that(desk, level, budget, spare, fits):
+    newer = role(replicas=2, gpus=8, image="engine:2", updateStrategy={budget: 1})
+    strategy = {budget: 1} if level == "service" else {"type": "InPlaceUpdate"}
+    cluster = fleet(zones=1, racks=1, nodes=2 + 2 * spare) + group("chat-1", ["z1-r1-n1", "z1-r1-n2"])
+
+    (only,) = desk.groups(service(newer, strategy=strategy, topologyPolicy=BY_RACK), cluster)
+
+    assert only["fits"] == fits
+    assert only["message"].startswith("no room to surge beside the running pods: needs") != fits

@@ -239,7 +239,8 @@ class Space:
         ]
 
     def writes(self):
-        return [request for request in self.requests() if request.is_write and request.resource != "events"]
+        real = (request for request in self.requests() if "dryRun" not in request.uri)
+        return [request for request in real if request.is_write and request.resource != "events"]
 
     def extremes(self, since, unit, size=1, only=None):
         """The fewest ready units and the most units at any event after `since`, a length of `history`.

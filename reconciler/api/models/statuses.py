@@ -10,7 +10,7 @@ class Condition(Model):
 
     type: str
     """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Frozen,
-    Contested, Placed, Waiting, Stranded, Reconciled, Degraded, SpecWarning or ReplicaFailure."""
+    Contested, Placed, Waiting, Served, Stranded, Reconciled, Degraded, SpecWarning or ReplicaFailure."""
     status: str
     """True, False or Unknown."""
     reason: str = ""
@@ -66,6 +66,8 @@ class RoleSetStatus(Status):
     """The topology domains in use, by node label."""
     started_roles: list[str] = Field(default_factory=list)
     """The roles with startsAfter that have started, and so never wait again."""
+    ready_before_resize: dict[str, Int32] = Field(default_factory=dict)
+    """While a RoleSet that was Ready is resized: how many ready replicas each role had, and still wants."""
 
     @property
     def handled_generation(self) -> int:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from reconciler.api.encoded import interner
 from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.pods.spec import Container, PodSpec, Quantities, Resources
@@ -51,6 +53,22 @@ def requests_of(spec: PodSpec, running: Mapping[str, Quantities] = {}, infeasibl
     _add(total, _parsed(spec.overhead))
     total["pods"] = 1000
     return _shared(tuple(sorted([_whole(name, value) for name, value in total.items() if value > 0])))
+
+
+def limits_of(spec: PodSpec) -> Amounts:
+    """The pod's effective limits, which only a quota reads."""
+
+    def only_limits(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+        return tuple(replace(each, resources=_as_requests(each.resources)) for each in containers)
+
+    limited = PodSpec(
+        only_limits(spec.containers), only_limits(spec.init_containers), _as_requests(spec.resources)
+    )
+    return tuple(each for each in requests_of(limited) if each[0] != "pods")
+
+
+def _as_requests(resources: Resources | None) -> Resources | None:
+    return resources and Resources(requests=resources.limits)
 
 
 def host_ports_of(spec: PodSpec) -> tuple[HostPort, ...]:

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.pods.quantity import parse_quantity
-from reconciler.api.pods.requests import Amounts, HostPort, host_ports_of, requests_of
+from reconciler.api.pods.requests import Amounts, HostPort, host_ports_of, limits_of, requests_of
 from reconciler.api.pods.scheduling_rules import (
     NAMESPACE_NAME,
     NodePreference,
@@ -42,6 +42,9 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     # Why such a pod gets no node pin. Each entry completes "the pod has ...".
     unmodelled: tuple[str, ...] = ()
     spread: tuple[SpreadRule, ...] = ()
+    # What only a quota reads: its limits, and whether it has an `activeDeadlineSeconds`.
+    limits: Amounts = ()
+    has_deadline: bool = False
 
 
 class _ClaimSource(Wire):
@@ -82,6 +85,7 @@ class _Template(PodSpec):
     topology_spread_constraints: tuple[_Constraint, ...] = ()
     priority_class_name: str = ""
     runtime_class_name: str = ""
+    active_deadline_seconds: int | None = None
 
 
 def shape_of(pod_spec: Json) -> Shape:
@@ -109,6 +113,8 @@ def shape_of(pod_spec: Json) -> Shape:
         has_overhead=bool(spec.overhead),
         unmodelled=tuple(_unmodelled(spec, affinity)),
         spread=tuple(each.frozen() for each in spec.topology_spread_constraints),
+        limits=limits_of(spec),
+        has_deadline=spec.active_deadline_seconds is not None,
     )
 
 

@@ -15,13 +15,14 @@ from reconciler.api.backoff import backoff
 from reconciler.api.views import View, decode_view
 from reconciler.kube.cache.store import Key, Store, T
 from reconciler.kube.client import Client
-from reconciler.kube.errors import Gone, KubeError, Unreachable, refusal, retry_after
+from reconciler.kube.errors import Forbidden, Gone, KubeError, Unreachable, refusal, retry_after
 from reconciler.kube.resources import Resource
 from reconciler.kube.verbs import PAGE_SIZE, ListMeta, metadata_only
 
 log = logging.getLogger(__name__)
 
 RECHECK_SECONDS = 1.0
+FORBIDDEN_SECONDS = 60.0
 
 
 class _Event(msgspec.Struct):
@@ -56,7 +57,10 @@ class Informer(Generic[T]):
         slim: bool = False,
         doubt: Callable[[T], bool] = lambda item: False,
         page_size: int = PAGE_SIZE,
+        without_right: str = "",
     ) -> None:
+        """`without_right` makes the kind optional, and says what is lost while it may not be listed."""
+        self._without_right, self.forbidden = without_right, False
         self.resource, self.decode, self.store = resource, decode, store
         self.synced = asyncio.Event()
         self.relists = 0
@@ -107,14 +111,26 @@ class Informer(Generic[T]):
                 started, before = time.monotonic(), self._resume_from
                 self.heard_at = started
             await self._watch()
-            self.heard_at = time.monotonic()
+            self.heard_at, self.forbidden = time.monotonic(), False
         except KubeError as error:
             if isinstance(error, Gone) or "Too large resource version" in str(error):
                 self._resume_from = ""
+            elif isinstance(error, Forbidden) and self._without_right:
+                self._do_without()
             else:
                 log.warning("watching %s: %s", self.resource.plural, error)
                 self._retry_after = retry_after(error) or 0.0
         return self._resume_from not in ("", before) or time.monotonic() - started > 1
+
+    def _do_without(self) -> None:
+        """Goes on as if there were no such objects, and asks again now and then."""
+        if not self.forbidden:
+            log.warning("may not list and watch %s, so %s", self.resource.plural, self._without_right)
+        self.forbidden, self._resume_from, self._retry_after = True, "", FORBIDDEN_SECONDS
+        self.heard_at = None
+        for item in self.store:
+            self.store.remove(item)
+        self.synced.set()
 
     async def _list(self) -> None:
         items: list[T] = []

@@ -17,7 +17,7 @@ class Timing:
     misfit: float = 2.0
     # The scheduler may refuse a pinned pod for this long, for a reason that we cannot see.
     unbound: float = 60.0
-    # No effect.
+    # Accepted from callers that set it, and not read.
     overtaken: float = 15.0
     # A terminating pod is expected to free its capacity until this long after its grace period.
     terminating: float = 300.0
@@ -38,3 +38,15 @@ class Timing:
     message: float = 30.0
     # Capacity is reserved this long for a role that waits its turn to start.
     start_order: float = 1800.0
+    # A group that has served is moved once it could not be completed where it is for this long.
+    repair_after: float = 30.0
+
+    @property
+    def settle(self) -> float:
+        """kube-scheduler gets this long to complete a group. Its own longest back-off is 10 s."""
+        return min(12.0, self.repair_after)
+
+    @property
+    def review(self) -> float:
+        """A group that cannot be completed where it is, is looked at this often."""
+        return self.repair_after / 3

@@ -3,4 +3,7 @@
 `scheduler` is the loop and `queue` its order. For each group it runs `expiry`, `stale_pins`, `assign` and
 `decision`. `delegation` hands pods to kube-scheduler, and `startup` puts groups that have pods first after
 a restart.
+
+Three modules make short groups whole. `repair` places delegated groups again, `reclaim` takes accelerators
+back from partial ones, and `stuck` finds those that need a successor. `withdrawal` gives up pods for them.
 """

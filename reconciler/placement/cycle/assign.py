@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from reconciler.api.placement import PendingPod
 from reconciler.placement.cycle.delegation import delegated
-from reconciler.placement.groups.colocation import is_service_wide
-from reconciler.placement.groups.group import PINNED, Group
+from reconciler.placement.cycle.repair import has_settled, may_start_over
+from reconciler.placement.cycle.withdrawal import OWN_PODS_TO_GO, competes, start_over, withdraw_all
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.quota import quota_shortfall
 from reconciler.placement.groups.simulation import simulate
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
 from reconciler.placement.solver.relaxations import Relaxation, relaxations
 
-OWN_PODS_TO_GO = "waits for its own terminating pods to go"
 # More replicas than this are tried together, in halves, before any is tried alone.
 _FEW_REPLICAS = 16
 
@@ -102,6 +103,8 @@ class _SchedulingCycle:
         group = self._group
         if why := self._must_wait(unit):
             group.waits_for = why
+            if whole and why == self._beyond_quota(unit) and self._is_quota_certain():
+                self._hold_whole("the rest of its group is beyond a quota, so the whole group is held")
             return
         if not self._may_plan(unit):
             self._delegate(self._unpinned(unit))
@@ -115,13 +118,13 @@ class _SchedulingCycle:
             if self._commit(unit, Relaxation(whole)):
                 return
         if self._shard_is_ahead() or self._fits_once_terminated(unit, Relaxation(whole)):
-            group.waits_for = OWN_PODS_TO_GO
+            group.waits_for = self._awaited()
             return
         for relaxation in relaxations(self._request, whole):
             if self._commit(unit, relaxation):
                 return
             if self._fits_once_terminated(unit, relaxation):
-                group.waits_for = OWN_PODS_TO_GO
+                group.waits_for = self._awaited()
                 return
         if whole and self._withdraw():
             group.waits_for = OWN_PODS_TO_GO
@@ -139,7 +142,27 @@ class _SchedulingCycle:
             return OWN_PODS_TO_GO
         if self._now < group.failures.retry_at:
             return f"backs off after {group.failures.count} failed placements"
-        return ""
+        return self._beyond_quota(unit)
+
+    def _beyond_quota(self, unit: Sequence[PendingPod]) -> str:
+        """Delegating would not help: the API server would refuse some of the pods."""
+        if not self._state.quotas:
+            return ""
+        whole = not self._request.has_been_ready and not all(pod.surge for pod in unit)
+        return quota_shortfall(self._state, self._group, unit, whole)
+
+    def _is_quota_certain(self) -> bool:
+        """False while the group's own terminating pods, or a watch that lags, may be what fills it."""
+        state, group, now = self._state, self._group, self._now
+        return has_settled(state, group, now) and not (
+            state.watch.lags or group.terminating(now, state.timing)
+        )
+
+    def _awaited(self) -> str:
+        others = any(each.allocation for each in self._group.awaited)
+        return (
+            "waits for the pods of partial groups to go, which make way for it" if others else OWN_PODS_TO_GO
+        )
 
     def _may_plan(self, unit: Sequence[PendingPod]) -> bool:
         group, request = self._group, self._request
@@ -174,27 +197,26 @@ class _SchedulingCycle:
 
         That is worth it if the whole group fits elsewhere, or if it must not hold capacity in part.
         """
-        group, request = self._group, self._request
-        active = list(group.active())
-        if not active or any(each.pod.ready or each.pod.pin not in PINNED for each in active):
+        state, group = self._state, self._group
+        if not any(group.active()) or state.watch.lags or not may_start_over(state, group, self._now):
             return False
-        tied = request.colocation or request.spread or any(role.nesting for role in request.roles.values())
-        movable = tied and not is_service_wide(request)
-        if movable and self._commit([], Relaxation(whole=True, move=True)):
-            why = "the rest of its group does not fit beside it, so the group moves"
-        elif request.hold:
-            why = "the rest of its group does not fit, so the whole group is held"
-        else:
-            return False
-        for tracked in active:
-            tracked.stale = why
-            self._state.record_failure(group, tracked, "", self._now)
-        return True
+        why = "the rest of its group does not fit, so the whole group is held"
+        return start_over(state, group, self._now) or (self._request.hold and self._hold_whole(why))
+
+    def _hold_whole(self, why: str) -> bool:
+        if given_up := any(self._group.active()) and self._group.may_start_over():
+            withdraw_all(self._state, self._group, why, self._now)
+        return given_up
 
     def _delegate(self, pods: Sequence[PendingPod]) -> None:
         if not pods:
             return
-        pins = delegated(self._state, self._group, list(pods))
+        state, group = self._state, self._group
+        others = (clearing for owner, clearing in state.clearings.items() if owner is not group)
+        if any(group.may_start_over() and competes(state, group, each) for each in others):
+            group.not_delegated = "not delegated while nodes that it could take are cleared for another group"
+            return
+        pins = delegated(state, group, list(pods))
         if isinstance(pins, str):
             self._group.not_delegated = pins
             return

@@ -6,16 +6,16 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from reconciler.api import keys
 from reconciler.api.pins import PlacedReason
 from reconciler.api.placement import Decision, PendingPod, Spread, StalePod
 from reconciler.api.text import listed, noun
+from reconciler.placement.cycle.withdrawal import OWN_PODS_TO_GO
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set, is_service_wide
 from reconciler.placement.groups.group import FitMessage, Group
 from reconciler.placement.groups.location import current_domains, draining_around, replicas_of
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
-from reconciler.placement.solver.relaxations import Relaxation, relaxations
+from reconciler.placement.solver.relaxations import loosest
 from reconciler.placement.spread.policy import SpreadPolicyFilter, is_plainly_even, kept_together
 
 
@@ -38,9 +38,11 @@ def build_decision(state: State, group: Group, now: float) -> Outcome:
         if occupied := current_domains(state, group, spread.key):
             domains[spread.key] = sorted(occupied)
             spreads.append((spread, occupied[0]))
-    delegated = [] if group.blocked else delegated_pods(group)
+    delegated = [] if group.blocked else group.delegated()
     placed, skews = not (group.blocked or delegated), list[str]()
-    if placed and not group.unmanaged:
+    if (placed or group.request.backing_off) and (waits := _waits_unasked(group)):
+        (reason, message), placed, fit = waits, False, None
+    elif placed and not group.unmanaged:
         skews, fit = list(_skews(state, group, spreads)) if spreads else skews, None
         reason, message = _placed(state, group, by_role, domains, skews)
     else:
@@ -48,13 +50,16 @@ def build_decision(state: State, group: Group, now: float) -> Outcome:
     stale = [
         StalePod(name, each.pod.uid, each.stale)
         for name, each in group.pods.items()
-        if each.stale and not (each.pod.ready or each.pod.terminating)
+        if each.stale and not each.pod.terminating
     ]
     drained = draining_around(state, group) if state.cache.draining and not placed else ()
     advice = fit.advice if fit and fit.text and message.startswith(fit.text) else ""
-    if stale or group.pending or drained or advice:
+    stuck = group.shortage.stuck if group.shortage else None
+    if stale or group.pending or drained or advice or stuck:
         stale.sort(key=lambda each: each.name)
-        decision = Decision(reason, placed, message, group.pins(), domains, tuple(stale), drained, advice)
+        decision = Decision(
+            reason, placed, message, group.pins(), domains, tuple(stale), drained, advice, stuck
+        )
     else:
         decision = _at_rest(reason, placed, message, *[(key, *values) for key, values in domains.items()])
     # Other groups can end a skew without anything happening to this one.
@@ -65,6 +70,36 @@ def build_decision(state: State, group: Group, now: float) -> Outcome:
 def _at_rest(reason: PlacedReason, placed: bool, message: str, *domains: tuple[str, ...]) -> Decision:
     """One copy for all the groups in the same place."""
     return Decision(reason, placed, message, {}, {key: values for key, *values in domains})
+
+
+def _waits_unasked(group: Group) -> tuple[PlacedReason, str] | None:
+    """The condition of a group that lacks pods although it has capacity for all that it asks for."""
+    request = group.request
+    if request.backing_off and group.shortage and not group.blocked:
+        return "Held", request.backing_off
+    if request.keeps_pods and not (request.wanted or group.delegated()) and _lacks_pods(group):
+        return "Held", f"lacks pods that cannot be replaced before others are deleted: {request.keeps_pods}"
+    unsettled = [each for each in group.pods.values() if not each.active or each.pod.extras.gated]
+    if not unsettled or group.blocked:
+        return None
+    if any(each.active and each.pod.extras.gated for each in unsettled):
+        return (
+            "Delegated",
+            "its pods wait behind scheduling gates, and hold no capacity until those are lifted",
+        )
+    if request.keeps_pods and (
+        stale := [each for each in unsettled if each.stale and not each.pod.terminating]
+    ):
+        return "Held", f"cannot place pod {stale[0].pod.name} again ({stale[0].stale}): {request.keeps_pods}"
+    if not (request.has_been_ready or group.reservations or any(group.active())):
+        return "Held", OWN_PODS_TO_GO
+    return None
+
+
+def _lacks_pods(group: Group) -> bool:
+    present = group.pods_by_role()
+    stale = Counter(each.role for each in group.pods.values() if each.stale)
+    return any(present.get(name, 0) + stale[name] < role.pods for name, role in group.request.roles.items())
 
 
 def _not_placed(
@@ -128,21 +163,6 @@ def _skews(state: State, group: Group, spreads: list[tuple[Spread, str]]) -> Ite
             yield f"{text}; {cause}" if cause else text
 
 
-def delegated_pods(group: Group) -> list[PendingPod]:
-    """The pods that are left to kube-scheduler and not yet bound."""
-    request = group.request
-    pods = [each.pod for each in group.all_reservations() if each.allocation is None]
-    for tracked in group.unpinned_pending() if group.pods else ():
-        pod, role = tracked.pod, request.roles.get(tracked.role)
-        if role and (tracked.allocation is None or pod.pin == "Delegated"):
-            labels, replica = (
-                request.labelled(tracked.role, pod.labels),
-                pod.labels.get(keys.PODSET_NAME, pod.name),
-            )
-            pods.append(PendingPod(pod.name, tracked.role, role.shape, labels, replica))
-    return pods
-
-
 def _fit_message(state: State, group: Group, pods: list[PendingPod], now: float) -> FitMessage:
     """Why the pods do not fit, with every preference given up.
 
@@ -154,8 +174,7 @@ def _fit_message(state: State, group: Group, pods: list[PendingPod], now: float)
     demand = (counts, request.colocation, request.service_replicas, request.spread, request.exempt, occupied)
     if known and known.demand == demand and now < known.expires:
         return known
-    whole = not request.has_been_ready
-    attempt = Attempt(state, group, pods, [Relaxation(whole), *relaxations(request, whole)][-1], now)
+    attempt = Attempt(state, group, pods, loosest(request, whole=not request.has_been_ready), now)
     return FitMessage(demand, *attempt.why_not(), now + state.timing.message)
 
 

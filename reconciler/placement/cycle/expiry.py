@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from reconciler.placement.groups.backoff import NO_FAILURES
 from reconciler.placement.groups.group import PINNED, Group
 from reconciler.placement.groups.requests import drop_waiting_roles
+from reconciler.placement.groups.reservations import ReservedCapacity
 from reconciler.placement.groups.state import State
 
 _WATCH_SECONDS = 1.0
@@ -17,9 +18,11 @@ def expire(state: State, group: Group, now: float) -> None:
         if group.terminating(now, timing) or (group.request.unnamed and group.reservations):
             # Its pods are not named until those before them have gone, or have been created.
             group.reserved.expires = max(group.reserved.expires, now + timing.spare)
-        group.reserved.trim(cache, group.unassigned() if now < group.reserved.expires else {})
+        group.reserved.trim(
+            cache, group.unassigned() if now < _kept_until(state, group, group.reserved) else {}
+        )
     shared = state.service_of(group).reserved
-    if shared.by_role and now >= shared.expires:
+    if shared.by_role and now >= _kept_until(state, group, shared):
         shared.trim(cache, {})
     if group.failures.count and now >= group.failures.latest + timing.forget:
         group.failures = NO_FAILURES
@@ -34,6 +37,15 @@ def expire(state: State, group: Group, now: float) -> None:
     ):
         group.cancel(cache, group.reservations)
         group.pending, group.outdated = {}, True
+
+
+def _kept_until(state: State, group: Group, reserved: ReservedCapacity) -> float:
+    """When capacity that it could use is freed. That is sooner if it has asked in vain, or cannot ask."""
+    timing, expires, request = state.timing, reserved.expires, group.request
+    in_vain = group.shortage and not request.unnamed and (group.blocked or group.delegated())
+    if in_vain or (request.keeps_pods and not request.wanted):
+        return min(expires, max(expires - timing.spare, group.failures.retry_at) + timing.settle)
+    return expires
 
 
 def _expire_start_order(state: State, group: Group, now: float) -> None:
@@ -62,17 +74,22 @@ def _deadlines(state: State, group: Group, now: float) -> Iterator[float]:
         yield now + _WATCH_SECONDS if group.parked_since is None else group.parked_since + timing.start_order
     if group.ahead_since is not None:
         yield group.ahead_since + timing.lag
-    for reserved in (group.reserved, state.service_of(group).reserved):
-        if reserved.by_role and reserved:
-            yield reserved.expires
+    if group.reserved:
+        yield _kept_until(state, group, group.reserved)
+    if shared := state.service_of(group).reserved:
+        yield _kept_until(state, group, shared)
     if failures.count:
         yield from (failures.retry_at, failures.latest + timing.forget, *failures.avoid.values())
+    if (shortage := group.shortage) and group.pods:
+        yield from (shortage.review_at, shortage.since + timing.settle)
+        if shortage.fits_since is not None:
+            yield shortage.fits_since + timing.settle
     if group.skew_check is not None:
         yield group.skew_check
     if group.fit_message:
         yield group.fit_message.expires
     for tracked in group.pods.values():
-        if tracked.pod.terminating and group.blocked:
+        if tracked.pod.terminating and (group.blocked or group.shortage):
             yield tracked.overdue_at(timing)
         if tracked.pod.node or not tracked.active:
             continue

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from reconciler.api.placement import BATCH_PODS
+from reconciler.api.placement import BATCH_PODS, GroupRequest
 from reconciler.placement.cluster.pod_info import Devices, PodInfo
 from reconciler.placement.groups.colocation import is_service_wide
 from reconciler.placement.groups.group import Group
@@ -33,7 +33,7 @@ class QueueingHint(NamedTuple):
 
 
 class UnschedulableQueue:
-    """The groups that wait for capacity.
+    """The groups that wait for capacity, held or delegated.
 
     Those with the same hint are tested as one, so a full cluster costs little however many wait.
     """
@@ -52,7 +52,7 @@ class UnschedulableQueue:
     def put(self, group: Group) -> None:
         """Follows a change in the group. One that waits no more is dropped."""
         self.discard(group)
-        if group.blocked:
+        if group.blocked or (group.shortage and not group.unmanaged and group.unpinned_pending()):
             hint = self._hint_of[group] = _hint(self._state, group)
             self._by_hint.setdefault(hint, {})[group] = None
 
@@ -120,13 +120,13 @@ class RequeueTimers:
 
 
 def queue_sort_key(state: State, group: Group) -> tuple[object, ...]:
-    """Groups that have pods, then by priority, then the largest, then the longest waiting."""
+    """Groups that hold capacity, then by priority, then the largest, then the longest waiting."""
     devices = cpu = memory = 0
     pods = _pods_by_info(state, group)
     for info, count in pods.items():
         size = info.size
         devices, cpu, memory = devices - size[0] * count, cpu - size[1] * count, memory - size[2] * count
-    started = group.pods or group.reservations or group.unseen
+    started = any(each.allocation for each in group.pods.values()) or any(group.allocations())
     priority = max([info.priority for info in pods], default=0)
     return not started, -priority, devices, cpu, memory, group.since, group.key
 
@@ -134,7 +134,7 @@ def queue_sort_key(state: State, group: Group) -> tuple[object, ...]:
 def _pods_by_info(state: State, group: Group) -> dict[PodInfo, int]:
     request = group.request
     pods: dict[PodInfo, int] = {}
-    for pod in group.pending.values():
+    for pod in group.pending.values() or group.delegated():
         info = state.pod_info(request, pod.shape)
         pods[info] = pods.get(info, 0) + 1
     for role, count in request.unnamed.items():
@@ -143,17 +143,20 @@ def _pods_by_info(state: State, group: Group) -> dict[PodInfo, int]:
     return pods
 
 
+def single_domain_key(request: GroupRequest) -> str:
+    """The key of the one domain that all of the group's pods must share. Empty if there is none."""
+    policy = request.colocation
+    return request.required_key if policy and policy.scope == "RoleSet" and not request.exempt else ""
+
+
 def _hint(state: State, group: Group) -> QueueingHint:
-    request, policy = group.request, group.request.colocation
-    pods = _pods_by_info(state, group)
+    request, pods = group.request, _pods_by_info(state, group)
     # Claims and classes change what a pod needs, without a word to its group.
     if not _waits_only_for_capacity(group) or any(
         not each.scarce or each.shape.claims or each.shape.runtime_class for each in pods
     ):
         return QueueingHint(spreads=request.spreads)
-    key = (
-        policy.key if policy and policy.required and policy.scope == "RoleSet" and not request.exempt else ""
-    )
+    key = single_domain_key(request)
     demand = [(each.devices, pods[each]) for each in sorted(pods, key=lambda each: each.size, reverse=True)]
     if not (request.has_been_ready or any(pod.surge for pod in group.pending.values())):
         return QueueingHint(key, None, (tuple(demand),), request.spreads)
@@ -165,7 +168,13 @@ def _hint(state: State, group: Group) -> QueueingHint:
 def _waits_only_for_capacity(group: Group) -> bool:
     """Whether it has no capacity of its own to use, and nothing to do if it finds none."""
     request = group.request
-    if group.waits_for or group.failures.count or group.reserved or any(group.all_reservations()):
+    if (
+        not group.blocked
+        or group.waits_for
+        or group.failures.count
+        or group.reserved
+        or any(group.all_reservations())
+    ):
         return False
     settled = request.has_been_ready and all(each.active and each.pod.node for each in group.pods.values())
     return request.hold and not is_service_wide(request) and (settled or not group.pods)

@@ -9,10 +9,14 @@ from reconciler.placement.cycle.assign import schedule, schedule_surge
 from reconciler.placement.cycle.decision import build_decision
 from reconciler.placement.cycle.expiry import expire, next_requeue, trim_reserved
 from reconciler.placement.cycle.queue import RequeueTimers, UnschedulableQueue, queue_sort_key
+from reconciler.placement.cycle.reclaim import Reclaimer, reclaim
+from reconciler.placement.cycle.repair import repair
 from reconciler.placement.cycle.stale_pins import validate_pins
 from reconciler.placement.cycle.startup import Startup
+from reconciler.placement.cycle.stuck import review_shortage, track_shortage
 from reconciler.placement.groups.group import LARGE, Group
 from reconciler.placement.groups.pending_deletions import PendingDeletion
+from reconciler.placement.groups.quota import update_claim
 from reconciler.placement.groups.requests import accept
 from reconciler.placement.groups.state import State, Step
 
@@ -43,6 +47,7 @@ class Scheduler:
         # UIDs of those whose decision has changed since their shard last heard.
         self.woken: set[str] = set()
         self._unschedulable, self._timers = UnschedulableQueue(state), RequeueTimers(self.by_uid)
+        self._reclaimer = Reclaimer(state)
         # When large groups may next be validated.
         self._paused: dict[Group, float] = {}
 
@@ -79,6 +84,10 @@ class Scheduler:
     def tick(self, now: float) -> set[str]:
         """Runs the groups that an event or a deadline concerns. Returns the UIDs of those to wake."""
         dirty = self._state.dirty
+        if self._state.clearings and self._reclaimer.end_clearings(now):
+            self._unschedulable.activate()
+        for group in () if self.startup.holds_back(now) else self._reclaimer.due(now):
+            self._change(reclaim, group, now)
         dirty.update(dict.fromkeys(self._timers.due(now)))
         groups, pods = list[Group](), 0
         for group in dirty:
@@ -105,7 +114,7 @@ class Scheduler:
 
         def prepare(state: State, group: Group, now: float) -> None:
             validate_pins(state, group, now)
-            if not group.blocked:
+            if not (group.blocked or group.shortage):
                 return
             if self.startup.holds_back(now) and not group.pods and not group.unmanaged:
                 group.waits_for = "waits while placement finishes the groups that it had begun"
@@ -121,6 +130,8 @@ class Scheduler:
                 del groups[group]
             else:
                 self._change(schedule, group, now)
+                if group.shortage:
+                    self._change(repair, group, now)
         for group in queue:
             if group.blocked and group in groups:
                 self._change(schedule_surge, group, now)
@@ -130,6 +141,8 @@ class Scheduler:
             self._isolate(self._conclude, group, now)
 
     def _conclude(self, state: State, group: Group, now: float) -> None:
+        track_shortage(state, group, now)
+        review_shortage(state, group, now)
         outcome = build_decision(state, group, now)
         group.fit_message, group.skew_check = outcome.fit_message, outcome.skew_check
         self._record(group, outcome.decision)
@@ -164,13 +177,16 @@ class Scheduler:
     def _give_up(self, group: Group, decision: Decision | None) -> None:
         """Frees all that the group holds for pods that do not exist."""
         group.cancel_all(self._state.cache)
-        group.pending, group.outdated = {}, False
+        group.pending, group.outdated, group.shortage = {}, False, None
+        self._state.short.pop(group, None)
         self._state.dirty.pop(group, None)
         self._record(group, decision)
 
     def _change(self, step: Step, group: Group, now: float) -> None:
         """Runs a step that may change where the group is. No step has to tell the counts of groups itself."""
         self._isolate(step, group, now)
+        if self._state.quotas:
+            update_claim(self._state, group)
         self._state.invalidate(group.request.namespace, group.request.service, group.request.name)
 
     def _isolate(self, step: Step, group: Group, now: float) -> None:
@@ -190,8 +206,8 @@ class Scheduler:
 def _is_news(before: Decision, after: Decision, group: Group) -> bool:
     """Whether the shard must hear of it. It knows of a pin that it has used, or a pod that it has deleted."""
     return before is not after and (
-        (before.reason, before.placed, before.text, before.domains, before.drained)
-        != (after.reason, after.placed, after.text, after.domains, after.drained)
+        (before.reason, before.placed, before.text, before.domains, before.drained, before.stuck)
+        != (after.reason, after.placed, after.text, after.domains, after.drained, after.stuck)
         or not set(after.stale) <= set(before.stale)
         or any(before.pins.get(name) != after.pins.get(name) for name in group.pending)
     )

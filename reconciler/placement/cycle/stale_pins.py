@@ -28,11 +28,13 @@ def validate_pins(state: State, group: Group, now: float) -> None:
 
 
 def _validate_pods(state: State, group: Group, now: float) -> None:
-    if any(tracked.stale and tracked.pod.ready for tracked in group.pods.values()):
-        # A move is off: the group has begun to serve where it is.
-        for tracked in group.pods.values():
-            if tracked.pod.node:
-                tracked.stale = ""
+    withdrawn = [
+        each for each in group.pods.values() if each.stale and each.pod.node and not each.pod.terminating
+    ]
+    if withdrawn and (group.request.keeps_pods or group.may_serve()):
+        # A move is off: the group has begun to serve where it is, or has been frozen.
+        for tracked in withdrawn:
+            tracked.stale = ""
     for tracked in group.pods.values():
         pod = tracked.pod
         if pod.node or not pod.pin or pod.extras.gated or not tracked.active:

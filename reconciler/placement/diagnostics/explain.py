@@ -9,7 +9,6 @@ from reconciler.api import keys
 from reconciler.api.placement import Explanation, GroupRequest, NearestDomain, PendingPod
 from reconciler.api.text import listed, noun
 from reconciler.placement.cluster.arrays import Mask
-from reconciler.placement.cycle.decision import delegated_pods
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import current_domains
@@ -24,7 +23,7 @@ _NEAREST = 5
 
 
 def explanation(state: State, group: Group, now: float) -> Explanation:
-    waiting = group.held() + delegated_pods(group)
+    waiting = group.held() + group.delegated()
     reasons = tuple(dict.fromkeys(each for each in _reasons(state, group) if each))
     key = _key(group.request)
     if waiting:

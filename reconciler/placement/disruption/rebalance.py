@@ -9,15 +9,12 @@ groups plus the sum of each domain's squared count, which is why rebalancing end
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from msgspec.structs import replace
-
-from reconciler.api import keys
-from reconciler.api.placement import GroupRequest, PendingPod, Relocation
+from reconciler.api.placement import Relocation
 from reconciler.placement.cycle.assign import schedule
 from reconciler.placement.cycle.decision import build_decision
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import current_domains
-from reconciler.placement.groups.simulation import Simulation, simulate, simulated_name
+from reconciler.placement.groups.simulation import Simulation, simulate, successor_of
 from reconciler.placement.groups.state import State
 from reconciler.placement.spread.policy import GroupSkew
 
@@ -68,7 +65,7 @@ class Rebalancer:
         """The best move, which is added to those that have been `made`."""
         for group in islice(self._candidates(groups), _SIMULATIONS_PER_MOVE):
             with simulate(self._state) as trial:
-                if move := self.gain(group, trial.add(_successor(group.request), schedule, self._now)):
+                if move := self.gain(group, trial.add(successor_of(group.request), schedule, self._now)):
                     trial.delete(group, self._now)
                     made.take_over(trial)
                     return move
@@ -103,31 +100,3 @@ def _excess(skew: GroupSkew) -> float:
     if not skew.exceeded() or (current := skew.number(skew.occupied[0])) is None:
         return 0
     return float(skew.total[current] + 1 - skew.total[skew.counted].min() - skew.policy.max_skew)
-
-
-def _successor(request: GroupRequest) -> GroupRequest:
-    """What the group's successor would ask. It holds, because pods that are delegated repair nothing."""
-    name = simulated_name(request.name, "successor")
-    roles = {
-        role: replace(demand, labels=demand.labels | {keys.ROLESET_NAME: name})
-        for role, demand in request.roles.items()
-    }
-    wanted = []
-    for role, demand in roles.items():
-        for number in range(demand.pods):
-            replica = simulated_name(name, f"{role}/{number // demand.size}")
-            labels = demand.labels | ({keys.PODSET_NAME: replica} if demand.size > 1 else {})
-            wanted.append(
-                PendingPod(simulated_name(replica, str(number)), role, demand.shape, labels, replica)
-            )
-    return replace(
-        request,
-        uid=simulated_name(request.uid, "successor"),
-        name=name,
-        hold=True,
-        roles=roles,
-        wanted=tuple(wanted),
-        has_been_ready=False,
-        waiting=(),
-        succeeds=request.name,
-    )

@@ -16,6 +16,7 @@ from reconciler.placement.cluster.allocations import (
 )
 from reconciler.placement.groups.colocation import is_service_wide
 from reconciler.placement.groups.group import LARGE, PINNED, Group, Key, TrackedPod
+from reconciler.placement.groups.quota import update_claim
 from reconciler.placement.groups.state import State
 
 
@@ -48,12 +49,16 @@ def _add(state: State, pod: ClusterPod, now: float) -> None:
     state.arrivals += 1
     tracked = TrackedPod(pod, state.arrivals, now if pod.extras.terminating or not pod.node else 0.0)
     state.pods.setdefault(pod.namespace, {})[pod.name] = tracked
+    if quotas := state.quotas.get(pod.namespace):
+        quotas.count(pod, 1)
     foreseen = False
     if group := _join(state, tracked):
         group.pending.pop(pod.name, None)
         if reservation := group.take(pod.name):
             # The pod takes over its reservation's capacity, even if it carries no pin to say where that is.
             tracked.allocation = reservation.allocation
+            if quotas:
+                update_claim(state, group)
             # The requeue for the reservation will set one for the pod, in case it is never bound.
             watched = group.requeue_at is not None and group.requeue_at <= now + state.timing.unbound
             foreseen = watched and pod.pin in PINNED and tracked.role == reservation.pod.role
@@ -68,10 +73,14 @@ def _update(state: State, tracked: TrackedPod, pod: ClusterPod, now: float) -> N
     if before.labels is not pod.labels and _group_key(before) != _group_key(pod):
         _leave(state, tracked)
     tracked.pod = pod
+    if quotas := state.quotas.get(pod.namespace):
+        quotas.count(before, -1)
+        quotas.count(pod, 1)
     group = _join(state, tracked)
     if pod.node and not before.node:
-        # The binding came before the deletion, so the pin was good after all.
-        tracked.stale = ""
+        if tracked.stale and not _goes_with_its_group(tracked, group):
+            # The binding came before the deletion, so the pin was good after all.
+            tracked.stale = ""
         if not before.extras.terminating:
             tracked.since = 0.0
     if before.extras.gated and not pod.extras.gated:
@@ -86,6 +95,11 @@ def _update(state: State, tracked: TrackedPod, pod: ClusterPod, now: float) -> N
     foreseen = was_active and pod.node and before.labels is pod.labels and before.pin == pod.pin
     if not (_allocate(state, tracked, group, now) and foreseen and _is_routine(tracked, group)):
         _mark_dirty(state, tracked)
+
+
+def _goes_with_its_group(tracked: TrackedPod, group: Group | None) -> bool:
+    others = (each for each in (group.pods.values() if group else ()) if each is not tracked)
+    return any(each.stale and each.pod.ready and not each.pod.terminating for each in others)
 
 
 def _is_routine(tracked: TrackedPod, group: Group | None) -> bool:
@@ -104,7 +118,12 @@ def _delete(state: State, tracked: TrackedPod, now: float) -> None:
     if not state.pods[namespace]:
         del state.pods[namespace]
     state.deletions.forget("Pod", namespace, name)
+    if quotas := state.quotas.get(namespace):
+        quotas.count(tracked.pod, -1)
     group = _leave(state, tracked)
+    if quotas and group and group.shortage:
+        # The quota goes on counting the pod for a moment.
+        group.shortage.since = now
     if group and not group.outdated and name not in group.pending:
         # The shard may have asked for a successor of this name before we saw the pod go.
         wanted = group.request.wanted
@@ -183,6 +202,7 @@ def _deallocate(state: State, tracked: TrackedPod, group: Group | None, now: flo
         reserved = Allocation(allocation.pod, allocation.node, RESERVED)
         state.cache.add(reserved)
         group.reserved.keep(tracked.role, reserved)
+        update_claim(state, group)
         group.reserved.expires = max(
             group.reserved.expires, max(now, avoided_until or now) + state.timing.spare
         )

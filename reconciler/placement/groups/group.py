@@ -1,5 +1,6 @@
 """What the engine remembers about one RoleSet. All of it can be rebuilt from pods and requests."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.timeouts import Timing
 from reconciler.placement.groups.backoff import NO_FAILURES, Failures
 from reconciler.placement.groups.reservations import NOTHING, Reservation, ReservedCapacity
+from reconciler.placement.groups.shortage import Shortage
 
 # A namespace and a name.
 Key = tuple[str, str]
@@ -30,7 +32,7 @@ class TrackedPod(Struct, eq=False, gc=False):
     pod: ClusterPod
     # Its place in the order in which pods were first seen.
     arrival: int
-    # Since when it has been terminating, or else has waited for a node with no excuse. Zero if neither.
+    # Since when it has been terminating or due to, or else has waited for a node with no excuse. Otherwise 0.
     since: float
     allocation: Allocation | None = None
     # Since when a filter has objected to its pin.
@@ -82,6 +84,11 @@ class Group(Struct, eq=False, gc=False):
     unparked: bool = False
     reserved: ReservedCapacity = field(default_factory=ReservedCapacity)
     failures: Failures = NO_FAILURES
+    shortage: Shortage | None = None
+    # Its pods have been given up because the rest could not be created.
+    withdrawn_in_backoff: bool = False
+    # Other groups' pods that are being deleted for its sake.
+    awaited: tuple[TrackedPod, ...] = ()
     # Something has happened that may have spoilt its pins.
     needs_validation: bool = True
     # Its shard must confirm what it wants.
@@ -118,6 +125,7 @@ class Group(Struct, eq=False, gc=False):
             and self.decision.reason == "Planned"
             and not (self.needs_validation or self.failures.count or self.reserved.by_role)
             and self.ahead_since is self.skew_check is None
+            and self.shortage is None
         )
 
     def shrink(self) -> None:
@@ -134,12 +142,67 @@ class Group(Struct, eq=False, gc=False):
         return [each for each in unbound if each.active and each.pod.pin not in PINNED]
 
     def terminating(self, now: float, timing: Timing) -> list[Allocation]:
-        """The allocations of its terminating pods that can still be expected to go."""
-        return [
-            each.allocation
-            for each in self.pods.values()
-            if each.pod.terminating and each.allocation and now < each.overdue_at(timing)
+        """The allocations of its terminating pods, and of those that it awaits, that should go soon."""
+        abandoned = self.request.abandoned
+        going = [
+            each for each in self.pods.values() if each.pod.terminating and each.pod.name not in abandoned
         ]
+        going += [each for each in self.awaited if not each.active]
+        return [each.allocation for each in going if each.allocation and now < each.overdue_at(timing)]
+
+    def lingering(self, now: float, timing: Timing) -> list[TrackedPod]:
+        """Its terminating pods that cannot be expected to go. They tie it to their domain."""
+        going = (each for each in self.pods.values() if each.pod.terminating and each.allocation)
+        abandoned = self.request.abandoned
+        return [each for each in going if each.pod.name in abandoned or now >= each.overdue_at(timing)]
+
+    def delegated(self) -> list[PendingPod]:
+        """The pods that are left to kube-scheduler and not yet bound."""
+        request = self.request
+        pods = [each.pod for each in self.all_reservations() if each.allocation is None]
+        for tracked in self.unpinned_pending() if self.pods else ():
+            pod, role = tracked.pod, request.roles.get(tracked.role)
+            if role and (tracked.allocation is None or pod.pin == "Delegated"):
+                labels = request.labelled(tracked.role, pod.labels)
+                replica = pod.labels.get(keys.PODSET_NAME, pod.name)
+                pods.append(PendingPod(pod.name, tracked.role, role.shape, labels, replica))
+        return pods
+
+    def may_serve(self) -> bool:
+        """Whether it has served, or does by our own watch, which may be ahead of its shard."""
+        if self.request.has_been_ready:
+            return True
+        ready = (each for each in self.pods.values() if each.pod.ready and not each.pod.terminating)
+        replicas = Counter(
+            (each.role, each.pod.labels.get(keys.PODSET_NAME, each.pod.name)) for each in ready
+        )
+        roles = self.request.roles
+        serving = {
+            name for (name, _), count in replicas.items() if name in roles and count >= roles[name].size
+        }
+        return all(name in serving for name, role in roles.items() if role.pods)
+
+    def may_start_over(self) -> bool:
+        """Whether all its pods may be deleted, to be placed again. That must cost nobody any service."""
+        if self.request.keeps_pods or self.request.pin == "None":
+            return False
+        return not (any(each.pod.node for each in self.active()) and self.may_serve())
+
+    def is_short(self) -> bool:
+        """Whether some of its desired pods have neither a node nor capacity on one."""
+        request = self.request
+        missing = self.unassigned()
+        if request.backing_off:
+            for reservation in self.reservations.values():
+                if reservation.allocation and reservation.pod.role in missing:
+                    missing[reservation.pod.role] += 1
+        for role, count in missing.items():
+            if count > 0 and not (self.unparked and role in request.waiting):
+                # What is kept for a pod is no use to it, if it has asked and is still without a pin.
+                kept = len(self.reserved.by_role.get(role, ()))
+                if count > kept or request.backing_off or self.blocked or self.delegated():
+                    return True
+        return False
 
     def held(self) -> list[PendingPod]:
         """Its pending pods that have no pin."""

@@ -53,5 +53,6 @@ def shared_shape(shape: Shape) -> Shape:
         requests=_shared(shape.requests),
         required_nodes=_shared(shape.required_nodes),
         tolerations=_shared(shape.tolerations),
+        limits=_shared(shape.limits),
         spread=spread,
     )

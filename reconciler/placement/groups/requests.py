@@ -87,7 +87,9 @@ def _drop_unwanted(state: State, group: Group, before: GroupRequest) -> None:
         pod = reservation.pod
         desired = roles[pod.role].pods if pod.role in roles else 0
         shrunk = pod.role in before.roles and desired < before.roles[pod.role].pods
-        if shrunk if pod.surge else counts[pod.role] > desired and (shrunk or pod.role in renamed):
+        # Behind a watch that lags, the pods that make it look surplus may be those that it replaces.
+        unused = pod.role in renamed and state.watch.has_passed(reservation.version)
+        if shrunk if pod.surge else counts[pod.role] > desired and (shrunk or unused):
             group.cancel(state.cache, [name])
             counts[pod.role] -= not pod.surge
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from reconciler.api.placement import GroupRequest
+from msgspec.structs import replace
+
+from reconciler.api import keys
+from reconciler.api.placement import GroupRequest, PendingPod
 from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.groups.group import Group
@@ -69,3 +72,36 @@ def simulate(state: State, without: Sequence[Allocation] = ()) -> Iterator[Simul
 def simulated_name(name: str, part: str) -> str:
     """A name or UID for something simulated. No real one has a slash."""
     return f"{name}/{part}"
+
+
+def successor_of(request: GroupRequest) -> GroupRequest:
+    """What the group's successor would ask. It holds, because pods that are delegated repair nothing."""
+    name = simulated_name(request.name, "successor")
+    roles = {
+        role: replace(demand, labels=demand.labels | {keys.ROLESET_NAME: name})
+        for role, demand in request.roles.items()
+    }
+    wanted = []
+    for role, demand in roles.items():
+        for number in range(demand.pods):
+            replica = simulated_name(name, f"{role}/{number // demand.size}")
+            labels = demand.labels | ({keys.PODSET_NAME: replica} if demand.size > 1 else {})
+            wanted.append(
+                PendingPod(simulated_name(replica, str(number)), role, demand.shape, labels, replica)
+            )
+    return replace(
+        request,
+        uid=simulated_name(request.uid, "successor"),
+        name=name,
+        hold=True,
+        roles=roles,
+        wanted=tuple(wanted),
+        has_been_ready=False,
+        waiting=(),
+        succeeds=request.name,
+        unnamed={},
+        abandoned=(),
+        backing_off="",
+        only_grows=False,
+        stranded=False,
+    )

@@ -10,12 +10,14 @@ from reconciler.api.pods.shape import Shape
 from reconciler.placement.cluster.allocations import AllocationStatus
 from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.pod_info import PodInfo
+from reconciler.placement.cluster.quotas import NamespaceQuotas
 from reconciler.placement.cluster.timeouts import Timing
 from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.placement.cluster.watch_progress import WatchProgress
 from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.pending_deletions import PendingDeletion, PendingDeletions
 from reconciler.placement.groups.service import ServiceState
+from reconciler.placement.groups.shortage import Clearing
 
 
 class State:
@@ -34,6 +36,11 @@ class State:
         # How many pods have been seen, and how many pins have gone stale.
         self.arrivals = self.stale_pins = 0
         self.watch = WatchProgress()
+        # By namespace, for those that have any.
+        self.quotas: dict[str, NamespaceQuotas] = {}
+        # The groups that lack pods, and those for which other groups' pods are being deleted.
+        self.short: dict[Group, None] = {}
+        self.clearings: dict[Group, Clearing] = {}
 
     @property
     def topology(self) -> NodeTopology:
@@ -47,6 +54,12 @@ class State:
 
     def service_of(self, group: Group) -> ServiceState:
         return self.services[group.request.namespace, group.request.service]
+
+    def priority(self, group: Group) -> int:
+        request = group.request
+        return max(
+            [self.pod_info(request, each.shape).priority for each in request.roles.values()], default=0
+        )
 
     def volumes_of(self, request: GroupRequest, only: str | None = None) -> tuple[NodeSelector, ...]:
         """The node affinity of the bound volumes of a group's colocated roles, or of `only` one role."""
@@ -72,6 +85,8 @@ class State:
         """Forgets a group. Its pods keep their allocations for as long as they exist."""
         request, service = group.request, self.service_of(group)
         group.cancel_all(self.cache)
+        if (quotas := self.quotas.get(request.namespace)) and quotas.claim(group, {}):
+            self.cache.events.capacity_freed = True
         del service.names[request.name], self.groups[group.key]
         if not service.names:
             self.services.pop((request.namespace, request.service)).reserved.trim(self.cache, {})

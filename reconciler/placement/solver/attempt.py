@@ -58,7 +58,7 @@ class Attempt:
         # By role, the pods to find capacity for although they are not among `pods`.
         self._unasked = self._count_unasked() if relaxation.whole else {}
         self._policies = [
-            SpreadPolicyFilter(state, group, each, relaxation.move or relaxation.afresh, relaxation.split)
+            SpreadPolicyFilter(state, group, each, relaxation.afresh, relaxation.split)
             for each in self._request.spread
             if each.required or not relaxation.straddle
         ]
@@ -82,6 +82,13 @@ class Attempt:
     def would_fit(self) -> bool:
         with self._transaction:
             return self._run() is None
+
+    def nodes(self) -> frozenset[str] | None:
+        """The nodes that the pods would get. None if they do not fit."""
+        with self._transaction:
+            if self._run():
+                return None
+            return frozenset(each.allocation.node for each in self._tentative.assignments)
 
     def why_not(self) -> tuple[str, str]:
         """What is missing, for the pods that have no names yet too, and the advice. Empty if nothing is."""
@@ -209,21 +216,21 @@ class Attempt:
         if term is None:
             return _Part(None, self._classes(roles, for_service=False), ColocationDomains([], []), [])
         found = colocation_domains(self._cache.pod_index, request, term)
-        tied_to = [] if relaxation.move else found.occupied or self._required_by_pods(term) or found.anchors
+        tied_to = found.occupied or self._required_by_pods(term) or found.anchors
         # A service's first group reserves capacity beside it for the others, unless they must spread.
         first = is_service_wide(request) and relaxation.whole and not (relaxation.split or found.occupied)
         return _Part(term, self._classes(roles, for_service=first and not request.spread), found, tied_to)
 
     def _required_by_pods(self, term: PodTerm) -> list[str]:
         """The domains that the colocation set's delegated pods insist on."""
-        if not self._group.pods:
+        if self._relaxation.afresh or not self._group.pods:
             return []
         pods = [each.pod for each in self._group.unpinned_pending()]
         values = {required_value(pod, term.key) for pod in pods if term.selects(pod.namespace, pod.labels)}
         return sorted(value for value in values if value is not None)
 
     def _count_unasked(self) -> dict[str, int]:
-        known = {} if self._relaxation.move or self._relaxation.afresh else self._group.pods_by_role()
+        known = {} if self._relaxation.afresh else self._group.pods_by_role()
         roles = self._request.roles.items()
         return {name: missing for name, role in roles if (missing := role.pods - known.get(name, 0)) > 0}
 
@@ -252,7 +259,7 @@ class Attempt:
 
     def _leave_reserved(self, role: str, pods: Sequence[PendingPod]) -> int:
         """Takes unnamed pods that have capacity out of the demand, or each request would assign them anew."""
-        if self._relaxation.move or self._relaxation.afresh or role not in self._unasked:
+        if self._relaxation.afresh or role not in self._unasked:
             return 0
         kept = len(self._group.reserved.by_role.get(role, ())) - sum(pod.role == role for pod in pods)
         count = max(min(kept, self._unasked[role]), 0)

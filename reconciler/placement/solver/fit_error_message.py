@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from reconciler.api.placement import GroupRequest
 from reconciler.api.pods.scheduling_rules import NodeSelector, Requirement
-from reconciler.api.text import listed, noun, plural
+from reconciler.api.text import amount_text, listed, noun, plural
 from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
 from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.domain_counts import by_population
@@ -19,8 +19,6 @@ from reconciler.placement.solver.filters import CHANGING_AS_PODS_LAND, FILTERS, 
 from reconciler.placement.solver.pod_classes import PodClass, total_requests
 from reconciler.placement.solver.prefilter import usable_domains
 from reconciler.placement.spread.policy import SpreadPolicyFilter, contradiction
-
-_UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
 class FitError(Struct, frozen=True):
@@ -58,7 +56,7 @@ class FitError(Struct, frozen=True):
         names = sorted(
             demand, key=lambda name: (not is_accelerator(name), "/" not in name, name == "pods", name)
         )
-        needs = {name: f"needs {_amount(name, demand[name])} {name}{area.where}" for name in names}
+        needs = {name: f"needs {amount_text(name, demand[name])} {name}{area.where}" for name in names}
         if obstacle := self._no_node(cache):
             return f"{needs[names[0]]}; {obstacle}", ""
         if apart := self._in_different_domains(cache):
@@ -68,8 +66,8 @@ class FitError(Struct, frozen=True):
             nodes = np.logical_or.reduce([mask for requests, mask in usable if name in requests])
             best, free = area.best(np.maximum(cache.table.free(name), 0) * nodes)
             if free < demand[name]:
-                has = f"{best} has {_amount(name, free)} free{self._ruled_out(cache, area)}"
-                remedy = f"free or add {_amount(name, demand[name] - free)} there"
+                has = f"{best} has {amount_text(name, free)} free{self._ruled_out(cache, area)}"
+                remedy = f"free or add {amount_text(name, demand[name] - free)} there"
                 return f"{needs[name]}; {has}", self._advice(cache, name, nodes & area.named, remedy)
         if few := self._too_few_nodes(cache, area):
             nodes = np.logical_or.reduce([mask for _, mask in usable]) & area.named
@@ -109,7 +107,7 @@ class FitError(Struct, frozen=True):
                 best, count = each.best(counts)
                 if count < pods.count:
                     size = ", ".join(
-                        f"{_amount(n, a)} {n}" for n, a in pods.info.shape.requests if n != "pods"
+                        f"{amount_text(n, a)} {n}" for n, a in pods.info.shape.requests if n != "pods"
                     )
                     what = f"{plural(pods.count, 'pod')} of role {pods.role}" + (size and f" ({size} each)")
                     has = f"{best} has room for {count}{self._ruled_out(cache, each)}"
@@ -218,13 +216,3 @@ def _selector_text(selectors: Sequence[NodeSelector]) -> str:
         " or ".join(",".join(map(written, term.match_expressions + term.match_fields)) for term in selector)
         for selector in selectors
     )
-
-
-def _amount(resource: str, value: int) -> str:
-    if resource == "cpu":
-        return f"{value}m" if value % 1000 else str(value // 1000)
-    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
-        for suffix, unit in _UNITS:
-            if value >= unit:
-                return f"{value / unit:.4g}{suffix}"
-    return str(value)

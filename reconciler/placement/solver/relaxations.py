@@ -15,14 +15,17 @@ class Relaxation(Struct, frozen=True, gc=False):
     whole: bool = False
     # Use several domains if one will not do.
     split: bool = False
-    # Go anywhere but where the group is now.
-    move: bool = False
     # Let replicas with a preferred nesting use several inner domains.
     loose: bool = False
     # Use several domains of a preferred spread policy's key.
     straddle: bool = False
     # Assign the group as if it had no pods. The caller simulates the cluster without them.
     afresh: bool = False
+
+
+def loosest(request: GroupRequest, whole: bool) -> Relaxation:
+    """With every preference given up."""
+    return [Relaxation(whole), *relaxations(request, whole)][-1]
 
 
 def relaxations(request: GroupRequest, whole: bool) -> list[Relaxation]:

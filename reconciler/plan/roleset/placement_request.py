@@ -1,9 +1,10 @@
 """What a RoleSet asks of placement, and what its shard decides by itself when no answer comes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import zip_longest
 from random import Random
+from types import MappingProxyType
 
 from msgspec import json, msgpack
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
+from reconciler.api.models.parse import roleset_status
 from reconciler.api.pins import PinMode, PlacementDefaults
 from reconciler.api.placement import (
     Colocation,
@@ -23,18 +25,24 @@ from reconciler.api.placement import (
 )
 from reconciler.api.pods.shape import Shape, shape_of
 from reconciler.api.views import Document, index_in
-from reconciler.plan.conditions import Reason
+from reconciler.plan.admitted import admitted
+from reconciler.plan.conditions import Reason, Type
 from reconciler.plan.podset import plan_podset
 from reconciler.plan.roleset.new_replicas import Missing, NewReplica, NewReplicas, repairs_of
 from reconciler.plan.roleset.plan import plan_roleset
-from reconciler.plan.roleset.snapshot import Snapshot
+from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
+from reconciler.plan.roleset.status import may_serve, only_grows
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.render.affinity import without_term
-from reconciler.render.metadata import service_of
+from reconciler.render.metadata import service_of, template_hash
 from reconciler.render.replicas import sample_pod, term_for
 from reconciler.render.specs import ValidRoleSetSpec, read_podset
 from reconciler.render.spread import uses_spread
 from reconciler.render.validation.pod_template import check_pod_template
+
+# By the hash of a pod template, what `admission_of` has found for it.
+Admissions = Mapping[str, Shape]
+NO_ADMISSIONS: Admissions = MappingProxyType({})
 
 
 def is_planned(spec: ValidRoleSetSpec, defaults: PlacementDefaults) -> bool:
@@ -55,7 +63,11 @@ def _rollout_generation(roleset: Document) -> str:
 
 
 def first_request(
-    roleset: Document, spec: ValidRoleSetSpec, defaults: PlacementDefaults, snapshot: Snapshot
+    roleset: Document,
+    spec: ValidRoleSetSpec,
+    defaults: PlacementDefaults,
+    snapshot: Snapshot,
+    admissions: Admissions = NO_ADMISSIONS,
 ) -> GroupRequest:
     """A shard's first request for the RoleSet, but with every pod named, for commands that plan ahead."""
     podsets = [(each, plan_podset(each, snapshot.members[each.uid])) for each in snapshot.podsets_of(spec)]
@@ -63,7 +75,8 @@ def first_request(
         check_pod_template(read_podset(podset.spec).template, f"PodSet {podset.name}: spec.template")
     create, repairs = plan_roleset(spec, snapshot).create, repairs_of(spec, podsets)
     missing = NewReplicas(Random(roleset.name)).name(roleset, snapshot, create, repairs)
-    return RequestBuilder(roleset, spec, defaults).request(roleset, missing)
+    observed = ObservedRoleSet(roleset, spec, snapshot, planned=True)
+    return RequestBuilder(roleset, spec, defaults).request(observed, missing, admissions)
 
 
 def _without_identity(spec: Json) -> Json:
@@ -85,21 +98,49 @@ class RequestBuilder:
 
     def __init__(self, roleset: Document, spec: ValidRoleSetSpec, defaults: PlacementDefaults) -> None:
         self._spec, self._defaults = spec, defaults
-        self._roles = {}
+        self._templates = {}
         for role in spec.roles.values():
             sample = sample_pod(roleset, spec, role)
             identity = (keys.REPLICA_INDEX, keys.PODSET_NAME, keys.MEMBER_INDEX)
-            self._roles[role.name] = RoleDemand(
+            self._templates[role.name] = RoleDemand(
                 role.budget.desired * role.size,
                 self._shape(roleset, role.name, sample),
                 {key: value for key, value in sample["metadata"]["labels"].items() if key not in identity},
                 role.size,
                 Nesting(role.nesting.key, role.nesting.mode == "Required") if role.nesting else None,
             )
+        self._roles, self._admissions = self._templates, dict[str, Shape]()
 
-    def request(self, roleset: Document, missing: Missing, waiting: Iterable[str] = ()) -> GroupRequest:
+    def samples(self, roleset: Document, missing: Missing) -> dict[str, Callable[[], Json]]:
+        """By the hash of each template that it makes pods from, how to render one of them."""
+        spec, found = self._spec, dict[str, Callable[[], Json]]()
+        for replica in missing.named:
+            if replica.podset:
+                found[template_hash(replica.podset)] = partial(next, replica.pods(roleset, spec))
+        roles = (role for role in spec.roles.values() if role.budget.desired)
+        return found | {role.hash: partial(sample_pod, roleset, spec, role) for role in roles}
+
+    def request(
+        self,
+        observed: ObservedRoleSet,
+        missing: Missing,
+        admissions: Admissions = NO_ADMISSIONS,
+        keeps_pods: str = "",
+        backing_off: str = "",
+    ) -> GroupRequest:
+        roleset, snapshot = observed.roleset, observed.snapshot
         model, policy = self._spec.spec, self._spec.spec.topology_policy
-        started = summary_of(roleset.status).has_been_ready
+        summary = summary_of(roleset.status)
+        succeeds = "" if summary.has_been_ready else roleset.annotations.get(keys.SUCCEEDS, "")
+        # A status that is Ready for this generation has no earlier size to compare with.
+        resized = summary.has_been_ready and not (
+            summary.ready and summary.handled_generation == roleset.generation
+        )
+        if admissions != self._admissions:
+            self._admissions, self._roles = dict(admissions), {}
+            for name, role in self._templates.items():
+                shape = admitted(role.shape, admissions.get(self._spec.roles[name].hash))
+                self._roles[name] = replace(role, shape=shape)
         return GroupRequest(
             uid=roleset.uid,
             namespace=roleset.namespace,
@@ -107,20 +148,27 @@ class RequestBuilder:
             service=service_of(roleset),
             colocation=Colocation(policy.scope, policy.key, policy.mode == "Required") if policy else None,
             pin=self._pin(),
-            hold=(model.when_unplaceable or self._defaults.when_unplaceable) == "Hold",
+            # A successor that is left to kube-scheduler could be as partial as the group that it replaces.
+            hold=bool(succeeds) or (model.when_unplaceable or self._defaults.when_unplaceable) == "Hold",
             roles=self._roles,
             wanted=tuple(self._wanted(roleset, missing.named)),
             service_replicas=index_in(roleset.annotations, keys.SERVICE_REPLICAS) or 1,
-            has_been_ready=started,
+            has_been_ready=may_serve(roleset, self._spec, snapshot),
             spread=tuple(
                 Spread(each.key, each.max_skew, each.mode == "Required", tuple(each.domains))
                 for each in model.spread_policy
             ),
             cohort=_rollout_generation(roleset),
-            waiting=tuple(waiting),
-            succeeds="" if started else roleset.annotations.get(keys.SUCCEEDS, ""),
+            waiting=tuple(observed.waiting),
+            succeeds=succeeds,
             unnamed=missing.unnamed,
             exempt=self._spec.exempt,
+            keeps_pods=keeps_pods,
+            abandoned=tuple(sorted(pod.name for pod in snapshot.abandoned_pods)),
+            backing_off=backing_off,
+            only_grows=resized
+            and only_grows(roleset.generation, self._spec, snapshot, roleset_status(roleset.status)),
+            stranded=(Type.STRANDED, "True") in summary.conditions,
         )
 
     def _pin(self) -> PinMode:
@@ -137,7 +185,10 @@ class RequestBuilder:
             # An existing PodSet keeps the template that it was made with.
             if (kind := (role, replica.podset.uid if replica.podset else "")) not in samples:
                 pod = next(replica.pods(roleset, self._spec))
-                shape = self._shape(roleset, role, pod) if replica.podset else self._roles[role].shape
+                shape = self._roles[role].shape
+                if replica.podset:
+                    admission = self._admissions.get(template_hash(replica.podset))
+                    shape = admitted(self._shape(roleset, role, pod), admission)
                 samples[kind] = replica.name, shape, pod["metadata"]["labels"]
             first, shape, labels = samples[kind]
             if replica.index is not None:

@@ -10,9 +10,12 @@ from reconciler.plan.roleset import in_place
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.spec_warnings import spec_warning
 from reconciler.plan.roleset.start_order import started_roles, waiting_condition, waiting_roles
+from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.render.affinity import has_term, pod_affinity_of
 from reconciler.render.replicas import term_for
 from reconciler.render.specs import ValidRole, ValidRoleSetSpec, read_podset
+
+_SERVED = "every role has had a ready replica, so it is moved only by a successor"
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,41 @@ def has_served(spec: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
     )
 
 
+def may_serve(roleset: Document, spec: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
+    """Whether it has served, or may before its status can say so. Such a group moves only successor first."""
+    summary = summary_of(roleset.status)
+    if summary.has_been_ready or (Type.SERVED, "True") in summary.conditions:
+        return True
+    return all(
+        any(
+            replica.has_been_ready and sum(bool(pod.node) for pod in snapshot.pods_of(view)) >= role.size
+            for view, replica in snapshot.replicas(role)
+        )
+        for role in spec.roles.values()
+        if role.budget.desired
+    )
+
+
+def _ready_before_resize(
+    generation: int, spec: ValidRoleSetSpec, before: RoleSetStatus
+) -> dict[str, int] | None:
+    """None unless it was Ready until its spec changed. AIBrix's CRDs keep only the last counts."""
+    just_resized = before.holds(Type.READY) and before.handled_generation != generation
+    if not (before.resizing or before.ready_before_resize or just_resized):
+        return None
+    had = before.ready_before_resize or {role.name: role.ready_replicas for role in before.roles}
+    kept = {name: min(had.get(name, 0), role.budget.desired) for name, role in spec.roles.items()}
+    return {name: count for name, count in kept.items() if count}
+
+
+def only_grows(generation: int, spec: ValidRoleSetSpec, snapshot: Snapshot, before: RoleSetStatus) -> bool:
+    """Whether all that served before its spec asked for more still does."""
+    had = _ready_before_resize(generation, spec, before)
+    return bool(had) and all(
+        role_status(spec.roles[name], snapshot).ready_replicas >= count for name, count in (had or {}).items()
+    )
+
+
 def group_status(
     generation: int,
     spec: ValidRoleSetSpec | None,
@@ -98,17 +136,22 @@ def group_status(
         ready = None if any(role.not_ready_replicas for role in roles) else ready
     ready = ready or condition(Type.READY, False, Reason.ROLESET_NOT_READY, "the spec is not valid")
     started = before.has_been_ready or (ready.status == "True" and any(role.ready_replicas for role in roles))
-    resized = before.resizing or (before.holds(Type.READY) and before.handled_generation != generation)
+    had = _ready_before_resize(generation, spec, before) if spec else None
     served = {role.name for role in before.roles if role.ready_replicas}
     needed = {name for name, role in spec.roles.items() if role.budget.desired} if spec else set()
     serving = {role.name for role in roles if role.ready_replicas}
     still_serves = spec is not None and serving and served & needed <= serving
-    stage = Reason.RESIZING if resized and still_serves and ready.status != "True" else Reason.STARTED
+    growing = had is not None and ready.status != "True"
+    resizing = growing and still_serves and (before.resizing or before.holds(Type.READY))
+    stage = Reason.RESIZING if resizing else Reason.STARTED
+    # Its pods would tell only until one of them is replaced.
+    in_part = placed and not started and (before.holds(Type.SERVED) or (needed and needed <= serving))
     conditions = (
         ready,
         condition(Type.REPLICA_FAILURE, True, Reason.ROLESET_ERROR, failure) if failure else None,
         placed.condition if placed else None,
         waiting_condition(waiting_roles(spec, snapshot, before)) if spec else None,
+        condition(Type.SERVED, True, Reason.EVERY_ROLE_STARTED, _SERVED) if in_part else None,
         stranded,
         disruption,
         spec_warning(spec.spec) if spec else None,
@@ -119,6 +162,7 @@ def group_status(
         observed_generation=generation,
         placement=placed.domains if placed else {},
         started_roles=begun,
+        ready_before_resize=(had or {}) if growing else {},
         conditions=with_timestamps(conditions, before, now),
     )
 

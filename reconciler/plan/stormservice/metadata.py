@@ -10,6 +10,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.views import Document
 from reconciler.plan.stormservice.plan import keeps_pods
 from reconciler.plan.stormservice.rebalance import absorbed
+from reconciler.plan.stormservice.relocation import succeeding_nothing
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render import service as render
 from reconciler.render.metadata import home_slot, revision_of
@@ -29,6 +30,7 @@ def metadata_repairs(observed: ObservedService, may_roll: bool) -> Iterator[tupl
     """Each RoleSet whose metadata has drifted, with its labels and the annotations to set or remove."""
     by_revision: dict[str, Json] = {}
     kept, slot = absorbed(observed.service, observed.rolesets), {keys.BUDGET_SLOT: _budget_slot(observed)}
+    kept |= succeeding_nothing(observed.rolesets, observed.service.budget.desired)
     for roleset in observed.rolesets:
         if (revision := revision_of(roleset)) not in by_revision:
             by_revision[revision] = _annotations(observed, roleset, may_roll) | slot

@@ -17,7 +17,7 @@ from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.rollout import Replica, by_expendability, plan_interchangeable, ties
 from reconciler.plan.stormservice.partition import partitioned
-from reconciler.plan.stormservice.relocation import counted_rolesets, next_move
+from reconciler.plan.stormservice.relocation import counted_rolesets, next_move, superseded
 from reconciler.plan.stormservice.revisions import Revisions, running_revisions
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render.canonical import replacing_form
@@ -100,10 +100,9 @@ def plan_service(
 
     delete, create = [by_name[each.name] for each in going], tuple((each, next(free)) for each in coming)
     succeeded = move.roleset.name if move and move.successor is None and coming else ""
-    if move and not succeeded:
-        enough = sum(not each.terminating for each in replicas) >= budget.desired
-        if is_ready(move.successor) if move.successor else enough:
-            delete.append(move.roleset)
+    if move and not succeeded and (gone := superseded(move, replicas, budget.desired)) and gone not in delete:
+        # Its pods may be ahead of its status.
+        delete += [] if health.get(gone.name, Health()).ready else [gone]
     retarget = []
     if rolling:
         active = outdated - {each.name for each in delete} - (outgoing if replacing else set())

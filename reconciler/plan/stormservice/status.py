@@ -129,10 +129,13 @@ def _waiting_for(
         return ""
     terminating = sum(each.terminating for each in rolesets)
     progress = f"{counts.updated_ready_replicas} of {desired - kept} RoleSets are updated and ready"
+    capped = sum(summary_of(each.status).stranding == Reason.CANNOT_GROW for each in rolesets)
+    stranded = _first(rolesets, Type.STRANDED, "False") or _first(rolesets, Type.STRANDED, "True")
     causes = (
+        f"{capped} are available at their earlier size" if capped else "",
         "the rollout is paused" if service.spec.paused and not caught_up else "",
-        _first(rolesets, Type.STRANDED, "False") or _first(rolesets, Type.STRANDED, "True"),
-        _first(rolesets, Type.PLACED, "False") or _first(rolesets, Type.READY, "False"),
+        stranded,
+        "" if capped else _first(rolesets, Type.PLACED, "False") or _first(rolesets, Type.READY, "False"),
         f"{terminating} terminating" if terminating else "",
     )
     return "; ".join(filter(None, (progress, *causes)))

@@ -5,5 +5,5 @@ Reads come from `caches`. Every write goes through `writer`, or through `dry_run
 for it. `status_writer` coalesces statuses, and delays some while `burst` sees more urgent writes. `parallel`
 runs writes at once, and `backoff` slows creates that keep failing. `slot_labeller` assigns objects to shards,
 `ownership` prepares an owner for its first reconcile, and `finalizers` tears it down. `pod_groups` keeps the
-gang schedulers' PodGroups.
+gang schedulers' PodGroups, and `admitted_shapes` what admission makes of each pod template.
 """

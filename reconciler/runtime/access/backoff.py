@@ -1,11 +1,15 @@
 """Slowing down the creation of pods that keep failing, or that the API server keeps refusing."""
 
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from reconciler.api import keys
 from reconciler.api.backoff import backoff
-from reconciler.api.views import View
+from reconciler.api.views import PodView, View
+from reconciler.plan.podset import failed_pods
+from reconciler.plan.roleset.new_replicas import Missing, NewReplica
 
 FIRST_SECONDS = 0.25
 LONGEST_SECONDS = 30.0
@@ -22,6 +26,7 @@ class Backoff:
     refusal: str = ""
     # The UIDs of the failed pods that have been counted.
     counted: frozenset[str] = frozenset()
+    clock: Callable[[], float] = time.monotonic
 
     def observe(self, failed: Iterable[View]) -> None:
         """Counts one failure if any of the pods is new. A failed pod that lingers fails only once."""
@@ -30,7 +35,7 @@ class Backoff:
             self.fail()
 
     def fail(self, refusal: str = "") -> None:
-        now = time.monotonic()
+        now = self.clock()
         self.failures = 1 if now - self.failed_at > FORGET_SECONDS else self.failures + 1
         self.failed_at, self.refusal = now, refusal
 
@@ -38,4 +43,49 @@ class Backoff:
     def remaining(self) -> float:
         """The seconds until the next create. A first failure is retried at once."""
         pause = backoff(FIRST_SECONDS, LONGEST_SECONDS, self.failures - 2) if self.failures > 1 else 0
-        return max(self.failed_at + pause - time.monotonic(), 0.0)
+        return max(self.failed_at + pause - self.clock(), 0.0)
+
+
+class RoleBackoffs:
+    """The back-offs of one RoleSet's roles."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.by_role = defaultdict[str, Backoff](lambda: Backoff(clock=clock))
+
+    def observe(self, pods: Sequence[PodView]) -> None:
+        """Counts the pods that have newly failed."""
+        failed = defaultdict(list)
+        for pod in failed_pods(pods):
+            failed[pod.labels.get(keys.ROLE_NAME, "")].append(pod)
+        for role, own in failed.items():
+            self.by_role[role].observe(own)
+
+    def accepted(self, role: str, at: float) -> None:
+        """A dry run of its pods has passed. That ends a refusal, unless a create will soon tell anyway."""
+        if role in self.by_role and at > self.by_role[role].failed_at + LONGEST_SECONDS:
+            self.by_role[role].refusal = ""
+
+    def due(self, missing: Missing, whole: bool) -> tuple[Missing, float]:
+        """The replicas of roles that are not backing off, and the seconds until the next pause ends, or 0.
+
+        With `whole`, one role's pause holds all, so that no partial group takes capacity.
+        """
+        roles = {replica.role.name for replica in missing.named}
+        if not (pauses := {role: pause for role in roles if (pause := self.by_role[role].remaining)}):
+            return missing, 0
+        named = [] if whole else [replica for replica in missing.named if replica.role.name not in pauses]
+        return Missing(named, more=missing.more and bool(named)), min(pauses.values())
+
+    def refusal(self, wanted: Sequence[NewReplica]) -> str:
+        """Why a role that still lacks replicas did not get them."""
+        roles = dict.fromkeys(replica.role.name for replica in wanted)
+        return next((f"role {role}: {why}" for role in roles if (why := self.by_role[role].refusal)), "")
+
+    def backing_off(self, wanted: Sequence[NewReplica]) -> str:
+        """Why the pods that it lacks are not being created, for placement. Empty if they are."""
+        for role in dict.fromkeys(replica.role.name for replica in wanted):
+            if self.by_role[role].refusal:
+                return f"backs off, because the API server refuses the pods of role {role}"
+            if self.by_role[role].remaining:
+                return f"backs off, because pods of role {role} keep failing"
+        return ""

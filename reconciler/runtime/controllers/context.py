@@ -7,6 +7,7 @@ from random import Random
 from reconciler.kube.events import Recorder
 from reconciler.kube.verbs import Verbs
 from reconciler.runtime.access.admission_check import AdmissionCheck
+from reconciler.runtime.access.admitted_shapes import AdmittedShapes
 from reconciler.runtime.access.caches import Caches
 from reconciler.runtime.access.freeze import FreezeSwitch
 from reconciler.runtime.access.ownership import Ownership
@@ -35,3 +36,4 @@ class ReconcileContext:
     pod_groups: PodGroups
     placement: PlacementClient
     random: Random
+    shapes: AdmittedShapes

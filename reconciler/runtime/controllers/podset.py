@@ -61,10 +61,14 @@ async def delete_and_report(
     await statuses.write(PODSETS, podset, podset_status, status, urgent or bool(failure))
 
 
+async def create_pod(ctx: ReconcileContext, pod: Json) -> None:
+    ctx.shapes.compare(pod, await ctx.writer.create(PODS, pod))
+
+
 async def create_members(ctx: ReconcileContext, podset: Document, pods: list[Json]) -> None:
     """Creates them, and says in an event of the PodSet how that went."""
     try:
-        await slow_start(pods, partial(ctx.writer.create, PODS), lambda: True)
+        await slow_start(pods, partial(create_pod, ctx), lambda: True)
     except KubeError as error:
         ctx.events.warning(KIND, podset, "ReconcileError", str(error))
         raise

@@ -25,6 +25,7 @@ from reconciler.api.placement import (
     Relocation,
     ScaleInRequest,
 )
+from reconciler.api.quotas import decode_quota
 from reconciler.api.views import decode_view
 from reconciler.kube import resources
 from reconciler.kube.cache.informer import Informer, start_informers
@@ -33,7 +34,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.resources import Resource
 from reconciler.kube.retry import wait_up_to
 from reconciler.placement.cluster.node_health import NodeHealth
-from reconciler.placement.engine import Engine
+from reconciler.placement.engine import Engine, Timing
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
 from reconciler.runtime.placement.metrics import PlacementInstruments, PlacementMetrics
@@ -62,7 +63,10 @@ _WATCHED: dict[Resource, _Decoder] = {
     resources.VOLUMES: views.decode_volume,
     resources.PRIORITY_CLASSES: views.decode_priority_class,
     resources.RUNTIME_CLASSES: views.decode_runtime_class,
+    resources.QUOTAS: decode_quota,
 }
+# A controller that was upgraded without its RBAC lacks these rights.
+_OPTIONAL = {resources.QUOTAS: "a quota can leave groups partial; apply manifests/base/rbac.yaml"}
 
 
 def _decode(kind: str, decode: _Decoder, raw: bytes | Raw) -> views.ClusterView:
@@ -87,11 +91,18 @@ class PlacementServer:
     def __init__(
         self, config: Config, client: Client, instruments: PlacementInstruments | None = None
     ) -> None:
-        self._engine, self._epoch = Engine(on_fault=_log_fault, defer_delegation=True), uuid.uuid4().hex
+        self._engine = Engine(Timing(repair_after=config.repair_after), _log_fault, defer_delegation=True)
+        self._epoch = uuid.uuid4().hex
         self._instruments = instruments or PlacementInstruments()
         self._metrics = PlacementMetrics(self._engine, self._instruments)
         self.informers: dict[Resource, Informer[Any]] = {
-            each: Informer(client, each, partial(_decode, each.kind, decode), Store(self._observe))
+            each: Informer(
+                client,
+                each,
+                partial(_decode, each.kind, decode),
+                Store(self._observe),
+                without_right=_OPTIONAL.get(each, ""),
+            )
             for each, decode in _WATCHED.items()
         }
         self._subscriptions = Subscriptions()

@@ -4,6 +4,7 @@ It keeps nothing that a restart could not rebuild from the API server.
 """
 
 import asyncio
+from contextlib import AsyncExitStack
 from random import Random
 from typing import Any
 
@@ -16,6 +17,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.events import Recorder
 from reconciler.render.metadata import service_of
 from reconciler.runtime.access.admission_check import AdmissionCheck
+from reconciler.runtime.access.admitted_shapes import AdmittedShapes
 from reconciler.runtime.access.burst import BurstDetector
 from reconciler.runtime.access.caches import Cache, Caches
 from reconciler.runtime.access.dry_run import DryRunWriter
@@ -70,6 +72,7 @@ class Manager:
             PodGroups(client, caches, writer, events, handlers.everything),
             PlacementClient(placement, index, self.queue.add, handlers.outage),
             Random(),
+            AdmittedShapes(client.raw, writer),
         )
         self._rivals = Rivals(client, self.context, self.queue)
         self._workers = Workers(self.context, self.queue, handlers, self._rivals, instruments)
@@ -81,7 +84,8 @@ class Manager:
 
     async def run(self) -> None:
         context = self.context
-        async with asyncio.TaskGroup() as tasks:
+        async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            stack.callback(context.shapes.close)
             if self._config.dry_run:
                 tasks.create_task(context.events.log_only(), name="events")
             else:

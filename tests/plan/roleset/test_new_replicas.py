@@ -7,7 +7,7 @@ import pytest
 from reconciler.plan.roleset.new_replicas import NewReplica, NewReplicas
 from reconciler.plan.roleset.placement_request import RequestBuilder
 from reconciler.plan.roleset.plan import plan_roleset
-from reconciler.plan.roleset.snapshot import Snapshot
+from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.runtime.config import Config
 from tests.api.builders import ROLESET, role, valid_spec
 from tests.plan.builders import pod, podset, snapshot
@@ -35,7 +35,9 @@ def test_what_is_not_named_is_counted(limit, named, unnamed):
         role("router", 3), role("prefill", 997, stateful=True), role("decode", 1000, podGroupSize=4)
     )
 
-    request = RequestBuilder(ROLESET, plan, Config().defaults).request(ROLESET, missing(plan, limit))
+    request = RequestBuilder(ROLESET, plan, Config().defaults).request(
+        ObservedRoleSet(ROLESET, plan, Snapshot((), (), {}), True), missing(plan, limit)
+    )
 
     assert (len({each.name for each in request.wanted}), request.unnamed) == (named, unnamed)
     assert request.missing == 5000
@@ -47,7 +49,9 @@ def test_placement_hears_the_names_and_labels_that_the_pods_get():
     )
     lacking = missing(plan, 100)
 
-    request = RequestBuilder(ROLESET, plan, Config().defaults).request(ROLESET, lacking)
+    request = RequestBuilder(ROLESET, plan, Config().defaults).request(
+        ObservedRoleSet(ROLESET, plan, Snapshot((), (), {}), True), lacking
+    )
 
     made = [each["metadata"] for replica in lacking.named for each in replica.pods(ROLESET, plan)]
     assert len(made) == 8

@@ -137,8 +137,7 @@ class MovingLife(Troubles, RuleBasedStateMachine):
         world = self.world
         live = [view for view in world.rolesets.true.values() if not view.terminating]
         for view in random.sample(live, min(len(live), 1)):
-            # A stranded RoleSet whose successor is stranded too waits until either finds capacity.
-            if fault == "stranded" and view.annotations.get(keys.SUCCEEDS) not in world.rolesets.true:
+            if fault == "stranded":
                 world.stranded.add(view.name)
                 world.tick(view)
             elif fault == "deleted":

@@ -3,27 +3,27 @@
 A step that has to repair something first ends the reconcile, because its writes bring the next one.
 """
 
-from collections import defaultdict
 from functools import partial
 
-from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.placement import Decision, GroupRequest
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
+from reconciler.plan.admitted import examples_of
 from reconciler.plan.conditions import Type
 from reconciler.plan.deletion_safety import Limits, admissible_roleset_steps, safe_roleset_steps
-from reconciler.plan.podset import failed_pods
 from reconciler.plan.roleset.new_replicas import PODS_PER_RECONCILE, Missing, repairs_of
-from reconciler.plan.roleset.placement_request import RequestBuilder, delegated, is_planned
+from reconciler.plan.roleset.placement_request import Admissions, RequestBuilder, delegated, is_planned
 from reconciler.plan.roleset.plan import RoleSetSteps
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.plan.roleset.start_order import waiting_roles
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.specs import ValidRoleSetSpec, read_roleset
+from reconciler.render.spread import uses_spread
 from reconciler.render.validation.pod_template import check_label_value
 from reconciler.runtime.access.admission_check import VERDICT_SECONDS
+from reconciler.runtime.access.admitted_shapes import REFRESH_SECONDS
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers import adoption
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
@@ -75,7 +75,7 @@ class RoleSetReconciler:
             planned = is_planned(spec, defaults)
             self._requests = RequestBuilder(roleset, spec, defaults) if planned else None
             self._generation, self._reporter.planned = roleset.generation, planned
-            self._creator.backoffs.clear()
+            self._creator.backoffs.by_role.clear()
             if not planned:
                 self.close()
         return spec
@@ -98,13 +98,13 @@ class RoleSetReconciler:
         missing = self._missing(observed, steps)
 
         if not limits.frozen:
-            self._count_failures(snapshot)
+            self._creator.backoffs.observe(snapshot.all_pods)
         for podset, members in steps.podsets:
             trouble = await sync_pod_group(ctx, podset) or members.problem or trouble
         if trouble:
             self._requeue_after(VERDICT_SECONDS)
         at_rest = not missing.named and not steps.delete and all(pod.ready for pod in snapshot.all_pods)
-        decision = await self._create(observed, Missing() if dropped else missing, at_rest)
+        decision = await self._create(observed, Missing() if dropped else missing, limits, at_rest)
         if not ctx.caches.rolesets.is_unchanged(roleset):
             raise StaleCache("the spec changed during the reconcile")
         final = admissible_roleset_steps(steps, observed, limits, decision)
@@ -112,7 +112,7 @@ class RoleSetReconciler:
 
         self._reporter.announce(observed, final)
         self._reporter.disruption = await sync_roleset_pdbs(ctx, self._requeue_after, roleset, spec)
-        return dropped or rejection or self._creator.refusal(missing.named) or trouble
+        return dropped or rejection or self._creator.backoffs.refusal(missing.named) or trouble
 
     def _missing(self, observed: ObservedRoleSet, steps: RoleSetSteps) -> Missing:
         """A large group that waits for placement asks by count, and names only one replica of each role."""
@@ -128,23 +128,22 @@ class RoleSetReconciler:
             return ""
         return await self._ctx.admission.pod_rejection(roleset, spec)
 
-    def _count_failures(self, snapshot: Snapshot) -> None:
-        by_role = defaultdict(list)
-        for pod in failed_pods(snapshot.all_pods):
-            by_role[pod.labels.get(keys.ROLE_NAME, "")].append(pod)
-        for role, pods in by_role.items():
-            self._creator.backoffs[role].observe(pods)
-
-    async def _create(self, observed: ObservedRoleSet, missing: Missing, at_rest: bool) -> Decision | None:
+    async def _create(
+        self, observed: ObservedRoleSet, missing: Missing, limits: Limits, at_rest: bool
+    ) -> Decision | None:
         """Returns placement's decision, if the group is planned and that has arrived."""
-        missing = self._creator.due(missing, whole=observed.planned)
+        backing_off = self._creator.backoffs.backing_off(missing.named)
+        missing, pause = self._creator.backoffs.due(missing, whole=observed.planned)
+        if pause:
+            self._requeue_after(pause)
         if self._requests is None:
             await self._creator.create(observed, missing.named, None)
             if missing.more:
                 self._requeue_after(0)
             return None
         placement, roleset, waiting = self._ctx.placement, observed.roleset, observed.waiting
-        request = self._requests.request(roleset, missing, waiting)
+        admissions = await self._admissions(self._requests, observed, missing)
+        request = self._requests.request(observed, missing, admissions, limits.keeps_pods, backing_off)
         due = [replica for replica in missing.named if replica.role.name not in waiting]
         expected = self._reported(roleset) if at_rest else None
         decision = placement.ask(request, expected) or self._without_placement(roleset, request)
@@ -156,6 +155,24 @@ class RoleSetReconciler:
                 self._requeue_after(0)
                 await self._creator.create(observed, due, decision.pins)
         return decision
+
+    async def _admissions(
+        self, requests: RequestBuilder, observed: ObservedRoleSet, missing: Missing
+    ) -> Admissions:
+        """A whole group asks the API server nothing, unless rebalancing or a scale-in may read its shapes."""
+        roleset, last = observed.roleset, self._reporter.decision
+        short = bool(missing.named) or not all(pod.node and pod.active for pod in observed.snapshot.all_pods)
+        ask = short or uses_spread(observed.spec.spec) or (last is not None and last.reason == "Split")
+        samples, waits = requests.samples(roleset, missing), short and last is not None and not last.placed
+        shapes, namespace = self._ctx.shapes, roleset.namespace
+        if ask:
+            await shapes.ask(namespace, samples, examples_of(observed.snapshot.all_pods), refresh=waits)
+        for role in observed.spec.roles.values() if waits else ():
+            self._creator.backoffs.accepted(role.name, shapes.accepted_at(namespace, role.hash))
+        admissions = shapes.known(namespace, samples)
+        if waits:
+            self._requeue_after(REFRESH_SECONDS if len(admissions) == len(samples) else 2 * VERDICT_SECONDS)
+        return admissions
 
     def _reported(self, roleset: Document) -> Decision | None:
         """What the status of a Ready group says, unless this reconcile is about to write something else."""

@@ -1,7 +1,5 @@
 """What a RoleSet tells its users: its status, and the events that are raised once."""
 
-import time
-
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.specs import TopologyPolicy
 from reconciler.api.models.statuses import Condition, RoleSetStatus
@@ -10,10 +8,10 @@ from reconciler.api.views import Document
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS
 from reconciler.plan.conditions import Type, condition
-from reconciler.plan.roleset.node_loss import Stranding, stranding
 from reconciler.plan.roleset.plan import RoleSetSteps
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
 from reconciler.plan.roleset.status import Placed, group_status, lacking_term
+from reconciler.plan.roleset.stranding import Stranding, stranding
 from reconciler.render.specs import ValidRoleSetSpec
 from reconciler.runtime.access.status_writer import StatusWriter, verdict_changed
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
@@ -25,7 +23,7 @@ class RoleSetReporter:
     """Writes one RoleSet's status and events, from its children and from what its reconciler has noted."""
 
     def __init__(self, ctx: ReconcileContext, requeue_after: RequeueAfter) -> None:
-        self._ctx, self._requeue_after = ctx, requeue_after
+        self._ctx = ctx
         self._stranding = Stranding()
         self.statuses = StatusWriter(ctx.writer, requeue_after)
         self.planned = True
@@ -65,19 +63,20 @@ class RoleSetReporter:
         begun = [name for name in status.started_roles if name not in before.started_roles]
         for name in begun:
             self._ctx.events.normal(KIND, roleset, "RoleStarted", f"role {name} has started")
-        if stranded and stranded.reason != getattr(before.condition(Type.STRANDED), "reason", ""):
+        restranded = getattr(stranded, "reason", "") != getattr(before.condition(Type.STRANDED), "reason", "")
+        if stranded and restranded:
             self._ctx.events.warning(KIND, roleset, stranded.reason, stranded.message)
         if failure and status.condition(Type.REPLICA_FAILURE) != before.condition(Type.REPLICA_FAILURE):
             self._ctx.events.warning(KIND, roleset, reason, failure)
         urgent = verdict_changed(before, status) or 0 < before.handled_generation < roleset.generation
         self.statuses.keep_only({roleset.uid, *snapshot.members})
-        await self.statuses.write(ROLESETS, roleset, roleset_status, status, urgent or bool(begun))
+        await self.statuses.write(
+            ROLESETS, roleset, roleset_status, status, urgent or restranded or bool(begun)
+        )
 
     def _stranded(self, observed: ObservedRoleSet) -> Condition | None:
-        outage = self._ctx.caches.outage
-        self._stranding = stranding(self._stranding, observed, outage, self.decision, time.monotonic())
-        if self._stranding.requeue_after:
-            self._requeue_after(self._stranding.requeue_after)
+        outage, frozen = self._ctx.caches.outage, self._ctx.freeze.holds(observed.roleset)
+        self._stranding = stranding(self._stranding, observed, outage, self.decision, frozen)
         return self._stranding.condition
 
     def _placed(self, before: RoleSetStatus) -> Placed | None:

@@ -1,0 +1,79 @@
+"""What a group claims of its namespace's quotas, which are given out in whole groups."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from reconciler.api.placement import PendingPod
+from reconciler.api.pods.shape import Shape
+from reconciler.api.quotas import Quota
+from reconciler.placement.cluster.quotas import NamespaceQuotas
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.state import State
+
+
+def observe_quota(state: State, quota: Quota, present: bool) -> None:
+    namespace = quota.namespace
+    if (quotas := state.quotas.get(namespace)) is None:
+        pods = (each.pod for each in state.pods.get(namespace, {}).values())
+        quotas = state.quotas[namespace] = NamespaceQuotas(pods)
+        for group in state.groups.values():
+            if group.request.namespace == namespace:
+                update_claim(state, group)
+    quotas.by_name[quota.name] = quota
+    if not present:
+        del quotas.by_name[quota.name]
+    if not quotas.by_name:
+        del state.quotas[namespace]
+    state.cache.events.capacity_freed = True
+
+
+def update_claim(state: State, group: Group) -> None:
+    """Follows a change in the group's reservations, or in the capacity that is kept for it."""
+    if quotas := state.quotas.get(group.request.namespace):
+        kept = {role: len(each) for role, each in group.reserved.by_role.items()}
+        if quotas.claim(group, _demand(state, group, (each.pod for each in group.all_reservations()), kept)):
+            state.cache.events.capacity_freed = True
+
+
+def quota_shortfall(
+    state: State, group: Group, pods: Iterable[PendingPod], whole: bool, deleted: Iterable[Group] = ()
+) -> str:
+    """Why a quota keeps the pods from being created, once those of `deleted` have gone.
+
+    With `whole`, the rest of the group must fit too.
+    """
+    if (quotas := state.quotas.get(group.request.namespace)) is None:
+        return ""
+    asked = {pod.name: pod for pod in (*(each.pod for each in group.all_reservations()), *pods)}
+    known = group.pods_by_role()
+    later = {name: role.pods - known.get(name, 0) for name, role in group.request.roles.items() if whole}
+    return quotas.shortfall(
+        group, _demand(state, group, asked.values(), later), _freed(state, group, deleted)
+    )
+
+
+def quota_shortfall_afresh(state: State, group: Group, deleted: Iterable[Group]) -> str:
+    """Why a quota would keep the whole group from being created, once the pods of `deleted` have gone."""
+    if (quotas := state.quotas.get(group.request.namespace)) is None:
+        return ""
+    whole = {name: role.pods for name, role in group.request.roles.items()}
+    return quotas.shortfall(group, _demand(state, group, (), whole), _freed(state, group, deleted))
+
+
+def _freed(state: State, group: Group, deleted: Iterable[Group]) -> Counter[Shape]:
+    freed = Counter[Shape]()
+    for each in deleted:
+        if each.request.namespace == group.request.namespace:
+            freed.update(_demand(state, each, (), Counter(tracked.role for tracked in each.active())))
+    return freed
+
+
+def _demand(
+    state: State, group: Group, pods: Iterable[PendingPod], more: Mapping[str, int]
+) -> Counter[Shape]:
+    request = group.request
+    demand = Counter(state.pod_info(request, pod.shape).shape for pod in pods)
+    for name, count in more.items():
+        if count > 0 and name in request.roles:
+            demand[state.pod_info(request, request.roles[name].shape).shape] += count
+    return demand
