@@ -6,7 +6,7 @@ LANES := --numprocesses 3 --dist loadgroup
 # Tests start hundreds of processes, and each would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long programs lint format bench chaos docs manifests constraints
+.PHONY: demo test test-long programs lint format bench simulate chaos docs manifests constraints
 
 demo: $(READY)
 	$(BIN)/stormray demo $(ARGS)
@@ -34,6 +34,9 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/stormray-load run $(or $(ARGS),burst)
+
+simulate: $(READY)
+	$(BIN)/python -m stormray.simulate.virtual $(ARGS)
 
 chaos: $(READY)
 	$(BIN)/python -m load_tests.chaos $(ARGS)

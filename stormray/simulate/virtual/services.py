@@ -1,0 +1,93 @@
+"""A StormService's reconcile in the simulator: the production planners, with their steps applied at once."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from random import Random
+from typing import Literal
+
+from jsonpatch import apply_patch
+
+from reconciler.api import keys
+from reconciler.api.jsontypes import Json
+from reconciler.api.models.parse import service_status
+from reconciler.api.placement import ScaleInRequest
+from reconciler.api.views import Document, View
+from reconciler.plan.deletion_safety import AnySteps, Limits, safe_service_steps
+from reconciler.plan.roleset.status import has_served, is_group_ready
+from reconciler.plan.stormservice.metadata import metadata_repairs, roleset_body
+from reconciler.plan.stormservice.partition import resolve_revisions
+from reconciler.plan.stormservice.plan import ServiceSteps
+from reconciler.plan.stormservice.relocation import counted_rolesets
+from reconciler.plan.stormservice.revisions import matching, number_for
+from reconciler.plan.stormservice.snapshot import Health, ObservedService
+from reconciler.plan.stormservice.status import count_replicas, with_conditions
+from reconciler.render import names
+from reconciler.render.service import controller_revision, retarget_patch
+from reconciler.render.specs import read_roleset, read_service
+from stormray.simulate.virtual.shard import Shard
+
+# Asks placement which replicas a scale-in deletes. None if it cannot tell yet.
+Choose = Callable[[ScaleInRequest], tuple[str, ...] | None]
+
+
+def reconcile_service(shard: Shard, owner: Document, choose: Choose, random: Random) -> None:
+    observed, limits = _observe(shard, owner), shard.limits(owner)
+    for roleset, _, annotations in list(metadata_repairs(observed, limits.may_roll)):
+        shard.change("RoleSet", roleset, partial(_annotated, annotations))
+    observed, health = replace(observed, rolesets=shard.children("RoleSet", owner)), dict[str, Health]()
+    plan = partial(safe_service_steps, observed, health)
+    while (steps := with_choice("RoleSet", owner, plan, limits, choose)).unverified:
+        for roleset in steps.unverified:
+            spec, snapshot = read_roleset(roleset.spec), shard.snapshot(roleset)
+            health[roleset.name] = Health(is_group_ready(spec, snapshot), has_served(spec, snapshot))
+    _apply(shard, observed, steps, random)
+    rolesets, revisions = counted_rolesets(shard.children("RoleSet", owner)), observed.revisions
+    counts = count_replicas(owner, rolesets, revisions.current.name, revisions.update.name, 0)
+    now = shard.api.timestamp
+    status = with_conditions(counts, observed.service, rolesets, "", observed.status, now, limits.frozen)
+    shard.change("StormService", owner, lambda stored: stored | {"status": status.to_json()})
+
+
+def with_choice(
+    kind: Literal["Pod", "RoleSet"],
+    owner: View,
+    plan: Callable[[Limits], AnySteps],
+    limits: Limits,
+    choose: Choose,
+) -> AnySteps:
+    """Plans, and plans again once placement has chosen among the ties."""
+    if not (steps := plan(limits)).ties:
+        return steps
+    chosen = choose(ScaleInRequest(owner.uid, owner.namespace, owner.name, kind, steps.ties, steps.doomed))
+    return plan(replace(limits, chosen=frozenset(chosen))) if chosen else steps
+
+
+def _observe(shard: Shard, owner: Document) -> ObservedService:
+    service, status = read_service(owner.spec), service_status(owner.status)
+    stored, rolesets = shard.children("ControllerRevision", owner), shard.children("RoleSet", owner)
+    if (update := matching(service.template, stored, status.update_revision)) is None:
+        update = shard.create(controller_revision(owner, service.template, number_for(None, stored), 0))
+        stored.append(update)
+    revisions = resolve_revisions(service, status, update, stored, rolesets)
+    return ObservedService(owner, service, status, revisions, rolesets)
+
+
+def _apply(shard: Shard, observed: ObservedService, steps: ServiceSteps, random: Random) -> None:
+    owner = observed.owner
+    for position, (revision, index) in enumerate(steps.create):
+        name = names.roleset_name(owner.namespace, owner.name, index, random)
+        body = roleset_body(observed, revision, name, index)
+        succeeds = {keys.SUCCEEDS: steps.succeeded} if steps.succeeded and not position else {}
+        shard.create(_annotated(succeeds, body))
+    for roleset in steps.delete:
+        shard.delete("RoleSet", roleset)
+    for roleset, index in steps.retarget:
+        body = roleset_body(observed, observed.revisions.update, roleset.name, index)
+        shard.change("RoleSet", roleset, partial(apply_patch, patch=retarget_patch(roleset, body, False)))
+
+
+def _annotated(annotations: Json, item: Json) -> Json:
+    merged = item["metadata"].get("annotations", {}) | annotations
+    kept = {key: value for key, value in merged.items() if value is not None}
+    return item | {"metadata": item["metadata"] | {"annotations": kept}}

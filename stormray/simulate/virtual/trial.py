@@ -1,0 +1,59 @@
+"""One seed's run: rounds of overlapping faults, each followed by quiet and a check of the promise."""
+
+import traceback
+from dataclasses import dataclass
+from random import Random
+
+from stormray.simulate.virtual.cluster import VirtualCluster
+from stormray.simulate.virtual.facts import condition
+from stormray.simulate.virtual.faults import FAULTS
+from stormray.simulate.virtual.promise import Promise
+from stormray.simulate.virtual.safety import Violation
+from stormray.simulate.virtual.workload import populate
+
+
+@dataclass
+class TrialResult:
+    """What one seed came to."""
+
+    seed: int
+    faults: int = 0
+    rounds: int = 0
+    # Summed over the rounds: the groups that were short, for a reason that the search confirmed.
+    waiting: int = 0
+    # What went wrong, with the history that led to it. Empty if nothing did.
+    failure: str = ""
+
+
+def run_trial(seed: int, faults: int, cluster: VirtualCluster | None = None) -> TrialResult:
+    """Ends at the first violation. The same seed always gives the same run."""
+    random, result, cluster = Random(seed), TrialResult(seed), cluster or VirtualCluster(seed)
+    populate(cluster, random)
+    try:
+        while result.faults < faults:
+            for fault in random.choices(list(FAULTS), list(FAULTS.values()), k=random.randint(1, 4)):
+                cluster.run(random.choice((0, 1, 3, 10, 35)))
+                if result.faults < faults and (what := fault(cluster, random)):
+                    cluster.note(what)
+                    result.faults += 1
+            cluster.settle()
+            promise = Promise(cluster.history)
+            for problem in promise.broken():
+                raise Violation(problem)
+            result.rounds, result.waiting = result.rounds + 1, result.waiting + len(promise.short)
+        # A loop that has reached its longest back-off would pass for quiet above.
+        cluster.settle(longer=2 * cluster.timing.max_backoff)
+    except Violation as violation:
+        result.failure = _report(seed, str(violation), cluster)
+    except Exception:
+        result.failure = _report(seed, traceback.format_exc(), cluster)
+    return result
+
+
+def _report(seed: int, violation: str, cluster: VirtualCluster) -> str:
+    lines = [f"seed {seed}, at {cluster.api.now:g} s: {violation}", *cluster.log]
+    for group in cluster.history.groups():
+        for said in filter(None, (condition(group.roleset, kind) for kind in ("Placed", "Stranded"))):
+            if said["reason"] != "Planned":
+                lines.append(f"{group}: {said['reason']}: {said.get('message', '')}")
+    return "\n".join(lines)
