@@ -121,8 +121,9 @@ class Kubelet(Controls):
             return
         meta = body["metadata"]
         if "deletionTimestamp" in meta:
-            # With no grace period left, only a finalizer holds the pod.
-            if meta.get("deletionGracePeriodSeconds") and not behaviour.terminating:
+            # With no grace period left, a finalizer holds the pod, or else its deletion was cut off halfway.
+            held = meta.get("finalizers") and not meta.get("deletionGracePeriodSeconds")
+            if not (held or behaviour.terminating):
                 await self._client.raw.delete(PODS, pod.namespace, pod.name, uid=pod.uid, grace=0)
             return
         if self._only and not self._only.items() <= body["spec"].get("nodeSelector", {}).items():
