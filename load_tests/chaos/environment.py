@@ -16,7 +16,7 @@ from load_tests.chaos.checks.observer import Observer, Violation
 from load_tests.chaos.gateway import Gateway
 from load_tests.chaos.jobs import MOST_SHARDS, ControllerJobs
 from load_tests.chaos.webhook import MIRROR, mirroring
-from load_tests.chaos.workload import CRASHING, NAMESPACE, TOPOLOGY, ChaosService, Edit
+from load_tests.chaos.workload import CRASHING, NAMESPACE, NODES, ChaosService, Edit
 from reconciler.kube.errors import ApiError, KubeError, is_transient
 from reconciler.kube.resources import STORMSERVICES
 from stormray.sandbox import Sandbox
@@ -35,6 +35,7 @@ class ChaosTiming:
     lease: int = 3
     node_grace: int = 2
     watch_timeout: int = 3
+    repair_after: int = 2
     # How long anything may take to come right.
     timeout: float = 90.0
 
@@ -43,6 +44,7 @@ class ChaosTiming:
         return [
             *("--lease-duration", str(self.lease), "--node-grace", str(self.node_grace)),
             *("--watch-timeout", str(self.watch_timeout), "--placement-deadline", str(self.lease)),
+            *("--repair-after", str(self.repair_after)),
         ]
 
 
@@ -135,6 +137,10 @@ class ChaosEnvironment:
     async def converged(self, service: ChaosService) -> None:
         await self.until(lambda: outcome.unconverged(self.cluster, {service.name: service}))
 
+    def unconverged(self) -> list[Violation]:
+        """What keeps the services from being as they should, or else the promise from being kept."""
+        return list(outcome.unconverged(self.cluster, self.wanted)) or list(outcome.unkept(self.cluster))
+
     def extra_name(self, prefix: str) -> str:
         self._extras += 1
         return f"{prefix}-{self._extras}"
@@ -152,7 +158,8 @@ async def chaos_environment(
 ) -> AsyncIterator[ChaosEnvironment]:
     """The body is cancelled at the first violation, or if a part of the environment dies."""
     async with (
-        Sandbox(TOPOLOGY.build(), crds=True, journal=True) as sandbox,
+        # A fault can cut a deletion off halfway. Kubernetes' pod collector finishes that of an unbound pod.
+        Sandbox(NODES, crds=True, journal=True, controllers=["pod-garbage-collector-controller"]) as sandbox,
         Gateway(sandbox, observer.violations) as gateway,
         mirroring(sandbox),
     ):

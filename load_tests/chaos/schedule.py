@@ -6,7 +6,7 @@ from random import Random
 
 from load_tests.chaos.faults import LANES
 from load_tests.chaos.faults.scheduled import ScheduledFault
-from load_tests.chaos.workload import Edit, EditGenerator
+from load_tests.chaos.workload import Edit, EditGenerator, crowd
 
 # Within this many seconds of a round's first edits, its faults have begun and its late edits are made.
 ONSET_SECONDS = 1.0
@@ -39,12 +39,13 @@ def schedule(seed: int, kinds: Collection[str], alone: bool = False) -> list[Rou
         lanes = [[kind for lane in lanes for kind in lane]]
     length = max(map(len, lanes))
     columns = [random.sample(lane + [""] * (length - len(lane)), length) for lane in lanes]
-    rounds = [Round(workload.first(), [], [])]
+    crowding = Random(f"crowd {seed}")
+    rounds = [Round(workload.first() + crowd(crowding, first=True), [], [])]
     for row in zip(*columns, strict=True):
         faults = [
             ScheduledFault(kind, random.uniform(0, ONSET_SECONDS), random.random(), random.randrange(2**32))
             for kind in filter(None, row)
         ]
         edits, late_edits, fixes = workload.next()
-        rounds.append(Round(edits, faults, late_edits, fixes))
+        rounds.append(Round(edits + crowd(crowding, first=False), faults, late_edits, fixes))
     return rounds

@@ -107,7 +107,7 @@ async def _inject(env: ChaosEnvironment, scheduled: ScheduledFault, result: Seed
 async def _settle(env: ChaosEnvironment) -> None:
     for name in [name for name in env.wanted if name.startswith("probe-")]:
         await env.edit(Edit("delete", ChaosService(name)))
-    await env.until(lambda: [*outcome.unconverged(env.cluster, env.wanted), *outcome.stuck(env.cluster)])
+    await env.until(lambda: [*env.unconverged(), *outcome.stuck(env.cluster)])
     env.cluster.mark_converged()
 
 

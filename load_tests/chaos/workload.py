@@ -6,11 +6,24 @@ from random import Random
 from load_tests.chaos.webhook import MIRRORED
 from reconciler.api.jsontypes import Json
 from reconciler.api.keys import API_VERSION, ZONE
-from stormray.sandbox import GPU, RACK, Topology
+from stormray.sandbox import GPU, RACK, SimNode, Topology
 
 NAMESPACE = "default"
 # Any one rack could hold everything, so that a group which does not start is never just short of capacity.
 TOPOLOGY = Topology(zones=2, racks=2, nodes=2, gpus=256, resources={"pods": 500})
+# Each of those nodes has a small twin in a tainted pool, for which the `crowded` services ask too much.
+SMALL = "small-"
+_POOL = "example.com/pool"
+NODES = TOPOLOGY.build() + [
+    SimNode(
+        SMALL + node.name,
+        {**node.labels, RACK: SMALL + node.labels[RACK], _POOL: "small"},
+        {GPU: 8},
+        [{"key": _POOL, "effect": "NoSchedule"}],
+    )
+    for node in TOPOLOGY.build()
+]
+_IN_THE_POOL = {"nodeSelector": {_POOL: "small"}, "tolerations": [{"key": _POOL, "operator": "Exists"}]}
 # The image whose containers never become ready.
 CRASHING = "engine:crashing"
 
@@ -20,6 +33,8 @@ _EVEN = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"
 _PLACEMENTS: dict[str, Json] = {
     "plain": {},
     "rack": _RACK,
+    "hold": _RACK | {"whenUnplaceable": "Hold"},
+    "delegate": _RACK | {"whenUnplaceable": "Delegate"},
     "zones": _RACK | {"spreadPolicy": [{"key": ZONE, "mode": "Required"}]},
     "spread": {"topologySpreadConstraints": [_EVEN]},
 }
@@ -63,11 +78,22 @@ class ChaosService:
     # With the fields for drains, deadlines, start order and rebalancing that go with its placement.
     operated: bool = False
 
+    @property
+    def crowded(self) -> bool:
+        """Whether it runs in the small pool, and so may rightly stay short."""
+        return self.placement in ("hold", "delegate")
+
     def spec(self) -> Json:
         budget = {"maxSurge": self.budget[0], "maxUnavailable": self.budget[1]}
         updates = budget | ({"type": "InPlaceIfPossible"} if self.in_place else {})
         roles = [
-            {"name": name, "replicas": count, "updateStrategy": updates, "template": self._template(), **form}
+            {
+                "name": name,
+                "replicas": count,
+                "updateStrategy": updates,
+                "template": self._template(name),
+                **form,
+            }
             for (name, form), count in zip(_FORMS.items(), self.roles, strict=False)
         ]
         strategy = {"type": self.strategy, **(budget if self.strategy == "RollingUpdate" else {})}
@@ -84,11 +110,14 @@ class ChaosService:
             **(_OPERATIONS.get(self.placement, {}) if self.operated else {}),
         }
 
-    def _template(self) -> Json:
-        gpus = {} if self.placement == "plain" else {"resources": {"limits": {GPU: 1}}}
+    def _template(self, role: str) -> Json:
+        # A router needs no GPU there, so it can start where its engines cannot follow.
+        count = 4 * (role != "router") if self.crowded else int(self.placement != "plain")
+        gpus = {"resources": {"limits": {GPU: count}}} if count else {}
         main = {"name": "main", "image": CRASHING if self.broken else f"engine:{self.image}", **gpus}
         metadata = {"metadata": {"labels": MIRRORED}} if self.mirrored else {}
-        return {"spec": {"containers": [main, {"name": "sidecar", "image": "sidecar:1"}]}, **metadata}
+        containers = [main, {"name": "sidecar", "image": "sidecar:1"}]
+        return {"spec": {"containers": containers, **(_IN_THE_POOL if self.crowded else {})}, **metadata}
 
     def manifest(self) -> Json:
         metadata = {"namespace": NAMESPACE, "name": self.name}
@@ -186,3 +215,14 @@ class EditGenerator:
             mirrored=both or self._random.random() < 0.5,
             operated=True,
         )
+
+
+def crowd(random: Random, first: bool) -> list[Edit]:
+    """A round's edits of the small pool's services. They ask for five groups or six, and it holds four."""
+    holding = random.randint(1, 3)
+    counts = {"hold": holding, "delegate": random.randint(5, 6) - holding}
+    services = [
+        ChaosService(f"crowded-{placement}", placement, replicas=count, roles=(1, prefills, 1))
+        for (placement, count), prefills in zip(counts.items(), (1, 2), strict=True)
+    ]
+    return [Edit("create" if first else "scale", each) for each in services]

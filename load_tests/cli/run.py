@@ -106,6 +106,9 @@ def run(
             help="packing: the share of all GPUs to ask for.",
         ),
     ] = Settings.fill,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="packing: kill the controller halfway, and start it again.")
+    ] = False,
     rounds: Annotated[
         int,
         typer.Option(metavar="N", min=1, max=1000, help="churn: how often half the services are resized."),
@@ -124,7 +127,7 @@ def run(
         ),
     ] = Settings.lost,
     node_grace: Annotated[
-        float, _seconds("node-loss: the controller's flag of that name.")
+        float, _seconds("node-loss: the controller's flag of that name, and its --repair-after.")
     ] = Settings.node_grace,
     json: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report here, again after every run.")
@@ -152,7 +155,10 @@ def run(
         idle=idle,
         lost=lost,
         node_grace=node_grace,
+        restart=restart,
     )
+    if restart and external:
+        raise StormrayError("--restart needs a controller of the harness's own; drop it, or --external")
     trials = plan(scenarios, settings)
     if json:
         _check_writable(json)

@@ -121,7 +121,10 @@ class TrialEnvironment:
         if self.target.context:
             flags += ["--context", self.target.context]
         if any(scenario == "node-loss" for scenario, _ in self.trial.steps):
-            flags += ["--node-grace", str(self.settings.node_grace)]
+            flags += [f"--{each}={self.settings.node_grace}" for each in ("node-grace", "repair-after")]
+        elif self.trial.contender == "affinity":
+            # It stands for a controller that never moves a group.
+            flags += ["--repair-after", "86400"]
         controller = MeteredController(self.target.controller_kubeconfig, *flags)
         await controller.start()
         self._controller = controller
@@ -134,6 +137,13 @@ class TrialEnvironment:
         if self._controller:
             await self._controller.stop()
             self._controller = None
+
+    async def restart_controller(self) -> None:
+        """Kills it, and starts another, which stands by until the Leases of the first have expired."""
+        if self._controller:
+            await self._controller.kill()
+            await self.start_controller()
+            await self._controller.ready()
 
     async def usage(self) -> ControllerReading:
         return await self._controller.read() if self._controller else ControllerReading(time.monotonic(), {})

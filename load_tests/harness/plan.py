@@ -86,6 +86,7 @@ class Settings:
     idle: float = 30.0
     lost: float = 0.05
     node_grace: float = 2.0
+    restart: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,9 @@ VERBS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELETE"
 async def box():
     async with (
         Sandbox(crds=True, audit=True, controllers=BASELINE_CONTROLLERS) as box,
-        Controller(box.controller_kubeconfig, "--shards", "1", "--node-grace", "0.5"),
+        Controller(
+            box.controller_kubeconfig, "--shards", "1", "--node-grace", "0.5", "--repair-after", "0.5"
+        ),
     ):
         yield box
 

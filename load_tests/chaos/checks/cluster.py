@@ -27,6 +27,8 @@ class ObservedObject:
     ready: bool = False
     # It has had a pod on, or meant for, a node that went down or was cordoned.
     hit: bool = False
+    # For a RoleSet: since everything converged with it whole, it has lacked pods that fitted nowhere.
+    refused: bool = False
     # It has lost a pod to an eviction since it last became ready.
     evicted: bool = False
     # For a StormService or a RoleSet: the revision at which its template or its roles last changed.
@@ -159,7 +161,7 @@ class ObservedCluster:
         """Everything has converged, so past outages explain nothing from here on."""
         self.lost, self._drained, self.converged_at = self.down, self.cordoned, self.revision
         for item in self.by_key.values():
-            item.hit = False
+            item.hit, item.refused = False, item.refused and not item.ready
 
     def store(self, key: str, body: Json) -> ObservedObject:
         if (item := self.by_key.get(key)) is None:
@@ -186,6 +188,10 @@ class ObservedCluster:
             if (self.lost | self._drained).intersection((pod.node, pod.planned_node)):
                 for each in self.owner_chain(pod):
                     each.hit = True
+        said = {(each["type"], each["status"]) for each in item.status.get("conditions") or ()}
+        if said & {("PodScheduled", "False"), ("Placed", "False")}:
+            for each in self.owner_chain(item):
+                each.refused = each.kind == "RoleSet"
         self._record_readiness(item)
         return item
 

@@ -97,6 +97,8 @@ class Observer:
         cluster = self.cluster
         if cluster.nodes and len(cluster.down) >= MASS_OUTAGE * len(cluster.nodes):
             return False
+        if _is_repair(cluster, victim):
+            return True
         # A group that has never been ready may move whole.
         return victim.hit or any(
             each.kind == "RoleSet" and each.hit and not each.ready_at for each in cluster.owner_chain(victim)
@@ -106,6 +108,7 @@ class Observer:
         everyone = siblings(self.cluster, owner, new)
         counted = [each for each in everyone if not self._waits_on_lost_nodes(each)]
         moving = new.kind == "RoleSet" and (_rebalances(owner, new) or any(each.hit for each in everyone))
+        moving = moving or any(_succeeds_short_group(each, everyone) for each in everyone)
         ceiling = max(each.ceiling for each in demands(owner, new.role)) + moving
         if len(counted) > ceiling:
             yield f"{new} makes {len(counted)} under {owner}, and the ceiling is {ceiling}"
@@ -152,6 +155,22 @@ def _fate(known: ObservedObject, body: Json | None) -> str:
 
 def _rebalances(service: ObservedObject, group: ObservedObject) -> bool:
     return "rebalance" in service.spec and bool(group.annotation("stormray.dev/rebalances"))
+
+
+def _succeeds_short_group(group: ObservedObject, siblings: list[ObservedObject]) -> bool:
+    return any(each.refused and each.name == group.annotation("stormray.dev/succeeds") for each in siblings)
+
+
+def _is_repair(cluster: ObservedCluster, victim: ObservedObject) -> bool:
+    """A group that could not get all its pods goes after its successor, or at once if it has never served."""
+    group = next((each for each in cluster.owner_chain(victim) if each.kind == "RoleSet"), None)
+    if group is None or not group.refused or not (service := cluster.owner(group)):
+        return False
+    if victim is not group:
+        ready = {each.role for each in cluster.children(group) if each.ready}
+        return not (group.ready_at or all(role["name"] in ready for role in group.spec["roles"]))
+    successors = (each for each in cluster.children(service) if _succeeds_short_group(each, [group]))
+    return any(all(each.most_ready[role["name"]] for role in each.spec["roles"]) for each in successors)
 
 
 def _objection(

@@ -8,15 +8,34 @@ from load_tests.chaos.checks.observer import Violation
 from load_tests.chaos.checks.operations import skew
 from load_tests.chaos.workload import ChaosService
 from reconciler.api.jsontypes import Json
+from stormray.simulate.virtual.api_server import ApiServer
+from stormray.simulate.virtual.groups import History
+from stormray.simulate.virtual.promise import Promise
 
 
 def unconverged(cluster: ObservedCluster, wanted: Mapping[str, ChaosService]) -> Iterator[Violation]:
     services = {each.name: each for each in cluster.all("StormService") if not each.terminating}
     for name, asked in wanted.items():
+        if asked.crowded and name in services:
+            # `unkept` says which of its groups should be whole. A move adds one.
+            if not 0 <= len(_live(cluster, services[name])) - asked.replicas <= 1:
+                yield Violation("convergence", f"{services[name]} does not have {asked.replicas} RoleSets")
+            continue
         for problem in (
             _service_problems(cluster, services[name], asked) if name in services else [f"{name} is missing"]
         ):
             yield Violation("convergence", problem)
+
+
+def unkept(cluster: ObservedCluster) -> Iterator[Violation]:
+    """The promise that every group is whole or waits for a true reason, by the simulator's own search."""
+    history = History(ApiServer([item.body for item in cluster.by_key.values()]))
+    for group in (each for each in cluster.all("RoleSet") if each.ready_at):
+        history.when_ready[group.name] = {role["name"]: role["replicas"] for role in group.spec["roles"]}
+    for group in cluster.all("RoleSet"):
+        if all(group.most_ready[role["name"]] for role in group.spec["roles"]):
+            history.served.add(group.name)
+    return (Violation("promise", problem) for problem in Promise(history).broken())
 
 
 def stuck(cluster: ObservedCluster) -> Iterator[Violation]:

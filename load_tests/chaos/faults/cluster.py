@@ -6,11 +6,10 @@ import time
 from collections.abc import AsyncIterator, Collection
 from random import Random
 
-from load_tests.chaos.checks import outcome
 from load_tests.chaos.checks.observer import Violation
 from load_tests.chaos.environment import ChaosEnvironment
 from load_tests.chaos.faults.scheduled import FaultAction, ScheduledFault
-from load_tests.chaos.workload import NAMESPACE
+from load_tests.chaos.workload import NAMESPACE, SMALL
 from reconciler.api.keys import ZONE
 from reconciler.kube.errors import Conflict
 from reconciler.kube.resources import PODS
@@ -32,7 +31,7 @@ async def freeze_api_server(env: ChaosEnvironment, scheduled: ScheduledFault) ->
 
 
 async def lose_node(env: ChaosEnvironment, scheduled: ScheduledFault) -> float:
-    return await _outlive(env, {_busy_node(env, scheduled)})
+    return await _outlive(env, _with_twins({_busy_node(env, scheduled)}))
 
 
 async def lose_rack(env: ChaosEnvironment, scheduled: ScheduledFault) -> float:
@@ -54,7 +53,7 @@ async def drain_rack(env: ChaosEnvironment, scheduled: ScheduledFault) -> float:
         remaining = [
             Violation("convergence", f"{pod} is still on the drained node {pod.node}") for pod in there
         ]
-        return [*remaining, *outcome.unconverged(env.cluster, env.wanted)]
+        return [*remaining, *env.unconverged()]
 
     await asyncio.gather(*(cordon(client, name) for name in nodes))
     await env.until(problems)
@@ -70,13 +69,19 @@ async def lose_most_nodes(env: ChaosEnvironment, scheduled: ScheduledFault) -> N
 
 def _busy_node(env: ChaosEnvironment, scheduled: ScheduledFault) -> str:
     busy = {pod.node for pod in env.cluster.all("Pod") if pod.planned_node and pod.node}
-    return Random(scheduled.seed).choice(sorted(busy or env.cluster.nodes))
+    large = [name for name in sorted(env.cluster.nodes) if not name.startswith(SMALL)]
+    return Random(scheduled.seed).choice([name for name in large if name in busy] or large)
+
+
+def _with_twins(nodes: set[str]) -> set[str]:
+    """A fault strikes the small pool in the same place."""
+    return nodes | {SMALL + name for name in nodes if not name.startswith(SMALL)}
 
 
 def _busy_domain(env: ChaosEnvironment, scheduled: ScheduledFault, key: str) -> set[str]:
     domains = {node.name: node.labels[key] for node in env.sandbox.nodes}
     chosen = domains[_busy_node(env, scheduled)]
-    return {name for name, domain in domains.items() if domain == chosen}
+    return _with_twins({name for name, domain in domains.items() if domain == chosen})
 
 
 @contextlib.asynccontextmanager
@@ -98,7 +103,7 @@ async def _outlive(env: ChaosEnvironment, nodes: set[str]) -> float:
                 with contextlib.suppress(Conflict):
                     await env.sandbox.client.delete(PODS, NAMESPACE, pod.name, uid=pod.uid)
         remaining = [Violation("convergence", f"{pod} is still on the lost node {pod.node}") for pod in there]
-        return [*remaining, *outcome.unconverged(env.cluster, env.wanted)]
+        return [*remaining, *env.unconverged()]
 
     async with _down(env, nodes):
         await asyncio.sleep(env.timing.node_grace)

@@ -35,6 +35,9 @@ async def packing(env: TrialEnvironment, run: Run) -> None:
     run.sizes |= {"services": len(fleet), "pods": sum(service.pods for service in fleet)}
     before = await env.read_counters()
     await env.create(fleet)
+    if env.settings.restart:
+        await env.until(lambda: 2 * (len(pods.created) - before.created) >= run.sizes["pods"])
+        await env.restart_controller()
     await env.poll(lambda: _is_over(env))
     after = await env.fall_quiet()
     ready = pods.readied[before.readied :]
@@ -47,8 +50,11 @@ async def packing(env: TrialEnvironment, run: Run) -> None:
     asked = sum(service.gpus for service in fleet)
     run.figures["gpus_asked_for"] = Figure(100 * asked / (nodes * GPUS_ON_NODE), "%", "neither")
     figures.record_readiness(run, env, before)
-    figures.record_costs(run, env, before, after, after.created - before.created)
-    figures.record_memory(run, env)
+    run.figures["pods_deleted"] = figures.count(after.deleted - before.deleted, "pods")
+    # A new controller's counters say nothing of the first half.
+    if not env.settings.restart:
+        figures.record_costs(run, env, before, after, after.created - before.created)
+        figures.record_memory(run, env)
 
 
 async def _is_over(env: TrialEnvironment) -> bool:
