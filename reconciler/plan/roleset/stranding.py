@@ -71,10 +71,17 @@ def _condition(
         )
     if decision and decision.stuck:
         left = sorted(hosts - {pod.node for pod in observed.snapshot.all_pods if pod.active})
-        return _fate(
-            observed, decision.stuck, frozen, f"it has lost its pods on {listed(left)}, and " if left else ""
-        )
+        return _fate(observed, decision.stuck, frozen, _loss(left, decision.drained))
     return stored if stored and stored.status == "True" and decision is None else None
+
+
+def _loss(left: list[str], draining: tuple[str, ...]) -> str:
+    """How the message starts: the nodes on which the group no longer has pods."""
+    if not left:
+        return ""
+    drained = [node for node in left if node in draining]
+    cause = f"node {listed(drained)} is being drained, " if drained else ""
+    return f"it has lost its pods on {listed(left)}, {cause}and "
 
 
 def _fate(observed: ObservedRoleSet, stuck: Stuck, frozen: bool, loss: str) -> Condition:

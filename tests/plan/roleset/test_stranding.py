@@ -59,6 +59,11 @@ def test_the_message_names_the_nodes_that_it_has_left():
     assert judge().message == "it has lost its pods on b, and it needs 8; it goes once a successor is Ready"
 
 
+def test_the_message_says_which_of_those_are_being_drained():
+    found = judge(decision=replace(STUCK, drained=("a", "b", "c")))
+    assert found.message.startswith("it has lost its pods on b, node b is being drained, and it needs 8")
+
+
 @pytest.mark.parametrize("decision", [None, HELD, PLACED])
 def test_only_being_ready_again_calls_a_move_off(decision):
     assert judge((A, replace(B, ready=False)), decision=decision, stored=[MOVING]) == MOVING
