@@ -24,8 +24,9 @@ class WorkQueue(Generic[K]):
         longest_retry: float = 60.0,
         lane: Callable[[K], Hashable] = lambda key: None,
         lane_width: int | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._first_retry, self._longest_retry = first_retry, longest_retry
+        self._first_retry, self._longest_retry, self._clock = first_retry, longest_retry, clock
         self._lane, self._lane_width = lane, lane_width
         self._lanes: dict[Hashable, deque[K]] = {}
         self._busy: Counter[Hashable] = Counter()
@@ -37,6 +38,7 @@ class WorkQueue(Generic[K]):
         # With its time, since uvloop gives a delay of 0 a handle that has none.
         self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[K, int] = {}
+        self._failing_since: dict[K, float] = {}
 
     def __len__(self) -> int:
         return len(self._waiting_since)
@@ -63,11 +65,12 @@ class WorkQueue(Generic[K]):
             self._fire(key)
 
     def oldest_age(self) -> float:
-        return time.monotonic() - next(iter(self._waiting_since.values()), time.monotonic())
+        now = self._clock()
+        return now - next(iter(self._waiting_since.values()), now)
 
     def add(self, key: K) -> None:
         if key not in self._waiting_since:
-            self._waiting_since[key] = time.monotonic()
+            self._waiting_since[key] = self._clock()
             if key not in self._running:
                 self._enter(key)
 
@@ -82,14 +85,21 @@ class WorkQueue(Generic[K]):
         self._timers[key] = due, loop.call_later(delay, self._fire, key)
 
     def retry(self, key: K) -> float:
-        """Add `key` after a delay, which is returned and doubles until `succeeded`."""
+        """Add `key` after a delay, which is returned and doubles until `succeeded`.
+
+        It never exceeds the time for which the key has been failing. Events bring attempts forward, so a
+        burst of them would otherwise turn a fault of two seconds into the longest delay.
+        """
+        now = self._clock()
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        delay = backoff(self._first_retry, self._longest_retry, failures - 1)
+        failing_for = max(now - self._failing_since.setdefault(key, now), self._first_retry)
+        delay = backoff(self._first_retry, min(self._longest_retry, failing_for), failures - 1)
         self.add_after(key, delay)
         return delay
 
     def succeeded(self, key: K) -> None:
         self._failures.pop(key, None)
+        self._failing_since.pop(key, None)
 
     async def get(self) -> K:
         """The next key, which the caller must hand back with `done`."""

@@ -1,6 +1,7 @@
 """The work queue."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -43,13 +44,24 @@ async def test_the_earliest_deadline_wins(delays):
 
 
 async def test_retries_double_up_to_a_limit_for_each_key_until_it_succeeds():
-    queue = WorkQueue(first_retry=0.01, longest_retry=0.05)
+    queue = WorkQueue(first_retry=0.01, longest_retry=0.05, clock=itertools.count().__next__)
     assert [queue.retry("a") for _ in range(4)] == [0.01, 0.02, 0.04, 0.05]
     assert max(queue.retry("a") for _ in range(2000)) == 0.05
     assert queue.retry("b") == 0.01
     queue.succeeded("a")
     assert queue.retry("a") == 0.01
     assert {await take(queue), await take(queue)} == {"a", "b"}
+
+
+async def test_a_burst_of_failures_pauses_no_longer_than_the_key_has_been_failing():
+    now = 100.0
+    queue = WorkQueue(first_retry=0.5, clock=lambda: now)
+    assert {queue.retry("a") for _ in range(20)} == {0.5}
+    now += 3
+    assert queue.retry("a") == 3
+    queue.succeeded("a")
+    now += 100
+    assert {queue.retry("a") for _ in range(20)} == {0.5}
 
 
 async def test_a_cancelled_worker_takes_no_key_with_it():
