@@ -113,7 +113,7 @@ def safe_service_steps(
     delete = () if limits.outage.doubted else steps.delete
     if limits.outage.stale:
         # Placement cannot say whether the control plane is to blame for one that has stopped being ready.
-        delete = tuple(one for one in delete if is_ready(one) or not summary_of(one.status).has_been_ready)
+        delete = tuple(one for one in delete if is_ready(one) or not summary_of(one.status).has_served)
     unready = (each for each in delete if not is_ready(each) and each.name not in health)
     unverified = tuple(unready) if observed.service.budget.desired else ()
     return replace(steps, delete=() if limits.frozen else delete, unverified=unverified)

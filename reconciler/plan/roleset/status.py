@@ -79,8 +79,7 @@ def has_served(spec: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
 
 def may_serve(roleset: Document, spec: ValidRoleSetSpec, snapshot: Snapshot) -> bool:
     """Whether it has served, or may before its status can say so. Such a group moves only successor first."""
-    summary = summary_of(roleset.status)
-    if summary.has_been_ready or (Type.SERVED, "True") in summary.conditions:
+    if summary_of(roleset.status).has_served:
         return True
     return all(
         any(

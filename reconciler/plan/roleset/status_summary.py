@@ -81,6 +81,11 @@ class StatusSummary(Struct, frozen=True, cache_hash=True):
     stranding: str | None
     roles: tuple[RoleView, ...]
 
+    @property
+    def has_served(self) -> bool:
+        """Whether it has been Ready, or every role has had a ready replica."""
+        return self.has_been_ready or (Type.SERVED, "True") in self.conditions
+
 
 @lru_cache(maxsize=256)
 def _shared(summary: StatusSummary) -> StatusSummary:

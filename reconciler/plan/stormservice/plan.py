@@ -128,7 +128,7 @@ def _replica(roleset: Document, updated: bool, found: Health, chosen: bool) -> R
         created=roleset.created,
         stuck=resizing or (Type.PLACED, "False") in summary.conditions,
         chosen=chosen,
-        lost_readiness=not (ready or roleset.terminating) and (summary.has_been_ready or found.has_served),
+        lost_readiness=not (ready or roleset.terminating) and (summary.has_served or found.has_served),
     )
 
 
