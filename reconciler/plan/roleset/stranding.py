@@ -14,6 +14,8 @@ from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
 from reconciler.plan.roleset.status import is_group_ready, only_grows
 
+_MOVES = "it goes once a successor is Ready"
+
 
 @dataclass(frozen=True)
 class Stranding:
@@ -49,9 +51,13 @@ def _condition(
     hosts: frozenset[str],
 ) -> Condition | None:
     stored = before.condition(Type.STRANDED)
+    left = sorted(hosts - {pod.node for pod in observed.snapshot.all_pods if pod.active})
     if stored and stored.reason == Reason.MOVING and observed.planned:
         # Only being Ready again calls a move off. Pods that merely found nodes may never serve.
-        return stored
+        if decision is None:
+            return stored
+        why = _why(left, decision, decision.stuck) if decision.stuck else "it is still not Ready"
+        return condition(Type.STRANDED, True, Reason.MOVING, f"{why}; {_MOVES}")
     if outage.doubted:
         if stored is None and outage.doubted.isdisjoint(hosts):
             return None
@@ -70,23 +76,22 @@ def _condition(
             Type.STRANDED, False, Reason.CANNOT_GROW, f"it serves, and cannot grow: {decision.text}"
         )
     if decision and decision.stuck:
-        left = sorted(hosts - {pod.node for pod in observed.snapshot.all_pods if pod.active})
-        return _fate(observed, decision.stuck, frozen, _loss(left, decision.drained))
+        return _fate(observed, decision.stuck, frozen, _why(left, decision, decision.stuck))
     return stored if stored and stored.status == "True" and decision is None else None
 
 
-def _loss(left: list[str], draining: tuple[str, ...]) -> str:
-    """How the message starts: the nodes on which the group no longer has pods."""
+def _why(left: list[str], decision: Decision, stuck: Stuck) -> str:
+    """What holds the group, after the nodes on which it no longer has pods."""
     if not left:
-        return ""
-    drained = [node for node in left if node in draining]
+        return stuck.why
+    drained = [node for node in left if node in decision.drained]
     cause = f"node {listed(drained)} is being drained, " if drained else ""
-    return f"it has lost its pods on {listed(left)}, {cause}and "
+    return f"it has lost its pods on {listed(left)}, {cause}and {stuck.why}"
 
 
-def _fate(observed: ObservedRoleSet, stuck: Stuck, frozen: bool, loss: str) -> Condition:
+def _fate(observed: ObservedRoleSet, stuck: Stuck, frozen: bool, why: str) -> Condition:
     policy = observed.spec.spec.topology_policy
-    reason, outlook = Reason.MOVING, "it goes once a successor is Ready"
+    reason, outlook = Reason.MOVING, _MOVES
     if observed.roleset.owner_kind != "StormService":
         reason, outlook = Reason.IMMOVABLE, "it has no service to replace it"
     elif policy and policy.mode == "Required" and policy.scope != "RoleSet":
@@ -95,4 +100,4 @@ def _fate(observed: ObservedRoleSet, stuck: Stuck, frozen: bool, loss: str) -> C
         reason, outlook = Reason.NO_CAPACITY, f"it cannot move, because a successor {stuck.no_successor}"
     elif frozen:
         reason, outlook = Reason.FROZEN, "it moves after `stormray unfreeze`"
-    return condition(Type.STRANDED, True, reason, f"{loss}{stuck.why}; {outlook}")
+    return condition(Type.STRANDED, True, reason, f"{why}; {outlook}")

@@ -66,7 +66,9 @@ def test_the_message_says_which_of_those_are_being_drained():
 
 @pytest.mark.parametrize("decision", [None, HELD, PLACED])
 def test_only_being_ready_again_calls_a_move_off(decision):
-    assert judge((A, replace(B, ready=False)), decision=decision, stored=[MOVING]) == MOVING
+    found = judge((A, replace(B, ready=False)), decision=decision, stored=[MOVING])
+    assert (found.status, found.reason) == ("True", "Moving")
+    assert (found.message == "stored") == (decision is None)
     assert judge((A, B), decision=decision, stored=[MOVING]) is None
 
 
