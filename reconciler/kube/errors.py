@@ -47,6 +47,11 @@ def is_transient(error: BaseException) -> bool:
     )
 
 
+def exceeds_quota(error: BaseException) -> bool:
+    """Whether a ResourceQuota refused the request. That check comes last, so all the others have passed."""
+    return isinstance(error, ApiError) and "exceeded quota" in error.message
+
+
 def retry_after(error: object) -> float | None:
     """The seconds that the server asked for in Retry-After, if it did."""
     return error.retry_after if isinstance(error, ApiError) else None

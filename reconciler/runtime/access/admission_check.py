@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from reconciler.api.jsontypes import Json
 from reconciler.api.views import View, as_json
-from reconciler.kube.errors import ApiError, Conflict, is_transient
+from reconciler.kube.errors import ApiError, Conflict, exceeds_quota, is_transient
 from reconciler.kube.resources import PODS, Resource
 from reconciler.render.metadata import service_of
 from reconciler.render.replicas import sample_pod
@@ -70,7 +70,7 @@ class AdmissionCheck:
             if is_transient(error):
                 raise
             # Deleting first cures these two.
-            if not isinstance(error, Conflict) and "exceeded quota" not in error.message:
+            if not (isinstance(error, Conflict) or exceeds_quota(error)):
                 objection = error.message
         self._results.pop(key, None)
         self._results[key] = time.monotonic() + VERDICT_SECONDS, objection

@@ -17,7 +17,7 @@ from reconciler.api.pods.requests import requests_of
 from reconciler.api.pods.shape import Shape
 from reconciler.api.pods.spec import PodSpec, Wire
 from reconciler.api.views import as_json
-from reconciler.kube.errors import KubeError
+from reconciler.kube.errors import KubeError, exceeds_quota
 from reconciler.kube.resources import PODS
 from reconciler.kube.verbs import Verbs
 from reconciler.plan.admitted import (
@@ -52,6 +52,8 @@ class _Answer:
     asked_at: float = -math.inf
     # False if the last dry run failed, or a real pod has come out otherwise since.
     trusted: bool = False
+    # Nothing refused the last dry run, or only a quota, which placement knows of.
+    accepted: bool = False
     # The dry run that is under way, if any. It began at `asked_at`.
     asking: asyncio.Task[None] | None = None
 
@@ -101,9 +103,9 @@ class AdmittedShapes:
         return {hashed: answer.shape for hashed, answer in answers if answer and answer.shape}
 
     def accepted_at(self, namespace: str, hashed: str) -> float:
-        """When a dry run last passed, unless one has failed since."""
+        """When a dry run last passed, quotas aside, unless one has failed since."""
         answer = self._answers.get((namespace, hashed))
-        return answer.asked_at if answer and answer.trusted and not answer.asking else -math.inf
+        return answer.asked_at if answer and answer.accepted and not answer.asking else -math.inf
 
     def compare(self, sent: Json, stored: bytes) -> None:
         """Puts an answer in doubt if a real pod has come out otherwise."""
@@ -116,11 +118,11 @@ class AdmittedShapes:
         try:
             stored = await self._writer.dry_run_create(PODS, sent)
             answer.shape, answer.traits = admission_of(sent, as_json(stored)), _traits(stored)
-            answer.trusted = True
+            answer.trusted = answer.accepted = True
         except (KubeError, ValueError) as error:
             # A real create will meet the same refusal, and report it. Until then the last answer serves.
             log.debug("no answer to the dry run of pod %s: %s", sent["metadata"]["name"], error)
-            answer.trusted = False
+            answer.trusted, answer.accepted = False, exceeds_quota(error)
             with suppress(KubeError, ValueError):
                 answer.shape = answer.shape or await self._infer(sent, example)
         finally:
@@ -132,8 +134,17 @@ class AdmittedShapes:
             return admission_seen_in(
                 sent, as_json(await self._verbs.get(PODS, sent["metadata"]["namespace"], example))
             )
-        stored = await self._writer.dry_run_create(PODS, asking_no_devices(sent))
-        return admission_without_devices(sent, as_json(stored))
+        try:
+            return await self._asking_less(sent, ())
+        except KubeError as error:
+            if not exceeds_quota(error):
+                raise
+        # Second, because a LimitRange's minimum may refuse this one.
+        return await self._asking_less(sent, ("cpu", "memory", "ephemeral-storage"))
+
+    async def _asking_less(self, sent: Json, nor: tuple[str, ...]) -> Shape:
+        stored = await self._writer.dry_run_create(PODS, asking_no_devices(sent, nor))
+        return admission_without_devices(sent, as_json(stored), nor)
 
 
 def _traits(pod: bytes) -> object:

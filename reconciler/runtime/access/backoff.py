@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from reconciler.api import keys
@@ -14,6 +14,8 @@ from reconciler.plan.roleset.new_replicas import Missing, NewReplica
 FIRST_SECONDS = 0.25
 LONGEST_SECONDS = 30.0
 FORGET_SECONDS = 120.0
+# The first and the longest time between two refusals that dry runs end.
+_DOUBT_SECONDS = 1800.0, 86400.0
 
 
 @dataclass
@@ -51,6 +53,8 @@ class RoleBackoffs:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.by_role = defaultdict[str, Backoff](lambda: Backoff(clock=clock))
+        # How often dry runs have ended its refusals, and when they next may.
+        self._ended, self._may_end_at = 0, float("-inf")
 
     def observe(self, pods: Sequence[PodView]) -> None:
         """Counts the pods that have newly failed."""
@@ -60,10 +64,22 @@ class RoleBackoffs:
         for role, own in failed.items():
             self.by_role[role].observe(own)
 
-    def accepted(self, role: str, at: float) -> None:
-        """A dry run of its pods has passed. That ends a refusal, unless a create will soon tell anyway."""
-        if role in self.by_role and at > self.by_role[role].failed_at + LONGEST_SECONDS:
-            self.by_role[role].refusal = ""
+    def accepted(self, times: Mapping[str, float]) -> None:
+        """Ends the refusals once each such role has passed a later dry run, at these `times`.
+
+        Other groups' pods may then be deleted for this one. A dry run can pass where creates keep failing,
+        so each time it takes longer before the next is believed.
+        """
+        refused = {role: self.by_role[role] for role in times if self.by_role[role].refusal}
+        # Until the longest pause is over, a create will tell anyway.
+        if refused and all(
+            times[role] > max(each.failed_at + LONGEST_SECONDS, self._may_end_at)
+            for role, each in refused.items()
+        ):
+            self._may_end_at = max(times.values()) + backoff(*_DOUBT_SECONDS, self._ended)
+            self._ended += 1
+            for each in refused.values():
+                each.refusal = ""
 
     def due(self, missing: Missing, whole: bool) -> tuple[Missing, float]:
         """The replicas of roles that are not backing off, and the seconds until the next pause ends, or 0.

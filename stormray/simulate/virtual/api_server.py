@@ -28,6 +28,10 @@ class Refused(Exception):
     """A write that the server turns down."""
 
 
+class ExceededQuota(Refused):
+    """The refusal of a pod that the rest of admission has passed."""
+
+
 class Event(NamedTuple):
     """One change, as a watch delivers it."""
 
@@ -132,7 +136,7 @@ class ApiServer:
             raise Refused("a webhook is down")
         if gpus := gpus_of(pod["spec"]):
             if gpus > self.quota_left(namespace_of(pod)):
-                raise Refused("exceeded quota")
+                raise ExceededQuota("exceeded quota")
             for quota in () if dry_run else self.list("ResourceQuota"):
                 if namespace_of(quota) == namespace_of(pod) and "status" in quota:
                     self.update(

@@ -35,7 +35,7 @@ from reconciler.plan.roleset.stranding import Stranding, stranding
 from reconciler.render.affinity import pinned
 from reconciler.render.specs import podset_outline, read_roleset
 from reconciler.runtime.access.backoff import RoleBackoffs
-from stormray.simulate.virtual.api_server import Refused
+from stormray.simulate.virtual.api_server import ExceededQuota, Refused
 from stormray.simulate.virtual.services import Choose, with_choice
 from stormray.simulate.virtual.shard import Shard
 
@@ -93,19 +93,21 @@ class RoleSetReconciler:
         api, examples = self._shard.api, examples_of(observed.snapshot.all_pods)
         backoffs = self._backoffs.by_role
         refused = [role for role in observed.spec.roles.values() if backoffs[role.name].refusal]
-        again = {role.hash for role in refused}
+        again, passed = {role.hash for role in refused}, dict[str, float]()
         for hashed in (each for each in samples if each in again or each not in self._admissions):
             sent = samples[hashed]()
             try:
                 self._admissions[hashed] = admission_of(sent, api.create(sent, dry_run=True))
-                for role in (role for role in refused if role.hash == hashed):
-                    self._backoffs.accepted(role.name, api.now)
-            except Refused:
+                passed[hashed] = api.now
+            except Refused as refusal:
+                if isinstance(refusal, ExceededQuota):
+                    passed[hashed] = api.now
                 if example := api.find("Pod", observed.roleset.namespace, examples.get(hashed, "")):
                     self._admissions.setdefault(hashed, admission_seen_in(sent, example))
                 with suppress(Refused):
                     stored = api.create(asking_no_devices(sent), dry_run=True)
                     self._admissions.setdefault(hashed, admission_without_devices(sent, stored))
+        self._backoffs.accepted({role.name: passed.get(role.hash, -math.inf) for role in refused})
 
     def _create_all(
         self, observed: ObservedRoleSet, due: Sequence[NewReplica], pins: Mapping[str, Pin]

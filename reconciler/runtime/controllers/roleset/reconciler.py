@@ -164,13 +164,13 @@ class RoleSetReconciler:
         short = bool(missing.named) or not all(pod.node and pod.active for pod in observed.snapshot.all_pods)
         ask = short or uses_spread(observed.spec.spec) or (last is not None and last.reason == "Split")
         samples, waits = requests.samples(roleset, missing), short and last is not None and not last.placed
-        shapes, namespace = self._ctx.shapes, roleset.namespace
+        shapes, namespace, roles = self._ctx.shapes, roleset.namespace, observed.spec.roles
         if ask:
             await shapes.ask(namespace, samples, examples_of(observed.snapshot.all_pods), refresh=waits)
-        for role in observed.spec.roles.values() if waits else ():
-            self._creator.backoffs.accepted(role.name, shapes.accepted_at(namespace, role.hash))
         admissions = shapes.known(namespace, samples)
         if waits:
+            passed = {name: shapes.accepted_at(namespace, role.hash) for name, role in roles.items()}
+            self._creator.backoffs.accepted(passed)
             self._requeue_after(REFRESH_SECONDS if len(admissions) == len(samples) else 2 * VERDICT_SECONDS)
         return admissions
 
