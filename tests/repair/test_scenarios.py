@@ -160,3 +160,27 @@ async def test_a_partial_group_gives_back_the_quota_with_which_another_can_run(s
     await stage.apply(racked(role(replicas=4, gpus=4), mode="Hold"))
 
     await stage.comes_to((4, 4, "r1"), (0, 0))
+
+
+async def test_a_successor_gets_the_quota_of_its_predecessors_pending_pod(stage):
+    await stage.add(rack("r1"))
+    await stage.set_quota(24)
+    await stage.apply(racked(ENGINES))
+    await stage.comes_to((2, 2, "r1"))
+    await stage.add(rack("r2"))
+
+    await stage.taint("r1-n2", "example.com/gpu-unhealthy")
+    await stage.evict_from("r1-n2")
+
+    await stage.comes_to((2, 2, "r2"))
+
+
+async def test_pending_pods_give_back_the_quota_with_which_another_group_can_run(stage):
+    await stage.add(rack("r1"))
+    await stage.set_quota(16)
+    await stage.apply(racked(role(gpus=16), name="hopeless"))
+    await stage.comes_to((0, 1))
+
+    await stage.apply(racked(ENGINES, mode="Hold"))
+
+    await stage.comes_to((2, 2, "r1"), (0, 0))

@@ -16,6 +16,7 @@ from reconciler.placement.cycle.withdrawal import (
     unplaced_pods,
 )
 from reconciler.placement.groups.group import PINNED, Group
+from reconciler.placement.groups.quota import quota_shortfall, yielded_to
 from reconciler.placement.groups.simulation import simulate
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.prefilter import with_enough_devices
@@ -44,6 +45,7 @@ class Reclaimer:
         if not self._round and now >= self._next_round and state.short:
             if holders := idle_holders(state, math.inf, now):
                 self._round = _hopeful(state, self._waiting(), holders, now)[::-1]
+            self._round += [group for group in state.short if _awaits_predecessors_quota(state, group)]
             self._next_round = now + max(state.timing.settle / 4, pause_for(len(self._round) * len(holders)))
         due = [self._round.pop() for _ in range(min(len(self._round), _TRIED_PER_CALL))]
         return [group for group in due if group in state.short]
@@ -123,6 +125,8 @@ def reclaim(state: State, group: Group, now: float) -> None:
         return
     if not (is_repairable(state, group, now) and is_modelled(state, group)):
         return
+    if _awaits_predecessors_quota(state, group) and start_over(state, group, now):
+        return
     holders = [each for each in idle_holders(state, state.priority(group), now) if each is not group]
     if not holders or nodes_in_place(state, group, now) is not None:
         return
@@ -138,6 +142,13 @@ def reclaim(state: State, group: Group, now: float) -> None:
         clear(state, group, *found, now)
     elif may_start_over(state, group, now) and (found := _fewest(holders, afresh)) and found[1]:
         start_over(state, group, now, found[1])
+
+
+def _awaits_predecessors_quota(state: State, group: Group) -> bool:
+    """Whether it is a successor that a quota holds, while pods that it makes needless count against that."""
+    if not group.request.succeeds or group.pods or not yielded_to(state, group):
+        return False
+    return bool(quota_shortfall(state, group, group.held(), whole=True))
 
 
 def _fewest(
@@ -160,10 +171,11 @@ def _fewest(
 
 
 def _holds_accelerators(state: State, group: Group) -> bool:
-    request = group.request
-    bound = {each.role for each in group.active() if each.pod.node}
+    """A pod without a node holds them too, if a quota counts it."""
+    request, counted = group.request, group.request.namespace in state.quotas
+    roles = {each.role for each in group.active() if each.pod.node or counted}
     return any(
-        state.pod_info(request, request.roles[name].shape).scarce for name in bound & request.roles.keys()
+        state.pod_info(request, request.roles[name].shape).scarce for name in roles & request.roles.keys()
     )
 
 

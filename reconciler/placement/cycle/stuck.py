@@ -5,9 +5,9 @@ from reconciler.placement.cluster.node_health import DOWN, has_taint
 from reconciler.placement.cycle.assign import schedule
 from reconciler.placement.cycle.decision import build_decision
 from reconciler.placement.cycle.reclaim import idle_holders, pause_for
-from reconciler.placement.cycle.withdrawal import allocations_of, attempt_in_place
+from reconciler.placement.cycle.withdrawal import allocations_of, attempt_in_place, search_afresh
 from reconciler.placement.groups.group import Group
-from reconciler.placement.groups.quota import quota_shortfall
+from reconciler.placement.groups.quota import quota_shortfall, quota_shortfall_afresh
 from reconciler.placement.groups.shortage import Shortage
 from reconciler.placement.groups.simulation import simulate, successor_of
 from reconciler.placement.groups.state import State
@@ -95,8 +95,13 @@ def _obstacle(state: State, group: Group, now: float) -> str:
 
 
 def _why_no_successor(state: State, group: Group, now: float) -> str:
-    """A successor may count on what partial groups would give back to it."""
+    """A successor may count on what partial groups would give back, and on its predecessor's pending pods."""
     holders = [each for each in idle_holders(state, state.priority(group), now) if each is not group]
     with simulate(state, without=allocations_of(holders)) as simulation:
         successor = simulation.add(successor_of(group.request), schedule, now)
-        return build_decision(state, successor, now).decision.text if successor.blocked else ""
+        if not successor.blocked:
+            return ""
+        freed = successor.waits_for and not quota_shortfall_afresh(state, successor, holders)
+        if freed and search_afresh(state, successor, now):
+            return ""
+        return build_decision(state, successor, now).decision.text

@@ -12,7 +12,12 @@ from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.groups.group import Group, TrackedPod
 from reconciler.placement.groups.location import current_domains
-from reconciler.placement.groups.quota import quota_shortfall, quota_shortfall_afresh, update_claim
+from reconciler.placement.groups.quota import (
+    quota_shortfall,
+    quota_shortfall_afresh,
+    update_claim,
+    yielded_to,
+)
 from reconciler.placement.groups.shortage import Clearing
 from reconciler.placement.groups.simulation import simulate
 from reconciler.placement.groups.state import State
@@ -69,6 +74,13 @@ def nodes_afresh(
     """The nodes that the whole group would get if it and the victims had no pods, and on what terms."""
     if quota_shortfall_afresh(state, group, [group, *victims]):
         return None
+    return search_afresh(state, group, now, victims)
+
+
+def search_afresh(
+    state: State, group: Group, now: float, victims: Sequence[Group] = ()
+) -> tuple[frozenset[str], Relaxation] | None:
+    """`nodes_afresh`, quotas aside."""
     with simulate(state, without=[*group.terminating(now, state.timing), *allocations_of([group, *victims])]):
         for each in (Relaxation(whole=True), *relaxations(group.request, whole=True)):
             relaxation = replace(each, afresh=True)
@@ -86,6 +98,9 @@ def start_over(state: State, group: Group, now: float, victims: Sequence[Group] 
     with Transaction(state.cache, without=going):
         if not Attempt(state, group, [], found[1], now).commit():
             return False
+    if (old := yielded_to(state, group)) and quota_shortfall_afresh(state, group, [group, *victims], False):
+        withdraw(state, old.owner, old.pods, "it has no node, and its group's successor needs its quota")
+        state.record_failure(old.owner, old.pods[0], "", now)
     withdraw_all(state, group, "the rest of its group does not fit beside it, so the group moves", now)
     if victims or any(each.node in found[0] for each in going):
         clear(state, group, found[0], victims, now)

@@ -1,14 +1,22 @@
 """What a group claims of its namespace's quotas, which are given out in whole groups."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from reconciler.api.placement import PendingPod
 from reconciler.api.pods.shape import Shape
 from reconciler.api.quotas import Quota
 from reconciler.placement.cluster.quotas import NamespaceQuotas
-from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.group import Group, TrackedPod
 from reconciler.placement.groups.state import State
+
+
+class Yielded(NamedTuple):
+    """Pods that their group gives up if its successor needs their quota."""
+
+    owner: Group
+    pods: list[TrackedPod]
 
 
 def observe_quota(state: State, quota: Quota, present: bool) -> None:
@@ -52,12 +60,31 @@ def quota_shortfall(
     )
 
 
-def quota_shortfall_afresh(state: State, group: Group, deleted: Iterable[Group]) -> str:
-    """Why a quota would keep the whole group from being created, once the pods of `deleted` have gone."""
+def quota_shortfall_afresh(
+    state: State, group: Group, deleted: Sequence[Group], inherits: bool = True
+) -> str:
+    """Why a quota would keep the whole group from being created, once the pods of `deleted` have gone.
+
+    With `inherits`, so have those that `yielded_to` it.
+    """
     if (quotas := state.quotas.get(group.request.namespace)) is None:
         return ""
-    whole = {name: role.pods for name, role in group.request.roles.items()}
-    return quotas.shortfall(group, _demand(state, group, (), whole), _freed(state, group, deleted))
+    whole, freed = (
+        {name: role.pods for name, role in group.request.roles.items()},
+        _freed(state, group, deleted),
+    )
+    if inherits and (yielded := yielded_to(state, group)) and yielded.owner not in deleted:
+        freed.update(_demand(state, yielded.owner, (), Counter(each.role for each in yielded.pods)))
+    return quotas.shortfall(group, _demand(state, group, (), whole), freed)
+
+
+def yielded_to(state: State, successor: Group) -> Yielded | None:
+    """The pods of its predecessor that wait for a node. They use quota, and it makes them needless."""
+    old = state.groups.get((successor.request.namespace, successor.request.succeeds))
+    if old is None or old.request.keeps_pods or old.request.pin == "None":
+        return None
+    pods = [each for each in old.unpinned_pending() if not (each.allocation or each.pod.extras.gated)]
+    return Yielded(old, pods) if pods else None
 
 
 def _freed(state: State, group: Group, deleted: Iterable[Group]) -> Counter[Shape]:

@@ -36,9 +36,9 @@ class Promise:
             return
         yield from (problem for group in self._groups for problem in self._untrue(group))
         waiting = [group for group in self.short if not self._history.is_frozen(group.roleset)]
-        idle = [each for each in waiting if not self._has_served(each) and self._gpus(each.bound)]
+        idle = [each for each in waiting if not self._has_served(each) and self._gpus(each.pods)]
         for group in waiting:
-            if group in idle and group.spec.get("whenUnplaceable") == "Hold":
+            if group in idle and self._gpus(group.bound) and group.spec.get("whenUnplaceable") == "Hold":
                 yield f"{group} is held, and its pods hold GPUs"
             if self._could_be_whole(group, []):
                 yield f"{group} lacks {group.missing()}, and could be whole"
@@ -77,8 +77,10 @@ class Promise:
         if self._fits(group, gone, afresh=False):
             return True
         if all(map(facts.is_active, group.pods)) and not (self._has_served(group) and group.bound):
-            return self._fits(group, gone + group.pods, afresh=True)
-        return self._may_have_successor(group) and self._fits(group, gone, afresh=True)
+            succeeds = facts.annotation(group.roleset, "stormray.dev/succeeds")
+            needless = [pod for each in self._groups if str(each) == succeeds for pod in _pending(each)]
+            return self._fits(group, gone + group.pods + [p for p in needless if p not in gone], afresh=True)
+        return self._may_have_successor(group) and self._fits(group, gone + _pending(group), afresh=True)
 
     def _may_have_successor(self, group: Group) -> bool:
         policy = group.spec.get("topologyPolicy", {})
@@ -110,7 +112,7 @@ class Promise:
         roles = {role["name"]: role for role in group.spec["roles"]}
         whole = {name: role["replicas"] * role.get("podGroupSize", 1) for name, role in roles.items()}
         counts, own = whole if afresh else group.missing(), [] if afresh else self._anchors(group)
-        pending = [] if afresh else [pod for pod in group.pods if facts.is_active(pod) and not node_of(pod)]
+        pending = [] if afresh else _pending(group)
         freed = self._gpus(
             [pod for pod in gone + pending if namespace_of(pod) == namespace_of(group.roleset)]
         )
@@ -226,6 +228,10 @@ class Promise:
 
     def _priority(self, group: Group) -> int:
         return max(priority_of(self._api, role["template"]["spec"]) for role in group.spec["roles"])
+
+
+def _pending(group: Group) -> list[Json]:
+    return [pod for pod in group.pods if facts.is_active(pod) and not node_of(pod)]
 
 
 def _is_colocated(group: Group, role: str) -> bool:

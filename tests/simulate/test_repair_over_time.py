@@ -20,9 +20,9 @@ class Cluster(VirtualCluster):
         for number in range(count):
             self.apply(node(f"{name}n{number}", {RACK: name}, 8, tainted))
 
-    def serve(self, *roles, mode="Delegate", name="chat", namespace="default"):
+    def serve(self, *roles, mode="Delegate", name="chat", namespace="default", **fields):
         policy = {"scope": "RoleSet", "key": RACK, "mode": "Required"}
-        made = service(*roles, topologyPolicy=policy, whenUnplaceable=mode, name=name)
+        made = service(*roles, topologyPolicy=policy, whenUnplaceable=mode, name=name, **fields)
         self.apply(made | {"spec": {"updateStrategy": {}} | made["spec"]}, namespace)
 
     def pods(self, role=""):
@@ -70,18 +70,88 @@ def test_a_successor_starts_after_a_long_outage_of_a_webhook(cluster):
     assert cluster.serving() == ["r2n0", "r2n1"]
 
 
-def test_an_old_refusal_does_not_keep_a_group_from_taking_capacity_back(cluster):
+@pytest.mark.parametrize("quota", [100, 32], ids=["ample-quota", "full-quota"])
+def test_an_old_refusal_does_not_keep_a_group_from_taking_capacity_back(cluster, quota):
     cluster.rack("r1")
+    cluster.set_quota("default", quota)
     cluster.serve(ENGINES, mode="Hold")
     cluster.api.refuses_until = 20
     cluster.run(10)
     cluster.set_taints("r1n1", UNFIT)
+    cluster.api.refuses_until = 0
     cluster.serve(role("prefill", 2, gpus=8), role(gpus=16), name="hopeless")
     cluster.run(60)
 
     cluster.set_taints("r1n1", [])
 
     assert cluster.serving() == ["r1n0", "r1n1"]
+
+
+@pytest.mark.parametrize(
+    "roles", [(role("prefill", gpus=8), role(gpus=8, image="other")), (role("router"), role(size=2, gpus=8))]
+)
+def test_a_group_whose_dry_runs_pass_in_vain_stops_taking_capacity_back(cluster, monkeypatch, roles):
+    monkeypatch.delitem(controller._WATCHED, "ResourceQuota")
+    cluster.kubelets.start_seconds = 120, 120
+    cluster.rack("r1")
+    cluster.set_quota("default", 8)
+    cluster.serve(role("prefill", 2, gpus=8), role(gpus=16), name="hopeless", namespace="other")
+    cluster.settle()
+    cluster.serve(*roles, mode="Hold")
+    cluster.run(500)
+    before = {pod["metadata"]["uid"] for pod in cluster.api.list("Pod")}
+
+    cluster.run(1200)
+
+    assert {pod["metadata"]["uid"] for pod in cluster.api.list("Pod")} == before
+    cluster.set_quota("default", 16)
+    cluster.run(1200)
+    assert [node for node in cluster.serving() if node == "r1n1"]
+
+
+@pytest.mark.parametrize("mode", ["Delegate", "Hold"])
+def test_a_successor_gets_the_quota_of_the_pod_that_its_predecessor_cannot_place(cluster, mode):
+    cluster.rack("r1")
+    cluster.set_quota("default", 24)
+    cluster.serve(ENGINES, mode=mode)
+    cluster.settle()
+    cluster.rack("r2")
+
+    cluster.set_taints("r1n1", UNFIT)
+
+    assert cluster.serving() == ["r2n0", "r2n1"]
+
+
+def test_a_successor_gets_the_quota_of_a_partial_group(cluster):
+    cluster.rack("r1")
+    cluster.set_quota("default", 40)
+    cluster.serve(ENGINES, mode="Hold")
+    cluster.settle()
+    cluster.serve(role(gpus=24), name="hopeless")
+    cluster.settle()
+    cluster.rack("r2")
+
+    cluster.set_taints("r1n1", UNFIT)
+
+    assert cluster.serving() == ["r2n0", "r2n1"]
+
+
+def test_a_stalled_rollout_keeps_a_partial_group_that_serves_while_its_router_is_replaced(cluster):
+    def version(image):
+        engines = role(replicas=3, gpus=8, image=image)
+        cluster.serve(role("router"), engines, strategy={"maxSurge": 1, "maxUnavailable": 0})
+        cluster.settle()
+
+    cluster.kubelets.start_seconds = 20, 20
+    cluster.rack("r1")
+    version("engine:1")
+    engines, (router,) = cluster.names("decode"), cluster.pods("router")
+    version("engine:2")
+
+    cluster.api.delete(router)
+
+    cluster.settle(longer=120)
+    assert engines < cluster.names("decode")
 
 
 def test_a_group_that_is_refused_for_an_unseen_quota_comes_to_rest_and_then_recovers(cluster, monkeypatch):
@@ -198,3 +268,23 @@ def test_a_pod_that_is_bound_just_as_its_group_is_given_up(cluster, ready):
 
     assert order == (["decode"] if ready else ["decode", "decode", "router"])
     assert (cluster.names() == before) == ready
+
+
+def test_a_moving_group_stops_naming_a_domain_that_it_has_left(cluster):
+    cluster.kubelets.start_seconds = 100, 100
+    cluster.rack("r1")
+    cluster.serve(ENGINES)
+    cluster.settle()
+    (old,) = map(facts.name_of, cluster.api.list("RoleSet"))
+    cluster.rack("r2")
+    cluster.set_taints("r1n1", UNFIT)
+    cluster.run(60)
+    cluster.set_taints("r2n1", UNFIT)
+    cluster.settle()
+
+    cluster.set_taints("r1n0", UNFIT)
+
+    cluster.settle(longer=120)
+    stranded = facts.condition(cluster.api.find("RoleSet", "default", old), "Stranded")
+    assert stranded["reason"] == "Moving"
+    assert "rack r1" not in stranded["message"]
