@@ -69,10 +69,8 @@ def quota_shortfall_afresh(
     """
     if (quotas := state.quotas.get(group.request.namespace)) is None:
         return ""
-    whole, freed = (
-        {name: role.pods for name, role in group.request.roles.items()},
-        _freed(state, group, deleted),
-    )
+    whole = {name: role.pods for name, role in group.request.roles.items()}
+    freed = _freed(state, group, deleted)
     if inherits and (yielded := yielded_to(state, group)) and yielded.owner not in deleted:
         freed.update(_demand(state, yielded.owner, (), Counter(each.role for each in yielded.pods)))
     return quotas.shortfall(group, _demand(state, group, (), whole), freed)
