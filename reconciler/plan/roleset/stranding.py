@@ -81,12 +81,10 @@ def _condition(
 
 
 def _why(left: list[str], decision: Decision, stuck: Stuck) -> str:
-    """What holds the group, after the nodes on which it no longer has pods."""
-    if not left:
-        return stuck.why
-    drained = [node for node in left if node in decision.drained]
-    cause = f"node {listed(drained)} is being drained, " if drained else ""
-    return f"it has lost its pods on {listed(left)}, {cause}and {stuck.why}"
+    """What holds the group, after the nodes that it is known to have left and the drains in its domain."""
+    lost = f"it has lost its pods on {listed(left)}, " if left else ""
+    drained = f"node {listed(decision.drained)} is being drained, " if decision.drained else ""
+    return f"{lost}{drained}and {stuck.why}" if lost or drained else stuck.why
 
 
 def _fate(observed: ObservedRoleSet, stuck: Stuck, frozen: bool, why: str) -> Condition:

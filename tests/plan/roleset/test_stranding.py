@@ -59,9 +59,9 @@ def test_the_message_names_the_nodes_that_it_has_left():
     assert judge().message == "it has lost its pods on b, and it needs 8; it goes once a successor is Ready"
 
 
-def test_the_message_says_which_of_those_are_being_drained():
-    found = judge(decision=replace(STUCK, drained=("a", "b", "c")))
-    assert found.message.startswith("it has lost its pods on b, node b is being drained, and it needs 8")
+def test_the_message_names_a_drain_in_its_domain_also_if_no_pod_was_seen_there():
+    found = judge(decision=replace(STUCK, drained=("c",)))
+    assert found.message.startswith("it has lost its pods on b, node c is being drained, and it needs 8")
 
 
 @pytest.mark.parametrize("decision", [None, HELD, PLACED])
