@@ -23,17 +23,20 @@ VERBS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELETE"
 
 @pytest.fixture(scope="module")
 async def box():
-    async with (
-        Sandbox(crds=True, audit=True, controllers=BASELINE_CONTROLLERS) as box,
-        Controller(
-            box.controller_kubeconfig, "--shards", "1", "--node-grace", "0.5", "--repair-after", "0.5"
-        ),
-    ):
+    async with Sandbox(crds=True, audit=True, controllers=BASELINE_CONTROLLERS) as box:
         yield box
 
 
+@pytest.fixture(scope="module")
+async def repairing_after(box, request):
+    """The running controller. A test may give its `--repair-after`."""
+    flags = "--shards", "1", "--node-grace", "0.5", "--repair-after", getattr(request, "param", "0.5")
+    async with Controller(box.controller_kubeconfig, *flags):
+        yield
+
+
 @pytest.fixture
-def measure(box):
+def measure(box, repairing_after):
     async def runs(scenario, **flags):
         settings = Settings(**{"external": True, "repeats": 1, "quiet": 0.1, "timeout": 120} | flags)
         report = new_report()
@@ -121,6 +124,7 @@ async def test_lost_pods_are_replaced_and_no_others(measure):
     assert run["pods_disturbed"] == 0
 
 
+@pytest.mark.parametrize("repairing_after", ["86400"], indirect=True)
 async def test_a_nearly_full_cluster_holds_a_group_only_if_no_rack_has_capacity(measure):
     """How many fit depends on the order in which they reach the planner. These do not."""
     ours, affinity = await measure("packing", nodes=(16,), stall=2)
