@@ -164,8 +164,8 @@ spec:
                       type: string
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
-                        Rebalancing, Frozen, Contested, Placed, Waiting, Served, Stranded, Reconciled,
-                        Degraded, SpecWarning or ReplicaFailure.'
+                        Rebalancing, Moving, Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded,
+                        Reconciled, Degraded, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type

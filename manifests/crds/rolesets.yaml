@@ -45,6 +45,14 @@ spec:
               podTemplateGenerationLabel:
                 description: Label pods with stormray.dev/pod-template-generation, for use in matchLabelKeys.
                 type: boolean
+              preemptionPolicy:
+                description: Whether a group that fits nowhere may preempt whole groups of a lower priority,
+                  if its PriorityClass allows that too. Defaults to PreemptLowerPriority under Delegate,
+                  and to Never under Hold.
+                enum:
+                - Never
+                - PreemptLowerPriority
+                type: string
               roleOptions:
                 additionalProperties:
                   properties:
@@ -502,8 +510,8 @@ spec:
                       type: string
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
-                        Rebalancing, Frozen, Contested, Placed, Waiting, Served, Stranded, Reconciled,
-                        Degraded, SpecWarning or ReplicaFailure.'
+                        Rebalancing, Moving, Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded,
+                        Reconciled, Degraded, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type

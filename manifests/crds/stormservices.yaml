@@ -47,6 +47,11 @@ spec:
                       rounded up. Without it no PodDisruptionBudget is kept.'
                     x-kubernetes-int-or-string: true
                 type: object
+              movable:
+                description: Whether its healthy RoleSets may be moved, successor first, to make room
+                  for a waiting group or to leave a cordoned node. Defaults to the controller's --movable.
+                  False also refuses `stormray move`.
+                type: boolean
               paused:
                 description: Stops rollouts. The count of RoleSets is still corrected, keeping the proportion
                   between the revisions.
@@ -156,6 +161,14 @@ spec:
                         description: Label pods with stormray.dev/pod-template-generation, for use in
                           matchLabelKeys.
                         type: boolean
+                      preemptionPolicy:
+                        description: Whether a group that fits nowhere may preempt whole groups of a lower
+                          priority, if its PriorityClass allows that too. Defaults to PreemptLowerPriority
+                          under Delegate, and to Never under Hold.
+                        enum:
+                        - Never
+                        - PreemptLowerPriority
+                        type: string
                       roleOptions:
                         additionalProperties:
                           properties:
@@ -653,8 +666,8 @@ spec:
                       type: string
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
-                        Rebalancing, Frozen, Contested, Placed, Waiting, Served, Stranded, Reconciled,
-                        Degraded, SpecWarning or ReplicaFailure.'
+                        Rebalancing, Moving, Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded,
+                        Reconciled, Degraded, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type

@@ -49,6 +49,7 @@ class Extras(Struct, frozen=True, gc=False, kw_only=True):
     anti_affinity: tuple[PodTerm, ...] = ()
     # Our hash of its template, if its label holds another controller's.
     adopted_hash: str = ""
+    priority: int = 0
     # The rest is kept only while it is unbound.
     required_nodes: tuple[NodeSelector, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -112,10 +113,11 @@ class Volume(ClusterView, frozen=True):
 
 
 class PriorityClass(ClusterView, frozen=True):
-    """A PriorityClass: its value, and whether pods that name none get it."""
+    """A PriorityClass: its value, whether pods that name none get it, and whether its pods may preempt."""
 
     value: int
     default: bool
+    preempts: bool = True
 
 
 class RuntimeClass(ClusterView, frozen=True):
@@ -197,6 +199,7 @@ class _Object(Wire):
     status: _Status | None = None
     value: int = 0
     global_default: bool = False
+    preemption_policy: str | None = None
     overhead: _Overhead | None = None
     scheduling: _Scheduling | None = None
 
@@ -244,6 +247,7 @@ def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
         # The API server has merged `matchLabelKeys` already, with the labels that the pod had then.
         anti_affinity=tuple([term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()]),
         adopted_hash=meta.annotation(keys.ADOPTED_HASH),
+        priority=spec.priority or 0,
         required_nodes=spec.required_nodes() if unbound else (),
         tolerations=spec.tolerations if unbound else (),
         nominated_node=status.nominated_node_name if unbound else "",
@@ -283,7 +287,8 @@ def decode_volume(raw: bytes | Raw) -> Volume:
 
 def decode_priority_class(raw: bytes | Raw) -> PriorityClass:
     found = _OBJECT.decode(raw)
-    return PriorityClass(*found.metadata.identity(), found.value, found.global_default)
+    preempts = found.preemption_policy != "Never"
+    return PriorityClass(*found.metadata.identity(), found.value, found.global_default, preempts)
 
 
 def decode_runtime_class(raw: bytes | Raw) -> RuntimeClass:

@@ -67,6 +67,10 @@ OUTGOING: Final = "stormray.dev/outgoing"
 SUCCEEDS: Final = "stormray.dev/succeeds"
 # Annotation on such a successor: what its move repairs, if that is a rebalancing move.
 REBALANCES: Final = "stormray.dev/rebalances"
+# Annotation on the successor of a healthy RoleSet: the `MoveOrder`, as JSON, which says for whom it moved.
+MOVE: Final = "stormray.dev/move"
+# Annotation on a RoleSet: a user asks for its move. It may hold a NodeSelectorTerm of the nodes to leave.
+MOVE_REQUESTED: Final = "stormray.dev/move-requested"
 # Annotation on a StormService: when a round of rebalancing was asked for. It is removed when that ends.
 REBALANCE_REQUESTED: Final = "stormray.dev/rebalance-requested"
 # Annotation on a RoleSet, and then label on its PodSets: the slot that keeps a disruption budget for them.
@@ -86,6 +90,9 @@ LEASE_LEADING: Final = "stormray.dev/leading"
 # Annotations on a planned pod: its `PinKind`, and the node on which placement assumed it.
 PIN: Final = "stormray.dev/pin"
 PLANNED_NODE: Final = "stormray.dev/planned-node"
+
+# Kubernetes' annotation on a pod, which counts on a RoleSet too: a scale-in takes the lowest first.
+DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"
 
 HOSTNAME: Final = "kubernetes.io/hostname"
 ZONE: Final = "topology.kubernetes.io/zone"

@@ -7,6 +7,7 @@ from msgspec import Struct
 Scope = Literal["StormService", "RoleSet", "Role"]
 PinMode = Literal["Auto", "Node", "Domain", "None"]
 WhenUnplaceable = Literal["Delegate", "Hold"]
+PreemptionPolicy = Literal["Never", "PreemptLowerPriority"]
 PlacedReason = Literal["Planned", "Split", "Delegated", "Held"]
 PinKind = Literal["Node", "Domain", "None", "Delegated"]
 
@@ -29,3 +30,4 @@ class PlacementDefaults(NamedTuple):
 
     pin: PinMode = "Auto"
     when_unplaceable: WhenUnplaceable = "Delegate"
+    movable: bool = False

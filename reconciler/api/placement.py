@@ -11,10 +11,14 @@ from msgspec import Struct
 
 from reconciler.api import keys
 from reconciler.api.pins import Pin, PinMode, PlacedReason, Scope
+from reconciler.api.pods.scheduling_rules import NodeTerm
 from reconciler.api.pods.shape import Shape
 
 # One call solves groups until they come to this many pods. It does not yield, and a Lease must be renewed.
 BATCH_PODS = 1000
+
+# The most harmful thing that is done for a nomination. For one that is `Starving`, nothing is.
+NominationReason = Literal["Terminating", "Moving", "Preempting", "Starving"]
 
 
 class Colocation(Struct, frozen=True):
@@ -68,6 +72,13 @@ class PendingPod(Struct, frozen=True):
     index: int | None = None
 
 
+class Place(Struct, frozen=True):
+    """One domain of a topology key. Without a key it stands for the whole cluster."""
+
+    key: str = ""
+    domain: str = ""
+
+
 class GroupRequest(Struct, frozen=True):
     """One RoleSet's request. Its pods are those in `namespace` whose `roleset-name` label is `name`."""
 
@@ -106,6 +117,14 @@ class GroupRequest(Struct, frozen=True):
     only_grows: bool = False
     # Its status says that it cannot be completed where it is, so `repair_after` has already passed.
     stranded: bool = False
+    # Whether its own spec lets it preempt. Its PriorityClass has a say too.
+    preempts: bool = False
+    # No StormService owns it, so it is preempted by deleting its pods.
+    standalone: bool = False
+    # The nomination that its status stores. Nothing is moved or preempted for it until that is placement's.
+    nominated: Place | None = None
+    # The nodes that it must keep off, as the successor in a move that a user asked for.
+    avoids: NodeTerm | None = None
 
     @property
     def paused(self) -> bool:
@@ -211,6 +230,27 @@ class Stuck(Struct, frozen=True):
     why: str
     # Why a successor would not fit either. Empty if one would.
     no_successor: str = ""
+    # It lacks only what it was scaled up by, and its service lets it move for that.
+    may_move_to_grow: bool = False
+
+
+class Nominated(Struct, frozen=True):
+    """The domain that is being cleared for a waiting group, and how."""
+
+    place: Place
+    reason: NominationReason
+    message: str
+
+
+class StoredGroup(Struct, frozen=True):
+    """What a RoleSet's stored metadata and status tell a placement actor that has just started."""
+
+    namespace: str
+    name: str
+    # The seconds for which it has lacked a place, and those since a move created it.
+    waited: float = 0.0
+    moved_ago: float | None = None
+    nominated: Nominated | None = None
 
 
 class Decision(Struct, frozen=True):
@@ -230,6 +270,9 @@ class Decision(Struct, frozen=True):
     # For one that lacks capacity: who holds that, and what the user can do.
     advice: str = ""
     stuck: Stuck | None = None
+    nominated: Nominated | None = None
+    # For a standalone RoleSet: why all its pods must be deleted. Empty unless it is preempted.
+    preempted: str = ""
 
     @property
     def text(self) -> str:
@@ -244,6 +287,17 @@ class NearestDomain(Struct, frozen=True):
     domain: str
     # Why the group cannot go there. Empty if it can.
     obstacle: str = ""
+
+
+class Remedy(Struct, frozen=True):
+    """The moves and preemptions that would place a waiting group. Groups and pods are `namespace/name`."""
+
+    key: str
+    domain: str
+    moves: tuple[str, ...] = ()
+    preemptions: tuple[str, ...] = ()
+    # Other owners' pods, which kube-scheduler would preempt.
+    pods: tuple[str, ...] = ()
 
 
 class Explanation(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Slim views of what a shard watches. Decoding skips every field that no decision reads."""
 
+import re
 from collections.abc import Mapping
 from sys import intern
 from typing import Any, Literal, TypeVar
@@ -204,8 +205,9 @@ _objects = msgspec.json.Decoder(_Object)
 _pods = msgspec.json.Decoder(_Pod)
 _variables = msgspec.json.Decoder(tuple[_Variable, ...])
 _shared_json, _shared_containers = interner(256), interner(256)
-_KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX)
+_KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX, keys.DELETION_COST)
 _IN_PLACE_GATE = _Gate(keys.IN_PLACE_GATE)
+_INT32 = re.compile(r"[-+]?[0-9]{1,10}")
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # kubectl, the kubelet and the control plane all sign with names that begin alike.
 _FAMILIAR = ("stormray", "kube")
@@ -341,3 +343,9 @@ def as_json(encoded: bytes) -> Json:
 def index_in(labels: Mapping[str, str], key: str) -> int | None:
     text = labels.get(key, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None
+
+
+def deletion_cost(view: View, default: int = 0) -> int:
+    """Its pod-deletion-cost, or `default` if it has none that is a number."""
+    text = view.annotations.get(keys.DELETION_COST)
+    return int(text) if text and _INT32.fullmatch(text) else default

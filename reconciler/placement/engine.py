@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from reconciler.api.cluster_views import ClusterPod, ClusterView, Node
+from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.placement import (
     Decision,
     Explanation,
     GroupRequest,
     RebalanceRequest,
     Relocation,
+    Remedy,
     ScaleInRequest,
+    StoredGroup,
 )
 from reconciler.api.quotas import Quota
 from reconciler.placement.cluster.timeouts import Timing
@@ -17,6 +20,8 @@ from reconciler.placement.cycle.delegation import Deferrals
 from reconciler.placement.cycle.scheduler import Scheduler
 from reconciler.placement.diagnostics.explain import explanation
 from reconciler.placement.diagnostics.stats import Stats, stats_of
+from reconciler.placement.disruption.controller import DisruptionController
+from reconciler.placement.disruption.orders import DisruptionCounts
 from reconciler.placement.disruption.rebalance import Rebalancer
 from reconciler.placement.disruption.scale_in import choose
 from reconciler.placement.groups.events import observe_node, observe_pod
@@ -36,7 +41,8 @@ class Engine:
 
     With `on_fault`, a group that raises is reported to it and held until it asks again, and no other suffers.
     Without, the exception reaches the caller. With `defer_delegation`, the pins of delegated pods are held
-    back while pinned pods are on their way to their nodes, as a live cluster needs.
+    back while pinned pods are on their way to their nodes, as a live cluster needs. `max_moves` limits the
+    healthy groups that move at once; None is 5% of the groups, and at least 1.
     """
 
     def __init__(
@@ -44,15 +50,17 @@ class Engine:
         timing: Timing = _DEFAULT_TIMING,
         on_fault: Callable[[GroupRequest, Exception], None] | None = None,
         defer_delegation: bool = False,
+        max_moves: int | None = None,
     ) -> None:
         self._state = State(timing)
-        self._scheduler = Scheduler(self._state, on_fault)
+        self._disruptions = DisruptionController(self._state, max_moves, on_fault)
+        self._scheduler = Scheduler(self._state, on_fault, self._disruptions.post_filter)
         self._startup, self._by_uid = self._scheduler.startup, self._scheduler.by_uid
         self._deferrals, self._defers = Deferrals(), defer_delegation
 
     def observe(self, old: ClusterView | None, new: ClusterView | None, now: float) -> None:
         """Takes in one change of a watched object."""
-        view = new or old
+        view, self._disruptions.changed = new or old, True
         if isinstance(view, ClusterPod):
             observe_pod(self._state, view, new is not None, now)
         elif isinstance(view, Node):
@@ -69,10 +77,24 @@ class Engine:
         """
         self._state.watch.update(reached, expected, now)
 
+    def restore(self, stored: Sequence[StoredGroup], now: float) -> None:
+        """Takes in what an earlier engine left in the cluster: after the nodes, and before any request."""
+        self._disruptions.restore(stored, now)
+
+    def decide_service(self, request: ServiceRequest, now: float) -> ServiceDecision:
+        """The moves and preemptions that a service's shard should make. `tick` names it when they change."""
+        return self._disruptions.accept(request, now)
+
+    def remedy(self, uid: str, now: float) -> Remedy | None:
+        """The moves and preemptions that would place a waiting group, if any would. It changes nothing."""
+        group = self._by_uid.get(uid)
+        return self._disruptions.remedy(group, now) if group else None
+
     def decide(self, requests: Sequence[GroupRequest], now: float) -> dict[str, Decision]:
         """Answers requests that arrived together, by UID. Of two for one group, the later counts."""
         self._startup.begin(now)
         self._begin_call(now)
+        self._disruptions.changed = True
         asked = {request.uid: self._scheduler.accept(request, now) for request in requests}
         self._scheduler.run([group for uid, group in asked.items() if self._by_uid.get(uid) is group], now)
         self._scheduler.woken.difference_update(asked)
@@ -118,14 +140,18 @@ class Engine:
         return explanation(self._state, group, now)
 
     def release(self, uid: str, now: float) -> None:
-        """Forgets a group. Its pods take their capacity for as long as they exist."""
+        """Forgets a group or a service. Its pods take their capacity for as long as they exist."""
+        self._disruptions.release(uid, now)
         self._scheduler.release(uid, now)
         self._deferrals.forget(uid)
 
     def tick(self, now: float) -> set[str]:
-        """The groups whose decision has changed since their shard last heard."""
+        """The groups and services whose decision has changed since their shard last heard."""
         self._begin_call(now)
-        return self._scheduler.tick(now).union(self._deferrals.due(self.promised, now))
+        services = self._disruptions.tick(now, self._startup.holds_back(now))
+        groups = self._scheduler.tick(now)
+        self._disruptions.changed |= bool(groups)
+        return groups.union(services, self._deferrals.due(self.promised, now))
 
     @property
     def state(self) -> State:
@@ -140,7 +166,13 @@ class Engine:
     def stats(self) -> Stats:
         return stats_of(self._state, self._scheduler)
 
+    @property
+    def disruptions(self) -> DisruptionCounts:
+        """The moves and preemptions so far, as a live view."""
+        return self._disruptions.counts
+
     def _begin_call(self, now: float) -> None:
         self._scheduler.faulty.clear()
+        self._disruptions.begin_call()
         self._state.cache.pod_index.trim()
         self._state.expire_deletions(now)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import cast, get_args
 
 from reconciler.api.models.statuses import Condition, Status
+from reconciler.api.placement import Nominated, NominationReason, Place
 
 MESSAGE_LIMIT = 1024
 
@@ -15,6 +17,8 @@ class Type:
     DEGRADED = "Degraded"
     DISRUPTION_ALLOWED = "DisruptionAllowed"
     FROZEN = "Frozen"
+    MOVING = "Moving"
+    NOMINATED = "Nominated"
     PARTITIONED = "Partitioned"
     PLACED = "Placed"
     PROGRESSING = "Progressing"
@@ -31,6 +35,7 @@ class Type:
 class Reason:
     """The reasons that conditions give. Those of Placed are `reconciler.api.pins.PlacedReason`.
 
+    Nominated gives a `NominationReason`, and Moving, while it holds, a `MoveReason`.
     The three that are written as phrases are AIBrix's.
     """
 
@@ -63,6 +68,7 @@ class Reason:
     STARTED = "Started"
     STARTING = "Starting"
     STARTS_AFTER = "StartsAfter"
+    WAITING = "Waiting"
     WITHIN_BUDGET = "WithinBudget"
 
 
@@ -70,6 +76,21 @@ class Reason:
 def condition(kind: str, holds: bool, reason: str, message: str = "") -> Condition:
     short = message if len(message) <= MESSAGE_LIMIT else message[: MESSAGE_LIMIT - 3] + "..."
     return Condition(type=kind, status=str(holds), reason=reason, message=short)
+
+
+def nominated_condition(nominated: Nominated) -> Condition:
+    """Its message begins with `key=domain`, because AIBrix's CRDs would prune a field of our own."""
+    place = nominated.place
+    where = f"{place.key}={place.domain}" if place.key else "some nodes"
+    return condition(Type.NOMINATED, True, nominated.reason, f"{where}: {nominated.message}")
+
+
+def nominated_in(reason: str, message: str) -> Nominated:
+    """What a stored Nominated condition says."""
+    where, _, text = message.partition(": ")
+    key, named, domain = where.partition("=")
+    known = cast(NominationReason, reason if reason in get_args(NominationReason) else "Terminating")
+    return Nominated(Place(key, domain) if named else Place(), known, text)
 
 
 def with_timestamps(conditions: Iterable[Condition | None], before: Status, now: str) -> list[Condition]:

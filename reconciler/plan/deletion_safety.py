@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from reconciler.api import keys
+from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.outage import Outage
 from reconciler.api.placement import Decision
 from reconciler.api.views import Document, PodView, View
@@ -21,9 +22,10 @@ from reconciler.plan.roleset.plan import RoleSetSteps, plan_roleset
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.plan.roleset.status import may_serve
 from reconciler.plan.roleset.status_summary import summary_of
-from reconciler.plan.stormservice.plan import ServiceSteps, is_ready, plan_service
+from reconciler.plan.stormservice.plan import NO_ORDERS, ServiceSteps, is_ready, plan_service
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render.specs import podset_outline
+from reconciler.render.spread import uses_spread
 
 AnySteps = TypeVar("AnySteps", RoleSetSteps, ServiceSteps)
 
@@ -38,6 +40,9 @@ class Limits:
     blocked: bool = False
     # The replicas that placement chose among those that tie. Empty until it has answered.
     chosen: frozenset[str] = frozenset()
+    # For a service: what it has told placement, if anything, and the answer. None while that is on its way.
+    request: ServiceRequest | None = None
+    decision: ServiceDecision | None = NO_ORDERS
 
     @property
     def keeps_pods(self) -> str:
@@ -97,6 +102,8 @@ def admissible_roleset_steps(
     stale = [pod for pod in snapshot.all_pods if pod.uid in why and pod.active and not (keeps and pod.node)]
     # Ready pods go last. Each of the others goes only if unchanged, so the group cannot have begun to serve.
     stale = [pod for pod in stale if not pod.ready] or stale
+    if decision and decision.preempted and not limits.outage.doubted:
+        delete, stale = tuple(each for each in snapshot.children if not each.terminating), []
     return replace(steps, delete=delete, open_gates=gates, stale=tuple((pod, why[pod.uid]) for pod in stale))
 
 
@@ -108,14 +115,26 @@ def safe_service_steps(
     A status lags, so a RoleSet that would go for being unready is first checked against its pods. The caller
     adds the `health` of the steps' `unverified` RoleSets, by name, and plans again until there are none.
     """
-    steps = _until_chosen(plan_service(observed, health, limits.may_roll, limits.chosen), limits)
+    steps = plan_service(observed, health, limits.may_roll, limits.chosen, limits.decision or NO_ORDERS)
+    # Packing is worth a question to placement, but not a wait for one that is silent. Spread is.
+    request, revisions = limits.request, observed.revisions
+    answers = request is not None and request.planned and not limits.outage.stale
+    specs = (each.template.model.spec for each in (revisions.current, revisions.update))
+    if steps.ties:
+        asks = answers or any(map(uses_spread, specs))
+        steps = _until_chosen(steps, limits) if asks else replace(steps, ties=())
+    if request and answers and limits.decision is None:
+        # It must know of a rollout before that frees any capacity, or a waiting group would get it.
+        steps = replace(
+            steps, delete=tuple(each for each in steps.delete if each.name not in request.outgoing)
+        )
     # A halted rollout would otherwise give up its surge, which may be all that serves.
     delete = () if limits.outage.doubted else steps.delete
     if limits.outage.stale:
         # Placement cannot say whether the control plane is to blame for one that has stopped being ready.
         delete = tuple(one for one in delete if is_ready(one) or not summary_of(one.status).has_served)
     unready = (each for each in delete if not is_ready(each) and each.name not in health)
-    unverified = tuple(unready) if observed.service.budget.desired else ()
+    unverified = (*steps.unverified, *unready) if observed.service.budget.desired else ()
     return replace(steps, delete=() if limits.frozen else delete, unverified=unverified)
 
 

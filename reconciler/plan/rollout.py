@@ -30,6 +30,8 @@ class Replica(Struct, frozen=True, gc=False):
     chosen: bool = False
     # It has been ready and is not now, so it may serve again at any moment.
     lost_readiness: bool = False
+    # Its pod-deletion-cost. Of replicas that are equally healthy, the lowest goes first.
+    cost: int = 0
 
     @property
     def has_been_ready(self) -> bool:
@@ -54,9 +56,11 @@ class Steps:
 
 
 def by_expendability(replicas: Iterable[Replica]) -> list[Replica]:
-    """By health, then the chosen, then the newest."""
+    """By health, then the cheapest, then the chosen, then the newest."""
     return sorted(
-        replicas, key=lambda r: (unhealthiness(r), r.chosen, r.created, r.index or 0, r.name), reverse=True
+        replicas,
+        key=lambda r: (unhealthiness(r), -r.cost, r.chosen, r.created, r.index or 0, r.name),
+        reverse=True,
     )
 
 
@@ -67,12 +71,16 @@ def unhealthiness(replica: Replica) -> tuple[bool, bool, bool]:
 
 def ties(replicas: Sequence[Replica], going: Sequence[Replica]) -> tuple[Candidates, ...]:
     """The sets of like replicas of which only some go, where nothing but age says which."""
-    alike: dict[tuple[bool, ...], list[str]] = defaultdict(list)
+    alike: dict[object, list[str]] = defaultdict(list)
     for replica in by_expendability(replica for replica in replicas if not replica.terminating):
-        alike[replica.updated, *unhealthiness(replica)].append(replica.name)
-    counts = Counter[tuple[bool, ...]]((replica.updated, *unhealthiness(replica)) for replica in going)
+        alike[_kind(replica)].append(replica.name)
+    counts = Counter(map(_kind, going))
     tied = (Candidates(counts[kind], tuple(names)) for kind, names in alike.items())
     return tuple(tie for tie in tied if 0 < tie.count < len(tie.candidates))
+
+
+def _kind(replica: Replica) -> object:
+    return replica.updated, unhealthiness(replica), replica.cost
 
 
 class UnavailableBudget:

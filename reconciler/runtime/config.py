@@ -41,10 +41,16 @@ class Config:
     once: bool = False
     # How long a group may lack pods that its domain cannot hold, before it is moved.
     repair_after: float = 30.0
+    # Whether the healthy groups of a service that does not say so may be moved.
+    movable: bool = False
+    # How long a group waits before nodes are kept for it although nothing can be moved or preempted.
+    starvation_after: float = 600.0
+    # How many healthy groups may be moving at once. None is 5% of the groups, and at least 1.
+    max_moves: int | None = None
 
     @property
     def defaults(self) -> PlacementDefaults:
-        return PlacementDefaults(self.pin, self.when_unplaceable)
+        return PlacementDefaults(self.pin, self.when_unplaceable, self.movable)
 
     @property
     def timeouts(self) -> Timeouts:

@@ -105,6 +105,33 @@ Unplaceable = Annotated[
         "or create none, unless its RoleSet sets whenUnplaceable.",
     ),
 ]
+Movable = Annotated[
+    bool,
+    typer.Option(
+        "--movable",
+        envvar="STORMRAY_MOVABLE",
+        help="Let healthy groups be moved, successor first, unless their StormService sets movable.",
+    ),
+]
+StarvationAfter = Annotated[
+    float,
+    typer.Option(
+        metavar="SECONDS",
+        envvar="STORMRAY_STARVATION_AFTER",
+        callback=positive_number,
+        help="How long a group waits before the domain nearest to holding it is kept for it.",
+    ),
+]
+MaxMoves = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        envvar="STORMRAY_MAX_MOVES",
+        min=0,
+        max=10**9,
+        help="How many healthy groups may be moving at once. Default: 5% of the groups, and at least 1.",
+    ),
+]
 ClusterFile = Annotated[
     str | None,
     typer.Option(

@@ -7,7 +7,7 @@ from pydantic import Field
 from reconciler.api.models.fields import Int32, IntOrPercent, LabelKey, Model, Opaque, stored_default
 from reconciler.api.models.gang_strategies import SchedulingStrategy
 from reconciler.api.models.spread import LabelSelector, SpreadConstraint, SpreadPolicy
-from reconciler.api.pins import PinMode, Scope, WhenUnplaceable
+from reconciler.api.pins import PinMode, PreemptionPolicy, Scope, WhenUnplaceable
 
 RecoveryPolicy = Literal["ReplaceUnhealthy", "Recreate"]
 RoleOrder = Literal["Sequential", "Parallel", "Interleave"]
@@ -132,6 +132,9 @@ class RoleSetSpec(Model):
     when_unplaceable: WhenUnplaceable | None = None
     """When the group does not fit, Delegate creates its pods for the scheduler and autoscalers to see, and
     Hold creates none. Defaults to the controller's --when-unplaceable."""
+    preemption_policy: PreemptionPolicy | None = None
+    """Whether a group that fits nowhere may preempt whole groups of a lower priority, if its PriorityClass
+    allows that too. Defaults to PreemptLowerPriority under Delegate, and to Never under Hold."""
     role_options: dict[str, RoleOptions] = Field(default_factory=dict)
     """Further settings by role name. They stand apart because autoscalers rewrite roles."""
 
@@ -204,6 +207,9 @@ class StormServiceSpec(Model):
     Paused and frozen time does not count. By default there is no deadline."""
     rebalance: Rebalance | None = None
     """Move RoleSets, one at a time and successor first, to repair a spreadPolicy's skew or a Split group."""
+    movable: bool | None = None
+    """Whether its healthy RoleSets may be moved, successor first, to make room for a waiting group or to
+    leave a cordoned node. Defaults to the controller's --movable. False also refuses `stormray move`."""
 
 
 class PodSetSpec(Model):

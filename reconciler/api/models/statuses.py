@@ -9,8 +9,9 @@ class Condition(Model):
     """One entry of `status.conditions`."""
 
     type: str
-    """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Frozen,
-    Contested, Placed, Waiting, Served, Stranded, Reconciled, Degraded, SpecWarning or ReplicaFailure."""
+    """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Moving,
+    Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded, Reconciled, Degraded, SpecWarning or
+    ReplicaFailure."""
     status: str
     """True, False or Unknown."""
     reason: str = ""

@@ -137,6 +137,7 @@ class PodSpec(Wire):
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()
     scheduler_name: str = ""
+    priority: int | None = None
 
     def required_nodes(self) -> tuple[NodeSelector, ...]:
         """`nodeSelector` and required node affinity, as selectors that must all hold."""

@@ -34,4 +34,4 @@ def _holder(allocation: Allocation, namespace: str) -> str:
         return f"StormService {service}"
     if roleset := allocation.labels.get(keys.ROLESET_NAME):
         return f"RoleSet {roleset}"
-    return f"pod {allocation.name}"
+    return f"pod {allocation.name}" if allocation.name else "the successor of a RoleSet"

@@ -36,6 +36,8 @@ class PodInfo:
     # The node affinity of its bound volumes, which ends `shape.required_nodes`.
     volumes: tuple[NodeSelector, ...]
     devices: Devices
+    # Whether its PriorityClass lets it preempt.
+    preempts: bool = True
 
     @property
     def selectors(self) -> tuple[NodeSelector, ...]:
@@ -86,14 +88,16 @@ class PodInfoResolver:
             scarce = next(filter(is_accelerator, requests), "")
             size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
             devices = Devices(scarce, size[0], (full.required_nodes, full.tolerations))
-            info = self._resolved[key] = PodInfo(full, self._priority(shape), scarce, size, volumes, devices)
+            found = self._priority_class(shape)
+            priority, preempts = (found.value, found.preempts) if found else (0, True)
+            info = self._resolved[key] = PodInfo(full, priority, scarce, size, volumes, devices, preempts)
         return info
 
-    def _priority(self, shape: Shape) -> int:
+    def _priority_class(self, shape: Shape) -> PriorityClass | None:
         classes: dict[tuple[str, str], PriorityClass] = self._views[PriorityClass]
         if named := classes.get(("", shape.priority_class)):
-            return named.value
-        return min((each.value for each in classes.values() if each.default), default=0)
+            return named
+        return min((each for each in classes.values() if each.default), key=lambda e: e.value, default=None)
 
     def _with_runtime(self, shape: Shape) -> Shape:
         if (runtime := self._views[RuntimeClass].get(("", shape.runtime_class))) is None:

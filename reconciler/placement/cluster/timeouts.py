@@ -40,6 +40,14 @@ class Timing:
     start_order: float = 1800.0
     # A group that has served is moved once it could not be completed where it is for this long.
     repair_after: float = 30.0
+    # A group that has been short for this long is nominated the domain nearest to holding it.
+    starvation_after: float = 600.0
+    # A nomination lapses if the moves, preemptions and terminations that it waits for stand still this long.
+    nomination: float = 600.0
+    # A group that a move has created, or has failed to move, is not moved to make room for this long.
+    moved: float = 3600.0
+    # After a start, a group that is known only from a stored status or annotation is awaited this long.
+    restored: float = 30.0
 
     @property
     def settle(self) -> float:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from reconciler.api.placement import PendingPod
 from reconciler.placement.cycle.delegation import delegated
+from reconciler.placement.cycle.kept_capacity import commit_as_successor, commit_over_victims
 from reconciler.placement.cycle.repair import has_settled, may_start_over
-from reconciler.placement.cycle.withdrawal import OWN_PODS_TO_GO, competes, start_over, withdraw_all
+from reconciler.placement.cycle.withdrawal import OWN_PODS_TO_GO, start_over, why_not_delegated, withdraw_all
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.quota import quota_shortfall
 from reconciler.placement.groups.simulation import simulate
@@ -117,6 +118,8 @@ class _SchedulingCycle:
             group.cancel(self._state.cache, (pod.name for pod in unit))
             if self._commit(unit, Relaxation(whole)):
                 return
+        if self._state.nominations and commit_over_victims(self._state, group, unit, whole, self._now):
+            return
         if self._shard_is_ahead() or self._fits_once_terminated(unit, Relaxation(whole)):
             group.waits_for = self._awaited()
             return
@@ -135,6 +138,8 @@ class _SchedulingCycle:
         group = self._group
         if group.unmanaged:
             return ""
+        if preemption := self._state.preempted.get(group.key):
+            return preemption.why
         if group.pods and any(pod.name in group.pods for pod in unit):
             return OWN_PODS_TO_GO
         starting = group.pods and not self._request.has_been_ready
@@ -179,7 +184,10 @@ class _SchedulingCycle:
         return [pod for pod in pods if pod.name not in self._group.reservations]
 
     def _commit(self, pods: Sequence[PendingPod], relaxation: Relaxation) -> bool:
-        return Attempt(self._state, self._group, pods, relaxation, self._now).commit()
+        state, group, request = self._state, self._group, self._request
+        if relaxation.whole and (request.namespace, request.service) in state.successors:
+            return commit_as_successor(state, group, pods, relaxation, self._now)
+        return Attempt(state, group, pods, relaxation, self._now).commit()
 
     def _shard_is_ahead(self) -> bool:
         since = self._group.ahead_since
@@ -212,9 +220,8 @@ class _SchedulingCycle:
         if not pods:
             return
         state, group = self._state, self._group
-        others = (clearing for owner, clearing in state.clearings.items() if owner is not group)
-        if any(group.may_start_over() and competes(state, group, each) for each in others):
-            group.not_delegated = "not delegated while nodes that it could take are cleared for another group"
+        if why := why_not_delegated(state, group):
+            group.not_delegated = why
             return
         pins = delegated(state, group, list(pods))
         if isinstance(pins, str):

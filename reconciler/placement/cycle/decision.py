@@ -55,10 +55,14 @@ def build_decision(state: State, group: Group, now: float) -> Outcome:
     drained = draining_around(state, group) if state.cache.draining and not placed else ()
     advice = fit.advice if fit and fit.text and message.startswith(fit.text) else ""
     stuck = group.shortage.stuck if group.shortage else None
-    if stale or group.pending or drained or advice or stuck:
+    nomination = state.nominations.get(group.key) if state.nominations else None
+    preemption = state.preempted.get(group.key) if group.request.standalone else None
+    if stale or group.pending or drained or advice or stuck or nomination or preemption:
         stale.sort(key=lambda each: each.name)
         decision = Decision(
-            reason, placed, message, group.pins(), domains, tuple(stale), drained, advice, stuck
+            *(reason, placed, message, group.pins(), domains, tuple(stale), drained, advice, stuck),
+            nominated=nomination.nominated if nomination else None,
+            preempted=preemption.why if preemption else "",
         )
     else:
         decision = _at_rest(reason, placed, message, *[(key, *values) for key, values in domains.items()])

@@ -151,6 +151,9 @@ def single_domain_key(request: GroupRequest) -> str:
 
 def _hint(state: State, group: Group) -> QueueingHint:
     request, pods = group.request, _pods_by_info(state, group)
+    if group.key in state.nominations or (request.namespace, request.service) in state.successors:
+        # What it will get does not look free.
+        return QueueingHint(spreads=request.spreads)
     # Claims and classes change what a pod needs, without a word to its group.
     if not _waits_only_for_capacity(group) or any(
         not each.scarce or each.shape.claims or each.shape.runtime_class for each in pods

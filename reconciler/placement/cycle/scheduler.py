@@ -1,7 +1,7 @@
 """The scheduling loop: it validates pins, assigns groups' pods in queue order, and records decisions."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from reconciler.api.errors import one_line
 from reconciler.api.placement import BATCH_PODS, Decision, GroupRequest
@@ -31,8 +31,11 @@ class Scheduler:
     the outcome does not depend on which shard answers first.
     """
 
-    def __init__(self, state: State, on_fault: Callable[[GroupRequest, Exception], None] | None) -> None:
-        self._state, self._on_fault = state, on_fault
+    def __init__(
+        self, state: State, on_fault: Callable[[GroupRequest, Exception], None] | None, post_filter: Step
+    ) -> None:
+        """`post_filter` may make room for a group that fits nowhere, before that is delegated."""
+        self._state, self._on_fault, self._post_filter = state, on_fault, post_filter
         self.startup = Startup(state)
         self.by_uid: dict[str, Group] = {}
         # How many decisions have each reason.
@@ -129,7 +132,10 @@ class Scheduler:
                 # Those before it have taken the capacity.
                 del groups[group]
             else:
+                known = set(group.reservations)
                 self._change(schedule, group, now)
+                if _is_newly_delegated(group, known):
+                    self._change(self._post_filter, group, now)
                 if group.shortage:
                     self._change(repair, group, now)
         for group in queue:
@@ -179,6 +185,7 @@ class Scheduler:
         group.cancel_all(self._state.cache)
         group.pending, group.outdated, group.shortage = {}, False, None
         self._state.short.pop(group, None)
+        self._state.end_nomination(group.key)
         self._state.dirty.pop(group, None)
         self._record(group, decision)
 
@@ -203,11 +210,18 @@ class Scheduler:
             self._on_fault(group.request, error)
 
 
+def _is_newly_delegated(group: Group, known: Container[str]) -> bool:
+    return not group.request.hold and any(
+        each.allocation is None and name not in known for name, each in group.reservations.items()
+    )
+
+
 def _is_news(before: Decision, after: Decision, group: Group) -> bool:
     """Whether the shard must hear of it. It knows of a pin that it has used, or a pod that it has deleted."""
     return before is not after and (
         (before.reason, before.placed, before.text, before.domains, before.drained, before.stuck)
         != (after.reason, after.placed, after.text, after.domains, after.drained, after.stuck)
+        or (before.nominated, before.preempted) != (after.nominated, after.preempted)
         or not set(after.stale) <= set(before.stale)
         or any(before.pins.get(name) != after.pins.get(name) for name in group.pending)
     )

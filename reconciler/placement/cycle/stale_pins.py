@@ -2,8 +2,10 @@
 
 from reconciler.api.text import noun
 from reconciler.placement.cluster.allocations import ASSUMED, BOUND, TERMINATING, Allocation
+from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.cluster.capacity import ANY_NODE
 from reconciler.placement.cycle.expiry import expire
+from reconciler.placement.cycle.kept_capacity import foreign_victims
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set, required_value
 from reconciler.placement.groups.group import PINNED, Group, TrackedPod
 from reconciler.placement.groups.reservations import Reservation
@@ -19,6 +21,15 @@ def validate_pins(state: State, group: Group, now: float) -> None:
     """Marks the pinned pods that will not be bound, and cancels the reservations whose pods would not be."""
     state.dirty.pop(group, None)
     expire(state, group, now)
+    if state.nominations and (victims := foreign_victims(state, group)):
+        # It is pinned to their nodes so that kube-scheduler preempts them.
+        with Transaction(state.cache, without=victims):
+            _validate(state, group, now)
+    else:
+        _validate(state, group, now)
+
+
+def _validate(state: State, group: Group, now: float) -> None:
     if group.pods:
         _validate_pods(state, group, now)
     for name, reservation in list(group.reservations.items()) if group.needs_validation else ():

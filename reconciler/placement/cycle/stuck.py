@@ -4,6 +4,7 @@ from reconciler.api.placement import Stuck
 from reconciler.placement.cluster.node_health import DOWN, has_taint
 from reconciler.placement.cycle.assign import schedule
 from reconciler.placement.cycle.decision import build_decision
+from reconciler.placement.cycle.kept_capacity import awaits_foreign_victims
 from reconciler.placement.cycle.reclaim import idle_holders, pause_for
 from reconciler.placement.cycle.withdrawal import allocations_of, attempt_in_place, search_afresh
 from reconciler.placement.groups.group import Group
@@ -22,9 +23,12 @@ def track_shortage(state: State, group: Group, now: float) -> None:
         if group.shortage:
             group.shortage = None
             del state.short[group]
+        if state.nominations and not awaits_foreign_victims(state, group):
+            state.end_nomination(group.key)
     elif group.shortage is None:
         pause = 0 if group.request.stranded else min(_PAUSE_SECONDS, state.timing.review)
-        group.shortage = Shortage(now, now, now + pause, now)
+        waiting_since = state.waited_since.pop(group.key, now)
+        group.shortage = Shortage(now, now, now + pause, now, waiting_since=waiting_since)
         state.short[group] = None
 
 
@@ -48,7 +52,7 @@ def review_shortage(state: State, group: Group, now: float) -> None:
     if shortage.stuck_since is None:
         shortage.stuck_since = now
     if now >= (due := shortage.stuck_since + timing.repair_after) or group.request.stranded:
-        shortage.stuck = Stuck(why, _why_no_successor(state, group, now))
+        shortage.stuck = Stuck(why, _why_no_successor(state, group, now), group.request.only_grows)
     else:
         shortage.review_at = min(shortage.review_at, due)
 
@@ -58,7 +62,8 @@ def _needs_successor_to_move(state: State, group: Group, now: float) -> bool:
     bound = [each for each in group.pods.values() if each.pod.node and not each.pod.finished]
     if not bound or any(each.active and each.pod.extras.gated for each in group.pods.values()):
         return False
-    if request.only_grows:
+    service = state.service_request(group)
+    if request.only_grows and not (service and service.movable and not service.halted):
         return False
     # kube-scheduler would choose for a successor's successor as it did for this one.
     if request.pin == "None" and request.succeeds:

@@ -17,6 +17,7 @@ from reconciler.placement.cluster.allocations import (
 from reconciler.placement.groups.colocation import is_service_wide
 from reconciler.placement.groups.group import LARGE, PINNED, Group, Key, TrackedPod
 from reconciler.placement.groups.quota import update_claim
+from reconciler.placement.groups.service import SuccessorCapacity
 from reconciler.placement.groups.state import State
 
 
@@ -49,6 +50,9 @@ def _add(state: State, pod: ClusterPod, now: float) -> None:
     state.arrivals += 1
     tracked = TrackedPod(pod, state.arrivals, now if pod.extras.terminating or not pod.node else 0.0)
     state.pods.setdefault(pod.namespace, {})[pod.name] = tracked
+    state.priorities[pod.extras.priority] += 1
+    if pod.extras.terminating:
+        state.terminating[tracked] = None
     if quotas := state.quotas.get(pod.namespace):
         quotas.count(pod, 1)
     foreseen = False
@@ -86,7 +90,7 @@ def _update(state: State, tracked: TrackedPod, pod: ClusterPod, now: float) -> N
     if before.extras.gated and not pod.extras.gated:
         tracked.since = now
     if pod.extras.terminating and not before.extras.terminating:
-        tracked.since = now
+        tracked.since, state.terminating[tracked] = now, None
         state.deletions.forget("Pod", pod.namespace, pod.name)
     # Containers that are killed on deletion leave their pod Failed, through no fault of the node.
     if group and pod.extras.failed and not before.extras.failed and not pod.extras.terminating:
@@ -118,6 +122,10 @@ def _delete(state: State, tracked: TrackedPod, now: float) -> None:
     if not state.pods[namespace]:
         del state.pods[namespace]
     state.deletions.forget("Pod", namespace, name)
+    state.terminating.pop(tracked, None)
+    state.priorities[priority := tracked.pod.extras.priority] -= 1
+    if not state.priorities[priority]:
+        del state.priorities[priority]
     if quotas := state.quotas.get(namespace):
         quotas.count(tracked.pod, -1)
     group = _leave(state, tracked)
@@ -194,7 +202,11 @@ def _deallocate(state: State, tracked: TrackedPod, group: Group | None, now: flo
         return
     tracked.allocation = None
     state.cache.remove(allocation)
+    if group is None:
+        _keep_for_rollout(state, tracked, allocation, now)
     if group is None or group.unmanaged or tracked.stale or tracked.pod.extras.gated:
+        return
+    if group.key in state.preempted:
         return
     # A serving group may have no other node to return to, so it keeps even one that it must avoid for now.
     avoided_until = group.failures.avoid.get(allocation.node)
@@ -206,6 +218,29 @@ def _deallocate(state: State, tracked: TrackedPod, group: Group | None, now: flo
         group.reserved.expires = max(
             group.reserved.expires, max(now, avoided_until or now) + state.timing.spare
         )
+
+
+def rollout_of(state: State, pod: ClusterPod) -> Key | None:
+    """The pod's service, if a rollout replaces its RoleSet and the replacement will need its capacity."""
+    service = pod.namespace, pod.labels.get(keys.SERVICE_NAME, "")
+    if (request := state.service_requests.get(service)) is None or not request.incoming:
+        return None
+    return service if pod.node and pod.labels.get(keys.ROLESET_NAME) in request.outgoing else None
+
+
+def _keep_for_rollout(state: State, tracked: TrackedPod, allocation: Allocation, now: float) -> None:
+    if (service := rollout_of(state, tracked.pod)) is None:
+        return
+    kept, name = state.successors.setdefault(service, {}), tracked.pod.labels[keys.ROLESET_NAME]
+    if name not in kept and len(kept) < state.service_requests[service].incoming:
+        kept[name] = SuccessorCapacity(True, tracked.pod.extras.priority, now)
+    if name in kept and kept[name].rollout:
+        kept[name].keep(state.cache, tracked.role, allocation)
+        kept[name].priority = max(kept[name].priority, tracked.pod.extras.priority)
+        kept[name].expires = now + state.timing.spare
+    for sibling in state.short:
+        if (sibling.request.namespace, sibling.request.service) == service:
+            state.dirty[sibling] = None
 
 
 def _lacks_capacity(group: Group, role: str) -> bool:

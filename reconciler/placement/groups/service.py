@@ -2,6 +2,9 @@
 
 from msgspec import Struct, field
 
+from reconciler.api.cluster_views import Extras
+from reconciler.placement.cluster.allocations import RESERVED, Allocation, AssumedPod
+from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.domain_counts import Counts
 from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.placement.groups.reservations import NOTHING, ReservedCapacity
@@ -44,3 +47,24 @@ class ServiceState(Struct, eq=False, gc=False):
     reserved: ReservedCapacity = field(default_factory=ReservedCapacity)
     # By spread key.
     group_counts: dict[str, GroupCounts] = NOTHING
+
+
+class SuccessorCapacity(Struct, eq=False):
+    """Capacity that is kept for the RoleSet that will replace another, which has yet to ask.
+
+    In a rollout it is what the predecessor's pods have freed. In a move it is where the successor would fit.
+    """
+
+    rollout: bool
+    priority: int
+    expires: float
+    allocations: list[Allocation] = []
+    # By role, the node of each pod.
+    nodes: dict[str, list[str]] = {}
+
+    def keep(self, cache: ClusterCache, role: str, like: Allocation) -> None:
+        """Takes as much of a node as `like` does. It has no labels, so no spread or affinity counts it."""
+        pod = AssumedPod(like.namespace, {}, like.requests, Extras(host_ports=like.host_ports), None)
+        self.allocations.append(allocation := Allocation(pod, like.node, RESERVED))
+        self.nodes.setdefault(role, []).append(like.node)
+        cache.add(allocation)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from reconciler.api.placement import Stuck
+from reconciler.api.placement import Nominated, Place, Stuck
 
 
 class Shortage(Struct, eq=False, gc=False):
@@ -17,6 +17,12 @@ class Shortage(Struct, eq=False, gc=False):
     stuck: Stuck | None = None
     # Since when its delegated pods have had nodes that kube-scheduler could bind them to.
     fits_since: float | None = None
+    # When it began to wait, which may have been before this engine started.
+    waiting_since: float = 0.0
+    # How many nominations have lapsed, their domains, and until when it gets no other.
+    lapses: int = 0
+    lapsed_in: tuple[Place, ...] = ()
+    lapsed_until: float = 0.0
 
 
 class Clearing(Struct, eq=False):
@@ -29,3 +35,32 @@ class Clearing(Struct, eq=False):
     nodes: frozenset[str]
     priority: int
     expires: float
+
+
+class Nomination(Struct, eq=False):
+    """The nodes of one domain that are kept for a waiting group, and what is done to clear them.
+
+    Groups and pods are named by namespace and name.
+    """
+
+    nominated: Nominated
+    nodes: frozenset[str]
+    # Groups of at most this priority are kept out. It is infinite until the group has asked after a restart.
+    priority: float
+    # When it last came nearer to holding its group, and how much was then in the way.
+    progressed: float
+    in_the_way: int = 0
+    # The groups to move, those to preempt, and the other owners' pods that kube-scheduler is to preempt.
+    moves: tuple[tuple[str, str], ...] = ()
+    preemptions: tuple[tuple[str, str], ...] = ()
+    pods: tuple[tuple[str, str], ...] = ()
+    # The groups whose successors must keep off the nodes whatever their priority.
+    vacating: frozenset[tuple[str, str]] = frozenset()
+    # Whether the group's status stores it, and it has been checked since. Until then nothing is touched.
+    confirmed: bool = False
+    # It is known only from a stored status, so `nodes` is its whole domain.
+    restored: bool = False
+
+    @property
+    def starving(self) -> bool:
+        return self.nominated.reason == "Starving"

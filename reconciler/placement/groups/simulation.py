@@ -104,4 +104,6 @@ def successor_of(request: GroupRequest) -> GroupRequest:
         backing_off="",
         only_grows=False,
         stranded=False,
+        nominated=None,
+        avoids=None,
     )

@@ -1,9 +1,11 @@
 """All that the engine knows: the cluster cache, the groups and their services, and the pending deletions."""
 
+from collections import Counter
 from collections.abc import Callable
 from sys import intern
 
 from reconciler.api import keys
+from reconciler.api.disruption import Preemption, ServiceRequest
 from reconciler.api.placement import GroupRequest
 from reconciler.api.pods.scheduling_rules import NodeSelector
 from reconciler.api.pods.shape import Shape
@@ -16,8 +18,8 @@ from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.placement.cluster.watch_progress import WatchProgress
 from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.pending_deletions import PendingDeletion, PendingDeletions
-from reconciler.placement.groups.service import ServiceState
-from reconciler.placement.groups.shortage import Clearing
+from reconciler.placement.groups.service import ServiceState, SuccessorCapacity
+from reconciler.placement.groups.shortage import Clearing, Nomination
 
 
 class State:
@@ -41,6 +43,17 @@ class State:
         # The groups that lack pods, and those for which other groups' pods are being deleted.
         self.short: dict[Group, None] = {}
         self.clearings: dict[Group, Clearing] = {}
+        # By waiting group, which may not have asked yet after a restart, and since when those had waited.
+        self.nominations: dict[Key, Nomination] = {}
+        self.waited_since: dict[Key, float] = {}
+        # The groups that are being preempted.
+        self.preempted: dict[Key, Preemption] = {}
+        # What each StormService last said, and by its RoleSets' names the capacity kept for their successors.
+        self.service_requests: dict[Key, ServiceRequest] = {}
+        self.successors: dict[Key, dict[str, SuccessorCapacity]] = {}
+        # How many pods have each priority, and the pods that are terminating.
+        self.priorities = Counter[int]()
+        self.terminating: dict[TrackedPod, None] = {}
 
     @property
     def topology(self) -> NodeTopology:
@@ -60,6 +73,25 @@ class State:
         return max(
             [self.pod_info(request, each.shape).priority for each in request.roles.values()], default=0
         )
+
+    def service_request(self, group: Group) -> ServiceRequest | None:
+        request = group.request
+        return None if request.standalone else self.service_requests.get((request.namespace, request.service))
+
+    def free_successor_capacity(self, service: Key, name: str) -> None:
+        """Frees what is kept for the successor of the service's RoleSet `name`, if anything is."""
+        if kept := self.successors.get(service, {}).pop(name, None):
+            for allocation in kept.allocations:
+                self.cache.remove(allocation)
+            if not self.successors[service]:
+                del self.successors[service]
+
+    def end_nomination(self, key: Key) -> None:
+        """Opens the group's nominated nodes to all, if it has any."""
+        if self.nominations.pop(key, None):
+            self.cache.events.capacity_freed = True
+            if group := self.groups.get(key):
+                self.dirty[group] = None
 
     def volumes_of(self, request: GroupRequest, only: str | None = None) -> tuple[NodeSelector, ...]:
         """The node affinity of the bound volumes of a group's colocated roles, or of `only` one role."""

@@ -1,7 +1,7 @@
 """One try at assigning some of a group's pods to nodes. It is committed whole or leaves no trace."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import starmap
 
 from msgspec import Struct
@@ -49,8 +49,16 @@ class Attempt:
     """
 
     def __init__(
-        self, state: State, group: Group, pods: Sequence[PendingPod], relaxation: Relaxation, now: float
+        self,
+        state: State,
+        group: Group,
+        pods: Sequence[PendingPod],
+        relaxation: Relaxation,
+        now: float,
+        inherited: Mapping[str, list[str]] | None = None,
     ) -> None:
+        """`inherited` has, by role, the nodes that were kept for the group as a successor."""
+        self._inherited = inherited
         self._state, self._group, self._pods, self._now = state, group, pods, now
         self._request, self._cache, self._relaxation = group.request, state.cache, relaxation
         self._transaction, self._borrowed = Transaction(state.cache), Borrowed()
@@ -249,6 +257,9 @@ class Attempt:
             kept[role] += self._borrowed.take(self._transaction, shared, role, most)
             if for_service and role in request.roles:
                 extra[role] += request.roles[role].pods * max(0, request.service_replicas - 1)
+        if self._inherited:
+            anywhere = [node for nodes in self._inherited.values() for node in nodes]
+            kept = {role: kept.get(role, []) + self._inherited.get(role, anywhere) for role in roles}
         loose = self._relaxation.loose
         classes = pod_classes_of(self._state, self._group, pods, extra, kept, self._now, loose)
         for pod_class in classes:

@@ -147,6 +147,32 @@ class RecentFailures(Filter):
         return f"a pod of its group failed on node {node.name}" if pinned.avoided else ""
 
 
+class NominatedNodes(Filter):
+    """A group keeps off the nodes that are being cleared for another of at least its priority."""
+
+    reason = "nominations"
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return pods.nominated is not None
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        assert pods.nominated is not None
+        return ~pods.nominated[rows]
+
+
+class VacatedNodes(Filter):
+    """A successor keeps off the nodes that its move is to empty, even if it tolerates their taints."""
+
+    reason = "its move"
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return pods.vacated is not None
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        assert pods.vacated is not None
+        return ~pods.vacated[rows]
+
+
 class NodePorts(Filter):
     """The pod's host ports must be free on the node."""
 
@@ -247,6 +273,8 @@ FILTERS: tuple[Filter, ...] = (
     TaintToleration(),
     NodeAffinity(),
     RecentFailures(),
+    VacatedNodes(),
+    NominatedNodes(),
     NodePorts(),
     _RESOURCES := NodeResourcesFit(),
     PodAntiAffinity(),

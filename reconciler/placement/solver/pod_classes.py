@@ -18,6 +18,7 @@ from reconciler.placement.cluster.pod_info import PodInfo
 from reconciler.placement.groups.group import LARGE, Group
 from reconciler.placement.groups.location import replicas_of
 from reconciler.placement.groups.state import State
+from reconciler.placement.solver.exclusions import nominated_to_others, vacated
 from reconciler.placement.spread.constraints import PodSpread
 
 _PER_REPLICA = (keys.PODSET_NAME, keys.REPLICA_INDEX)
@@ -56,6 +57,9 @@ class PodClass(Struct, eq=False):
     peers: dict[int, int] = {}
     # By row, the nodes that failed this group: True while they are ruled out, then only disliked.
     avoid: Mapping[int, bool] = {}
+    # The nodes that are nominated to other groups, and those that its group's predecessor is leaving.
+    nominated: Mask | None = None
+    vacated: Mask | None = None
     # The labels that a node must have, and the only nodes that the search is looking at.
     keys: tuple[str, ...] = ()
     within: Mask | None = None
@@ -135,6 +139,11 @@ def pod_classes_of(
                 peers=peers.setdefault(name, {}),
                 avoid=avoid,
             )
+            if state.nominations:
+                own = [node for nodes in kept.values() for node in nodes]
+                pod_class.nominated = nominated_to_others(state, group, pod_class.info, own)
+            if request.succeeds:
+                pod_class.vacated = vacated(state, request)
             if shape.spread:
                 if signature not in spreads:
                     spreads[signature] = PodSpread(state, request, name, pod_class.info, labels)

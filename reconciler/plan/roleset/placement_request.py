@@ -10,6 +10,7 @@ from msgspec import json, msgpack
 from msgspec.structs import replace
 
 from reconciler.api import keys
+from reconciler.api.disruption import order_in
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import roleset_status
@@ -136,6 +137,8 @@ class RequestBuilder:
         resized = summary.has_been_ready and not (
             summary.ready and summary.handled_generation == roleset.generation
         )
+        holds = (model.when_unplaceable or self._defaults.when_unplaceable) == "Hold"
+        order = order_in(roleset.annotations.get(keys.MOVE, "")) if succeeds else None
         if admissions != self._admissions:
             self._admissions, self._roles = dict(admissions), {}
             for name, role in self._templates.items():
@@ -149,7 +152,7 @@ class RequestBuilder:
             colocation=Colocation(policy.scope, policy.key, policy.mode == "Required") if policy else None,
             pin=self._pin(),
             # A successor that is left to kube-scheduler could be as partial as the group that it replaces.
-            hold=bool(succeeds) or (model.when_unplaceable or self._defaults.when_unplaceable) == "Hold",
+            hold=bool(succeeds) or holds,
             roles=self._roles,
             wanted=tuple(self._wanted(roleset, missing.named)),
             service_replicas=index_in(roleset.annotations, keys.SERVICE_REPLICAS) or 1,
@@ -169,6 +172,12 @@ class RequestBuilder:
             only_grows=resized
             and only_grows(roleset.generation, self._spec, snapshot, roleset_status(roleset.status)),
             stranded=(Type.STRANDED, "True") in summary.conditions,
+            preempts=model.preemption_policy == "PreemptLowerPriority"
+            if model.preemption_policy
+            else not holds,
+            standalone=roleset.owner_kind != "StormService",
+            nominated=summary.nominated.place if summary.nominated else None,
+            avoids=order.avoids if order else None,
         )
 
     def _pin(self) -> PinMode:
@@ -220,7 +229,9 @@ def delegated(request: GroupRequest, domains: Mapping[str, Sequence[str]]) -> De
     required = [each.key for each in (request.colocation, *request.spread) if each and each.required]
     own = {key: values[0] for key, values in sorted(domains.items()) if key in required and len(values) == 1}
     nested = any(role.nesting and role.nesting.required for role in request.roles.values())
-    if request.hold or not request.wanted or (pin := request.delegated_pin(own, by_affinity=nested)) is None:
+    # kube-scheduler would preempt pod by pod for one for which room is being made.
+    holds = request.hold or request.nominated is not None
+    if holds or not request.wanted or (pin := request.delegated_pin(own, by_affinity=nested)) is None:
         return None
     anywhere = replace(pin, labels=())
     pins = {pod.name: anywhere if pod.role in request.exempt else pin for pod in request.wanted}

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
-from reconciler.api.views import Document, PodView, View, index_in
+from reconciler.api.views import Document, PodView, View, deletion_cost, index_in
 from reconciler.plan.podset import has_been_whole, is_whole
 from reconciler.plan.roleset import in_place
 from reconciler.plan.rollout import Replica
@@ -96,7 +96,8 @@ class Snapshot:
             ending, stuck = view.terminating, any(pod.unschedulable for pod in members)
             served = ready or has_been_whole(view, members)
         lost = served and not ready and not ending
-        return Replica(view.name, updated, ready, ending, index, view.created, stuck, lost_readiness=lost)
+        cost = deletion_cost(view)
+        return Replica(view.name, updated, ready, ending, index, view.created, stuck, False, lost, cost)
 
     def needs_rollout(self, role: ValidRole) -> bool:
         """Whether anything that runs would give way to the role's present template."""

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from reconciler.api.models.statuses import Condition, RoleSetStatus, RoleStatus
+from reconciler.api.placement import Decision
 from reconciler.api.views import Document, PodView, View, as_json
-from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
+from reconciler.plan.conditions import Reason, Type, condition, nominated_condition, with_timestamps
 from reconciler.plan.roleset import in_place
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.spec_warnings import spec_warning
@@ -20,10 +21,18 @@ _SERVED = "every role has had a ready replica, so it is moved only by a successo
 
 @dataclass(frozen=True)
 class Placed:
-    """What a status says of a group's placement: the Placed condition, and the domains in use."""
+    """What a status says of a group's placement: the Placed and Nominated conditions, and its domains."""
 
     condition: Condition
     domains: dict[str, list[str]]
+    nominated: Condition | None = None
+
+
+def placed_as(decision: Decision) -> Placed:
+    placed = condition(Type.PLACED, decision.placed, decision.reason, decision.text)
+    return Placed(
+        placed, decision.domains, nominated_condition(decision.nominated) if decision.nominated else None
+    )
 
 
 def role_status(role: ValidRole, snapshot: Snapshot) -> RoleStatus:
@@ -149,6 +158,7 @@ def group_status(
         ready,
         condition(Type.REPLICA_FAILURE, True, Reason.ROLESET_ERROR, failure) if failure else None,
         placed.condition if placed else None,
+        placed.nominated if placed else None,
         waiting_condition(waiting_roles(spec, snapshot, before)) if spec else None,
         condition(Type.SERVED, True, Reason.EVERY_ROLE_STARTED, _SERVED) if in_part else None,
         stranded,

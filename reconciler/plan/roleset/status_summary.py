@@ -11,7 +11,8 @@ from typing import TypeVar
 from msgspec import DecodeError, Struct, json
 
 from reconciler.api.encoded import remembered
-from reconciler.plan.conditions import Reason, Type
+from reconciler.api.placement import Nominated
+from reconciler.plan.conditions import Reason, Type, nominated_in
 
 S = TypeVar("S")
 
@@ -80,6 +81,7 @@ class StatusSummary(Struct, frozen=True, cache_hash=True):
     placement: str | None
     stranding: str | None
     roles: tuple[RoleView, ...]
+    nominated: Nominated | None = None
 
     @property
     def has_served(self) -> bool:
@@ -97,6 +99,7 @@ def summary_of(encoded: bytes) -> StatusSummary:
     status = read_view(encoded, StatusView)
     ready, reconciled = Type.READY in status.holding(), status.get(Type.RECONCILED)
     placed, stranded = status.get(Type.PLACED), status.get(Type.STRANDED)
+    nominated = status.get(Type.NOMINATED)
     generation = reconciled.message.removeprefix("generation ")
     summary = StatusSummary(
         ready,
@@ -107,6 +110,7 @@ def summary_of(encoded: bytes) -> StatusSummary:
         None if placed is ABSENT else placed.reason,
         None if stranded is ABSENT else stranded.reason,
         status.roles,
+        nominated_in(nominated.reason, nominated.message) if nominated.status == "True" else None,
     )
     return _shared(summary)
 

@@ -66,6 +66,12 @@ def _condition(
     if not observed.planned:
         return None
     if only_grows(observed.roleset.generation, observed.spec, observed.snapshot, before):
+        if decision and decision.stuck and decision.stuck.may_move_to_grow:
+            fate = _fate(
+                observed, decision.stuck, frozen, f"it serves, and cannot grow: {decision.stuck.why}"
+            )
+            if fate.reason == Reason.MOVING:
+                return fate
         # One whose new pods are starting has no fixed size for a disruption budget to count.
         starting = any(pod.node and not pod.ready for pod in observed.snapshot.all_pods)
         if decision is None and not starting:

@@ -128,4 +128,6 @@ def _in_turn(
     for replica in old:
         taken[home := domain(replica)] += 1
         turns[replica.name] = taken[home]
-    return sorted(old, key=lambda each: (unhealthiness(each), each.chosen, -turns[each.name]), reverse=True)
+    return sorted(
+        old, key=lambda each: (unhealthiness(each), -each.cost, each.chosen, -turns[each.name]), reverse=True
+    )

@@ -5,25 +5,40 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
+
+from msgspec import structs
 
 from reconciler.api import keys
+from reconciler.api.disruption import MoveOrder, ServiceDecision, encoded
 from reconciler.api.models.budget import Budget
 from reconciler.api.placement import Candidates
-from reconciler.api.views import Document, index_in
+from reconciler.api.views import Document, deletion_cost, index_in
 from reconciler.plan.conditions import Type
 from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.rollout import Replica, by_expendability, plan_interchangeable, ties
 from reconciler.plan.stormservice.partition import partitioned
-from reconciler.plan.stormservice.relocation import counted_rolesets, next_move, superseded
+from reconciler.plan.stormservice.relocation import Move, counted_rolesets, current_move, superseded
 from reconciler.plan.stormservice.revisions import Revisions, running_revisions
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render.canonical import replacing_form
 from reconciler.render.metadata import revision_of
 from reconciler.render.service import Revision
-from reconciler.render.spread import uses_spread
+
+NO_ORDERS = ServiceDecision()
+
+
+class Notice(NamedTuple):
+    """The event that says why a RoleSet is deleted."""
+
+    reason: str
+    message: str
+    warning: bool = False
+    # The RoleSet whose move a user asked for, and which is given up with this deletion.
+    withdraws: Document | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +50,7 @@ class ServiceSteps:
     create: tuple[tuple[Revision, int], ...] = ()
     # RoleSets to rewrite at the update revision.
     retarget: tuple[tuple[Document, int], ...] = ()
-    # Choices among RoleSets that bear on spread.
+    # Choices among RoleSets that are alike in all but their places and ages.
     ties: tuple[Candidates, ...] = ()
     # The RoleSet that the first of `create` replaces in a move, and what that repairs if it is to rebalance.
     succeeded: str = ""
@@ -44,6 +59,23 @@ class ServiceSteps:
     doomed: tuple[str, ...] = ()
     # RoleSets whose pods must be looked at before these steps can be trusted.
     unverified: tuple[Document, ...] = ()
+    # Placement's order, if the successor is that of a healthy RoleSet.
+    order: MoveOrder | None = None
+    # By name, for those of `delete` that end such a move or are preempted.
+    notices: Mapping[str, Notice] = field(default_factory=dict)
+
+    @property
+    def successor_annotations(self) -> dict[str, str]:
+        """What the first of `create` records of its move."""
+        order = encoded(self.order) if self.order else ""
+        recorded = {keys.SUCCEEDS: self.succeeded, keys.REBALANCES: self.repairs, keys.MOVE: order}
+        return {key: value for key, value in recorded.items() if value and self.succeeded}
+
+
+def has_a_choice(observed: ObservedService, steps: ServiceSteps) -> bool:
+    """Whether the steps delete some RoleSets and keep others, so that deletion costs could change them."""
+    going = [each for each in steps.delete if each.name not in steps.notices]
+    return bool(steps.ties) or 0 < len(going) < sum(not each.terminating for each in observed.rolesets)
 
 
 def is_ready(roleset: Document) -> bool:
@@ -60,11 +92,16 @@ def keeps_pods(roleset: Document, revisions: Revisions) -> bool:
 
 
 def plan_service(
-    observed: ObservedService, health: Mapping[str, Health], may_roll: bool, chosen: Container[str] = ()
+    observed: ObservedService,
+    health: Mapping[str, Health],
+    may_roll: bool,
+    chosen: Container[str] = (),
+    decision: ServiceDecision = NO_ORDERS,
 ) -> ServiceSteps:
     """Statuses lag, so `health` has, by name, what the pods of some RoleSets show.
 
     Without `may_roll`, only the count is corrected. Of RoleSets that are alike, the `chosen` go first.
+    `decision` has the move and the preemptions that placement has ordered.
     """
     service, revisions, rolesets = observed.service, observed.revisions, counted_rolesets(observed.rolesets)
     rolling, free = may_roll and not service.spec.paused, free_indexes(observed.rolesets)
@@ -73,15 +110,20 @@ def plan_service(
     outdated = {name for name, roleset in by_name.items() if revision_of(roleset) != revisions.update.name}
     outgoing = {name for name in outdated if not (replacing and keeps_pods(by_name[name], revisions))}
     replicas = [
-        _replica(each, name not in outgoing, health.get(name, Health()), name in chosen)
+        _replica(each, name not in outgoing, health.get(name, Health()), name in chosen, observed.pod_costs)
         for name, each in by_name.items()
     ]
+    victims = {
+        e.roleset: e for e in decision.preempt if e.roleset in by_name and not by_name[e.roleset].terminating
+    }
+    if victims:
+        replicas = [_as_deleted(each) if each.name in victims else each for each in replicas]
     budget = service.budget
     shares = {name: n for name, n in revisions.shares.items() if rolling and name != revisions.update.name}
     stable = {name for name in outdated if revision_of(by_name[name]) in shares}
-    found_ready = (name for name, found in health.items() if found.ready)
-    # One that a rollout is replacing goes anyway.
-    move = next_move(rolesets, {*found_ready, *(outgoing - stable if replacing else ())})
+    found_ready = [name for name, found in health.items() if found.ready]
+    order, replaced = decision.move if rolling else None, outgoing - stable if replacing else set()
+    move = current_move(rolesets, order, budget.desired, found_ready, replaced | victims.keys())
     replicas = [replica for replica in replicas if not move or replica.name != move.roleset.name]
 
     if shares:
@@ -100,21 +142,68 @@ def plan_service(
 
     delete, create = [by_name[each.name] for each in going], tuple((each, next(free)) for each in coming)
     succeeded = move.roleset.name if move and move.successor is None and coming else ""
-    if move and not succeeded and (gone := superseded(move, replicas, budget.desired)) and gone not in delete:
-        # Its pods may be ahead of its status.
-        delete += [] if health.get(gone.name, Health()).ready else [gone]
+    ending = (
+        _end_of(move, replicas, budget.desired, health, decision)
+        if move and not succeeded
+        else ServiceSteps()
+    )
+    delete += [each for each in (*ending.delete, *map(by_name.__getitem__, victims)) if each not in delete]
+    notices = {
+        **ending.notices,
+        **{n: Notice("Preempted", f"{n} is {e.why}", True) for n, e in victims.items()},
+    }
     retarget = []
     if rolling:
         active = outdated - {each.name for each in delete} - (outgoing if replacing else set())
         for roleset in (by_name[name] for name in sorted(active) if not by_name[name].terminating):
             index = index_in(roleset.annotations, keys.ROLESET_INDEX)
             retarget.append((roleset, next(free) if index is None else index))
-    specs = (each.template.model.spec for each in (revisions.current, revisions.update))
-    tied = ties(replicas, going) if going and any(map(uses_spread, specs)) else ()
-    return ServiceSteps(tuple(delete), create, tuple(retarget), tied, succeeded)
+    return ServiceSteps(
+        tuple(delete),
+        create,
+        tuple(retarget),
+        ties(replicas, going) if going else (),
+        succeeded,
+        unverified=ending.unverified,
+        order=move.order if move and succeeded else None,
+        notices=notices,
+    )
 
 
-def _replica(roleset: Document, updated: bool, found: Health, chosen: bool) -> Replica:
+def _end_of(
+    move: Move,
+    others: Sequence[Replica],
+    desired: int,
+    health: Mapping[str, Health],
+    decision: ServiceDecision,
+) -> ServiceSteps:
+    """The deletion that ends the move, if it is time for one."""
+    old, successor = move.roleset, move.successor
+    if move.order is None:
+        gone = superseded(move, others, desired)
+        # Its pods may be ahead of its status.
+        return ServiceSteps((gone,) if gone and not health.get(gone.name, Health()).ready else ())
+    if successor is None or any(each.name == successor.name and each.terminating for each in others):
+        return ServiceSteps()
+    if is_ready(successor) and successor.name not in health:
+        return ServiceSteps(unverified=(successor,))
+    if health.get(successor.name, Health()).ready:
+        notice = Notice("Moved", f"{old.name} was moved {move.order.why}, and {successor.name} replaces it")
+        return ServiceSteps((old,), notices={old.name: notice}) if is_ready(successor) else ServiceSteps()
+    if not decision.called_off:
+        return ServiceSteps()
+    asked = old if keys.MOVE_REQUESTED in old.annotations else None
+    notice = Notice("MoveAbandoned", f"{old.name} stays, because {decision.called_off}", True, asked)
+    return ServiceSteps((successor,), notices={successor.name: notice})
+
+
+def _as_deleted(replica: Replica) -> Replica:
+    return structs.replace(replica, ready=False, lost_readiness=False, terminating=True)
+
+
+def _replica(
+    roleset: Document, updated: bool, found: Health, chosen: bool, pod_costs: Mapping[str, int]
+) -> Replica:
     """Scaling a role up makes every RoleSet unready at once. A rollout must not take them all for free."""
     summary = summary_of(roleset.status)
     resizing = summary.resizing and not updated
@@ -129,6 +218,7 @@ def _replica(roleset: Document, updated: bool, found: Health, chosen: bool) -> R
         stuck=resizing or (Type.PLACED, "False") in summary.conditions,
         chosen=chosen,
         lost_readiness=not (ready or roleset.terminating) and (summary.has_served or found.has_served),
+        cost=deletion_cost(roleset, pod_costs.get(roleset.name, 0)),
     )
 
 

@@ -154,6 +154,12 @@ def _is_moving(state: RebalanceState) -> bool:
 
 def halt_reason(service: ValidServiceSpec, rolesets: Sequence[Document], revision: str, frozen: bool) -> str:
     """What forbids any move, even one that has begun. `revision` is that of the service's template."""
+    stranded = any(summary_of(each.status).stranding for each in rolesets if not each.terminating)
+    return rollout_halt(service, rolesets, revision, frozen) or ("a RoleSet is stranded" if stranded else "")
+
+
+def rollout_halt(service: ValidServiceSpec, rolesets: Sequence[Document], revision: str, frozen: bool) -> str:
+    """The freeze, pause or rollout that holds moves back. Empty if there is none."""
     live = [each for each in rolesets if not each.terminating]
     if frozen:
         return "the service is frozen"
@@ -161,8 +167,6 @@ def halt_reason(service: ValidServiceSpec, rolesets: Sequence[Document], revisio
         return "the service is paused"
     if any(revision_of(each) != revision or _is_rolling(each) for each in live):
         return "a rollout is under way"
-    if any(summary_of(each.status).stranding for each in live):
-        return "a RoleSet is stranded"
     return ""
 
 

@@ -1,11 +1,16 @@
-"""Replacing a RoleSet whose domain can no longer hold it, successor first and one at a time."""
+"""Moving a RoleSet by replacing it, successor first and one at a time.
+
+It moves because its domain can no longer hold it, or, while it is healthy, because placement has ordered it.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from reconciler.api import keys
+from reconciler.api.disruption import MoveOrder, ServiceDecision, order_in
+from reconciler.api.models.statuses import Condition
 from reconciler.api.views import Document
-from reconciler.plan.conditions import Reason
+from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.rollout import Replica
 
@@ -19,6 +24,8 @@ class Move:
 
     roleset: Document
     successor: Document | None
+    # None unless it is the move of a healthy RoleSet.
+    order: MoveOrder | None = None
 
 
 def counted_rolesets(rolesets: Sequence[Document]) -> list[Document]:
@@ -36,6 +43,50 @@ def next_move(rolesets: Sequence[Document], exempt: Collection[str]) -> Move | N
     successors = successors_of(rolesets)
     first = min(stranded, key=lambda each: (each.name not in successors, each.name))
     return Move(first, successors.get(first.name))
+
+
+def healthy_move(rolesets: Sequence[Document]) -> Move | None:
+    """The move of a healthy RoleSet that is under way. It is on record only as its successor."""
+    successors = [each for each in rolesets if keys.MOVE in each.annotations and not each.terminating]
+    live = {each.name: each for each in rolesets if not each.terminating} if successors else {}
+    for successor in sorted(successors, key=lambda each: each.name):
+        old = live.get(successor.annotations.get(keys.SUCCEEDS, ""))
+        if old and old is not successor and (order := order_in(successor.annotations[keys.MOVE])):
+            return Move(old, successor, order)
+    return None
+
+
+def current_move(
+    rolesets: Sequence[Document],
+    order: MoveOrder | None,
+    desired: int,
+    ready: Collection[str],
+    outgoing: Collection[str],
+) -> Move | None:
+    """The service's one move: that which is under way, else a repair, else that of placement's `order`.
+
+    A stranded RoleSet whose pods are found `ready` stays. One that is `outgoing` in a rollout goes anyway.
+    """
+    repair, begun = next_move(rolesets, {*ready, *outgoing}), healthy_move(rolesets)
+    if begun and begun.roleset.name not in outgoing and not (repair and repair.successor):
+        return begun
+    if repair or begun or order is None:
+        return repair
+    live = {each.name: each for each in rolesets if not each.terminating}
+    old = live.get(order.roleset)
+    # A scale-in comes first, and may well take this one.
+    fit = (
+        old is not None and summary_of(old.status).ready and old.name not in outgoing and len(live) <= desired
+    )
+    return Move(old, None, order) if old and fit else None
+
+
+def moving_condition(rolesets: Sequence[Document], decision: ServiceDecision) -> Condition | None:
+    """What a service says of the moves of its healthy RoleSets."""
+    if (move := healthy_move(rolesets)) and move.order and move.successor:
+        message = f"moving {move.roleset.name} {move.order.why}; it goes once {move.successor.name} is Ready"
+        return condition(Type.MOVING, True, move.order.reason, message)
+    return condition(Type.MOVING, False, Reason.WAITING, decision.waiting) if decision.waiting else None
 
 
 def successors_of(rolesets: Sequence[Document]) -> dict[str | None, Document]:
@@ -71,6 +122,9 @@ def succeeding_nothing(rolesets: Sequence[Document], desired: int) -> set[str]:
 
     def replaces(successor: Document) -> bool:
         old = live.get(successor.annotations[keys.SUCCEEDS])
-        return old is not None and (len(live) > desired or summary_of(old.status).stranding == Reason.MOVING)
+        ordered = keys.MOVE in successor.annotations
+        return old is not None and (
+            ordered or len(live) > desired or summary_of(old.status).stranding == Reason.MOVING
+        )
 
     return {each.name for each in successors if not replaces(each)}

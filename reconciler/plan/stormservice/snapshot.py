@@ -1,7 +1,7 @@
 """A StormService and its RoleSets at one moment."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.api.models.statuses import StormServiceStatus
@@ -19,6 +19,8 @@ class ObservedService:
     status: StormServiceStatus
     revisions: Revisions
     rolesets: Sequence[Document]
+    # By RoleSet, the sum of its pods' deletion costs. It is read only when there is a choice to make.
+    pod_costs: Mapping[str, int] = field(default_factory=dict)
 
 
 class Health(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 from msgspec import msgpack
 
+from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.outage import Outage
 from reconciler.api.placement import (
     BATCH_PODS,
@@ -86,6 +87,14 @@ class _Questions(Generic[R, A]):
                     self._wake(owner_of(request))
 
 
+@dataclass
+class _Told:
+    request: ServiceRequest
+    decision: ServiceDecision | None = None
+    # The decision that its service last planned with. An equal one calls for no reconcile.
+    last: ServiceDecision | None = None
+
+
 class PlacementClient:
     """Sends a shard's requests to placement in batches, keeps the answers, and requeues their owners."""
 
@@ -103,6 +112,8 @@ class PlacementClient:
         self._incarnation, self._epoch = uuid.uuid4().hex, ""
         self._cursor = ""
         self._asked: dict[str, _Asked] = {}
+        self._services: dict[str, _Told] = {}
+        # The UIDs of the groups and services whose request, or end, placement has yet to hear.
         self._unsent: dict[str, None] = {}
         self._has_unsent = asyncio.Event()
         self._scale_ins = _Questions[ScaleInRequest, tuple[str, ...]](self._has_unsent.set, wake)
@@ -151,8 +162,24 @@ class PlacementClient:
     def forget_rebalance(self, uid: str) -> None:
         self._rebalances.forget(uid)
 
+    def orders(self, request: ServiceRequest) -> ServiceDecision | None:
+        """The decision on exactly this request, or None while it is on its way or has been withdrawn."""
+        told = self._services.get(request.uid)
+        if told is None or told.request != request:
+            told = self._services[request.uid] = _Told(request, last=told.last if told else ServiceDecision())
+            self._send(request.uid)
+        if told.decision is None and request.outgoing:
+            # A rollout waits for the answer, whatever that is.
+            told.last = None
+        return told.decision
+
+    def forget_service(self, uid: str) -> None:
+        if self._services.pop(uid, None):
+            self._send(uid)
+
     def release(self, uid: str) -> None:
-        """Tells placement that the group is gone, or is not planned any more."""
+        """Tells placement that the group or service is gone, or is not planned any more."""
+        self.forget_service(uid)
         self._scale_ins.forget(uid)
         self._unanswered_since.pop(uid, None)
         if self._asked.pop(uid, None):
@@ -213,9 +240,11 @@ class PlacementClient:
         scale_ins = list(self._scale_ins.open.values())
         rebalances = list(islice(self._rebalances.open.values(), REBALANCE_LIMIT))
         requests = [asked.request for asked in sent.values()]
-        released = [uid for uid in uids if uid not in sent]
+        services = {uid: self._services[uid] for uid in uids if uid in self._services}
+        released = [uid for uid in uids if uid not in sent and uid not in services]
         batch = PlacementCall(
-            self._shard, self._incarnation, requests, released, self._pod_version, scale_ins, rebalances
+            *(self._shard, self._incarnation, requests, released, self._pod_version, scale_ins, rebalances),
+            services=[each.request for each in services.values()],
         )
         self.has_answered = False
         answer = await _answer(self._port.place(msgpack.encode(batch)))
@@ -231,6 +260,11 @@ class PlacementClient:
                     # The status is about to change, so a return to what it said would be news too.
                     asked.expected = None
                     self._wake(owner_of(asked.request))
+        for uid, told in services.items():
+            if self._services.get(uid) is told and uid not in self._unsent:
+                told.decision, last, told.last = answer.orders[uid], told.last, answer.orders[uid]
+                if told.decision != last or told.decision != ServiceDecision():
+                    self._wake(owner_of(told.request))
         self._scale_ins.receive(scale_ins, answer.chosen)
         self._rebalances.receive(rebalances, answer.moves)
         return not (self._scale_ins.open or self._rebalances.open)
@@ -250,10 +284,12 @@ class PlacementClient:
         self._epoch = self._cursor = ""
         for asked in self._asked.values():
             asked.decision = None
+        for told in self._services.values():
+            told.decision = None
         self._on_outage(None)
 
     def _receive(self, answer: PlacementAnswer) -> None:
-        again = answer.woken if answer.epoch == self._epoch else list(self._asked)
+        again = answer.woken if answer.epoch == self._epoch else [*self._services, *self._asked]
         self._epoch = answer.epoch
         if answer.outage is not None:
             self._cursor = answer.cursor
@@ -262,6 +298,9 @@ class PlacementClient:
             # A spent request is about to be replaced by the reconcile that is using its pins.
             if (asked := self._asked.get(uid)) and not asked.spent:
                 asked.decision = None
+                self._send(uid)
+            elif told := self._services.get(uid):
+                told.decision = None
                 self._send(uid)
 
 

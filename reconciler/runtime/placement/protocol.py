@@ -4,11 +4,12 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.outage import Outage
 from reconciler.api.placement import Decision, GroupRequest, RebalanceRequest, Relocation, ScaleInRequest
 from reconciler.runtime.log_context import Subject
 
-Request = GroupRequest | ScaleInRequest | RebalanceRequest
+Request = GroupRequest | ScaleInRequest | RebalanceRequest | ServiceRequest
 
 
 class PlacementUnavailable(Exception):
@@ -35,12 +36,13 @@ class PlacementCall(Struct):
     # The shard's process. A new one knows nothing of what its predecessor asked for.
     incarnation: str
     requests: list[GroupRequest]
-    # UIDs of groups that are gone, or no longer planned.
+    # UIDs of groups and services that are gone, or no longer planned.
     released: list[str]
     # The newest pod version that these requests take for granted.
     pod_version: int
     scale_ins: list[ScaleInRequest] = []
     rebalances: list[RebalanceRequest] = []
+    services: list[ServiceRequest] = []
 
 
 class PlacementAnswer(Struct):
@@ -51,7 +53,7 @@ class PlacementAnswer(Struct):
     decisions: dict[str, Decision] = {}
     # By the owner's UID. None while placement cannot tell yet.
     chosen: dict[str, tuple[str, ...] | None] = {}
-    # UIDs of groups that should ask again.
+    # UIDs of groups and services that should ask again.
     woken: list[str] = []
     # Only with wake-ups.
     outage: Outage | None = None
@@ -59,6 +61,8 @@ class PlacementAnswer(Struct):
     cursor: str = ""
     # By the service's UID. None while placement cannot tell yet.
     moves: dict[str, tuple[Relocation, ...] | None] = {}
+    # By the service's UID.
+    orders: dict[str, ServiceDecision] = {}
 
 
 class PlacementPort(Protocol):

@@ -1,6 +1,7 @@
 """One term of the placement actor: it watches the whole cluster into the engine, and answers the shards.
 
-It writes nothing and stores nothing. A new one rebuilds from its watches and the shards' requests.
+It writes nothing and stores nothing. A new one rebuilds from its watches, the shards' requests and one list
+of the RoleSets, whose statuses hold the nominations.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from msgspec import MsgspecError, Raw, msgpack
 from prometheus_client import Metric
 
 from reconciler.api import cluster_views as views
+from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.errors import one_line
 from reconciler.api.outage import Outage
 from reconciler.api.placement import (
@@ -24,17 +26,21 @@ from reconciler.api.placement import (
     RebalanceRequest,
     Relocation,
     ScaleInRequest,
+    StoredGroup,
 )
 from reconciler.api.quotas import decode_quota
-from reconciler.api.views import decode_view
+from reconciler.api.views import decode_document, decode_view
 from reconciler.kube import resources
 from reconciler.kube.cache.informer import Informer, start_informers
 from reconciler.kube.cache.store import Store
 from reconciler.kube.client import Client
+from reconciler.kube.errors import KubeError
+from reconciler.kube.events import timestamp
 from reconciler.kube.resources import Resource
 from reconciler.kube.retry import wait_up_to
 from reconciler.placement.cluster.node_health import NodeHealth
 from reconciler.placement.engine import Engine, Timing
+from reconciler.plan.stormservice.placement_request import stored_groups
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
 from reconciler.runtime.placement.metrics import PlacementInstruments, PlacementMetrics
@@ -91,7 +97,9 @@ class PlacementServer:
     def __init__(
         self, config: Config, client: Client, instruments: PlacementInstruments | None = None
     ) -> None:
-        self._engine = Engine(Timing(repair_after=config.repair_after), _log_fault, defer_delegation=True)
+        timing = Timing(repair_after=config.repair_after, starvation_after=config.starvation_after)
+        self._engine = Engine(timing, _log_fault, defer_delegation=True, max_moves=config.max_moves)
+        self._client, self._namespace, self._restored = client, config.namespace, False
         self._epoch = uuid.uuid4().hex
         self._instruments = instruments or PlacementInstruments()
         self._metrics = PlacementMetrics(self._engine, self._instruments)
@@ -114,13 +122,16 @@ class PlacementServer:
 
     @property
     def synced(self) -> bool:
-        return all(informer.synced.is_set() for informer in self.informers.values())
+        return self._restored and all(informer.synced.is_set() for informer in self.informers.values())
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._decide(), name="decide")
+                stored = tasks.create_task(self._read_stored(), name="stored nominations")
                 await start_informers(tasks, *self.informers.values())
+                self._engine.restore(await stored, time.monotonic())
+                self._restored = True
                 await self._tick()
         finally:
             self._ended = True
@@ -133,7 +144,9 @@ class PlacementServer:
     async def place(self, batch: bytes) -> bytes:
         arrival, asked = time.monotonic(), msgpack.decode(batch, type=PlacementCall)
         self._require_service()
-        empty = not (asked.requests or asked.released or asked.scale_ins or asked.rebalances)
+        empty = not (
+            asked.requests or asked.released or asked.scale_ins or asked.rebalances or asked.services
+        )
         await self._catch_up(0 if empty else asked.pod_version)
         self._require_service()
         answer: asyncio.Future[PlacementAnswer] = asyncio.get_running_loop().create_future()
@@ -162,6 +175,16 @@ class PlacementServer:
 
     def families(self) -> list[Metric]:
         return self._metrics.families(self._outage)
+
+    async def _read_stored(self) -> list[StoredGroup]:
+        """Nominations must hold from the first decision on, whichever shard asks first."""
+        try:
+            pages = self._client.raw.pages(resources.ROLESETS, self._namespace)
+            rolesets = (map(decode_document, page.items or ()) async for page in pages)
+            return [each async for page in rolesets for each in stored_groups(page, timestamp())]
+        except KubeError as error:
+            log.warning("stored nominations were not read, and are made anew: %s", one_line(error))
+            return []
 
     def _require_service(self) -> None:
         if self._ended or not self.synced:
@@ -212,6 +235,8 @@ class PlacementServer:
                 self._subscriptions.subscribe(batch, now)
                 for uid in batch.released:
                     self._release(uid, now)
+            services = (each for batch, _ in arrived for each in batch.services)
+            orders = {each.uid: self._order(each, now) for each in services}
             requests = [request for batch, _ in arrived for request in batch.requests]
             decisions = self._solve(requests, now) if requests else {}
             if requests:
@@ -221,7 +246,10 @@ class PlacementServer:
                     decided = {each.uid: decisions[each.uid] for each in batch.requests}
                     chosen = {each.uid: self._choose(each, now) for each in batch.scale_ins}
                     moves = {each.uid: self._find_moves(each, now) for each in batch.rebalances}
-                    answer.set_result(PlacementAnswer(self._epoch, decided, chosen, moves=moves))
+                    ordered = {each.uid: orders[each.uid] for each in batch.services}
+                    answer.set_result(
+                        PlacementAnswer(self._epoch, decided, chosen, moves=moves, orders=ordered)
+                    )
 
     def _solve(self, requests: list[GroupRequest], now: float) -> dict[str, Decision]:
         """Decides, and isolates a fault that the engine could not blame on one group.
@@ -237,6 +265,13 @@ class PlacementServer:
                 return {each.uid: self._solve([each], now)[each.uid] for each in requests}
             _log_fault(requests[0], error)
             return {requests[0].uid: Decision("Held", False, f"placement failed on it: {one_line(error)}")}
+
+    def _order(self, request: ServiceRequest, now: float) -> ServiceDecision:
+        try:
+            return self._engine.decide_service(request, now)
+        except Exception as error:
+            _log_fault(request, error, "deciding on the moves of %s/%s; none is made")
+            return ServiceDecision()
 
     def _choose(self, request: ScaleInRequest, now: float) -> tuple[str, ...] | None:
         try:

@@ -27,7 +27,7 @@ class Mailbox:
 
 
 class Subscriptions:
-    """The groups that each shard wants to hear about, by UID. Asking for a group subscribes to it."""
+    """The groups and services that each shard wants to hear about, by UID. Asking for one subscribes."""
 
     def __init__(self) -> None:
         self.mailboxes: dict[int, Mailbox] = defaultdict(Mailbox)
@@ -41,10 +41,10 @@ class Subscriptions:
             mailbox.incarnation = call.incarnation
             inherited = (uid for uid, shard in self._shard_of.items() if shard == call.shard)
             self._expiries |= {uid: now + ABANDONED_SECONDS for uid in inherited if uid not in self._expiries}
-        for request in call.requests:
-            self._shard_of[request.uid] = call.shard
-            self._expiries.pop(request.uid, None)
-            mailbox.woken.discard(request.uid)
+        for uid in [each.uid for each in call.requests] + [each.uid for each in call.services]:
+            self._shard_of[uid] = call.shard
+            self._expiries.pop(uid, None)
+            mailbox.woken.discard(uid)
 
     def unsubscribe(self, uid: str) -> None:
         if (shard := self._shard_of.pop(uid, None)) is not None:

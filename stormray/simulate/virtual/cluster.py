@@ -23,8 +23,16 @@ _LONGEST_UNREST = 1800.0
 class VirtualCluster:
     """One seed's world. Time passes only in `run` and `settle`, a second at a step."""
 
-    def __init__(self, seed: int = 0, repair_after: float = Timing.repair_after) -> None:
-        self.api, self.timing = ApiServer(), Timing(repair_after=repair_after)
+    def __init__(
+        self,
+        seed: int = 0,
+        repair_after: float = Timing.repair_after,
+        starvation_after: float = Timing.starvation_after,
+    ) -> None:
+        self.api, self.timing = (
+            ApiServer(),
+            Timing(repair_after=repair_after, starvation_after=starvation_after),
+        )
         self.scheduler = Scheduler(self.api, Random(f"scheduler {seed}"))
         self.kubelets = Kubelets(self.api, Random(f"kubelets {seed}"))
         self.history = History(self.api)

@@ -6,12 +6,18 @@ from contextlib import suppress
 from functools import partial
 from random import Random
 
+import msgspec
+
 from reconciler.api import cluster_views
 from reconciler.api.cluster_views import ClusterView, Node
+from reconciler.api.disruption import ServiceDecision, ServiceRequest
+from reconciler.api.pins import PlacementDefaults
 from reconciler.api.placement import Decision, GroupRequest, ScaleInRequest
 from reconciler.api.quotas import decode_quota
+from reconciler.api.views import decode_document
 from reconciler.placement.cluster.node_health import NodeHealth
 from reconciler.placement.engine import Engine, Timing
+from reconciler.plan.stormservice.placement_request import stored_groups
 from stormray.simulate.virtual.api_server import ApiServer
 from stormray.simulate.virtual.rolesets import Reconcile, RoleSetReconciler, tear_down
 from stormray.simulate.virtual.services import reconcile_service
@@ -39,11 +45,19 @@ class Controller:
         self.stalled_until = {"shard": -math.inf, "placement": -math.inf}
         # By UID: each group's last request and its answer, which is None once placement has woken the group.
         self._asked: dict[str, tuple[GroupRequest, Decision | None]] = {}
+        # The UID of each service that placement has been told of.
+        self._services: dict[OwnerKey, str] = {}
+        # The controller's flags. A change takes effect with the next restart.
+        self.defaults = PlacementDefaults()
+        self.max_moves: int | None = None
         self.restart_shard()
         self.restart_placement()
 
     def restart_shard(self) -> None:
-        self._shard, self._reconcilers = Shard(self._api, self._observer), dict[str, RoleSetReconciler]()
+        self._shard, self._reconcilers = (
+            Shard(self._api, self._observer, self.defaults),
+            dict[str, RoleSetReconciler](),
+        )
         self._shard.catch_up()
         self._asked = {uid: (request, None) for uid, (request, _) in self._asked.items()}
         self._shard.queue |= {
@@ -51,9 +65,12 @@ class Controller:
         }
 
     def restart_placement(self) -> None:
-        self.engine, self._health = Engine(self._timing, defer_delegation=True), NodeHealth(self._node_grace)
+        self.engine = Engine(self._timing, defer_delegation=True, max_moves=self.max_moves)
+        self._health = NodeHealth(self._node_grace)
         self._watch, self._reached = self._api.watch("placement"), 0
         self._catch_up()
+        rolesets = (decode_document(msgspec.json.encode(each)) for each in self._api.list("RoleSet"))
+        self.engine.restore(stored_groups(rolesets, self._api.timestamp), self._api.now)
         self._asked.clear()
         self._shard.queue_all()
 
@@ -71,7 +88,9 @@ class Controller:
             if (outage := self._health.current(now)) != shard.outage:
                 shard.outage = outage
                 shard.queue_all()
-            for uid in sorted(self.engine.tick(now) & self._asked.keys()):
+            woken = self.engine.tick(now)
+            shard.queue |= {key: None for key, uid in self._services.items() if uid in woken}
+            for uid in sorted(woken & self._asked.keys()):
                 request, _ = self._asked[uid]
                 self._asked[uid] = request, None
                 shard.queue["RoleSet", request.namespace, request.name] = None
@@ -96,7 +115,10 @@ class Controller:
             owner = shard.stores[key[0]].get(*key[1:])
             if key[0] == "StormService":
                 if owner:
-                    reconcile_service(shard, owner, partial(self._choose, key), self._random)
+                    choose, ask = partial(self._choose, key), partial(self._ask_for_service, key)
+                    reconcile_service(shard, owner, choose, ask, self._random)
+                else:
+                    self._ask_for_service(key, None)
             elif owner is None or owner.terminating:
                 self._release(key)
                 if owner:
@@ -124,6 +146,14 @@ class Controller:
         if changed := [each for each in requests if answered.get(each.uid) != each]:
             decisions = self.engine.decide(changed, self._api.now)
             self._asked |= {each.uid: (each, decisions[each.uid]) for each in changed}
+
+    def _ask_for_service(self, service: OwnerKey, request: ServiceRequest | None) -> ServiceDecision:
+        if request:
+            self._services[service] = request.uid
+            return self.engine.decide_service(request, self._api.now)
+        if uid := self._services.pop(service, None):
+            self.engine.release(uid, self._api.now)
+        return ServiceDecision()
 
     def _choose(self, owner: OwnerKey, request: ScaleInRequest) -> tuple[str, ...] | None:
         if (chosen := self.engine.cull(request, self._api.now)) is None:

@@ -10,7 +10,7 @@ from random import Random
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.statuses import RoleSetStatus
-from reconciler.api.pins import Pin, PlacementDefaults
+from reconciler.api.pins import Pin
 from reconciler.api.placement import Decision, GroupRequest
 from reconciler.api.pods.shape import Shape
 from reconciler.api.views import Document, PodView
@@ -30,7 +30,7 @@ from reconciler.plan.roleset.placement_request import RequestBuilder, is_planned
 from reconciler.plan.roleset.plan import RoleSetSteps
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
 from reconciler.plan.roleset.start_order import waiting_roles
-from reconciler.plan.roleset.status import Placed, group_status, may_serve
+from reconciler.plan.roleset.status import group_status, may_serve, placed_as
 from reconciler.plan.roleset.stranding import Stranding, stranding
 from reconciler.render.affinity import pinned
 from reconciler.render.specs import podset_outline, read_roleset
@@ -60,7 +60,7 @@ class RoleSetReconciler:
         self.requeue_at = math.inf
 
     def reconcile(self, roleset: Document) -> Reconcile:
-        shard, spec, defaults = self._shard, read_roleset(roleset.spec), PlacementDefaults()
+        shard, spec, defaults = self._shard, read_roleset(roleset.spec), self._shard.defaults
         snapshot, limits = shard.snapshot(roleset), shard.limits(roleset)
         waiting = waiting_roles(spec, snapshot, roleset_status(roleset.status))
         observed = ObservedRoleSet(roleset, spec, snapshot, is_planned(spec, defaults), waiting)
@@ -160,11 +160,7 @@ class RoleSetReconciler:
     def _report(self, observed: ObservedRoleSet, decision: Decision | None, frozen: bool) -> None:
         shard, roleset = self._shard, observed.roleset
         self._stranding = stranding(self._stranding, observed, shard.outage, decision, frozen)
-        placed = None
-        if decision:
-            placed = Placed(
-                condition(Type.PLACED, decision.placed, decision.reason, decision.text), decision.domains
-            )
+        placed = placed_as(decision) if decision else None
         before, now, stranded = roleset_status(roleset.status), shard.api.timestamp, self._stranding.condition
         status = group_status(
             roleset.generation, observed.spec, observed.snapshot, placed, "", before, now, stranded

@@ -19,7 +19,7 @@ def check_write(history: History, verb: str, item: Json, why: str) -> None:
         ("create", "RoleSet"): _roleset_created,
         ("delete", "RoleSet"): _roleset_deleted,
     }
-    check = _pod_withdrawn if why else checks.get((verb, item["kind"]))
+    check = _pod_withdrawn if why and item["kind"] == "Pod" else checks.get((verb, item["kind"]))
     for problem in check(history, item) if check else ():
         raise Violation(f"{verb} {item['kind']} {name_of(item)}: {problem}")
     if verb == "delete" and history.is_frozen(item):

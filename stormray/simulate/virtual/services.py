@@ -9,6 +9,7 @@ from typing import Literal
 from jsonpatch import apply_patch
 
 from reconciler.api import keys
+from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import service_status
 from reconciler.api.placement import ScaleInRequest
@@ -17,8 +18,9 @@ from reconciler.plan.deletion_safety import AnySteps, Limits, safe_service_steps
 from reconciler.plan.roleset.status import has_served, is_group_ready
 from reconciler.plan.stormservice.metadata import metadata_repairs, roleset_body
 from reconciler.plan.stormservice.partition import resolve_revisions
+from reconciler.plan.stormservice.placement_request import service_request
 from reconciler.plan.stormservice.plan import ServiceSteps
-from reconciler.plan.stormservice.relocation import counted_rolesets
+from reconciler.plan.stormservice.relocation import counted_rolesets, moving_condition
 from reconciler.plan.stormservice.revisions import matching, number_for
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
@@ -29,13 +31,17 @@ from stormray.simulate.virtual.shard import Shard
 
 # Asks placement which replicas a scale-in deletes. None if it cannot tell yet.
 Choose = Callable[[ScaleInRequest], tuple[str, ...] | None]
+# Tells placement of a service, or with None that it need know nothing, and returns its orders.
+Ask = Callable[[ServiceRequest | None], ServiceDecision]
 
 
-def reconcile_service(shard: Shard, owner: Document, choose: Choose, random: Random) -> None:
+def reconcile_service(shard: Shard, owner: Document, choose: Choose, ask: Ask, random: Random) -> None:
     observed, limits = _observe(shard, owner), shard.limits(owner)
     for roleset, _, annotations in list(metadata_repairs(observed, limits.may_roll)):
         shard.change("RoleSet", roleset, partial(_annotated, annotations))
     observed, health = replace(observed, rolesets=shard.children("RoleSet", owner)), dict[str, Health]()
+    request = service_request(observed, shard.defaults, bool(limits.keeps_pods), limits.may_roll)
+    limits = replace(limits, request=request, decision=(decision := ask(request)))
     plan = partial(safe_service_steps, observed, health)
     while (steps := with_choice("RoleSet", owner, plan, limits, choose)).unverified:
         for roleset in steps.unverified:
@@ -45,7 +51,10 @@ def reconcile_service(shard: Shard, owner: Document, choose: Choose, random: Ran
     rolesets, revisions = counted_rolesets(shard.children("RoleSet", owner)), observed.revisions
     counts = count_replicas(owner, rolesets, revisions.current.name, revisions.update.name, 0)
     now = shard.api.timestamp
-    status = with_conditions(counts, observed.service, rolesets, "", observed.status, now, limits.frozen)
+    moving = [moving_condition(rolesets, decision)]
+    status = with_conditions(
+        counts, observed.service, rolesets, "", observed.status, now, limits.frozen, moving
+    )
     shard.change("StormService", owner, lambda stored: stored | {"status": status.to_json()})
 
 
@@ -78,10 +87,12 @@ def _apply(shard: Shard, observed: ObservedService, steps: ServiceSteps, random:
     for position, (revision, index) in enumerate(steps.create):
         name = names.roleset_name(owner.namespace, owner.name, index, random)
         body = roleset_body(observed, revision, name, index)
-        succeeds = {keys.SUCCEEDS: steps.succeeded} if steps.succeeded and not position else {}
-        shard.create(_annotated(succeeds, body))
+        shard.create(_annotated({} if position else steps.successor_annotations, body))
     for roleset in steps.delete:
-        shard.delete("RoleSet", roleset)
+        notice = steps.notices.get(roleset.name)
+        if notice and notice.withdraws:
+            shard.change("RoleSet", notice.withdraws, partial(_annotated, {keys.MOVE_REQUESTED: None}))
+        shard.delete("RoleSet", roleset, notice.message if notice else "")
     for roleset, index in steps.retarget:
         body = roleset_body(observed, observed.revisions.update, roleset.name, index)
         shard.change("RoleSet", roleset, partial(apply_patch, patch=retarget_patch(roleset, body, False)))

@@ -9,6 +9,7 @@ import msgspec
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.outage import Outage
+from reconciler.api.pins import PlacementDefaults
 from reconciler.api.views import Document, PodView, View, decode_document, decode_pod, decode_revision
 from reconciler.kube.cache.store import Store
 from reconciler.plan.deletion_safety import Limits
@@ -33,7 +34,8 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 class Shard:
     """The caches, the work queue and the writer of one shard that has every slot."""
 
-    def __init__(self, api: ApiServer, observer: Observer) -> None:
+    def __init__(self, api: ApiServer, observer: Observer, defaults: PlacementDefaults) -> None:
+        self.defaults = defaults
         self.api, self._observer, self._watch = api, observer, api.watch("shard")
         self.stores = {
             kind: Store[Any](self._changed, {"owner": lambda view: view.owner_uid}) for kind in _DECODERS

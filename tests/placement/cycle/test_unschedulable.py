@@ -24,7 +24,8 @@ def test_a_terminating_pod_holds_its_capacity_and_a_held_group_starts_when_it_go
     world.stranger("old", "r0n0", 8)
     world.terminate("old")
     assert world.ask(group("g", 1, 8)).reason == "Held"
-    assert world.engine.tick(world.now) == set()
+    world.run()
+    assert (world.decisions["g"].pins, world.decisions["g"].nominated.reason) == ({}, "Terminating")
     world.remove("old")
     assert world.engine.tick(world.now) == {"g"}
     assert world.ask(world.groups["g"]).pins == {"g-w-0": Pin("Node", "r0n0")}

@@ -9,7 +9,15 @@ from reconciler.placement.cluster.allocations import ASSUMED, BOUND, Allocation,
 from reconciler.placement.cluster.arrays import EVERY
 from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.groups.backoff import Failures
-from reconciler.placement.solver.filters import FILTERS, PinnedPod, TopologyLabels, check_pin, fit_count
+from reconciler.placement.solver.filters import (
+    FILTERS,
+    NominatedNodes,
+    PinnedPod,
+    TopologyLabels,
+    VacatedNodes,
+    check_pin,
+    fit_count,
+)
 from reconciler.placement.solver.pod_classes import pod_classes_of
 from tests.placement.builders import HOST, RACK, RoleSet, apart, racks, role
 from tests.placement.world import World
@@ -65,5 +73,5 @@ def test_a_filter_objects_to_a_pin_exactly_where_it_would_not_place_the_pod(rule
     found = [(passes, why) for seed in range(25) for each, passes, why in verdicts(seed) if each is rule]
 
     assert all(passes == (not why) for passes, why in found)
-    # Labels for spread and nesting are a matter for placing alone.
-    assert any(why for _, why in found) != isinstance(rule, TopologyLabels)
+    # Labels for spread and nesting, nominations and moves are a matter for placing alone.
+    assert any(why for _, why in found) != isinstance(rule, TopologyLabels | NominatedNodes | VacatedNodes)

@@ -44,6 +44,14 @@ def judge(
         pytest.param({"owner_kind": ""}, "Immovable", id="no-service"),
         pytest.param({"outage": Outage(doubted=frozenset("b"))}, "ControlPlaneSuspected", id="doubted"),
         pytest.param({"had": 1}, "CannotGrow", id="only-wants-to-grow"),
+        pytest.param(
+            {"had": 1, "decision": replace(HELD, stuck=Stuck("a", "", True))}, "Moving", id="movable"
+        ),
+        pytest.param(
+            {"had": 1, "decision": replace(HELD, stuck=Stuck("a", "b", True))},
+            "CannotGrow",
+            id="movable-with-nowhere-to-go",
+        ),
         pytest.param({"had": 1, "pods": ()}, "Moving", id="wants-to-grow-and-has-lost-a-pod"),
         pytest.param(
             {"had": 1, "pods": (A, replace(B, ready=False)), "decision": HELD}, None, id="is-growing"

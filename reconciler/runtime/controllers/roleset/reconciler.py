@@ -18,6 +18,7 @@ from reconciler.plan.roleset.placement_request import Admissions, RequestBuilder
 from reconciler.plan.roleset.plan import RoleSetSteps
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.plan.roleset.start_order import waiting_roles
+from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.render.replicas import outer_gangs
 from reconciler.render.specs import ValidRoleSetSpec, read_roleset
 from reconciler.render.spread import uses_spread
@@ -190,7 +191,7 @@ class RoleSetReconciler:
         if patience > 0:
             self._requeue_after(patience)
             return None
-        domains = roleset_status(roleset.status).placement
+        domains, nominated = roleset_status(roleset.status).placement, summary_of(roleset.status).nominated
         message = "the placement actor does not answer"
-        self._reporter.decision = Decision("Held", False, message, domains=domains)
+        self._reporter.decision = Decision("Held", False, message, domains=domains, nominated=nominated)
         return delegated(request, domains)

@@ -7,10 +7,10 @@ from reconciler.api.placement import Decision
 from reconciler.api.views import Document
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import ROLESETS
-from reconciler.plan.conditions import Type, condition
+from reconciler.plan.conditions import Type
 from reconciler.plan.roleset.plan import RoleSetSteps
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
-from reconciler.plan.roleset.status import Placed, group_status, lacking_term
+from reconciler.plan.roleset.status import Placed, group_status, lacking_term, placed_as
 from reconciler.plan.roleset.stranding import Stranding, stranding
 from reconciler.render.specs import ValidRoleSetSpec
 from reconciler.runtime.access.status_writer import StatusWriter, verdict_changed
@@ -42,6 +42,8 @@ class RoleSetReporter:
                 self._fallbacks[role] = spec.roles[role].hash
                 message = f"replacing the replicas of {role}: {fallback}"
                 events.normal(KIND, roleset, "InPlaceFallback", message)
+        if self.decision and self.decision.preempted and steps.delete:
+            events.warning(KIND, roleset, "Preempted", f"its pods are {self.decision.preempted}")
         policy = spec.spec.topology_policy
         # After a restart, a generation that the status has handled was announced by the predecessor.
         unhandled = roleset_status(roleset.status).handled_generation != roleset.generation
@@ -66,6 +68,9 @@ class RoleSetReporter:
         restranded = getattr(stranded, "reason", "") != getattr(before.condition(Type.STRANDED), "reason", "")
         if stranded and restranded:
             self._ctx.events.warning(KIND, roleset, stranded.reason, stranded.message)
+        nominated, stored = status.condition(Type.NOMINATED), before.condition(Type.NOMINATED)
+        if nominated and not stored:
+            self._ctx.events.normal(KIND, roleset, "Nominated", nominated.message)
         if failure and status.condition(Type.REPLICA_FAILURE) != before.condition(Type.REPLICA_FAILURE):
             self._ctx.events.warning(KIND, roleset, reason, failure)
         urgent = verdict_changed(before, status) or 0 < before.handled_generation < roleset.generation
@@ -84,7 +89,6 @@ class RoleSetReporter:
             self.decision = None
             return None
         if decision := self.decision:
-            placed = condition(Type.PLACED, decision.placed, decision.reason, decision.text)
-            return Placed(placed, decision.domains)
+            return placed_as(decision)
         stored = before.condition(Type.PLACED)
-        return Placed(stored, before.placement) if stored else None
+        return Placed(stored, before.placement, before.condition(Type.NOMINATED)) if stored else None

@@ -15,7 +15,8 @@ from reconciler.plan.deletion_safety import Limits, admissible_service_steps, sa
 from reconciler.plan.random_names import RandomNames
 from reconciler.plan.stormservice.metadata import metadata_repairs, roleset_body
 from reconciler.plan.stormservice.partition import resolve_revisions
-from reconciler.plan.stormservice.plan import ServiceSteps, keeps_pods
+from reconciler.plan.stormservice.placement_request import service_request
+from reconciler.plan.stormservice.plan import NO_ORDERS, ServiceSteps, has_a_choice, keeps_pods
 from reconciler.plan.stormservice.rebalance import RebalanceState
 from reconciler.plan.stormservice.revisions import held_back
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
@@ -33,6 +34,7 @@ from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfte
 from reconciler.runtime.controllers.pdb import sync_service_pdbs
 from reconciler.runtime.controllers.scale_in import plan_with_choice
 from reconciler.runtime.controllers.snapshots import health_of
+from reconciler.runtime.controllers.stormservice.deletion_costs import DeletionCosts
 from reconciler.runtime.controllers.stormservice.headless_service import HeadlessService
 from reconciler.runtime.controllers.stormservice.rebalance import announce_rebalance, plan_rebalance
 from reconciler.runtime.controllers.stormservice.revisions import prune_revisions, record_revision
@@ -46,10 +48,11 @@ class ServiceReconciler:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._headless = HeadlessService(ctx, requeue_after)
         self._reporter = ServiceReporter(ctx, requeue_after)
+        self._costs = DeletionCosts(ctx)
         self._uid, self._names = "", RandomNames()
 
     def close(self) -> None:
-        self._ctx.placement.chosen(self._uid, None)
+        self._ctx.placement.release(self._uid)
         self._ctx.placement.forget_rebalance(self._uid)
 
     async def reconcile(self, owner: Document) -> None:
@@ -58,6 +61,7 @@ class ServiceReconciler:
             service = read_service(owner.spec)
             service.budget  # noqa: B018
         except InvalidSpec as invalid:
+            self.close()
             self._ctx.events.warning(KIND, owner, "InvalidSpec", str(invalid))
             return await reporter.write(owner, None, str(invalid))
         try:
@@ -101,6 +105,16 @@ class ServiceReconciler:
     def _limits(self, owner: Document, blocked: bool) -> Limits:
         return Limits(self._ctx.freeze.holds_service(owner), self._ctx.caches.outage, blocked)
 
+    def _ask(self, observed: ObservedService, may_roll: bool) -> Limits:
+        """Tells placement of the service, and returns the limits with what that has answered so far."""
+        ctx, limits = self._ctx, self._limits(observed.owner, not may_roll)
+        request = service_request(observed, ctx.config.defaults, bool(limits.keeps_pods), limits.may_roll)
+        decision = ctx.placement.orders(request) if request else NO_ORDERS
+        if request is None:
+            ctx.placement.forget_service(observed.owner.uid)
+        self._reporter.decision = decision or self._reporter.decision
+        return replace(limits, request=request, decision=decision)
+
     async def _rejection(self, observed: ObservedService, previous: str) -> str:
         """Asked whenever an earlier revision would give way, even one whose last RoleSet was just lost."""
         owner, service, revisions = observed.owner, observed.service, observed.revisions
@@ -136,6 +150,8 @@ class ServiceReconciler:
         owner, status, state = observed.owner, observed.status, self._reporter.rebalance
         if not (state or observed.service.spec.rebalance or keys.REBALANCE_REQUESTED in owner.annotations):
             return None
+        if (self._ask(self._refreshed(observed), may_roll).decision or NO_ORDERS).preempt:
+            return None
         state = state or RebalanceState(status.condition(Type.REBALANCING), status.last_move_time)
         plan = plan_rebalance(self._ctx, self._refreshed(observed), self._limits(owner, not may_roll), state)
         self._reporter.rebalance = plan.state
@@ -151,12 +167,17 @@ class ServiceReconciler:
         async def verify(roleset: Document) -> None:
             health[roleset.name] = await health_of(self._ctx, roleset)
 
+        costs = self._costs.known(owner)
         while True:
-            plan = partial(safe_service_steps, self._refreshed(observed), health)
-            steps = plan_with_choice(self._ctx, "RoleSet", owner, plan, self._limits(owner, not may_roll))
-            if not steps.unverified:
+            fresh = replace(self._refreshed(observed), pod_costs=costs or {})
+            plan, limits = partial(safe_service_steps, fresh, health), self._ask(fresh, may_roll)
+            steps = plan_with_choice(self._ctx, "RoleSet", owner, plan, limits)
+            if costs is None and has_a_choice(fresh, steps):
+                costs = await self._costs.read(owner)
+            elif steps.unverified:
+                await for_each(steps.unverified, verify)
+            else:
                 return steps
-            await for_each(steps.unverified, verify)
 
     async def _apply(self, observed: ObservedService, steps: ServiceSteps) -> None:
         ctx, unchanged = self._ctx, partial(self._ctx.caches.services.is_unchanged, observed.owner)
@@ -167,7 +188,7 @@ class ServiceReconciler:
         # A freeze may have begun since the plan was made.
         if not ctx.freeze.holds_service(observed.owner):
             await gather_all(
-                *for_each_task(steps.delete, partial(ctx.writer.delete, ROLESETS)),
+                *for_each_task(steps.delete, partial(self._delete, observed.owner, steps)),
                 *for_each_task(steps.retarget, partial(self._retarget, observed)),
             )
             await prune_revisions(ctx, observed)
@@ -178,16 +199,27 @@ class ServiceReconciler:
         owner, (revision, index) = observed.owner, new
         generate = partial(names.roleset_name, owner.namespace, owner.name, index, self._ctx.random)
         body = roleset_body(observed, revision, name := next(self._names.of(index, generate)), index)
-        if steps.succeeded and new is steps.create[0]:
-            body["metadata"]["annotations"][keys.SUCCEEDS] = steps.succeeded
-            if steps.repairs:
-                body["metadata"]["annotations"][keys.REBALANCES] = steps.repairs
+        if first := new is steps.create[0]:
+            body["metadata"]["annotations"] |= steps.successor_annotations
         try:
             await self._ctx.writer.create(ROLESETS, body)
         except NameTaken:
             self._names.retire(index, name)
             raise StaleCache("a random name was taken") from None
         self._names.retire(index, name)
+        if first and steps.order:
+            message = f"moving {steps.succeeded} {steps.order.why}, with {name} as its successor"
+            self._ctx.events.normal(KIND, owner, "Moving", message)
+
+    async def _delete(self, owner: Document, steps: ServiceSteps, roleset: Document) -> None:
+        writer, events, notice = self._ctx.writer, self._ctx.events, steps.notices.get(roleset.name)
+        if notice and notice.withdraws:
+            await writer.patch(
+                ROLESETS, notice.withdraws, {"metadata": {"annotations": {keys.MOVE_REQUESTED: None}}}
+            )
+        await writer.delete(ROLESETS, roleset)
+        if notice:
+            (events.warning if notice.warning else events.normal)(KIND, owner, notice.reason, notice.message)
 
     async def _retarget(self, observed: ObservedService, target: tuple[Document, int]) -> None:
         roleset, index = target

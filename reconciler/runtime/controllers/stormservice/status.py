@@ -1,5 +1,6 @@
 """What a StormService tells its users: its status, and the events that are raised once."""
 
+from reconciler.api.disruption import ServiceDecision
 from reconciler.api.models.parse import service_status
 from reconciler.api.models.statuses import Condition, StormServiceStatus
 from reconciler.api.views import Document
@@ -9,7 +10,7 @@ from reconciler.plan.conditions import Reason, Type
 from reconciler.plan.roleset.spec_warnings import spec_warning
 from reconciler.plan.stormservice.progress_deadline import waited
 from reconciler.plan.stormservice.rebalance import RebalanceState
-from reconciler.plan.stormservice.relocation import counted_rolesets
+from reconciler.plan.stormservice.relocation import counted_rolesets, moving_condition
 from reconciler.plan.stormservice.revisions import Revisions
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from reconciler.render.specs import ValidServiceSpec
@@ -31,6 +32,8 @@ class ServiceReporter:
         self.collisions = 0
         # What its disruption budgets allow, if it keeps any.
         self.disruption: Condition | None = None
+        # Placement's latest orders.
+        self.decision = ServiceDecision()
 
     async def write(self, owner: Document, service: ValidServiceSpec | None, failure: str) -> None:
         """`service` is None if its spec is not valid."""
@@ -47,7 +50,7 @@ class ServiceReporter:
         if warning and not before.holds(warning.type):
             self._ctx.events.warning(KIND, owner, warning.reason, warning.message)
         frozen = self._ctx.freeze.holds_service(owner)
-        others = self.disruption, rebalance.condition, warning
+        others = self.disruption, rebalance.condition, moving_condition(rolesets, self.decision), warning
         status = with_conditions(counts, service, rolesets, failure, before, now, frozen, others)
         if status.progress and service and (deadline := service.spec.progress_deadline_seconds):
             if (late := _deadline_exceeded(status)) and not _deadline_exceeded(before):

@@ -1,0 +1,78 @@
+"""The ways to make room for a waiting group, tried in order of harm: wait, move, preempt."""
+
+from collections.abc import Iterator, Sequence
+
+from reconciler.placement.cycle.repair import is_modelled, is_repairable
+from reconciler.placement.cycle.withdrawal import unplaced_pods
+from reconciler.placement.disruption.search import Goal, Room, RoomSearch
+from reconciler.placement.disruption.victims import Victim, VictimSurvey
+from reconciler.placement.groups.colocation import is_service_wide
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.quota import quota_shortfall, quota_shortfall_afresh
+from reconciler.placement.groups.shortage import Nomination
+from reconciler.placement.groups.state import State
+
+# Priorities that are tried one by one, the lowest first. Any further ones are tried together.
+_LEVELS = 4
+
+
+def goals_of(state: State, group: Group) -> list[Goal]:
+    """What room could be made for. Empty if none would make the group run, or it needs none."""
+    request = group.request
+    if request.keeps_pods or request.backing_off or request.pin == "None" or request.succeeds:
+        return []
+    if not (unplaced_pods(group) and is_modelled(state, group)) or group.key in state.preempted:
+        return []
+    if group.may_start_over():
+        return ["Afresh"]
+    siblings = (state.groups[request.namespace, name] for name in state.service_of(group).names)
+    if any(each.request.succeeds == request.name and any(each.allocations()) for each in siblings):
+        return []
+    stuck = group.shortage.stuck if group.shortage else None
+    if stuck is None or request.standalone or (request.required_key and is_service_wide(request)):
+        return ["InPlace"]
+    # One whose successor fits is about to move, and only needs that room kept.
+    return ["InPlace", "Successor"] if stuck.no_successor else ["Successor"]
+
+
+def may_act_for(state: State, group: Group, now: float) -> bool:
+    """False while something else is deciding the group's fate, or a quota would keep it out of any room."""
+    if not is_repairable(state, group, now) or group in state.clearings:
+        return False
+    if group.may_start_over():
+        return not quota_shortfall_afresh(state, group, [group])
+    return not quota_shortfall(state, group, group.held(), whole=True)
+
+
+def least_harmful(
+    search: RoomSearch, survey: VictimSurvey, group: Group, may_move: bool, planned: Nomination | None = None
+) -> Room | None:
+    """The room that does the least harm. The victims that are `planned` are kept to while they suffice."""
+    harmless = survey.harmless(group)
+    if room := search.among(harmless):
+        return room
+    if planned and (planned.moves or planned.preemptions or planned.pods):
+        named = {*planned.preemptions, *planned.pods}
+        victims = [each for each in survey.preemptible(group) if each.key in named] if named else []
+        victims += [each for each in survey.movable if each.key in planned.moves] if planned.moves else []
+        if room := search.among([*harmless, *victims]):
+            return room
+    repackable = may_move and search.could_be_repacked(harmless)
+    if repackable and survey.movable and (room := search.among([*harmless, *survey.movable])):
+        return room
+    preemptible = survey.preemptible(group)
+    for victims in _tiers(preemptible):
+        if room := search.among([*harmless, *victims]):
+            return room
+    if preemptible and may_move and survey.movable:
+        return search.among([*harmless, *preemptible, *survey.movable])
+    return None
+
+
+def _tiers(victims: Sequence[Victim]) -> Iterator[list[Victim]]:
+    """Ever larger sets: those whose budgets allow it before all, and within each the lowest priorities."""
+    unprotected = [each for each in victims if not each.protected]
+    for allowed in (unprotected, victims)[: 1 + (len(unprotected) < len(victims))]:
+        levels = sorted({each.priority for each in allowed})
+        for level in dict.fromkeys((*levels[:_LEVELS], *levels[-1:])):
+            yield [each for each in allowed if each.priority <= level]

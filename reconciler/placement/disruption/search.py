@@ -1,0 +1,283 @@
+"""The search for the fewest victims, in one domain, without which a waiting group would fit whole.
+
+Array arithmetic estimates what each domain would cost. The cheapest few are then really cleared, in a
+simulation, and every victim that turns out not to be needed is spared.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from reconciler.api.placement import Nominated, Place
+from reconciler.placement.cluster.allocations import Allocation
+from reconciler.placement.cluster.arrays import Ints
+from reconciler.placement.cluster.cache import Transaction
+from reconciler.placement.cluster.pod_info import PodInfo
+from reconciler.placement.cycle.assign import schedule
+from reconciler.placement.cycle.withdrawal import (
+    allocations_of,
+    attempt_in_place,
+    search_afresh,
+    unplaced_pods,
+)
+from reconciler.placement.disruption.successors import Landings, land_successors
+from reconciler.placement.disruption.victims import Victim, VictimSurvey
+from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.location import current_domains
+from reconciler.placement.groups.shortage import Nomination
+from reconciler.placement.groups.simulation import simulate, successor_of
+from reconciler.placement.groups.state import State
+from reconciler.placement.solver.exclusions import nodes_named, nominated_to_others
+
+# The whole group as if it had no pods, the pods that it lacks beside those that it has, or its successor.
+Goal = Literal["Afresh", "InPlace", "Successor"]
+
+# Domains that are really cleared and compared, before the search settles or gives up.
+_TRIED = 8
+
+
+class Room(NamedTuple):
+    """The nodes that a waiting group would get, and what must make way there."""
+
+    place: Place
+    nodes: frozenset[str]
+    victims: list[Victim]
+    # How much of the group's scarcest resource those hold that are harmed, and that all of them hold.
+    cost: int
+    in_the_way: int
+    landings: Landings
+
+
+class _Domain(NamedTuple):
+    place: Place
+    estimate: float
+    # Its nodes that could take a pod, the cheapest first, and how many of them should be enough.
+    rows: Ints
+    enough: int
+
+
+class RoomSearch:
+    """The searches for one waiting group at one moment. They leave the state as it was."""
+
+    def __init__(self, state: State, group: Group, goal: Goal, now: float) -> None:
+        self._state, self._group, self._goal, self._now = state, group, goal, now
+        self._own = group.terminating(now, state.timing) + allocations_of([group] * (goal == "Afresh"))
+        self._ours = {*self._own, *allocations_of([group])}
+        pods = self._demand()
+        self._largest = max(pods, key=lambda each: each.size)
+        requests = dict(self._largest.shape.requests)
+        self.resource = self._largest.scarce or ("cpu" if "cpu" in requests else "pods")
+        amounts = {info: dict(info.shape.requests).get(self.resource, 0) for info in pods}
+        self.total = sum(amounts[info] * count for info, count in pods.items())
+        self._unit, self._count = amounts[self._largest], pods[self._largest]
+        self._smallest = min(filter(None, amounts.values()))
+        self._usable = state.topology.usable(*self._largest.devices.access)
+        if state.nominations and (closed := nominated_to_others(state, group, self._largest)) is not None:
+            self._usable = self._usable & ~closed
+        # How many placements it has simulated.
+        self.attempts = 0
+
+    def could_be_repacked(self, harmless: Sequence[Victim]) -> bool:
+        """Whether the cluster has as much free as the group needs. Moves free nothing."""
+        free = np.maximum(self._state.cache.table.free(self.resource), 0).sum()
+        return bool(free + sum(map(self._held, harmless)) + sum(map(self._amount, self._own)) >= self.total)
+
+    def among(self, victims: Sequence[Victim]) -> Room | None:
+        """The cheapest room that some of the victims would make. Of those that overlap, the first counts."""
+        table, seen = self._state.cache.table, set(self._ours)
+        free, removable, cost = self._free(), self._zeros(), self._zeros()
+        on: dict[int, list[Victim]] = defaultdict(list)
+        for victim in victims:
+            if not seen.isdisjoint(victim.allocations):
+                continue
+            seen.update(victim.allocations)
+            harmless, amounts = victim.harmless, [self._amount(each) for each in victim.allocations]
+            for allocation, amount in zip(victim.allocations, amounts, strict=True):
+                if (row := table.row.get(allocation.node)) is None:
+                    continue
+                (free if harmless else removable)[row] += amount
+                if victim not in on[row]:
+                    on[row].append(victim)
+                    cost[row] += 0 if harmless else sum(amounts)
+        return self._best(self._domains(free, removable, cost), on.__getitem__) if on else None
+
+    def nearest(self, survey: VictimSurvey, only: Place | None, shunned: Container[Place]) -> Room | None:
+        """The room for which the least would have to end by itself. `shunned` domains are the last resort."""
+        table, free = self._state.cache.table, self._free()
+        held = np.maximum(self._state.topology.allocatable(self.resource) - free, 0)
+
+        def residents(row: int) -> list[Victim]:
+            found = survey.residents(table.at(row).name, self.resource)
+            return [each for each in found if each.allocations[0] not in self._ours]
+
+        domains = [each for each in self._domains(free, held, held) if only in (None, each.place)]
+        for domain in sorted(domains, key=lambda each: each.place in shunned)[:_TRIED]:
+            if room := self._clear(domain, residents, spare=False):
+                return room
+        return None
+
+    def _best(self, domains: Iterator[_Domain], on: Callable[[int], list[Victim]]) -> Room | None:
+        best: Room | None = None
+        for _, domain in zip(range(_TRIED), domains, strict=False):
+            # A group that prefers one domain is given several only if no single one can be cleared.
+            if best and (domain.estimate >= best.cost or best.place.key != domain.place.key):
+                break
+            room = self._clear(domain, on)
+            if room and (best is None or self._harm(room) < self._harm(best)):
+                best = self._with_landings(room) or best
+        return best
+
+    def _harm(self, room: Room) -> tuple[int, int, int, int]:
+        """Groups beyond their budgets, the resource, the longest queue of moves, and the victims."""
+        state, harmed = self._state, [each for each in room.victims if not each.harmless]
+        moved, beyond = Counter((each.key[0], each.service) for each in harmed if each.way == "Moved"), 0
+        taken = Counter((each.key[0], each.service) for each in harmed if each.way == "Preempted")
+        for service, count in taken.items():
+            if (request := state.service_requests.get(service)) and request.spare is not None:
+                beyond += max(count - max(request.spare, 0), 0)
+        return beyond, room.cost, max(moved.values(), default=0), len(harmed)
+
+    def _domains(self, free: Ints, removable: Ints, cost: Ints) -> Iterator[_Domain]:
+        """Those that could hold the group without all their victims, by the estimate of their cost."""
+        state, nomination = self._state, self._state.nominations.get(self._group.key)
+        most = np.maximum(free + removable, 0) * self._usable
+        take = np.minimum(most // self._smallest * self._smallest, self.total)
+        lack = np.maximum(take - free, 0) * (take > 0)
+        elsewhere = ~nodes_named(state, nomination.nodes if nomination else ())
+        for key in self._keys():
+            domains = state.topology.intersections((key,) if key else ())
+            possible = (domains.total(take) >= self.total) & (
+                domains.total(most // self._unit) >= self._count
+            )
+            possible[domains.unlabelled] = False
+            if self._goal == "InPlace" and key and (own := current_domains(state, self._group, key)):
+                possible &= np.isin(np.arange(len(possible)), domains.numbers(own))
+            if not len(rows := np.flatnonzero(possible[domains.of_row] & (take > 0))):
+                continue
+            dear = np.where(lack[rows] > 0, cost[rows] * lack[rows] / np.maximum(removable[rows], 1), 0)
+            rows = rows[np.lexsort((elsewhere[rows], dear / take[rows], domains.of_row[rows]))]
+            numbers, starts = np.unique(domains.of_row[rows], return_index=True)
+            before = np.cumsum(take[rows]) - take[rows]
+            needed = before - np.repeat(before[starts], np.diff(starts, append=len(rows))) < self.total
+            estimates = np.add.reduceat(lack[rows] * needed, starts)
+            away = np.minimum.reduceat(elsewhere[rows], starts)
+            enough, ends = np.add.reduceat(needed.astype(np.int64), starts), [*starts[1:], len(rows)]
+            for at in np.lexsort((away, estimates)):
+                place = Place(key, domains.values[numbers[at]] if key else "")
+                yield _Domain(place, float(estimates[at]), rows[starts[at] : ends[at]], int(enough[at]))
+
+    def _clear(self, domain: _Domain, on: Callable[[int], list[Victim]], spare: bool = True) -> Room | None:
+        """Removes the victims of more and more of the domain's nodes until the group fits."""
+        state, cleared, victims = self._state, 0, dict[Victim, None]()
+        with simulate(state), Transaction(state.cache) as without:
+            nodes = None
+            while nodes is None:
+                if cleared >= len(domain.rows):
+                    return None
+                rows, cleared = (
+                    domain.rows[cleared : max(domain.enough, 2 * cleared)],
+                    max(domain.enough, 2 * cleared),
+                )
+                for victim in (each for row in rows.tolist() for each in on(row) if each not in victims):
+                    victims[victim] = None
+                    for allocation in victim.allocations:
+                        without.apply(allocation, -1)
+                nodes = self.fit()
+            # The most important is spared first, as by kube-scheduler.
+            harmed = (each for each in victims if spare and not each.harmless)
+            for victim in sorted(harmed, key=self._importance, reverse=True):
+                for allocation in victim.allocations:
+                    without.apply(allocation, 1)
+                if (found := self.fit()) is not None:
+                    nodes = found
+                    del victims[victim]
+                else:
+                    for _ in victim.allocations:
+                        without.undo()
+        needed = [
+            each
+            for each in victims
+            if (spare and not each.harmless) or any(one.node in nodes for one in each.allocations)
+        ]
+        cost = sum(self._held(each) for each in needed if not each.harmless)
+        return Room(
+            self._place_of(nodes, domain.place), nodes, needed, cost, sum(map(self._held, needed)), {}
+        )
+
+    def _with_landings(self, room: Room) -> Room | None:
+        """The room, if the successors of all the groups that it moves fit outside it."""
+        state, key = self._state, self._group.key
+        if not (moved := [state.groups[each.key] for each in room.victims if each.way == "Moved"]):
+            return room
+        real, vacating = state.nominations, frozenset(each.key for each in moved)
+        trial = Nomination(Nominated(room.place, "Moving", ""), room.nodes, 0, self._now, vacating=vacating)
+        state.nominations, self.attempts = real | {key: trial}, self.attempts + len(moved)
+        try:
+            landings = land_successors(state, moved, self._now)
+        finally:
+            state.nominations = real
+        return None if isinstance(landings, str) else room._replace(landings=landings)
+
+    def fit(self) -> frozenset[str] | None:
+        """The nodes that the group would get as the cache is now."""
+        state, group, now = self._state, self._group, self._now
+        self.attempts += 1
+        if self._goal == "Afresh":
+            return found[0] if (found := search_afresh(state, group, now)) else None
+        with simulate(state, without=self._own) as simulation:
+            if self._goal == "InPlace":
+                return attempt_in_place(state, group, now).nodes()
+            successor = simulation.add(successor_of(group.request), schedule, now)
+            return None if successor.blocked else frozenset(each.node for each in allocations_of([successor]))
+
+    def _demand(self) -> Counter[PodInfo]:
+        """The pods that must find room in one domain."""
+        state, request = self._state, self._group.request
+        counts = {name: role.pods for name, role in request.roles.items()}
+        if self._goal == "InPlace":
+            lacking = Counter(pod.role for pod in unplaced_pods(self._group)) + Counter(request.unnamed)
+            counts = {name: lacking[name] for name in counts} if lacking.keys() & counts.keys() else counts
+        by_role = {name: state.pod_info(request, role.shape) for name, role in request.roles.items()}
+        wanted = [name for name in counts if counts[name]]
+        together = [name for name in wanted if name not in request.exempt and by_role[name].scarce]
+        pods = Counter[PodInfo]()
+        for name in together or wanted:
+            pods[by_role[name]] += counts[name]
+        return pods
+
+    def _keys(self) -> list[str]:
+        """The keys by whose domains room is sought. The empty one stands for the whole cluster."""
+        request = self._group.request
+        if (policy := request.colocation) and policy.scope != "Role":
+            return [policy.key] if policy.required else [policy.key, ""]
+        spread = next((each for each in request.spread if each.required), None)
+        return [spread.key] if spread else [""]
+
+    def _place_of(self, nodes: frozenset[str], searched: Place) -> Place:
+        values = {self._state.cache.table.label(each, searched.key) for each in nodes} - {None}
+        return Place(searched.key, str(values.pop())) if len(values) == 1 else searched
+
+    def _importance(self, victim: Victim) -> tuple[object, ...]:
+        return victim.protected, victim.way != "Moved", victim.priority, self._held(victim), victim.key
+
+    def _free(self) -> Ints:
+        table = self._state.cache.table
+        free = table.free(self.resource).copy()
+        for allocation in self._own:
+            if allocation.node in table.row:
+                free[table.row[allocation.node]] += self._amount(allocation)
+        return free
+
+    def _zeros(self) -> Ints:
+        return np.zeros(len(self._state.cache.table.nodes), np.int64)
+
+    def _amount(self, allocation: Allocation) -> int:
+        for resource, amount in allocation.pod.requests:
+            if resource == self.resource:
+                return amount
+        return 0
+
+    def _held(self, victim: Victim) -> int:
+        return sum(map(self._amount, victim.allocations))

@@ -1,0 +1,199 @@
+"""What could make way for a waiting group, by the harm that it would do."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from reconciler.api import keys
+from reconciler.placement.cluster.allocations import BOUND, RESERVED, Allocation
+from reconciler.placement.cycle.queue import single_domain_key
+from reconciler.placement.cycle.reclaim import idle_holders
+from reconciler.placement.cycle.repair import is_modelled
+from reconciler.placement.cycle.withdrawal import allocations_of, devices_of
+from reconciler.placement.groups.events import rollout_of
+from reconciler.placement.groups.group import Group, Key, TrackedPod
+from reconciler.placement.groups.state import State
+from reconciler.placement.solver.prefilter import with_enough_devices
+
+# `Freed` goes anyway or serves nobody, and `Kept` is a successor's. `Moved` and `Preempted` are groups of
+# ours, `Foreign` is a pod for kube-scheduler to preempt, and `Awaited` a pod that may end by itself.
+Way = Literal["Freed", "Kept", "Moved", "Preempted", "Foreign", "Awaited"]
+
+
+class Victim(Struct, eq=False, gc=False):
+    """A group, a pod or some kept capacity, which makes way whole or not at all."""
+
+    way: Way
+    # Its namespace and name. For kept capacity, those of the predecessor.
+    key: Key
+    allocations: list[Allocation]
+    priority: int = 0
+    service: str = ""
+    # Whether its service's disruption budgets have nothing to spare.
+    protected: bool = False
+
+    @property
+    def harmless(self) -> bool:
+        return self.way in ("Freed", "Kept")
+
+
+class VictimSurvey:
+    """The possible victims at one moment. Each kind is looked for once, and only if it is asked for."""
+
+    def __init__(self, state: State, now: float, resting: dict[Key, float]) -> None:
+        """`resting` has, by group, until when it is not moved to make room."""
+        self._state, self._now, self._resting = state, now, resting
+
+    def harmless(self, group: Group) -> list[Victim]:
+        """What goes anyway, what partial groups would give back, and kept capacity that it may take."""
+        state, request, priority = self._state, group.request, self._state.priority(group)
+        own = state.nominations.get(group.key)
+        service, found = (request.namespace, request.service), list(self._going)
+        found += [
+            victim
+            for victim in (*self._outgoing, *self._kept())
+            if victim.priority < priority or (victim.key[0], victim.service) == service
+        ]
+        found += [_whole("Freed", each) for each in idle_holders(state, priority, self._now)]
+        for nomination in state.nominations.values():
+            if nomination is not own and nomination.confirmed:
+                doomed = (state.groups.get(key) for key in nomination.preemptions)
+                found += [_whole("Freed", each) for each in doomed if each]
+        return [each for each in found if each.key != group.key]
+
+    @cached_property
+    def movable(self) -> list[Victim]:
+        """The Ready groups that may be moved, and for which some domain has the devices."""
+        state, found = self._state, []
+        for (namespace, name), service in state.service_requests.items():
+            if not service.movable or service.halted or (service.spare or 0) < 0:
+                continue
+            known = state.services.get((namespace, name))
+            busy = (service.moving.order.roleset, service.moving.successor) if service.moving else ()
+            groups = [state.groups[namespace, each] for each in (known.names if known else ())]
+            # No rollout is under way, so one group speaks for all.
+            if groups and ((namespace, name) in state.successors or self._could_land(groups[0])):
+                unmovable = {*service.unready, *busy}
+                found += [
+                    _whole("Moved", each)
+                    for each in groups
+                    if each.request.name not in unmovable
+                    and self._resting.get(each.key, self._now) <= self._now
+                    and is_healthy(each)
+                ]
+        return found
+
+    def preemptible(self, group: Group) -> list[Victim]:
+        """The groups and pods of a lower priority, if the group may preempt."""
+        state, request = self._state, group.request
+        infos = [state.pod_info(request, role.shape) for role in request.roles.values() if role.pods]
+        if not (request.preempts and infos and all(each.preempts for each in infos)):
+            return []
+        priority = state.priority(group)
+        if min(state.priorities, default=priority) >= priority:
+            return []
+        found = [each for each in self._groups if each.priority < priority]
+        if request.pin in ("Auto", "Node"):
+            # kube-scheduler compares pod with pod, and needs a node pin to choose the same victims.
+            lowest = min(each.priority for each in infos)
+            found += [each for each in self._foreign if each.priority < lowest]
+        return found
+
+    def residents(self, node: str, resource: str) -> list[Victim]:
+        """Every pod that holds the resource on the node."""
+        held = (each for each in self._state.cache.allocations(node) if each.status is not RESERVED)
+        return [Victim("Awaited", ("", ""), [each]) for each in held if resource in dict(each.requests)]
+
+    @cached_property
+    def _terminating(self) -> list[TrackedPod]:
+        """The pods that should go soon, and that their own groups will not replace in the same place."""
+        state = self._state
+
+        def is_replaced(tracked: TrackedPod) -> bool:
+            group = state.groups.get((tracked.pod.namespace, tracked.pod.labels.get(keys.ROLESET_NAME, "")))
+            if group is None or tracked.stale or group.key in state.preempted:
+                return False
+            return group.unassigned().get(tracked.role, 0) > 0
+
+        due = (each for each in state.terminating if self._now < each.overdue_at(state.timing))
+        return [each for each in due if each.allocation and not is_replaced(each)]
+
+    @cached_property
+    def _going(self) -> list[Victim]:
+        state = self._state
+        found = [_pod("Freed", each) for each in self._terminating if not rollout_of(state, each.pod)]
+        for (namespace, _), service in state.service_requests.items():
+            if service.moving and (old := state.groups.get((namespace, service.moving.order.roleset))):
+                found.append(_whole("Freed", old))
+        return found
+
+    @cached_property
+    def _outgoing(self) -> list[Victim]:
+        return [_pod("Freed", each) for each in self._terminating if rollout_of(self._state, each.pod)]
+
+    def _kept(self) -> Iterator[Victim]:
+        for (namespace, service), by_name in self._state.successors.items():
+            for name, kept in by_name.items():
+                if kept.rollout:
+                    yield Victim("Kept", (namespace, name), list(kept.allocations), kept.priority, service)
+
+    @cached_property
+    def _groups(self) -> list[Victim]:
+        state, found = self._state, []
+        for group in state.groups.values():
+            service = state.service_request(group)
+            # Only a shard that has spoken for it would hear the order.
+            if group.request.keeps_pods or (service.frozen if service else not group.request.standalone):
+                continue
+            if (victim := _whole("Preempted", group)).allocations:
+                actual = (each.pod.extras.priority for each in group.pods.values())
+                victim.priority = max([state.priority(group), *actual])
+                victim.protected = bool(service and service.spare is not None and service.spare <= 0)
+                found.append(victim)
+        return found
+
+    @cached_property
+    def _foreign(self) -> list[Victim]:
+        """The running pods that placement does not place, unless they belong to a frozen service."""
+        state, found = self._state, []
+        for namespace, pods in state.pods.items():
+            for tracked in pods.values():
+                pod = tracked.pod
+                if tracked.allocation is None or tracked.allocation.status is not BOUND or pod.pin:
+                    continue
+                service = state.service_requests.get((namespace, pod.labels.get(keys.SERVICE_NAME, "")))
+                ours = (namespace, pod.labels.get(keys.ROLESET_NAME, "")) in state.groups
+                if not (ours or (service and (service.frozen or service.planned))):
+                    found.append(_pod("Foreign", tracked))
+        return found
+
+    def _could_land(self, group: Group) -> bool:
+        state, request = self._state, group.request
+        if request.pin == "None" or not is_modelled(state, group):
+            return False
+        if not devices_of(state, group):
+            return True
+        infos = [(state.pod_info(request, role.shape), role.pods) for role in request.roles.values()]
+        infos.sort(key=lambda each: each[0].size, reverse=True)
+        domains = state.topology.intersections((key,) if (key := single_domain_key(request)) else ())
+        demand = [(info.devices, pods) for info, pods in infos if info.scarce and pods]
+        return bool(with_enough_devices(state.cache.table, domains, demand)[:-1].any())
+
+
+def is_healthy(group: Group) -> bool:
+    """Whether all its pods run and are ready, by placement's own watch."""
+    if group.shortage or group.pending or group.request.keeps_pods or not group.pods:
+        return False
+    return all(each.pod.ready and each.active for each in group.pods.values())
+
+
+def _whole(way: Way, group: Group) -> Victim:
+    return Victim(way, group.key, allocations_of([group]), service=group.request.service)
+
+
+def _pod(way: Way, tracked: TrackedPod) -> Victim:
+    pod, allocations = tracked.pod, [tracked.allocation] if tracked.allocation else []
+    service = pod.labels.get(keys.SERVICE_NAME, "")
+    return Victim(way, (pod.namespace, pod.name), allocations, pod.extras.priority, service)

@@ -1,0 +1,118 @@
+"""What a StormService tells placement, which orders its moves and preemptions and keeps a rollout's room."""
+
+from collections.abc import Iterable, Sequence
+
+from reconciler.api import keys
+from reconciler.api.disruption import MoveUnderWay, ServiceRequest, nodes_in
+from reconciler.api.pins import PlacementDefaults
+from reconciler.api.placement import StoredGroup
+from reconciler.api.views import Document
+from reconciler.plan.conditions import Reason, Type
+from reconciler.plan.roleset.placement_request import is_planned
+from reconciler.plan.roleset.status_summary import StatusView, read_view, seconds_between, summary_of
+from reconciler.plan.stormservice.plan import is_ready, keeps_pods
+from reconciler.plan.stormservice.rebalance import PATIENCE_SECONDS, rollout_halt, under_way
+from reconciler.plan.stormservice.relocation import counted_rolesets, healthy_move
+from reconciler.plan.stormservice.snapshot import ObservedService
+from reconciler.render.metadata import revision_of
+from reconciler.render.specs import ValidServiceSpec
+
+
+def service_request(
+    observed: ObservedService, defaults: PlacementDefaults, frozen: bool, may_roll: bool
+) -> ServiceRequest | None:
+    """None for a service of which placement need know nothing."""
+    owner, service, rolesets = observed.owner, observed.service, counted_rolesets(observed.rolesets)
+    live = [each for each in rolesets if not each.terminating]
+    planned = is_planned(service.template.valid_spec, defaults)
+    movable = defaults.movable if service.spec.movable is None else service.spec.movable
+    asking = sorted((each for each in live if keys.MOVE_REQUESTED in each.annotations), key=lambda e: e.name)
+    move = healthy_move(live)
+    moves = bool(movable or asking or move)
+    if not (planned or moves or frozen):
+        return None
+    outgoing, incoming = _rollout(observed, rolesets, may_roll) if planned else ((), 0)
+    return ServiceRequest(
+        uid=owner.uid,
+        namespace=owner.namespace,
+        name=owner.name,
+        planned=planned,
+        movable=movable,
+        frozen=frozen,
+        halted=why_no_move(observed, frozen, may_roll) if moves else "",
+        spare=_spare(service, live),
+        unready=tuple(sorted(each.name for each in live if not is_ready(each))) if moves else (),
+        requested=tuple((each.name, nodes_in(each.annotations[keys.MOVE_REQUESTED])) for each in asking),
+        moving=MoveUnderWay(move.order, move.successor.name)
+        if move and move.order and move.successor
+        else None,
+        patience=service.spec.progress_deadline_seconds or PATIENCE_SECONDS,
+        outgoing=outgoing,
+        incoming=incoming,
+    )
+
+
+def why_no_move(observed: ObservedService, frozen: bool, may_roll: bool) -> str:
+    """What keeps the move of a healthy RoleSet from beginning, other than one that is under way."""
+    service, rolesets = observed.service, counted_rolesets(observed.rolesets)
+    if service.spec.movable is False:
+        return "the service sets movable to false"
+    if why := rollout_halt(service, rolesets, observed.revisions.update.name, frozen):
+        return why
+    if not may_roll:
+        return "the cluster or the template is in trouble"
+    stranded = any(
+        summary_of(each.status).stranding == Reason.MOVING for each in rolesets if not each.terminating
+    )
+    return "its service moves one group at a time" if stranded or under_way(service, rolesets) else ""
+
+
+def stored_groups(rolesets: Iterable[Document], now: str) -> list[StoredGroup]:
+    """The waits, nominations and moves that the RoleSets record, for a placement actor that starts."""
+    found = []
+    for roleset in (each for each in rolesets if not each.terminating):
+        placed = read_view(roleset.status, StatusView).get(Type.PLACED)
+        stored = StoredGroup(
+            roleset.namespace,
+            roleset.name,
+            waited=seconds_between(placed.last_transition_time, now) if placed.status == "False" else 0,
+            moved_ago=seconds_between(roleset.created, now) if keys.MOVE in roleset.annotations else None,
+            nominated=summary_of(roleset.status).nominated,
+        )
+        if stored != StoredGroup(roleset.namespace, roleset.name):
+            found.append(stored)
+    return found
+
+
+def _rollout(
+    observed: ObservedService, rolesets: Sequence[Document], may_roll: bool
+) -> tuple[tuple[str, ...], int]:
+    """The RoleSets that a rollout replaces, and how many RoleSets have yet to find a place."""
+    service, revisions = observed.service, observed.revisions
+    if service.spec.update_strategy.type != "RollingUpdate":
+        return (), 0
+    update, rolling = revisions.update.name, may_roll and not service.spec.paused
+    outdated = (each for each in rolesets if revision_of(each) != update and not keeps_pods(each, revisions))
+    outgoing = {each.name for each in outdated if rolling or each.terminating}
+    staying = (
+        summary_of(each.status) for each in rolesets if not each.terminating and each.name not in outgoing
+    )
+    placed = sum(each.has_been_ready or (Type.PLACED, "True") in each.conditions for each in staying)
+    kept = sum(count for name, count in revisions.shares.items() if name != update) if rolling else 0
+    incoming = max(service.budget.desired - placed - kept, 0)
+    # Outside a rollout the exact count is of no use, and would change the request with every new group.
+    return tuple(sorted(outgoing)), incoming if outgoing or not incoming else service.budget.desired
+
+
+def _spare(service: ValidServiceSpec, live: Sequence[Document]) -> int | None:
+    desired, spares = service.budget.desired, []
+    if service.tolerance is not None:
+        spares.append(sum(map(is_ready, live)) - desired + service.tolerance)
+    for role in (each for each in service.pdb_roles if each.budget.desired):
+        counts = (each for roleset in live for each in summary_of(roleset.status).roles)
+        ready, wanted = (
+            sum(e.ready_replicas for e in counts if e.name == role.name),
+            role.budget.desired * desired,
+        )
+        spares.append((ready - wanted + (role.tolerance(wanted) or 0)) // role.budget.desired)
+    return max(min(spares), -1) if spares else None
