@@ -27,6 +27,7 @@ COMMANDS = (
     "rollout",
     "run",
     "sandbox",
+    "simulate",
     "status",
     "submit",
     "topology",
