@@ -86,6 +86,8 @@ class ServiceDecision(Struct, frozen=True):
     preempt: tuple[Preemption, ...] = ()
     # Why a group that should leave its nodes cannot yet. Empty if there is none.
     waiting: str = ""
+    # Whether its rollout must delete nothing yet, because delegated pods would get the capacity.
+    holds_rollout: bool = False
 
 
 def encoded(value: MoveOrder | NodeTerm) -> str:

@@ -23,6 +23,8 @@ class Pin(Struct, frozen=True):
     kind: PinKind
     node: str = ""
     labels: tuple[tuple[str, str], ...] = ()
+    # For `Delegated`: the hostnames that it must keep off.
+    avoids: tuple[str, ...] = ()
 
 
 class PlacementDefaults(NamedTuple):

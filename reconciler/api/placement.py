@@ -17,7 +17,7 @@ from reconciler.api.pods.shape import Shape
 # One call solves groups until they come to this many pods. It does not yield, and a Lease must be renewed.
 BATCH_PODS = 1000
 
-# The most harmful thing that is done for a nomination. For one that is `Starving`, nothing is.
+# The most harmful thing that is or was done for a nomination. For one that is `Starving`, nothing is.
 NominationReason = Literal["Terminating", "Moving", "Preempting", "Starving"]
 
 

@@ -123,7 +123,7 @@ def safe_service_steps(
     if steps.ties:
         asks = answers or any(map(uses_spread, specs))
         steps = _until_chosen(steps, limits) if asks else replace(steps, ties=())
-    if request and answers and limits.decision is None:
+    if request and answers and (limits.decision is None or limits.decision.holds_rollout):
         # It must know of a rollout before that frees any capacity, or a waiting group would get it.
         steps = replace(
             steps, delete=tuple(each for each in steps.delete if each.name not in request.outgoing)

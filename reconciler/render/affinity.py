@@ -65,9 +65,11 @@ def with_pin(spec: Json, pin: Pin) -> Json:
         field, required = "matchFields", [("metadata.name", pin.node)]
     else:
         field, required = "matchExpressions", list(pin.labels)
-    if not required:
-        return spec
     added = [{"key": key, "operator": "In", "values": [value]} for key, value in required]
+    if pin.avoids:
+        added.append({"key": keys.HOSTNAME, "operator": "NotIn", "values": list(pin.avoids)})
+    if not added:
+        return spec
     present = spec.get("affinity", {}).get("nodeAffinity", {})
     written = present.get(REQUIRED, {}).get("nodeSelectorTerms")
     # An empty term matches no node, and must not come to match the pinned one.

@@ -11,6 +11,7 @@ from reconciler.api.placement import Decision, PendingPod
 from reconciler.api.text import noun
 from reconciler.placement.cluster.arrays import EVERY, narrowed
 from reconciler.placement.cluster.domain_counts import by_population
+from reconciler.placement.cycle.off_limits import MOST_NAMED, OffLimits
 from reconciler.placement.groups.colocation import colocation_domains, colocation_set
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import replicas_of
@@ -39,7 +40,12 @@ def delegated(state: State, group: Group, pods: list[PendingPod]) -> dict[str, P
     if spread is None:
         return "not delegated, because spreadPolicy leaves it no domain to require"
     members = {role: replicas_of(state, group, role, n.key) for role in outer if (n := request.nesting(role))}
-    pins = {}
+    off_limits, pins = OffLimits(state), {}
+    avoids = {role: off_limits.hosts(group, role) for role in outer}
+    if max(map(len, avoids.values())) > MOST_NAMED:
+        return (
+            "not delegated, because kube-scheduler would preempt for it, or give it what is kept for others"
+        )
     for pod in pods:
         labels = {} if pod.role in request.exempt else spread | outer[pod.role]
         nesting = request.nesting(pod.role)
@@ -51,7 +57,7 @@ def delegated(state: State, group: Group, pods: list[PendingPod]) -> dict[str, P
                 f"not delegated, because kube-scheduler cannot keep both the group in one "
                 f"{noun(request.required_key)} and each replica in one {noun(inner)}"
             )
-        pins[pod.name] = pin
+        pins[pod.name] = replace(pin, avoids=avoids[pod.role]) if avoids[pod.role] else pin
     return pins
 
 

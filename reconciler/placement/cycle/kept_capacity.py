@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reconciler.api.placement import PendingPod
-from reconciler.placement.cluster.allocations import Allocation
+from reconciler.placement.cluster.allocations import BOUND, Allocation
 from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.service import SuccessorCapacity
@@ -62,10 +62,26 @@ def foreign_victims(state: State, group: Group) -> list[Allocation]:
     return [each.allocation for each in found if each and each.allocation]
 
 
-def awaits_foreign_victims(state: State, group: Group) -> bool:
-    """Whether it has pins to nodes that such pods have yet to leave."""
-    unbound = group.reservations or group.unseen or any(not each.pod.node for each in group.active())
-    return bool(unbound and foreign_victims(state, group))
+def is_landing(state: State, group: Group) -> bool:
+    """Whether the group, or its successor, has all its capacity, and has yet to be bound to nominated nodes.
+
+    A pin reserves nothing in Kubernetes, so until then delegated pods must still be kept away.
+    """
+    if (nomination := state.nominations.get(group.key)) is None:
+        return False
+    if (heir := placed_successor(state, group) if group.is_short() else group) is None:
+        return False
+    held = [each for _, each in heir.allocations()]
+    held += [each for allocations in heir.reserved.by_role.values() for each in allocations]
+    return any(each.status is not BOUND and each.node in nomination.nodes for each in held)
+
+
+def placed_successor(state: State, group: Group) -> Group | None:
+    """The group's successor, if that has capacity."""
+    request = group.request
+    siblings = (state.groups[request.namespace, name] for name in state.service_of(group).names)
+    found = (each for each in siblings if each.request.succeeds == request.name and any(each.allocations()))
+    return next(found, None) if request.has_been_ready else None
 
 
 def commit_over_victims(

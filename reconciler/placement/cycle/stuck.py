@@ -4,7 +4,7 @@ from reconciler.api.placement import Stuck
 from reconciler.placement.cluster.node_health import DOWN, has_taint
 from reconciler.placement.cycle.assign import schedule
 from reconciler.placement.cycle.decision import build_decision
-from reconciler.placement.cycle.kept_capacity import awaits_foreign_victims
+from reconciler.placement.cycle.kept_capacity import is_landing
 from reconciler.placement.cycle.reclaim import idle_holders, pause_for
 from reconciler.placement.cycle.withdrawal import allocations_of, attempt_in_place, search_afresh
 from reconciler.placement.groups.group import Group
@@ -23,7 +23,7 @@ def track_shortage(state: State, group: Group, now: float) -> None:
         if group.shortage:
             group.shortage = None
             del state.short[group]
-        if state.nominations and not awaits_foreign_victims(state, group):
+        if state.nominations and not is_landing(state, group):
             state.end_nomination(group.key)
     elif group.shortage is None:
         pause = 0 if group.request.stranded else min(_PAUSE_SECONDS, state.timing.review)

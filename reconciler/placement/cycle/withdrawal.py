@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from reconciler.api.placement import PendingPod
 from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.cache import Transaction
-from reconciler.placement.groups.group import Group, Key, TrackedPod
+from reconciler.placement.groups.group import Group, TrackedPod
 from reconciler.placement.groups.location import current_domains
 from reconciler.placement.groups.quota import (
     quota_shortfall,
@@ -18,7 +18,7 @@ from reconciler.placement.groups.quota import (
     update_claim,
     yielded_to,
 )
-from reconciler.placement.groups.shortage import Clearing, Nomination
+from reconciler.placement.groups.shortage import Clearing
 from reconciler.placement.groups.simulation import simulate
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
@@ -119,13 +119,9 @@ def clear(state: State, group: Group, nodes: frozenset[str], victims: Sequence[G
     state.dirty[group] = None
     for other in state.short:
         if other is not group and other.may_start_over() and competes(state, other, clearing):
-            withdraw_delegated(state, other)
-
-
-def withdraw_delegated(state: State, group: Group) -> None:
-    """Gives up the group's pods that kube-scheduler might bind to nodes that are meant for another."""
-    withdraw(state, group, group.unpinned_pending(), "it could take nodes that are meant for another")
-    group.cancel(state.cache, [name for name, each in group.reservations.items() if each.allocation is None])
+            withdraw(state, other, other.unpinned_pending(), "it could take nodes that are meant for another")
+            unpinned = [name for name, each in other.reservations.items() if each.allocation is None]
+            other.cancel(state.cache, unpinned)
 
 
 def why_not_delegated(state: State, group: Group) -> str:
@@ -135,25 +131,9 @@ def why_not_delegated(state: State, group: Group) -> str:
     if (own := state.nominations.get(group.key)) and not own.starving:
         return "not delegated while room is made for it"
     others = (clearing for owner, clearing in state.clearings.items() if owner is not group)
-    if group.may_start_over() and (
-        any(competes(state, group, each) for each in others)
-        or any(would_spoil(state, group, key, each) for key, each in state.nominations.items())
-    ):
+    if any(group.may_start_over() and competes(state, group, each) for each in others):
         return "not delegated while nodes that it could take are cleared for another group"
     return ""
-
-
-def would_spoil(state: State, group: Group, nominee: Key, nomination: Nomination) -> bool:
-    """Whether the group must not be delegated for as long as the nomination lasts.
-
-    One for a starving group lasts long, and autoscalers must still see demand. So it holds back only the
-    groups that are smaller than its own, which are those that starve it.
-    """
-    if nominee == group.key or not competes(state, group, nomination):
-        return False
-    if nomination.starving and (starving := state.groups.get(nominee)):
-        return group.key not in state.nominations and devices_of(state, group) < devices_of(state, starving)
-    return True
 
 
 def devices_of(state: State, group: Group) -> int:
@@ -162,7 +142,7 @@ def devices_of(state: State, group: Group) -> int:
     return sum([state.pod_info(request, role.shape).size[0] * role.pods for role in request.roles.values()])
 
 
-def competes(state: State, group: Group, clearing: Clearing | Nomination) -> bool:
+def competes(state: State, group: Group, clearing: Clearing) -> bool:
     """Whether kube-scheduler could bind a delegated pod of the group to accelerators of the clearing."""
     request, table = group.request, state.cache.table
     if state.priority(group) > clearing.priority:

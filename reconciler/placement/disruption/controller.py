@@ -6,6 +6,7 @@ from functools import partial
 
 from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.placement import GroupRequest, Remedy, StoredGroup
+from reconciler.placement.cycle.off_limits import OffLimits
 from reconciler.placement.cycle.withdrawal import why_not_delegated
 from reconciler.placement.disruption.nominator import Nominator
 from reconciler.placement.disruption.orders import Orders
@@ -115,6 +116,9 @@ class DisruptionController:
         for group in sorted(starving, key=lambda each: (-state.priority(each), nominator.starves_at(each))):
             if group.key not in state.nominations and group not in self._postponed:
                 self._isolate(group.key, partial(nominator.nominate_starving, group, now))
+        off_limits = OffLimits(state)
+        for group in [each for each in state.short if each.pods]:
+            self._isolate(group.key, partial(off_limits.renew, group, now))
         orders.issue(now)
         self._schedule_next_round(reviewed + nominator.attempts, now)
 

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from reconciler.api.backoff import backoff
 from reconciler.api.placement import Nominated, NominationReason, StoredGroup
 from reconciler.api.text import listed, plural
-from reconciler.placement.cycle.kept_capacity import awaits_foreign_victims
+from reconciler.placement.cycle.kept_capacity import is_landing
 from reconciler.placement.cycle.queue import queue_sort_key
-from reconciler.placement.cycle.withdrawal import withdraw_all, withdraw_delegated, would_spoil
-from reconciler.placement.disruption.remedies import goals_of, least_harmful, may_act_for
+from reconciler.placement.cycle.withdrawal import withdraw_all
+from reconciler.placement.disruption.remedies import goals_of, is_beyond_quota, least_harmful, may_act_for
 from reconciler.placement.disruption.search import Room, RoomSearch
 from reconciler.placement.disruption.successors import keep_landings
 from reconciler.placement.disruption.victims import VictimSurvey
 from reconciler.placement.groups.group import Group, Key
+from reconciler.placement.groups.quota import update_claim
 from reconciler.placement.groups.shortage import Nomination
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.exclusions import nodes_in
@@ -63,7 +66,7 @@ class Nominator:
             if nominated := each.nominated:
                 rows = nodes_in(state, nominated.place).nonzero()[0].tolist()
                 nodes = frozenset(state.cache.table.at(row).name for row in rows)
-                state.nominations[key] = Nomination(nominated, nodes, math.inf, now, restored=True)
+                state.nominations[key] = Nomination(nominated, nodes, math.inf, now, made=now, restored=True)
 
     def review(self, key: Key, may_move: bool, busy: bool, now: float) -> None:
         """Checks one nomination against the cluster as it is. `busy` says that some move is under way."""
@@ -76,9 +79,12 @@ class Nominator:
             nomination.progressed = now
         if now >= self.lapses_at(nomination):
             return self._lapse(group, nomination, now)
-        if awaits_foreign_victims(state, group):
+        if is_landing(state, group):
             return None
         if not goals_of(state, group):
+            return state.end_nomination(key)
+        # The quota that it lacks may be what a successor uses for as long as its move lasts.
+        if is_beyond_quota(state, group) and not (busy and nomination.nominated.reason == "Moving"):
             return state.end_nomination(key)
         if not may_act_for(state, group, now):
             nomination.confirmed = False
@@ -173,12 +179,19 @@ class Nominator:
     def _adopt(self, group: Group, room: Room, now: float) -> None:
         state, before = self._state, self._state.nominations.get(group.key)
         by_way = {way: tuple(sorted(each.key for each in room.victims if each.way == way)) for way in _WAYS}
-        nomination = state.nominations[group.key] = Nomination(
+        nominated, same = (
             _worded(state, room, by_way),
+            before if before and before.nodes & room.nodes else None,
+        )
+        if same and same.harms and nominated.reason == "Terminating":
+            nominated = replace(nominated, reason=same.nominated.reason)
+        nomination = state.nominations[group.key] = Nomination(
+            nominated,
             room.nodes,
             state.priority(group),
             now,
             room.in_the_way,
+            made=same.made if same and same.harms else now,
             moves=by_way["Moved"],
             preemptions=by_way["Preempted"],
             pods=by_way["Foreign"],
@@ -195,6 +208,7 @@ class Nominator:
             nomination.confirmed,
         ):
             state.dirty[group] = None
+        update_claim(state, group)
         keep_landings(state, room.landings, now)
         for victim in (each for each in room.victims if each.way == "Kept"):
             if victim.priority < nomination.priority and victim.service != group.request.service:
@@ -202,10 +216,6 @@ class Nominator:
         if nomination.confirmed and nomination.pods and group.may_start_over() and any(group.active()):
             withdraw_all(state, group, "its group preempts whole, in one domain", now)
             self.forget_victims()
-        if before is None or before.nodes != room.nodes or before.starving != nomination.starving:
-            for other in [each for each in state.short if each.delegated() and each.may_start_over()]:
-                if would_spoil(state, other, group.key, nomination):
-                    withdraw_delegated(state, other)
         self._hopeless.clear()
 
     def _lapse(self, group: Group, nomination: Nomination, now: float) -> None:

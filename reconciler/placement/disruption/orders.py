@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from reconciler.api.backoff import backoff
 from reconciler.api.disruption import MoveOrder, Preemption, ServiceDecision, ServiceRequest
+from reconciler.placement.cycle.off_limits import OffLimits
 from reconciler.placement.disruption.maintenance import (
     draining_under,
     first_that_fits,
@@ -61,6 +62,8 @@ class Orders:
         # By service whose successors have failed: how many in a row, and until when it moves nothing.
         self._failures: dict[Key, tuple[int, float]] = {}
         self._asking: dict[Key, ServiceRequest] = {}
+        # By service in a rollout: until when that waits, at most, for others' delegated pods to be replaced.
+        self._rollouts: dict[Key, float] = {}
         # What each service was last told, unless that was nothing.
         self._told: dict[Key, ServiceDecision] = {}
 
@@ -92,6 +95,10 @@ class Orders:
         self._asking.pop(service, None)
         if request and request.requested:
             self._asking[service] = request
+        if request and request.outgoing:
+            self._rollouts.setdefault(service, now + self._state.timing.settle)
+        else:
+            self._rollouts.pop(service, None)
         if service in self._waiting:
             self._waiting[service] = self._waiting[service][0], now
         move, before = request.moving if request else None, self._moving.get(service)
@@ -222,9 +229,18 @@ class Orders:
         waiting = (
             self._waiting[service][0] if service in self._waiting and service not in self._moving else ""
         )
-        return ServiceDecision(
-            self._ordered.get(service), called_off, tuple(victims.get(service, ())), waiting
-        )
+        preempt, holds = tuple(victims.get(service, ())), self._holds_rollout(service, now)
+        return ServiceDecision(self._ordered.get(service), called_off, preempt, waiting, holds)
+
+    def _holds_rollout(self, service: Key, now: float) -> bool:
+        if now >= self._rollouts.get(service, now):
+            return False
+        off_limits = OffLimits(state := self._state)
+        for group in (each for each in state.short if each.pods):
+            going = (each for each in group.pods.values() if each.stale and not each.pod.node)
+            if any(each.pod.pin == "Delegated" for each in going) or off_limits.trespassing(group, service):
+                return True
+        return False
 
     def _tell(self, service: Key, decision: ServiceDecision) -> None:
         self._told[service] = decision

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from reconciler.placement.cycle.kept_capacity import placed_successor
 from reconciler.placement.cycle.repair import is_modelled, is_repairable
 from reconciler.placement.cycle.withdrawal import unplaced_pods
 from reconciler.placement.disruption.search import Goal, Room, RoomSearch
@@ -25,8 +26,7 @@ def goals_of(state: State, group: Group) -> list[Goal]:
         return []
     if group.may_start_over():
         return ["Afresh"]
-    siblings = (state.groups[request.namespace, name] for name in state.service_of(group).names)
-    if any(each.request.succeeds == request.name and any(each.allocations()) for each in siblings):
+    if placed_successor(state, group):
         return []
     stuck = group.shortage.stuck if group.shortage else None
     if stuck is None or request.standalone or (request.required_key and is_service_wide(request)):
@@ -37,11 +37,25 @@ def goals_of(state: State, group: Group) -> list[Goal]:
 
 def may_act_for(state: State, group: Group, now: float) -> bool:
     """False while something else is deciding the group's fate, or a quota would keep it out of any room."""
-    if not is_repairable(state, group, now) or group in state.clearings:
+    return (
+        is_repairable(state, group, now)
+        and group not in state.clearings
+        and not is_beyond_quota(state, group)
+    )
+
+
+def is_beyond_quota(state: State, group: Group) -> bool:
+    """Whether a quota would refuse its pods, after those of the groups for which moves are being made."""
+    if (namespace := group.request.namespace) not in state.quotas:
         return False
+    moving = (key for key, each in state.nominations.items() if each.nominated.reason == "Moving")
+    ahead = [state.groups[key] for key in moving if key[0] == namespace and key in state.groups]
+    pods = [pod for each in ahead for pod in each.held()] if group.key not in state.nominations else []
+    if pods and quota_shortfall(state, group, [*pods, *group.held()], whole=True):
+        return True
     if group.may_start_over():
-        return not quota_shortfall_afresh(state, group, [group])
-    return not quota_shortfall(state, group, group.held(), whole=True)
+        return bool(quota_shortfall_afresh(state, group, [group]))
+    return bool(quota_shortfall(state, group, group.held(), whole=True))
 
 
 def least_harmful(

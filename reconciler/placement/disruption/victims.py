@@ -95,11 +95,9 @@ class VictimSurvey:
         if min(state.priorities, default=priority) >= priority:
             return []
         found = [each for each in self._groups if each.priority < priority]
-        if request.pin in ("Auto", "Node"):
-            # kube-scheduler compares pod with pod, and needs a node pin to choose the same victims.
-            lowest = min(each.priority for each in infos)
-            found += [each for each in self._foreign if each.priority < lowest]
-        return found
+        # kube-scheduler compares pod with pod.
+        lowest = min(each.priority for each in infos if each.scarce or not devices_of(state, group))
+        return found + [each for each in self._foreign if each.priority < lowest]
 
     def residents(self, node: str, resource: str) -> list[Victim]:
         """Every pod that holds the resource on the node."""

@@ -36,10 +36,15 @@ def observe_quota(state: State, quota: Quota, present: bool) -> None:
 
 
 def update_claim(state: State, group: Group) -> None:
-    """Follows a change in the group's reservations, or in the capacity that is kept for it."""
+    """Follows a change in the group's reservations, or in the capacity that is kept or nominated for it."""
     if quotas := state.quotas.get(group.request.namespace):
         kept = {role: len(each) for role, each in group.reserved.by_role.items()}
-        if quotas.claim(group, _demand(state, group, (each.pod for each in group.all_reservations()), kept)):
+        pods = [each.pod for each in group.all_reservations()]
+        nomination, stuck = state.nominations.get(group.key), group.shortage and group.shortage.stuck
+        # Successors need the quota before it does, and a starving group may wait for long.
+        if nomination and nomination.nominated.reason in ("Terminating", "Preempting") and not stuck:
+            pods += [pod for pod in group.held() if not pod.surge]
+        if quotas.claim(group, _demand(state, group, pods, kept)):
             state.cache.events.capacity_freed = True
 
 

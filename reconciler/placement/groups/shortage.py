@@ -50,16 +50,22 @@ class Nomination(Struct, eq=False):
     # When it last came nearer to holding its group, and how much was then in the way.
     progressed: float
     in_the_way: int = 0
+    made: float = 0.0
     # The groups to move, those to preempt, and the other owners' pods that kube-scheduler is to preempt.
     moves: tuple[tuple[str, str], ...] = ()
     preemptions: tuple[tuple[str, str], ...] = ()
     pods: tuple[tuple[str, str], ...] = ()
-    # The groups whose successors must keep off the nodes whatever their priority.
+    # The groups whose successors must keep off all nominated nodes, whatever their priority.
     vacating: frozenset[tuple[str, str]] = frozenset()
     # Whether the group's status stores it, and it has been checked since. Until then nothing is touched.
     confirmed: bool = False
     # It is known only from a stored status, so `nodes` is its whole domain.
     restored: bool = False
+
+    @property
+    def harms(self) -> bool:
+        """Whether groups are, or have been, moved or preempted for it."""
+        return self.nominated.reason in ("Moving", "Preempting")
 
     @property
     def starving(self) -> bool:

@@ -12,11 +12,14 @@ from reconciler.placement.groups.pins import pinned_by_label
 from reconciler.placement.groups.state import State
 
 
-def nominated_to_others(state: State, group: Group, info: PodInfo, own: Iterable[str] = ()) -> Mask | None:
+def nominated_to_others(
+    state: State, group: Group, info: PodInfo, own: Iterable[str] = (), guarded: bool = False
+) -> Mask | None:
     """The nominated nodes that such a pod of the group must keep off. None if there are none.
 
     Those on which capacity is kept for it, `own`, are open. A group that has served and replaces what it has
-    lost is kept off none: no waiting group is worth its staying broken.
+    lost is kept off none: no waiting group is worth its staying broken. With `guarded`, nominations that only
+    wait for terminating pods do not count.
     """
     request, priority = group.request, state.priority(group)
     if request.has_been_ready and not request.only_grows and any(group.allocations()):
@@ -24,11 +27,18 @@ def nominated_to_others(state: State, group: Group, info: PodInfo, own: Iterable
     predecessor = request.namespace, request.succeeds
     # Of two that are restored, neither may shut the other out.
     nominee = group.key in state.nominations
+    # A move that makes room for one group must not take it from another, whatever their priorities.
+    makes_room = any(predecessor in each.vacating for each in state.nominations.values())
+    waiting_since = (
+        group.shortage.waiting_since if group.shortage else state.waited_since.get(group.key, np.inf)
+    )
     others = [
         each
         for key, each in state.nominations.items()
         if key not in (group.key, predecessor)
-        and (each.priority >= priority or predecessor in each.vacating)
+        # Nor does a higher priority help one that was waiting already, and could not clear the nodes itself.
+        and (each.priority >= priority or makes_room or (each.harms and waiting_since < each.made))
+        and (each.harms or each.starving or not guarded)
         and not (each.restored and nominee)
     ]
     if not others:

@@ -77,7 +77,9 @@ class ApiServer:
         if self.find(body["kind"], namespace_of(body), name_of(body)):
             raise Refused(f"{name_of(body)} exists")
         if body["kind"] == "Pod":
-            body = body | {"spec": self.mutate(body["spec"]), "status": {"phase": "Pending"}}
+            named = self.find("PriorityClass", "", body["spec"].get("priorityClassName", ""))
+            spec = self.mutate(body["spec"]) | {"priority": named["value"] if named else 0}
+            body = body | {"spec": spec, "status": {"phase": "Pending"}}
             self._admit(body, dry_run)
         assigned = {"uid": f"uid-{self.version + 1}", "generation": 1, "creationTimestamp": self.timestamp}
         body = body | {"metadata": body["metadata"] | assigned}

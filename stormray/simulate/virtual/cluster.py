@@ -12,6 +12,7 @@ from stormray.simulate.virtual.controller import Controller
 from stormray.simulate.virtual.facts import GPU, name_of, namespace_of
 from stormray.simulate.virtual.groups import History
 from stormray.simulate.virtual.nodes import Kubelets, Scheduler
+from stormray.simulate.virtual.room.checks import DisruptionLog
 from stormray.simulate.virtual.safety import Violation, check_write
 
 # Short enough that the controller has acted on a node that is down by the time that all is quiet.
@@ -36,6 +37,7 @@ class VirtualCluster:
         self.scheduler = Scheduler(self.api, Random(f"scheduler {seed}"))
         self.kubelets = Kubelets(self.api, Random(f"kubelets {seed}"))
         self.history = History(self.api)
+        self.disruptions, self.scheduler.on_preempt = DisruptionLog(self.history), self._preempted
         self.controller = Controller(
             self.api, self._observe, self.timing, NODE_GRACE, Random(f"names {seed}")
         )
@@ -100,9 +102,22 @@ class VirtualCluster:
         return any("recent failures" in message for message in said)
 
     def _observe(self, verb: str, item: Json, why: str) -> None:
+        if verb == "change":
+            return
         if item["kind"] in ("Pod", "RoleSet"):
             where = facts.annotation(item, "stormray.dev/planned-node") or facts.annotation(
                 item, "stormray.dev/pin"
             )
             self.note(f"  {verb} {item['kind']} {name_of(item)} {where} {why}".rstrip())
+        informed = self.api.now >= max(self.controller.stalled_until.values())
+        for problem in self.disruptions.check_write(verb, item, why, informed):
+            raise Violation(f"{verb} {item['kind']} {name_of(item)}: {problem}")
         check_write(self.history, verb, item, why)
+
+    def _preempted(self, pod: Json, victim: Json) -> None:
+        """What kube-scheduler does for a delegated pod is a change of the cluster like any other."""
+        self.note(f"  kube-scheduler preempts {name_of(victim)} for {name_of(pod)}")
+        if facts.planned_node(pod):
+            self.disruptions.owed.add(facts.label(pod, "roleset-name"))
+        else:
+            self.disruptions.owed.clear()

@@ -11,6 +11,7 @@ import msgspec
 from reconciler.api import cluster_views
 from reconciler.api.cluster_views import ClusterView, Node
 from reconciler.api.disruption import ServiceDecision, ServiceRequest
+from reconciler.api.jsontypes import Json
 from reconciler.api.pins import PlacementDefaults
 from reconciler.api.placement import Decision, GroupRequest, ScaleInRequest
 from reconciler.api.quotas import decode_quota
@@ -33,6 +34,10 @@ _WATCHED: dict[str, Callable[[bytes], ClusterView]] = {
 }
 
 
+class _Crash(Exception):
+    """Ends a step just before one of the shard's writes."""
+
+
 class Controller:
     """Does in turn what the actors do at once. Placement hears only of requests that have changed."""
 
@@ -50,12 +55,14 @@ class Controller:
         # The controller's flags. A change takes effect with the next restart.
         self.defaults = PlacementDefaults()
         self.max_moves: int | None = None
+        # The coming crashes: after how many more writes, and of `shard`, `placement` or both.
+        self.crashes: list[tuple[int, tuple[str, ...]]] = []
         self.restart_shard()
         self.restart_placement()
 
     def restart_shard(self) -> None:
         self._shard, self._reconcilers = (
-            Shard(self._api, self._observer, self.defaults),
+            Shard(self._api, self._before_write, self.defaults),
             dict[str, RoleSetReconciler](),
         )
         self._shard.catch_up()
@@ -75,6 +82,25 @@ class Controller:
         self._shard.queue_all()
 
     def step(self) -> None:
+        try:
+            self._step()
+        except _Crash:
+            _, parts = self.crashes.pop(0)
+            self._shard.queue_all()
+            if "shard" in parts:
+                self.restart_shard()
+            if "placement" in parts:
+                self.restart_placement()
+
+    def _before_write(self, verb: str, item: Json, why: str) -> None:
+        if self.crashes:
+            writes, parts = self.crashes[0]
+            if not writes:
+                raise _Crash
+            self.crashes[0] = writes - 1, parts
+        self._observer(verb, item, why)
+
+    def _step(self) -> None:
         now, shard = self._api.now, self._shard
         for uid, (request, _) in self._asked.items():
             if uid in self._reconcilers and now >= self._reconcilers[uid].requeue_at:

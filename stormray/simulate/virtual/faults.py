@@ -126,7 +126,7 @@ def edit_service(cluster: VirtualCluster, random: Random) -> str:
         role["replicas"] = 3 - role["replicas"]
     else:
         role["template"]["spec"]["containers"][0]["image"] = f"engine:{cluster.api.version}"
-    _once_the_shard_sees(cluster)
+    once_the_shard_sees(cluster)
     cluster.apply(service)
     return (
         f"{verb} {name_of(service)}: {service['spec']['replicas']} groups, {role['replicas']} {role['name']}"
@@ -138,7 +138,7 @@ def toggle_freeze(cluster: VirtualCluster, random: Random) -> str:
     if not (chosen := [each for each in services if label(each, FROZEN)] or services):
         return ""
     service = random.choice(chosen)
-    _once_the_shard_sees(cluster)
+    once_the_shard_sees(cluster)
     cluster.api.update(service, metadata={"labels": {} if label(service, FROZEN) else {FROZEN: "true"}})
     return f"{'unfreeze' if label(service, FROZEN) else 'freeze'} {name_of(service)}"
 
@@ -172,7 +172,7 @@ def refuse_pods(cluster: VirtualCluster, random: Random) -> str:
     return f"a webhook refuses all pods for {seconds} s"
 
 
-def _once_the_shard_sees(cluster: VirtualCluster) -> None:
+def once_the_shard_sees(cluster: VirtualCluster) -> None:
     """The checks hold the controller to the spec in force, which a shard with a stalled watch cannot know."""
     stalled = cluster.controller.stalled_until
     stalled["shard"] = min(stalled["shard"], cluster.api.now)

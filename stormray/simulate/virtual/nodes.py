@@ -1,5 +1,6 @@
 """Models of kube-scheduler, the kubelets and the taint manager. Of resources they count only GPUs."""
 
+from collections.abc import Callable
 from random import Random
 
 from reconciler.api.jsontypes import Json
@@ -8,15 +9,21 @@ from stormray.simulate.virtual.api_server import ApiServer
 from stormray.simulate.virtual.facts import REQUIRED, label, name_of, namespace_of, node_of
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
+_NOMINATED = "nominatedNodeName"
 
 
 class Scheduler:
-    """Binds one pod at a time, by priority and then age, to the emptiest node that lets it in."""
+    """Binds one pod at a time, by priority and then age, to the emptiest node that lets it in.
+
+    For a pod that fits nowhere it preempts on one node, and knows nothing of groups.
+    """
 
     def __init__(self, api: ApiServer, random: Random) -> None:
         self._api, self._random = api, random
         # Until then it binds no more than one pod a step.
         self.slow_until = 0.0
+        # Is told of each pod that preempts, and of its victim.
+        self.on_preempt: Callable[[Json, Json], None] = lambda pod, victim: None
         self._seen = -1
 
     def step(self) -> None:
@@ -28,18 +35,57 @@ class Scheduler:
         free = facts.free_gpus(nodes.values(), api.list("Pod"))
         waiting = [pod for pod in api.list("Pod") if not (node_of(pod) or pod["spec"].get("schedulingGates"))]
         for pod in sorted(waiting, key=lambda pod: -priority_of(api, pod["spec"])):
-            gpus = facts.gpus_of(pod["spec"])
-            fitting = [name for name in nodes if not gpus or free[name] >= gpus]
+            gpus, left = facts.gpus_of(pod["spec"]), self._beside_nominees(pod, free, waiting)
+            fitting = [name for name in nodes if not gpus or left[name] >= gpus]
             feasible = [name for name in fitting if facts.admits(nodes[name], pod["spec"])]
             if feasible := self._beside_its_peers(pod, feasible, nodes):
                 chosen = max(feasible, key=lambda name: (free[name], self._random.random()))
-                api.update(pod, spec={"nodeName": chosen}, status={"conditions": []})
+                api.update(pod, spec={"nodeName": chosen}, status={"conditions": [], _NOMINATED: ""})
                 free[chosen] -= gpus
                 if api.now < self.slow_until:
                     return
             else:
                 refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-                api.update(pod, status={"conditions": [refusal]})
+                api.update(pod, status={"conditions": [refusal], _NOMINATED: self._preempt(pod, left, nodes)})
+
+    def _beside_nominees(self, pod: Json, free: dict[str, int], waiting: list[Json]) -> dict[str, int]:
+        """What is free for the pod: not what has been preempted for others of at least its priority."""
+        left = dict(free)
+        for other in (
+            self._api.find("Pod", namespace_of(each), name_of(each)) for each in waiting if each is not pod
+        ):
+            if other and other["status"].get(_NOMINATED) in left and _priority(other) >= _priority(pod):
+                left[other["status"][_NOMINATED]] -= facts.gpus_of(other["spec"])
+        return left
+
+    def _preempt(self, pod: Json, free: dict[str, int], nodes: dict[str, Json]) -> str:
+        """Deletes the lowest and fewest pods whose going lets it in, and returns their node."""
+        lower = [each for each in self._api.list("Pod") if node_of(each) and _priority(each) < _priority(pod)]
+        lower = [each for each in lower if facts.gpus_of(each["spec"]) and not facts.has_failed(each)]
+        nominated = str(pod["status"].get(_NOMINATED, ""))
+        if any(node_of(each) == nominated and facts.is_terminating(each) for each in lower):
+            return nominated
+        admitting = [name for name in nodes if lower and facts.admits(nodes[name], pod["spec"])]
+        options = []
+        for name in self._beside_its_peers(pod, admitting, nodes):
+            there = sorted((each for each in lower if node_of(each) == name), key=_priority, reverse=True)
+            spare = (
+                free[name] + sum(facts.gpus_of(each["spec"]) for each in there) - facts.gpus_of(pod["spec"])
+            )
+            victims = []
+            for each in there if spare >= 0 else ():
+                if facts.gpus_of(each["spec"]) <= spare:
+                    spare -= facts.gpus_of(each["spec"])
+                else:
+                    victims.append(each)
+            options += [(max(map(_priority, victims)), len(victims), name, victims)] if victims else []
+        if not options:
+            return ""
+        *_, name, victims = min(options, key=lambda option: option[:3])
+        for victim in victims:
+            self.on_preempt(pod, victim)
+            self._api.delete(victim)
+        return name
 
     def _beside_its_peers(self, pod: Json, feasible: list[str], nodes: dict[str, Json]) -> list[str]:
         """Required pod affinity. Terminating pods count, and the first pod may go to any labelled node."""
@@ -99,6 +145,10 @@ class Kubelets:
 def priority_of(api: ApiServer, spec: Json) -> int:
     named = api.find("PriorityClass", "", spec.get("priorityClassName", ""))
     return int(named["value"]) if named else 0
+
+
+def _priority(pod: Json) -> int:
+    return int(pod["spec"].get("priority", 0))
 
 
 def _selects(term: Json, carrier: Json, pod: Json) -> bool:

@@ -10,6 +10,7 @@ from stormray.simulate.virtual import facts
 from stormray.simulate.virtual.facts import condition, label, name_of, namespace_of, node_of
 from stormray.simulate.virtual.groups import PODSET, Group, History
 from stormray.simulate.virtual.nodes import UNREACHABLE, priority_of
+from stormray.simulate.virtual.room.checks import may_preempt
 from stormray.simulate.virtual.search import Unit, domains_of, fits
 
 _SUSPICIOUS_SHARE = 0.55
@@ -37,6 +38,7 @@ class Promise:
         yield from (problem for group in self._groups for problem in self._untrue(group))
         waiting = [group for group in self.short if not self._history.is_frozen(group.roleset)]
         idle = [each for each in waiting if not self._has_served(each) and self._gpus(each.pods)]
+        yield from self._overlooked(waiting)
         for group in waiting:
             if group in idle and self._gpus(group.bound) and group.spec.get("whenUnplaceable") == "Hold":
                 yield f"{group} is held, and its pods hold GPUs"
@@ -47,6 +49,43 @@ class Promise:
             ]
             if lesser and self._could_be_whole(group, lesser):
                 yield f"{group} could be whole without the partial {', '.join(map(str, lesser))}"
+
+    def _overlooked(self, waiting: list[Group]) -> Iterator[str]:
+        """The preemptions that would place a group, and the moves off cordoned nodes that could be made."""
+        unfrozen = [each for each in self._groups if not self._history.is_frozen(each.roleset)]
+        for group in waiting if not self._api.list("ResourceQuota") else ():
+            lower = [each for each in unfrozen if self._priority(each) < self._priority(group)]
+            new = not (self._has_served(group) or self._replaces_one(group)) and all(
+                map(facts.is_active, group.pods)
+            )
+            by_rack = group.spec.get("topologyPolicy", {}).get("scope") == "RoleSet" and not group.spec.get(
+                "spreadPolicy"
+            )
+            if lower and new and by_rack and may_preempt(group) and self._could_be_whole(group, lower):
+                yield f"{group} could be whole by preempting {', '.join(map(str, lower))}"
+        for group in unfrozen:
+            service, nodes = self._history.service_of(group.roleset), map(node_of, group.bound)
+            cordoned = any(
+                "unschedulable" in str(self._nodes[name]["spec"]) for name in nodes if name in self._nodes
+            )
+            if service and service["spec"].get("movable") and cordoned and group.is_ready():
+                said = condition(service, "Moving").get("message", "")
+                if not said or (
+                    f"{group} is" in said
+                    and "a successor needs" in said
+                    and self._fits(group, [], afresh=True)
+                ):
+                    yield f"{group} stays on a cordoned node, and its service says: {said or 'nothing'}"
+
+    def _nominated(self, group: Group) -> set[str]:
+        """The nodes of the domains that are kept for starving groups of at least its priority."""
+        closed = set[str]()
+        for other in (each for each in self.short if each is not group):
+            said = condition(other.roleset, "Nominated")
+            if said.get("reason") == "Starving" and self._priority(other) >= self._priority(group):
+                key, _, domain = said["message"].partition(": ")[0].partition("=")
+                closed |= {name for name, node in self._nodes.items() if label(node, key) == domain}
+        return closed
 
     def _untrue(self, group: Group) -> Iterator[str]:
         placed = condition(group.roleset, "Placed")
@@ -119,7 +158,7 @@ class Promise:
         needed = sum(facts.gpus_of(roles[name]["template"]["spec"]) * count for name, count in counts.items())
         if needed > max(self._api.quota_left(namespace_of(group.roleset)) + freed, 0):
             return False
-        free = self._free(gone)
+        free = self._free(gone) | dict.fromkeys(self._nominated(group), 0)
         # A frozen group keeps even a stale pin, and kube-scheduler would give it what is freed there.
         for pod in (pod for each in self.short if self._history.is_frozen(each.roleset) for pod in each.pods):
             if gone and not node_of(pod) and (planned := facts.planned_node(pod)) in free:

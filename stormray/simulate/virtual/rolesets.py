@@ -86,7 +86,7 @@ class RoleSetReconciler:
             due = [each for each in due if all(name in decision.pins for name in each.pod_names)]
         self.spent = bool(due)
         self._create_all(observed, due, decision.pins if decision else {})
-        self._apply(observed, admissible_roleset_steps(steps, observed, limits, decision))
+        self._apply(observed, admissible_roleset_steps(steps, observed, limits, decision), decision)
         self._report(replace(observed, snapshot=shard.snapshot(roleset)), decision, limits.frozen)
 
     def _admit(self, observed: ObservedRoleSet, samples: Mapping[str, Callable[[], Json]]) -> None:
@@ -137,11 +137,11 @@ class RoleSetReconciler:
             self._shard.create(pinned(pod, pins.get(pod["metadata"]["name"]), replica.role.nesting))
         self._names.names.retire(replica.role.name, replica.name)
 
-    def _apply(self, observed: ObservedRoleSet, steps: RoleSetSteps) -> None:
-        shard = self._shard
+    def _apply(self, observed: ObservedRoleSet, steps: RoleSetSteps, decision: Decision | None) -> None:
+        shard, preempted = self._shard, decision.preempted if decision else ""
         for view in steps.delete:
             unready = isinstance(view, PodView) and view.active and not view.ready
-            shard.delete("Pod" if isinstance(view, PodView) else "PodSet", view, unchanged=unready)
+            shard.delete("Pod" if isinstance(view, PodView) else "PodSet", view, preempted, unchanged=unready)
         for pod, why in steps.stale:
             shard.delete("Pod", pod, why, unchanged=True)
         for podset, members in steps.podsets:

@@ -20,7 +20,8 @@ def check_write(history: History, verb: str, item: Json, why: str) -> None:
         ("delete", "RoleSet"): _roleset_deleted,
     }
     check = _pod_withdrawn if why and item["kind"] == "Pod" else checks.get((verb, item["kind"]))
-    for problem in check(history, item) if check else ():
+    # A preemption is judged with the moves.
+    for problem in check(history, item) if check and "preempted for" not in why else ():
         raise Violation(f"{verb} {item['kind']} {name_of(item)}: {problem}")
     if verb == "delete" and history.is_frozen(item):
         raise Violation(f"{item['kind']} {name_of(item)} was deleted in a freeze")

@@ -74,8 +74,9 @@ class Shard:
         return self._learn(self.api.create(body))
 
     def change(self, kind: str, view: View, change: Callable[[Json], Json]) -> None:
-        if stored := self._stored(kind, view):
-            self._learn(self.api.replace(change(stored)))
+        if (stored := self._stored(kind, view)) and (changed := change(stored)) != stored:
+            self._observer("change", changed, "")
+            self._learn(self.api.replace(changed))
 
     def delete(self, kind: str, view: View, why: str = "", unchanged: bool = False) -> None:
         stored = self._stored(kind, view)

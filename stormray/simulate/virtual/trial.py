@@ -2,12 +2,14 @@
 
 import traceback
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 
 from stormray.simulate.virtual.cluster import VirtualCluster
 from stormray.simulate.virtual.facts import condition
 from stormray.simulate.virtual.faults import FAULTS
 from stormray.simulate.virtual.promise import Promise
+from stormray.simulate.virtual.room import workload as room_workload
 from stormray.simulate.virtual.safety import Violation
 from stormray.simulate.virtual.workload import populate
 
@@ -21,24 +23,34 @@ class TrialResult:
     rounds: int = 0
     # Summed over the rounds: the groups that were short, for a reason that the search confirmed.
     waiting: int = 0
+    moves: int = 0
+    preemptions: int = 0
     # What went wrong, with the history that led to it. Empty if nothing did.
     failure: str = ""
 
 
-def run_trial(seed: int, faults: int, cluster: VirtualCluster | None = None) -> TrialResult:
-    """Ends at the first violation. The same seed always gives the same run."""
+def run_trial(
+    seed: int, faults: int, cluster: VirtualCluster | None = None, room: bool = False
+) -> TrialResult:
+    """Ends at the first violation. The same seed always gives the same run.
+
+    With `room` the fleet is full and fragmented, and the faults are those that bear on making room.
+    """
     random, result, cluster = Random(seed), TrialResult(seed), cluster or VirtualCluster(seed)
-    populate(cluster, random)
+    weights = room_workload.FAULTS if room else FAULTS
     try:
+        (room_workload.populate if room else populate)(cluster, random)
         while result.faults < faults:
-            for fault in random.choices(list(FAULTS), list(FAULTS.values()), k=random.randint(1, 4)):
+            for fault in random.choices(list(weights), list(weights.values()), k=random.randint(1, 4)):
                 cluster.run(random.choice((0, 1, 3, 10, 35)))
                 if result.faults < faults and (what := fault(cluster, random)):
                     cluster.note(what)
                     result.faults += 1
+                    if fault not in room_workload.INTERRUPTIONS:
+                        cluster.disruptions.owed.clear()
             cluster.settle()
             promise = Promise(cluster.history)
-            for problem in promise.broken():
+            for problem in chain(promise.broken(), cluster.disruptions.in_vain()):
                 raise Violation(problem)
             result.rounds, result.waiting = result.rounds + 1, result.waiting + len(promise.short)
         # A loop that has reached its longest back-off would pass for quiet above.
@@ -47,13 +59,16 @@ def run_trial(seed: int, faults: int, cluster: VirtualCluster | None = None) -> 
         result.failure = _report(seed, str(violation), cluster)
     except Exception:
         result.failure = _report(seed, traceback.format_exc(), cluster)
+    result.moves, result.preemptions = cluster.disruptions.moves, cluster.disruptions.preemptions
     return result
 
 
 def _report(seed: int, violation: str, cluster: VirtualCluster) -> str:
     lines = [f"seed {seed}, at {cluster.api.now:g} s: {violation}", *cluster.log]
     for group in cluster.history.groups():
-        for said in filter(None, (condition(group.roleset, kind) for kind in ("Placed", "Stranded"))):
+        for said in filter(
+            None, (condition(group.roleset, kind) for kind in ("Placed", "Nominated", "Stranded"))
+        ):
             if said["reason"] != "Planned":
                 lines.append(f"{group}: {said['reason']}: {said.get('message', '')}")
     return "\n".join(lines)

@@ -1,0 +1,146 @@
+"""The nodes that a group's delegated pods are told to keep off, because kube-scheduler knows no better.
+
+It would hand them capacity that is meant for another group, and it would preempt for them pod by pod. The
+pods still exist, so autoscalers see the demand.
+"""
+
+import numpy as np
+
+from reconciler.api import keys
+from reconciler.api.pods.scheduling_rules import NodeSelector, Requirement
+from reconciler.placement.cluster.allocations import BOUND
+from reconciler.placement.cluster.arrays import Ints, Mask
+from reconciler.placement.cluster.pod_info import PodInfo
+from reconciler.placement.cycle.repair import is_modelled
+from reconciler.placement.cycle.withdrawal import withdraw
+from reconciler.placement.groups.group import Group, Key, TrackedPod
+from reconciler.placement.groups.state import State
+from reconciler.placement.solver.exclusions import nodes_named, nominated_to_others
+
+# Each is named in every pod. A group that would have to name more is held instead.
+MOST_NAMED = 512
+
+
+class OffLimits:
+    """The answers at one moment. It keeps what is costly to find, so it must not outlast a change."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._lower: dict[tuple[int, str], Ints] = {}
+        self._outgoing: dict[Key, tuple[int, Mask]] | None = None
+
+    def hosts(self, group: Group, role: str) -> tuple[str, ...]:
+        """The hostnames that a new delegated pod of the role must keep off."""
+        if (info := self._info(group, role)) is None:
+            return ()
+        closed = self._meant_for_others(group, info, guarded=False) | self._preemptible(group, info)
+        table, closed = self._state.cache.table, closed & self._could_hold(info)
+        hosts = (table.at(row).labels.get(keys.HOSTNAME) for row in np.flatnonzero(closed).tolist())
+        return tuple(sorted(filter(None, hosts)))
+
+    def trespassing(self, group: Group, service: Key | None = None) -> list[TrackedPod]:
+        """Its pending pods that could be bound to what is cleared for another, or kept for that `service`."""
+        topology, found = self._state.topology, []
+        for tracked in group.unpinned_pending() if not (group.request.keeps_pods or group.unmanaged) else ():
+            if tracked.pod.pin != "Delegated" or (info := self._info(group, tracked.role)) is None:
+                continue
+            closed = (
+                self._kept(group, service) if service else self._meant_for_others(group, info, guarded=True)
+            )
+            named = topology.carrying((keys.HOSTNAME,))
+            if (
+                closed & named & self._could_hold(info) & topology.selected(tracked.pod.required_nodes)
+            ).any():
+                found.append(tracked)
+        return found
+
+    def renew(self, group: Group, now: float) -> None:
+        """Has its pending pods created again if they keep off too few nodes, or off some for no reason."""
+        state, own = self._state, self._state.nominations.get(group.key)
+        if pods := self.trespassing(group):
+            withdraw(state, group, pods, "it could take nodes that are meant for another")
+        if group.request.keeps_pods:
+            return
+        for tracked in group.unpinned_pending():
+            info = self._info(group, tracked.role)
+            if info is None or _avoided(tracked.pod.required_nodes) <= _avoided(info.shape.required_nodes):
+                continue
+            if own and own.confirmed and not own.starving:
+                withdraw(state, group, [tracked], "room is being made for its group")
+            elif now >= tracked.since + state.timing.spare and not self.hosts(group, tracked.role):
+                withdraw(state, group, [tracked], "it need no longer keep off any node")
+
+    def _info(self, group: Group, role: str) -> PodInfo | None:
+        """None for a role that takes no accelerator, and so stands in nobody's way."""
+        demand = group.request.roles.get(role)
+        info = self._state.pod_info(group.request, demand.shape) if demand else None
+        return info if info and info.scarce else None
+
+    def _could_hold(self, info: PodInfo) -> Mask:
+        (resource, amount, access), topology = info.devices, self._state.topology
+        return topology.usable(*access) & (topology.allocatable(resource) >= amount)
+
+    def _meant_for_others(self, group: Group, info: PodInfo, guarded: bool) -> Mask:
+        """With `guarded`, only what is worth deleting a pod for: not what others have freed by chance."""
+        kept = self._kept(group, None)
+        nominated = (
+            nominated_to_others(self._state, group, info, guarded=guarded)
+            if self._state.nominations
+            else None
+        )
+        return kept if nominated is None else kept | nominated
+
+    def _kept(self, group: Group, only: Key | None) -> Mask:
+        """The nodes that the rollouts of other services, of at least its priority, are going to use again."""
+        request, priority, mask = group.request, self._state.priority(group), nodes_named(self._state, ())
+        for service, (theirs, nodes) in self._rollouts().items():
+            if (
+                theirs >= priority
+                and service != (request.namespace, request.service)
+                and only in (None, service)
+            ):
+                mask |= nodes
+        return mask
+
+    def _rollouts(self) -> dict[Key, tuple[int, Mask]]:
+        if self._outgoing is None:
+            state, self._outgoing = self._state, {}
+            for service, request in state.service_requests.items():
+                if not request.incoming or not (request.outgoing or service in state.successors):
+                    continue
+                members = (state.members.get((service[0], name), {}).values() for name in request.outgoing)
+                held = [
+                    (each.pod.extras.priority, each.pod.node)
+                    for pods in members
+                    for each in pods
+                    if each.pod.node
+                ]
+                kept = (each for each in state.successors.get(service, {}).values() if each.rollout)
+                held += [(each.priority, allocation.node) for each in kept for allocation in each.allocations]
+                if held:
+                    self._outgoing[service] = max(held)[0], nodes_named(state, (node for _, node in held))
+        return self._outgoing
+
+    def _preemptible(self, group: Group, info: PodInfo) -> Mask:
+        """The nodes on which kube-scheduler would preempt for such a pod, unless that is left to it.
+
+        It is, for a group that may preempt and either replaces a lost pod or has what we do not model.
+        """
+        state, resource = self._state, info.scarce
+        left = group.request.preempts and not (group.may_start_over() and is_modelled(state, group))
+        if left or not info.preempts or min(state.priorities, default=info.priority) >= info.priority:
+            return nodes_named(state, ())
+        if (key := (info.priority, resource)) not in self._lower:
+            table = state.cache.table
+            lower = self._lower[key] = np.zeros(len(table.nodes), np.int64)
+            for name, row in table.row.items():
+                for each in state.cache.allocations(name):
+                    if each.status is BOUND and each.pod.extras.priority < info.priority:
+                        lower[row] += dict(each.requests).get(resource, 0)
+        # Even where that is not enough now, the next pod that ends there could make it so.
+        return np.asarray(self._lower[key] > 0)
+
+
+def _avoided(selectors: tuple[NodeSelector, ...]) -> set[Requirement]:
+    expressions = (each for selector in selectors for term in selector for each in term.match_expressions)
+    return {each for each in expressions if (each.key, each.operator) == (keys.HOSTNAME, "NotIn")}
