@@ -15,7 +15,7 @@ from rich.text import Text
 
 from reconciler.api.keys import ZONE
 from stormray.common.terminal import printable
-from stormray.demo.snapshot import DemoPod, DemoSnapshot, condition, identity, is_ready
+from stormray.demo.snapshot import DemoMove, DemoPod, DemoSnapshot, condition, identity, is_ready
 from stormray.sandbox.topology import GPU, RACK, SimNode
 
 _COLOURS = ("cyan", "magenta", "yellow", "green", "blue", "red")
@@ -24,9 +24,15 @@ _MOST_IDLE_NODES = 4
 
 
 class Picture:
-    """The drawing of the nodes and their pods, and its legend, for Rich to print."""
+    """The drawing of the nodes and their pods, and its legend, for Rich to print.
 
-    def __init__(self, nodes: Sequence[SimNode], snapshot: DemoSnapshot) -> None:
+    Groups keep the letters that they had in the `previous` picture. While some move, the moves take the
+    legend's place.
+    """
+
+    def __init__(
+        self, nodes: Sequence[SimNode], snapshot: DemoSnapshot, previous: "Picture | None" = None
+    ) -> None:
         self._nodes, self._snapshot = {node.name: node for node in nodes}, snapshot
         self._on_node: dict[str, list[DemoPod]] = defaultdict(list)
         self._in_group: dict[tuple[str, str], list[DemoPod]] = defaultdict(list)
@@ -34,28 +40,64 @@ class Picture:
             self._on_node[pod.node].append(pod)
             self._in_group[pod.group].append(pod)
         # Lettered in the order they appear.
-        groups = [pod.group for node in nodes for pod in self._on_node[node.name]]
+        groups: list[tuple[str, str]] = [*previous._numbers] if previous else []
+        groups += [pod.group for node in nodes for pod in self._on_node[node.name]]
         groups += [*map(identity, snapshot.groups), *self._in_group]
-        self._numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+        self._numbers: dict[tuple[str, str], int] = {
+            group: number for number, group in enumerate(dict.fromkeys(groups))
+        }
+        self._nominees = {
+            each.place.domain: group for group, each in snapshot.nominations.items() if each.place.key == RACK
+        }
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         zones: dict[str, dict[str, list[SimNode]]] = defaultdict(lambda: defaultdict(list))
         for node in self._nodes.values():
             zones[node.labels[ZONE]][node.labels[RACK]].append(node)
         tables = {(zone, rack): self._rack(nodes) for zone in zones for rack, nodes in zones[zone].items()}
-        width = max(console.measure(table).maximum for table in tables.values()) + 4
+        titles = (len(self._title(rack)) + 2 for _, rack in tables)
+        width = max(*(console.measure(table).maximum for table in tables.values()), *titles) + 4
         across = max(1, (options.max_width - 4) // width)
         for zone, racks in zones.items():
-            panels = [_frame(tables[zone, rack], f"rack {rack}", "dim", width) for rack in racks]
+            panels = [
+                _frame(tables[zone, rack], self._title(rack), self._border(rack), width) for rack in racks
+            ]
             grid = Table.grid()
             for start in range(0, len(panels), across):
                 grid.add_row(*panels[start : start + across])
             yield _frame(grid, f"zone {zone}", "none", width * min(across, len(panels)) + 4)
+        if moves := self._snapshot.moves:
+            yield from map(self._move, sorted(moves, key=lambda move: self._numbers[move.old]))
+            return
         yield Text("One cell is one GPU, lettered by the group that holds it.\n", "dim")
         legend = self._legend()
         # Closer columns read better than a name that is folded.
         legend.collapse_padding = console.measure(legend).maximum >= options.max_width
         yield legend
+
+    def _title(self, rack: str) -> str:
+        nominee = self._nominees.get(rack)
+        return f"rack {rack}, nominated for {self._letter(nominee)}" if nominee else f"rack {rack}"
+
+    def _border(self, rack: str) -> str:
+        return self._colour(self._nominees[rack]) if rack in self._nominees else "dim"
+
+    def _move(self, move: DemoMove) -> Text:
+        def named(group: tuple[str, str]) -> tuple[str, str]:
+            return (
+                (self._letter(group), f"bold {self._colour(group)}") if group in self._numbers else ("?", "")
+            )
+
+        pods = self._in_group[move.successor]
+        racks = sorted({self._nodes[pod.node].labels[RACK] for pod in pods if pod.node in self._nodes})
+        ready = bool(pods) and all(pod.ready for pod in pods)
+        going = any(pod.terminating for pod in self._in_group[move.old])
+        return Text.assemble(
+            *(named(move.old), " makes room for ", named(move.waiting), ": its successor "),
+            *(named(move.successor), " is Ready" if ready else " is starting"),
+            *(f" in {','.join(racks)}" if racks else "", ", and ", named(move.old)),
+            " goes" if going else " still serves",
+        )
 
     def _rack(self, nodes: list[SimNode]) -> Table:
         table = Table.grid(padding=(0, 1))
@@ -82,8 +124,12 @@ class Picture:
 
     def _roles(self, pods: list[DemoPod]) -> Iterator[Text]:
         by_group: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        successors = {move.successor for move in self._snapshot.moves}
         for pod in pods:
-            by_group[pod.group][pod.role + ("" if pod.ready else " (not ready)")] += 1
+            waiting = " (new)" if pod.group in successors else " (not ready)"
+            by_group[pod.group][
+                pod.role + (" (going)" if pod.terminating else "" if pod.ready else waiting)
+            ] += 1
         for group, roles in by_group.items():
             for role, count in roles.items():
                 label = printable(role) + (f" x{count}" if count > 1 else "")

@@ -1,9 +1,9 @@
-"""The demo's steps, in order."""
+"""The demo's steps, in order. Other scenarios begin with the same ones."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 
 from rich.console import Console
@@ -20,7 +20,7 @@ from stormray.demo.picture import Picture
 from stormray.demo.progress import StepDisplay
 from stormray.demo.snapshot import DemoSnapshot, is_ready, take_snapshot
 from stormray.launch import ControllerProcess
-from stormray.sandbox import Sandbox
+from stormray.sandbox import Sandbox, SimNode
 from stormray.sandbox.binaries import KUBERNETES_VERSION, ensure_binaries
 
 POLL_SECONDS = 0.25
@@ -29,11 +29,10 @@ FAILURE_SECONDS = 3.0
 SHARDS = 2
 
 
-def load(path: str | None) -> tuple[list[ManifestDemand], list[Manifest]]:
-    """A file's workloads and its other objects. Without a file, the demo's own service."""
+def load(path: str | None, own: str = "service.yaml") -> tuple[list[ManifestDemand], list[Manifest]]:
+    """A file's workloads and its other objects. Without a file, those of the demo's `own`."""
     if path is None:
-        own = resources.files("stormray.demo") / "service.yaml"
-        manifests = parse_manifests(own.read_bytes(), own.name)
+        manifests = parse_manifests((resources.files("stormray.demo") / own).read_bytes(), own)
     else:
         manifests = read_manifests(path)
     for each in manifests:
@@ -58,19 +57,13 @@ async def show(
     progress, nodes = StepDisplay(console), nodes_for(demands)
     workloads = [demand.manifest for demand in demands]
     async with contextlib.AsyncExitStack() as stack:
-        with progress.step("Starting a Kubernetes control plane"):
-            await ensure_binaries(progress.note)
-            client = (sandbox := await stack.enter_async_context(Sandbox(nodes, crds=True))).client
-            progress.say(f"Kubernetes {KUBERNETES_VERSION} is up, with {len(nodes)} simulated nodes")
+        client = (sandbox := await start_sandbox(stack, nodes, progress)).client
         for skipped in await prerequisites.prepare(client, demands, others):
             progress.note(f"left out {skipped}, which the sandbox cannot provide")
         for each in workloads:
             await prerequisites.create(client, OUR_KINDS[each.kind], each, dry_run=True)
 
-        with progress.step("Starting Stormray on Ray"):
-            controller = ControllerProcess(sandbox.controller_kubeconfig, "--shards", str(SHARDS))
-            await stack.enter_async_context(controller)
-            progress.say(f"Stormray is running on Ray, with {SHARDS} shards and a placement actor")
+        controller = await start_controller(stack, sandbox, progress)
         with progress.step("Applying"):
             for each in workloads:
                 await prerequisites.create(client, OUR_KINDS[each.kind], each)
@@ -85,6 +78,26 @@ async def show(
         _draw(console, sandbox, await take_snapshot(client))
 
 
+async def start_sandbox(
+    stack: contextlib.AsyncExitStack, nodes: Sequence[SimNode], progress: StepDisplay
+) -> Sandbox:
+    with progress.step("Starting a Kubernetes control plane"):
+        await ensure_binaries(progress.note)
+        sandbox = await stack.enter_async_context(Sandbox(nodes, crds=True))
+        progress.say(f"Kubernetes {KUBERNETES_VERSION} is up, with {len(nodes)} simulated nodes")
+    return sandbox
+
+
+async def start_controller(
+    stack: contextlib.AsyncExitStack, sandbox: Sandbox, progress: StepDisplay, *flags: str
+) -> ControllerProcess:
+    with progress.step("Starting Stormray on Ray"):
+        controller = ControllerProcess(sandbox.controller_kubeconfig, "--shards", str(SHARDS), *flags)
+        await stack.enter_async_context(controller)
+        progress.say(f"Stormray is running on Ray, with {SHARDS} shards and a placement actor")
+    return controller
+
+
 class NotReady(StormrayError):
     """The workloads failed, or did not become Ready in time."""
 
@@ -92,15 +105,25 @@ class NotReady(StormrayError):
 async def _until_ready(
     client: Client, controller: ControllerProcess, wanted: int, timeout: float, progress: StepDisplay
 ) -> None:
+    def is_done(seen: DemoSnapshot) -> bool:
+        groups, pods = sum(map(is_ready, seen.groups)), sum(pod.ready for pod in seen.pods)
+        progress.say(f"{groups} of {len(seen.groups)} groups and {pods} of {wanted} pods are Ready")
+        return seen.ready
+
+    await until(client, controller, is_done, timeout)
+
+
+async def until(
+    client: Client, controller: ControllerProcess, is_done: Callable[[DemoSnapshot], bool], timeout: float
+) -> DemoSnapshot:
+    """The first snapshot that `is_done`. Raises NotReady, with the reason, if there will be none."""
     started = last_clean = time.monotonic()
     while True:
         seen, now = await take_snapshot(client), time.monotonic()
-        groups, pods = sum(map(is_ready, seen.groups)), sum(pod.ready for pod in seen.pods)
-        progress.say(f"{groups} of {len(seen.groups)} groups and {pods} of {wanted} pods are Ready")
-        failure = next(seen.failures(), None)
+        done, failure = is_done(seen), next(seen.failures(), None)
         if failure is None:
-            if seen.ready:
-                return
+            if done:
+                return seen
             last_clean = now
         elif now - last_clean > FAILURE_SECONDS:
             raise NotReady(failure)

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import msgspec
 
 from reconciler.api import keys
+from reconciler.api.disruption import order_in
 from reconciler.api.jsontypes import Json
+from reconciler.api.placement import Nominated
 from reconciler.api.pods.requests import requests_of
 from reconciler.api.pods.spec import PodSpec
 from reconciler.kube.client import Client
 from reconciler.kube.resources import OUR_KINDS, PODS
+from reconciler.plan.conditions import Type, nominated_in
 from stormray.sandbox.topology import GPU
 
 
@@ -28,6 +31,16 @@ class DemoPod:
     ready: bool
     # Why it has no node, once that is known.
     obstacle: str
+    terminating: bool = False
+
+
+@dataclass(frozen=True)
+class DemoMove:
+    """A group that is being replaced to make room for another. Each is a namespace and a name."""
+
+    old: tuple[str, str]
+    successor: tuple[str, str]
+    waiting: tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,29 @@ class DemoSnapshot:
     @property
     def ready(self) -> bool:
         return all(map(is_ready, (*self.roots, *self.groups))) and all(pod.ready for pod in self.pods)
+
+    @property
+    def nominations(self) -> dict[tuple[str, str], Nominated]:
+        """By waiting group, the domain that is kept for it."""
+        said = {identity(each): condition(each, Type.NOMINATED) for each in self.of_kind("RoleSet")}
+        return {
+            group: nominated_in(each["reason"], each["message"])
+            for group, each in said.items()
+            if each.get("status") == "True"
+        }
+
+    @property
+    def moves(self) -> list[DemoMove]:
+        """Those whose old group still has pods."""
+        found, running = [], {pod.group for pod in self.pods}
+        for each in self.of_kind("RoleSet"):
+            annotations = each["metadata"].get("annotations") or {}
+            old = each["metadata"]["namespace"], annotations.get(keys.SUCCEEDS, "")
+            order = order_in(annotations.get(keys.MOVE, ""))
+            if order and order.reason == "Defragment" and old in running:
+                namespace, _, name = order.cause.partition("/")
+                found.append(DemoMove(old, identity(each), (namespace, name)))
+        return found
 
     def failures(self) -> Iterator[str]:
         for each in self.objects:
@@ -115,4 +151,5 @@ def _pod(pod: Json) -> DemoPod:
         gpus=dict(requests_of(spec)).get(GPU, 0),
         ready=is_ready(pod) and "deletionTimestamp" not in metadata,
         obstacle="" if spec.node_name else obstacle,
+        terminating="deletionTimestamp" in metadata,
     )

@@ -58,6 +58,7 @@ def test_actors_get_a_kubeconfig_path_that_works_from_any_folder(monkeypatch, tm
         pytest.param(["run", "--shards", "65"], {}, "--shards", id="too-many-shards"),
         pytest.param(["run"], {"STORMRAY_PIN": "rack"}, "'rack' is not one of", id="variable"),
         pytest.param(["run", "--qps", "nan"], {}, "not a number above 0", id="rate"),
+        pytest.param(["run", "--pool-label", "gpu=h200"], {}, "not a label's key", id="pool"),
         pytest.param(["run", "-n", "Prod"], {}, "not a namespace's name", id="namespace"),
         pytest.param(["run", "--metrics-address", "9464"], {}, "is not HOST:PORT", id="address"),
         pytest.param([*RUN, "--ray-address", "http://127.0.0.1:1"], {}, "is not HOST:PORT", id="ray-url"),
@@ -68,6 +69,7 @@ def test_actors_get_a_kubeconfig_path_that_works_from_any_folder(monkeypatch, tm
         pytest.param(["rollout", "status", "a", "--timeout", "5 min"], {}, "not a duration", id="duration"),
         pytest.param(["status", "-o", "xml"], {}, "'xml' is not one of", id="format"),
         pytest.param(["demo", "-f", "/nonexistent.yaml"], {}, "no such file", id="file"),
+        pytest.param(["demo", "make-room", "-f", "a.yaml"], {}, "has its own manifests", id="scenario"),
     ],
 )
 async def test_a_mistake_gets_one_line(arguments, env, said):

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -37,6 +38,27 @@ async def test_every_group_is_ready_in_a_rack_of_its_own(tmp_path):
     assert "4 of 4 groups and 24 of 24 pods are Ready" in outcome.stdout
     assert ROW.findall(outcome.stdout) == [(g, "6/6", f"r{n}", "Planned") for n, g in enumerate("ABCD", 1)]
     assert re.search(r"z2-r4-n\d DDDDDDDD D decode", outcome.stdout)
+    assert "stormray demo make-room" in outcome.stdout
+
+
+@pytest.mark.long
+async def test_make_room_draws_each_stage_of_the_moves():
+    outcome = await stormray("demo", "make-room", env={"COLUMNS": "80"})
+    assert (outcome.status, outcome.stderr) == (0, "")
+    fragmented, starting, going, done = outcome.stdout.split("─ zone z1 ")[1:]
+
+    assert Counter(rack for _, _, rack, _ in ROW.findall(fragmented)) == {f"r{n}": 2 for n in range(1, 5)}
+    (rack,) = re.findall(r"rack (r\d), nominated for K", starting)
+    moves = re.findall(
+        r"(\w) makes room for K: its successor (\w) is starting in r\d, and \1 still", starting
+    )
+    assert len(moves) == starting.count("(new)") == going.count("(going)") == 2
+    assert (
+        re.findall(r"(\w) makes room for K: its successor (\w) is Ready in r\d, and \1 goes", going) == moves
+    )
+    racks = {letter: rack for letter, _, rack, _ in ROW.findall(done)}
+    assert racks.keys() == set("ABCDEFGHIJK") - {old for old, _ in moves}
+    assert [letter for letter in racks if racks[letter] == rack] == ["K"]
 
 
 def demanding() -> list[dict]:

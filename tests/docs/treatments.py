@@ -35,6 +35,7 @@ SPARE_PAGES = ("docs/installing.md", "docs/security.md", "docs/upgrading.md")
 # The first pattern that matches the start of the command applies.
 TREATMENTS: dict[str, Treatment] = {
     r"(make|stormray) demo$": RunBy("tests/cli/test_demo.py::test_every_group_is_ready_in_a_rack_of_its_own"),
+    r"(make demo ARGS=|stormray demo )make-room": RunBy("tests/cli/test_demo.py"),
     r"stormray demo -f": RunBy("tests/cli/test_demo.py"),
     r"stormray sandbox": RunBy("tests/sandbox/test_command.py"),
     r"stormray run .*--dry-run": RunBy("tests/cli/test_dry_run.py"),
