@@ -6,13 +6,14 @@ _ALL, _FREE, _FRAGMENTED, _UNAVAILABLE = (
     highest(f"placement_zone_{name}", by="zone")
     for name in ("gpus", "free_gpus", "fragmented_gpus", "unavailable_gpus")
 )
+_POOL = "resource, pool"
 # Leaves out "(none)" where every GPU node has a zone.
 _WITH_GPUS = f"and {_ALL} > 0"
 
 PAGE = dashboard(
     "placement",
     "Placement and capacity",
-    "Where GPUs are free, and whether groups get the places that they ask for.",
+    "Where GPUs are free, whether groups get the places that they ask for, and how room is made.",
     [
         stat("Nodes", "Nodes in the cluster, with or without GPUs.", highest("placement_nodes")),
         stat("GPUs", "Allocatable GPUs and other accelerators.", f"sum({_ALL})"),
@@ -53,6 +54,56 @@ PAGE = dashboard(
             "Fragmented GPUs by zone",
             "Free GPUs that a pod which wants a whole node cannot use.",
             {"{{zone}}": f"{_FRAGMENTED} {_WITH_GPUS}"},
+        ),
+    ],
+    [
+        graph(
+            "Free GPUs by pool",
+            "A pool is a resource and a value of the node label that --pool-label names.",
+            {"{{resource}} {{pool}}": highest("placement_pool_free_gpus", by=_POOL)},
+        ),
+        graph(
+            "Fragmented GPUs by pool",
+            "Free GPUs of each pool on nodes that are partly taken.",
+            {"{{resource}} {{pool}}": highest("placement_pool_fragmented_gpus", by=_POOL)},
+        ),
+        graph(
+            "Nominated GPUs",
+            "Free GPUs that are kept for waiting groups, by what those wait for.",
+            {"{{reason}}": total("placement_nominated_gpus", by="reason")},
+            stacked=True,
+        ),
+    ],
+    [
+        graph(
+            "Waiting groups",
+            "Groups that lack capacity, those with nodes kept for them, and those past --starvation-after.",
+            {
+                "waiting": total("placement_waiting_groups"),
+                "nominated": total("placement_nominations"),
+                "starving": total("placement_starving_groups"),
+            },
+        ),
+        graph(
+            "Longest wait",
+            "How long the group that has waited longest has lacked capacity.",
+            {"wait": highest("placement_longest_wait_seconds")},
+            "s",
+        ),
+        graph(
+            "Moves under way",
+            "Healthy groups whose successor is starting. --max-moves limits them.",
+            {"{{reason}}": total("placement_moving_groups", by="reason")},
+            stacked=True,
+        ),
+        graph(
+            "Moves and preemptions",
+            "Moves begun, by reason, moves given up, and groups preempted whole.",
+            {
+                "{{reason}}": increase("placement_moves_total", by="reason"),
+                "given up": increase("placement_abandoned_moves_total"),
+                "preempted": increase("placement_preempted_groups_total"),
+            },
         ),
     ],
     [

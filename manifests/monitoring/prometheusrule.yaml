@@ -105,6 +105,15 @@ spec:
             summary: A group has found no room.
             description: A RoleSet has been held, or delegated and not bound, for {{ $value | humanizeDuration }}.
             runbook_url: docs/troubleshooting.md#stormraygroupsheld
+        # By then the nodes that were kept for it should have been cleared.
+        - alert: StormrayGroupsStarving
+          expr: stormray_placement_starving_groups > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: Stormray has not been able to make room for a group.
+            description: "RoleSets that have lacked capacity for longer than --starvation-after: {{ $value }}."
+            runbook_url: docs/troubleshooting.md#stormraygroupsstarving
         - alert: StormrayGroupsSplit
           expr: max without (shard, placement) (stormray_group_placement_oldest_seconds{placement="Split"}) > 3600
           for: 1m

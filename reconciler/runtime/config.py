@@ -47,6 +47,8 @@ class Config:
     starvation_after: float = 600.0
     # How many healthy groups may be moving at once. None is 5% of the groups, and at least 1.
     max_moves: int | None = None
+    # The node label by which the metrics divide each resource's GPUs into pools. Empty for none.
+    pool_label: str = ""
 
     @property
     def defaults(self) -> PlacementDefaults:

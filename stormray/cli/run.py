@@ -7,6 +7,7 @@ import typer
 
 from actors.selector import RayNodeSelector
 from reconciler.api.errors import StormrayError
+from reconciler.api.selectors import is_label_key
 from reconciler.kube.access import Access
 from reconciler.kube.lease_limits import LONGEST_SECONDS, SHORTEST_SECONDS
 from reconciler.render.slots import SLOTS
@@ -49,6 +50,12 @@ def _selector(terms: list[str] | None) -> list[str]:
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     return [joined] if joined else []
+
+
+def _label_key(key: str | None) -> str | None:
+    if key and not is_label_key(key):
+        raise typer.BadParameter(f"{key!r} is not a label's key, such as nvidia.com/gpu.product")
+    return key
 
 
 def _once(context: typer.Context, once: bool) -> bool:
@@ -110,6 +117,16 @@ def _command(
             "Port 0 picks a free one, which is logged.",
         ),
     ] = "127.0.0.1:9464",
+    pool_label: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY",
+            envvar="STORMRAY_POOL_LABEL",
+            callback=_label_key,
+            help="The node label by which metrics divide GPUs into pools, such as nvidia.com/gpu.product. "
+            "Default: one pool for each resource.",
+        ),
+    ] = None,
     pin: Pin = "auto",
     when_unplaceable: Unplaceable = "delegate",
     movable: Movable = False,
@@ -247,6 +264,7 @@ def _command(
         movable=movable,
         starvation_after=starvation_after,
         max_moves=max_moves,
+        pool_label=pool_label or "",
         placement_deadline=placement_deadline,
         watch_seconds=watch_timeout,
         trusted_lease_namespaces=tuple(trusted_lease_namespace or ()),

@@ -5,8 +5,10 @@ from collections import Counter
 import pytest
 import yaml
 
-from reconciler.api.keys import HOSTNAME, ZONE
+from reconciler.api.keys import HOSTNAME, SERVICE_NAME, ZONE
 from stormray.sandbox import RACK
+from stormray.simulate.virtual import facts
+from stormray.simulate.virtual.cluster import VirtualCluster
 from tests.support.dumps import fleet
 from tests.support.shipped import MANIFESTS
 
@@ -27,6 +29,10 @@ WEIGHTS = [
         "status": {"phase": "Bound"},
     },
 ]
+
+
+def example(name):
+    return list(yaml.safe_load_all((MANIFESTS / f"examples/{name}.yaml").read_text()))
 
 
 def pods_by(key, groups, role=None):
@@ -50,6 +56,8 @@ OUTCOMES = {
     ),
     "fewest-hosts": lambda groups: spans(HOSTNAME, groups) == [2, 2],
     "group-in-rack": lambda groups: spans(RACK, groups) == [1, 1, 1],
+    "movable": lambda groups: spans(RACK, groups) == [1, 1, 1],
+    "priorities": lambda groups: spans(RACK, groups) == [1] * 6,
     "nested-domains": lambda groups: (
         spans(ZONE, groups) == [1, 1] and list(pods_by(RACK, groups, "decode").values()) == [2] * 4
     ),
@@ -68,9 +76,47 @@ OUTCOMES = {
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in MANIFESTS.glob("examples/*.yaml")))
 def test_an_example_is_placed_as_it_says(desk, name):
-    manifest = yaml.safe_load((MANIFESTS / f"examples/{name}.yaml").read_text())
-
-    groups = desk.groups(manifest, fleet() + WEIGHTS)
+    groups = [group for each in desk.answers(example(name), fleet() + WEIGHTS) for group in each["groups"]]
 
     assert {each["placed"] for each in groups} == {"Split" if name == "fewest-hosts" else "Planned"}
     assert OUTCOMES[name](groups), groups
+
+
+def applied(cluster, objects):
+    for each in objects:
+        is_service = each["kind"] == "StormService"
+        # The API server's default.
+        defaulted = each | {"spec": {"updateStrategy": {}} | each["spec"]} if is_service else each
+        cluster.apply(defaulted, "default" if is_service else "")
+    return cluster
+
+
+def serving(cluster):
+    """The node of each ready pod, by service."""
+    pods = filter(facts.is_ready, cluster.api.list("Pod"))
+    return [(facts.label(pod, SERVICE_NAME), facts.node_of(pod)) for pod in pods]
+
+
+def test_the_movable_example_leaves_a_cordoned_node_and_loses_nothing():
+    cluster = applied(VirtualCluster(), fleet() + example("movable"))
+    cluster.settle()
+    _, node = serving(cluster)[0]
+
+    cluster.api.update(cluster.api.find("Node", "", node), spec={"unschedulable": True})
+    for _ in range(120):
+        cluster.run(1)
+        assert len(serving(cluster)) >= 6
+
+    assert ("movable", node) not in serving(cluster)
+
+
+def test_in_the_priorities_example_production_grows_at_the_cost_of_one_rack_of_batch():
+    *classes, production, batch = example("priorities")
+    cluster = applied(VirtualCluster(), [*fleet(), *classes, production, batch])
+    cluster.settle()
+    assert Counter(service for service, _ in serving(cluster)) == {"production": 4, "batch": 8}
+
+    production["spec"]["replicas"] += 1
+    applied(cluster, [production]).settle()
+
+    assert Counter(service for service, _ in serving(cluster)) == {"production": 6, "batch": 4}

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from reconciler.api.keys import ZONE
-from stormray.sandbox import RACK, Topology
+from stormray.sandbox import GPU, RACK, Topology
 from tests.monitoring.tools import ALERTS, DASHBOARDS, PANELS, ROOT, prometheus, promtool, values
 from tests.support.manifests import BY_RACK, role, roleset, service
 from tests.support.space import image_of
@@ -60,6 +60,9 @@ async def test_the_figures_of_a_known_workload(space, nodes, controller):
         placement_zone_gpus=("zone", {"z1": 16, "z2": 16}),
         placement_zone_free_gpus=5,
         placement_zone_fragmented_gpus=5,
+        placement_pool_free_gpus=("resource pool", {f"{GPU} (none)": 5}),
+        placement_waiting_groups=2,
+        placement_starving_groups=0,
         spread_rules=("of mode", {"groups Required": 1}),
         spread_skew=0,
         rollouts=0,
@@ -108,7 +111,8 @@ async def test_each_process_reports_its_own_memory_and_processor_time(controller
         assert seconds[name] == pytest.approx(sum(process.cpu_times()[:2]), abs=0.5)
 
 
-async def test_the_manual_lists_every_metric_with_its_type_and_labels(controller):
+async def test_the_manual_lists_every_metric_with_its_type_and_labels(fleet, controller):
+    found = await shows(controller, placement_pool_gpus=64)
     page = (ROOT / "docs/metrics.md").read_text()
     rows = re.findall(r"^\| `(stormray_\w+)` \| (\w+) \|([^|]*)\|", page, re.M)
     assert {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows} == {
@@ -116,7 +120,7 @@ async def test_the_manual_lists_every_metric_with_its_type_and_labels(controller
             family.type,
             {label for sample in family.samples for label in sample.labels} - {"le"},
         )
-        for family in await scrape(controller)
+        for family in found
     }
 
 

@@ -51,7 +51,9 @@ async def test_series_start_at_zero_and_counters_outlast_a_term(space, fleet, co
         await eventually(lambda: values(families(parts), "placement_zone_gpus"))
         before = series(parts, "counter", "histogram")
         assert {name for name, *_ in series(parts).keys() - unstarted.keys()} == {
-            f"stormray_placement_zone_{each}gpus" for each in ("", "free_", "fragmented_", "unavailable_")
+            f"stormray_placement_{by}_{each}gpus"
+            for by in ("zone", "pool")
+            for each in ("", "free_", "fragmented_", "unavailable_")
         }
 
         outage = proxy.inject(refuse(503), resource="leases", times=None)

@@ -95,6 +95,9 @@ CASES = [
     *(Case("GroupsHeld", each, oldest(each, "0+60x30"), 18, [A]) for each in ("Held", "Unbound")),
     Case("GroupsHeld", "always some, none for long", oldest("Held", "120x60"), 50),
     Case("GroupsHeld", "only split", oldest("Split", "0+60x30"), 18),
+    Case("GroupsStarving", "it lasts", {'placement_starving_groups{instance="a"}': "0x9 2x40"}, 41, [A]),
+    Case("GroupsStarving", "room is made", {'placement_starving_groups{instance="a"}': "0x9 1x20 0x20"}, 41),
+    Case("GroupsStarving", "short waits", {'placement_waiting_groups{instance="a"}': "5x60"}, 50),
     Case("GroupsSplit", "for an hour", oldest("Split", "0+60x70"), 63, [A]),
     Case("GroupsSplit", "not yet", oldest("Split", "0+60x70"), 55),
     *(
@@ -158,6 +161,7 @@ def test_it_fires_and_stays_quiet_when_it_should(alert, tmp_path):
         ("NoLeader", "there never was a target", "No job is being scraped. Pods"),
         ("ShardDown", "Ray has not started", "On a, every shard is dead"),
         ("GroupsHeld", "Held", "for 18m 0s."),
+        ("GroupsStarving", "it lasts", "--starvation-after: 2."),
     ],
 )
 def test_the_description_reads_well(alert, title, words, tmp_path):

@@ -1,4 +1,4 @@
-"""The cluster as its operator asks about it: where GPUs are idle, and how uneven each spread is.
+"""The cluster as its operator asks about it: where GPUs are idle, who waits, and how uneven each spread is.
 
 Nothing here changes a decision.
 """
@@ -11,20 +11,23 @@ from typing import Literal, get_args
 import numpy as np
 
 from reconciler.api import keys
+from reconciler.api.disruption import MoveReason
 from reconciler.api.pins import PlacedReason
-from reconciler.placement.cluster.arrays import EVERY
+from reconciler.api.placement import NominationReason
+from reconciler.placement.cluster.arrays import EVERY, Ints, Mask
 from reconciler.placement.cluster.node_health import CLOSED, has_taint
-from reconciler.placement.cluster.topology import is_accelerator
+from reconciler.placement.cluster.topology import Domains, is_accelerator
 from reconciler.placement.cycle.scheduler import Scheduler
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import group_counts
 from reconciler.placement.groups.state import State
+from reconciler.placement.solver.exclusions import nodes_named
 from reconciler.placement.spread.pod_counts import counted
 from reconciler.placement.spread.policy import SpreadPolicyFilter
 from reconciler.placement.spread.skew import SkewCounts, eligible
 
 # No label can have this value.
-NO_ZONE = "(none)"
+UNLABELLED = "(none)"
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,8 @@ class Stats:
 
 
 @dataclass(frozen=True)
-class ZoneGpus:
-    """One zone's accelerators."""
+class Gpus:
+    """The accelerators of one zone or pool."""
 
     total: int
     # Neither in use nor assumed, on a node that takes new pods.
@@ -50,6 +53,21 @@ class ZoneGpus:
     fragmented: int
     # Idle on a node that is cordoned or down.
     unavailable: int
+
+
+@dataclass(frozen=True)
+class WaitingStats:
+    """The groups that lack capacity, and what is being done for them. Every reason is present."""
+
+    waiting: int
+    # Those that have waited for `starvation_after`.
+    starving: int
+    longest_seconds: float
+    nominations: dict[str, int]
+    # The free GPUs on nominated nodes. A node that is nominated twice counts for the higher priority.
+    nominated_gpus: dict[str, int]
+    # The groups whose successor exists, also if they move for maintenance.
+    moving: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -77,19 +95,62 @@ def stats_of(state: State, scheduler: Scheduler) -> Stats:
     )
 
 
-def gpus_by_zone(state: State) -> dict[str, ZoneGpus]:
-    table = state.cache.table
-    total, closed = np.zeros(len(table.nodes), np.int64), np.zeros(len(table.nodes), np.bool_)
-    for row, node in enumerate(table.nodes):
-        if node:
-            total[row] = sum([amount for name, amount in node.allocatable if is_accelerator(name)])
-            closed[row] = has_taint(node, CLOSED)
-    zones, idle = table.topology.domains(keys.ZONE), table.free_accelerators(EVERY)
+def gpus_by_zone(state: State) -> dict[str, Gpus]:
+    topology = state.topology
+    total = sum(map(topology.allocatable, _accelerators(state)), np.zeros(len(topology.present), np.int64))
+    idle = state.cache.table.free_accelerators(EVERY)
+    return _gpus_by(topology.domains(keys.ZONE), total, idle, _closed(state))
+
+
+def gpus_by_pool(state: State, label: str) -> dict[tuple[str, str], Gpus]:
+    """By resource and the nodes' value of `label`, which may be empty. A pool without any is left out."""
+    topology, closed = state.topology, _closed(state)
+    pools: dict[tuple[str, str], Gpus] = {}
+    for resource in _accelerators(state):
+        total, idle = topology.allocatable(resource), np.maximum(state.cache.table.free(resource), 0)
+        by_value = _gpus_by(topology.domains(label), total, idle, closed)
+        pools |= {(resource, value): gpus for value, gpus in by_value.items() if gpus.total}
+    return pools
+
+
+def waiting_stats(state: State, now: float) -> WaitingStats:
+    waits = [now - group.shortage.waiting_since for group in state.short if group.shortage]
+    nominations, gpus = (dict.fromkeys(get_args(NominationReason), 0) for _ in range(2))
+    if state.nominations:
+        free = state.cache.table.free_accelerators(EVERY) * ~_closed(state)
+        for each in sorted(state.nominations.values(), key=lambda each: -each.priority):
+            nodes = nodes_named(state, each.nodes)
+            nominations[each.nominated.reason] += 1
+            gpus[each.nominated.reason] += int(free[nodes].sum())
+            free[nodes] = 0
+    moving = Counter(each.moving.order.reason for each in state.service_requests.values() if each.moving)
+    return WaitingStats(
+        waiting=len(waits),
+        starving=sum(each >= state.timing.starvation_after for each in waits),
+        longest_seconds=max(waits, default=0.0),
+        nominations=nominations,
+        nominated_gpus=gpus,
+        moving={reason: moving[reason] for reason in get_args(MoveReason)},
+    )
+
+
+def _accelerators(state: State) -> list[str]:
+    offered = {name for node in state.cache.table.nodes if node for name, _ in node.allocatable}
+    return sorted(filter(is_accelerator, offered))
+
+
+def _closed(state: State) -> Mask:
+    """The nodes that are cordoned or down."""
+    nodes = state.cache.table.nodes
+    return np.array([node is not None and has_taint(node, CLOSED) for node in nodes], np.bool_)
+
+
+def _gpus_by(domains: Domains, total: Ints, idle: Ints, closed: Mask) -> dict[str, Gpus]:
     free = idle * ~closed
-    columns = [zones.total(each) for each in (total, free, free * (idle < total), idle * closed)]
+    columns = [domains.total(each) for each in (total, free, free * (idle < total), idle * closed)]
     return {
-        name: ZoneGpus(*(int(column[number]) for column in columns))
-        for number, name in enumerate([*zones.values, NO_ZONE])
+        name: Gpus(*(int(column[number]) for column in columns))
+        for number, name in enumerate([*domains.values, UNLABELLED])
     }
 
 

@@ -2,15 +2,25 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator
-from typing import get_args
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, get_args
 
 from prometheus_client import Metric
 
+from reconciler.api.disruption import MoveReason
 from reconciler.api.outage import Outage
 from reconciler.api.pins import PlacedReason
 from reconciler.api.placement import Decision
-from reconciler.placement.diagnostics.stats import Skew, gpus_by_zone, skews, spreaders
+from reconciler.placement.diagnostics.stats import (
+    Gpus,
+    Skew,
+    gpus_by_pool,
+    gpus_by_zone,
+    skews,
+    spreaders,
+    waiting_stats,
+)
+from reconciler.placement.disruption.orders import DisruptionCounts
 from reconciler.placement.engine import Engine
 from reconciler.placement.groups.group import Group
 from reconciler.runtime.log_context import Subject
@@ -36,7 +46,7 @@ class PlacementInstruments:
         )
         self.solving = registry.histogram("placement_solve_seconds", "Time spent solving one batch.")
         # Those of earlier terms.
-        self.stale_pins = 0
+        self.stale_pins, self.disruptions = 0, DisruptionCounts()
 
     def answered(self, decisions: Collection[Decision], seconds: float) -> None:
         for decision in decisions:
@@ -50,10 +60,19 @@ class PlacementMetrics:
     Skew is measured in rounds over the services, and each report goes one slice further.
     """
 
-    def __init__(self, engine: Engine, instruments: PlacementInstruments) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        instruments: PlacementInstruments,
+        pool_label: str = "",
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._engine, self._instruments = engine, instruments
         self._stats = TimeBudgetCache(engine.stats)
-        self._zones = TimeBudgetCache(lambda: gpus_by_zone(engine.state))
+        self._gpus = TimeBudgetCache(
+            lambda: (gpus_by_zone(engine.state), gpus_by_pool(engine.state, pool_label))
+        )
+        self._waiting = TimeBudgetCache(lambda: waiting_stats(engine.state, clock()))
         self._spreaders = TimeBudgetCache(lambda: spreaders(engine.state))
         self._round = self._measure_skew()
         self._beyond: set[tuple[Subject, str, str]] = set()
@@ -61,15 +80,11 @@ class PlacementMetrics:
 
     def close(self) -> None:
         self._instruments.stale_pins += self._engine.state.stale_pins
+        self._instruments.disruptions = self._disruptions()
 
     def families(self, outage: Outage) -> list[Metric]:
-        stats, zones, instruments = self._stats(), self._zones(), self._instruments
+        stats, (zones, pools), instruments = self._stats(), self._gpus(), self._instruments
         self._advance()
-
-        def per_zone(name: str, about: str, attribute: str) -> Metric:
-            values = {zone: getattr(gpus, attribute) for zone, gpus in zones.items()}
-            return gauge(f"placement_zone_{name}", about, values, "zone")
-
         stale_pins = instruments.stale_pins + self._engine.state.stale_pins
         about_groups = "Planned RoleSets, by the reason of their Placed condition."
         return [
@@ -79,14 +94,43 @@ class PlacementMetrics:
             gauge("placement_control_plane_suspected", "Whether most nodes are down.", bool(outage.doubted)),
             gauge("placement_free_gpus", "GPUs neither in use nor promised, on any node.", stats.free_gpus),
             gauge("placement_groups", about_groups, stats.groups, "reason"),
-            per_zone("gpus", "Allocatable GPUs.", "total"),
-            per_zone("free_gpus", "Idle GPUs on nodes that take new pods.", "free"),
-            per_zone("fragmented_gpus", "Free GPUs on nodes that are partly taken.", "fragmented"),
-            per_zone("unavailable_gpus", "Idle GPUs on nodes that are cordoned or down.", "unavailable"),
+            *_gpu_families("zone", zones, "zone"),
+            *_gpu_families("pool", pools, "resource", "pool"),
+            *self._waiting_families(),
+            *self._disruption_families(),
             *self._spread,
             counter("placement_stale_pins", "Pinned pods given up.", stale_pins),
             *instruments.registry.collect(),
         ]
+
+    def _waiting_families(self) -> list[Metric]:
+        now = self._waiting()
+        return [
+            gauge("placement_waiting_groups", "Planned RoleSets that lack capacity for a pod.", now.waiting),
+            gauge("placement_starving_groups", "Those that have waited --starvation-after.", now.starving),
+            gauge("placement_longest_wait_seconds", "The longest of their waits.", now.longest_seconds),
+            gauge("placement_nominations", "Waiting groups that have nodes kept.", now.nominations, "reason"),
+            gauge("placement_nominated_gpus", "Free GPUs on those nodes.", now.nominated_gpus, "reason"),
+            gauge("placement_moving_groups", "Moves that are under way.", now.moving, "reason"),
+        ]
+
+    def _disruption_families(self) -> list[Metric]:
+        counts = self._disruptions()
+        moves = {reason: counts.moves[reason] for reason in get_args(MoveReason)}
+        return [
+            counter("placement_moves", "Moves of healthy groups that have begun.", moves, "reason"),
+            counter("placement_abandoned_moves", "Moves that were given up.", counts.abandoned),
+            counter("placement_preempted_groups", "Groups that were preempted whole.", counts.preemptions),
+        ]
+
+    def _disruptions(self) -> DisruptionCounts:
+        """Those of this term and of all before it."""
+        earlier, now = self._instruments.disruptions, self._engine.disruptions
+        return DisruptionCounts(
+            moves=earlier.moves + now.moves,
+            abandoned=earlier.abandoned + now.abandoned,
+            preemptions=earlier.preemptions + now.preemptions,
+        )
 
     def _advance(self) -> None:
         deadline = time.thread_time() + SLICE_SECONDS
@@ -115,6 +159,19 @@ class PlacementMetrics:
         except Exception:
             log.exception("measuring skew", extra={"subject": _owner(group)})
             return []
+
+
+def _gpu_families(by: str, found: Mapping[Any, Gpus], *labels: str) -> list[Metric]:
+    def family(name: str, about: str, attribute: str) -> Metric:
+        values = {key: getattr(gpus, attribute) for key, gpus in found.items()}
+        return gauge(f"placement_{by}_{name}", about, values, *labels)
+
+    return [
+        family("gpus", "Allocatable GPUs.", "total"),
+        family("free_gpus", "Idle GPUs on nodes that take new pods.", "free"),
+        family("fragmented_gpus", "Free GPUs on nodes that are partly taken.", "fragmented"),
+        family("unavailable_gpus", "Idle GPUs on nodes that are cordoned or down.", "unavailable"),
+    ]
 
 
 def _owner(group: Group) -> Subject:

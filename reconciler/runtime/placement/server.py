@@ -102,7 +102,7 @@ class PlacementServer:
         self._client, self._namespace, self._restored = client, config.namespace, False
         self._epoch = uuid.uuid4().hex
         self._instruments = instruments or PlacementInstruments()
-        self._metrics = PlacementMetrics(self._engine, self._instruments)
+        self._metrics = PlacementMetrics(self._engine, self._instruments, config.pool_label)
         self.informers: dict[Resource, Informer[Any]] = {
             each: Informer(
                 client,

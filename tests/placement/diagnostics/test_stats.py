@@ -1,4 +1,4 @@
-"""GPUs by zone and skew, on the engine without a cluster."""
+"""GPUs by zone and pool, and skew, on the engine without a cluster."""
 
 import logging
 
@@ -9,7 +9,7 @@ from reconciler.api.placement import Spread
 from reconciler.runtime.placement import metrics
 from reconciler.runtime.placement.metrics import PlacementInstruments, PlacementMetrics
 from tests.monitoring.tools import values
-from tests.placement.builders import ZONE, constraint, fleet, group, node, spreading, zones
+from tests.placement.builders import GPU, ZONE, constraint, fleet, group, node, spreading, zones
 from tests.placement.world import World
 
 
@@ -44,6 +44,25 @@ def test_gpus_are_free_fragmented_or_unavailable_by_zone():
     assert values(found, "placement_zone_free_gpus", "zone") == {"a": 13, "b": 12, "(none)": 2}
     assert values(found, "placement_zone_fragmented_gpus", "zone") == {"a": 5}
     assert values(found, "placement_zone_unavailable_gpus", "zone") == {"b": 7}
+
+
+def test_a_pool_is_a_resource_and_the_value_of_a_label():
+    mixed = node("mixed", 4, labels={"product": "h200"})
+    mixed["status"]["allocatable"]["amd.com/gpu"] = "2"
+    cordoned = node("cordoned", labels={"product": "a100"}) | {"spec": {"unschedulable": True}}
+    world = World([node("h", labels={"product": "h200"}), mixed, cordoned, node("bare", 1), node("cpu", 0)])
+    world.stranger("small", "mixed", 1)
+
+    def pools(label, name):
+        found = PlacementMetrics(world.engine, PlacementInstruments(), label).families(Outage())
+        return values(found, f"placement_pool_{name}", "resource pool")
+
+    h200, a100, bare, amd = f"{GPU} h200", f"{GPU} a100", f"{GPU} (none)", "amd.com/gpu h200"
+    assert pools("product", "gpus") == {h200: 12, a100: 8, bare: 1, amd: 2}
+    assert pools("product", "free_gpus") == {h200: 11, bare: 1, amd: 2}
+    assert pools("product", "fragmented_gpus") == {h200: 3}
+    assert pools("product", "unavailable_gpus") == {a100: 8}
+    assert pools("", "free_gpus") == {bare: 12, "amd.com/gpu (none)": 2}
 
 
 def test_assumed_gpus_are_not_free():
