@@ -23,6 +23,14 @@ def test_every_group_ends_whole(seed):
     assert result.faults == 40
 
 
+@pytest.mark.parametrize("seed", [2, 55, 56])
+def test_making_room_harms_nobody_in_vain(seed):
+    result = run_trial(seed, 40, room=True)
+
+    assert not result.failure, result.failure
+    assert result.moves + result.preemptions > 0
+
+
 def test_a_seed_fixes_the_whole_run():
     one, other = VirtualCluster(3), VirtualCluster(3)
 

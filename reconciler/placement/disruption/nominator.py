@@ -213,10 +213,20 @@ class Nominator:
         for victim in (each for each in room.victims if each.way == "Kept"):
             if victim.priority < nomination.priority and victim.service != group.request.service:
                 state.free_successor_capacity((victim.key[0], victim.service), victim.key[1])
-        if nomination.confirmed and nomination.pods and group.may_start_over() and any(group.active()):
-            withdraw_all(state, group, "its group preempts whole, in one domain", now)
-            self.forget_victims()
+        if nomination.confirmed and nomination.pods and not nomination.moves:
+            self._prepare_to_pin(group, room, now)
         self._hopeless.clear()
+
+    def _prepare_to_pin(self, group: Group, room: Room, now: float) -> None:
+        """Gives up the partial groups, itself among them, that keep it from being pinned over others' pods."""
+        state = self._state
+        partial = [state.groups[each.key] for each in room.victims if each.way == "Partial"]
+        for victim in partial:
+            withdraw_all(state, victim, "its group cannot run whole, and another can in its place", now)
+        if own := group.may_start_over() and any(group.active()):
+            withdraw_all(state, group, "its group preempts whole, in one domain", now)
+        if partial or own:
+            self.forget_victims()
 
     def _lapse(self, group: Group, nomination: Nomination, now: float) -> None:
         """Ends one that has stood still. The pause before the next doubles, so it idles ever less."""

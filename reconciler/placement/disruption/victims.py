@@ -17,9 +17,9 @@ from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.prefilter import with_enough_devices
 
-# `Freed` goes anyway or serves nobody, and `Kept` is a successor's. `Moved` and `Preempted` are groups of
-# ours, `Foreign` is a pod for kube-scheduler to preempt, and `Awaited` a pod that may end by itself.
-Way = Literal["Freed", "Kept", "Moved", "Preempted", "Foreign", "Awaited"]
+# `Freed` goes anyway, `Partial` serves nobody, and `Kept` is a successor's. `Moved` and `Preempted` are groups
+# of ours, `Foreign` is a pod for kube-scheduler to preempt, and `Awaited` a pod that may end by itself.
+Way = Literal["Freed", "Partial", "Kept", "Moved", "Preempted", "Foreign", "Awaited"]
 
 
 class Victim(Struct, eq=False, gc=False):
@@ -36,7 +36,7 @@ class Victim(Struct, eq=False, gc=False):
 
     @property
     def harmless(self) -> bool:
-        return self.way in ("Freed", "Kept")
+        return self.way in ("Freed", "Partial", "Kept")
 
 
 class VictimSurvey:
@@ -56,7 +56,7 @@ class VictimSurvey:
             for victim in (*self._outgoing, *self._kept())
             if victim.priority < priority or (victim.key[0], victim.service) == service
         ]
-        found += [_whole("Freed", each) for each in idle_holders(state, priority, self._now)]
+        found += [_whole("Partial", each) for each in idle_holders(state, priority, self._now)]
         for nomination in state.nominations.values():
             if nomination is not own and nomination.confirmed:
                 doomed = (state.groups.get(key) for key in nomination.preemptions)
@@ -115,7 +115,15 @@ class VictimSurvey:
                 return False
             return group.unassigned().get(tracked.role, 0) > 0
 
-        due = (each for each in state.terminating if self._now < each.overdue_at(state.timing))
+        due = [each for each in state.terminating if self._now < each.overdue_at(state.timing)]
+        given_up = (
+            each
+            for group in state.short
+            if not group.request.keeps_pods
+            for each in group.pods.values()
+            if each.stale
+        )
+        due += [each for each in given_up if not each.pod.terminating]
         return [each for each in due if each.allocation and not is_replaced(each)]
 
     @cached_property

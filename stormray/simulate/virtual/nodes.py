@@ -61,6 +61,8 @@ class Scheduler:
     def _preempt(self, pod: Json, free: dict[str, int], nodes: dict[str, Json]) -> str:
         """Deletes the lowest and fewest pods whose going lets it in, and returns their node."""
         lower = [each for each in self._api.list("Pod") if node_of(each) and _priority(each) < _priority(pod)]
+        named = self._api.find("PriorityClass", "", pod["spec"].get("priorityClassName", "")) or {}
+        lower = [] if named.get("preemptionPolicy") == "Never" else lower
         lower = [each for each in lower if facts.gpus_of(each["spec"]) and not facts.has_failed(each)]
         nominated = str(pod["status"].get(_NOMINATED, ""))
         if any(node_of(each) == nominated and facts.is_terminating(each) for each in lower):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from reconciler.api import keys
 from stormray.simulate.virtual import facts
 from stormray.simulate.virtual.cluster import VirtualCluster
@@ -9,14 +11,16 @@ from stormray.simulate.virtual.workload import RACK, node
 from tests.support.manifests import role, service
 
 CORDON = [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]
+MOVABLE = {"movable": True}
+MODES = pytest.mark.parametrize("mode", ["Delegate", "Hold"])
 PRIORITIES = {"low": -10, "middle": 10, "urgent": 1000}
 
 
 class Fleet(VirtualCluster):
     """It notes every RoleSet that is created or deleted, and each service's fewest ready groups."""
 
-    def __init__(self, **racks):
-        super().__init__()
+    def __init__(self, starvation_after=600, **racks):
+        super().__init__(starvation_after=starvation_after)
         self.created, self.deleted, self.lowest = [], [], {}
         for name, value in PRIORITIES.items():
             self.apply({"kind": "PriorityClass", "metadata": {"name": name}, "value": value})
@@ -34,6 +38,7 @@ class Fleet(VirtualCluster):
             engines["template"]["spec"]["priorityClassName"] = priority
         policy = {"scope": "RoleSet", "key": RACK, "mode": "Required"}
         made = service(engines, name=name, **{"topologyPolicy": policy, "whenUnplaceable": "Hold"} | fields)
+        made["spec"]["template"]["spec"] = {k: v for k, v in made["spec"]["template"]["spec"].items() if v}
         own = {"replicas": groups, "updateStrategy": {}} | (spec or {})
         self.apply(made | {"spec": made["spec"] | own}, namespace)
 
@@ -62,6 +67,14 @@ class Fleet(VirtualCluster):
 
     def freeze(self, name, frozen=True):
         self.api.update(self.service(name), metadata={"labels": {keys.FROZEN: "true"} if frozen else {}})
+
+    def cordon(self, *nodes):
+        for name in nodes:
+            self.set_taints(name, CORDON)
+
+    def restart(self, *parts):
+        for part in parts or ("shard", "placement"):
+            getattr(self.controller, f"restart_{part}")()
 
     def rolesets(self, name):
         return [each for each in self.api.list("RoleSet") if facts.label(each, keys.SERVICE_NAME) == name]
@@ -103,6 +116,6 @@ class Fleet(VirtualCluster):
         raise AssertionError("\n".join(self.log))
 
     def _observe(self, verb, item, why):
-        if item["kind"] == "RoleSet":
+        if item["kind"] == "RoleSet" and verb != "change":
             (self.created if verb == "create" else self.deleted).append(facts.label(item, keys.SERVICE_NAME))
         super()._observe(verb, item, why)

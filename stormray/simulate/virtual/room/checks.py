@@ -20,6 +20,7 @@ class DisruptionLog:
 
     def __init__(self, history: History) -> None:
         self._history, self._api = history, history.api
+        self.movable_by_default = False
         self.moves = self.preemptions = 0
         # The groups for which something was disrupted since the cluster last changed.
         self.owed: set[str] = set()
@@ -68,7 +69,9 @@ class DisruptionLog:
         order, service = json.loads(annotation(successor, MOVE)), self._history.service_of(successor)
         old, self._moved_at[name_of(successor)] = groups[order["roleset"]], self._api.now
         assert service is not None
-        if not (service["spec"].get("movable") or annotation(old.roleset, REQUESTED)):
+        if not (
+            service["spec"].get("movable", self.movable_by_default) or annotation(old.roleset, REQUESTED)
+        ):
             yield f"it succeeds {old}, which is not movable"
         if service["spec"].get("paused") or self._history.is_frozen(successor):
             yield "its service is paused or frozen"

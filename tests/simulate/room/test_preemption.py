@@ -1,0 +1,205 @@
+"""Preempting whole groups, in one domain, for a group that then runs."""
+
+import pytest
+
+from reconciler.api import keys
+from stormray.simulate.virtual import facts
+from stormray.simulate.virtual.workload import RACK
+from tests.simulate.room.fleet import MODES, MOVABLE, Fleet
+from tests.support.manifests import role, roleset
+
+PREEMPTS = {"priority": "urgent", "preemptionPolicy": "PreemptLowerPriority"}
+
+
+def full(priority="low", **options):
+    fleet = Fleet(r0=2)
+    fleet.serve("old", pods=2, priority=priority, **options)
+    fleet.start_watching()
+    return fleet
+
+
+def urgent(fleet, pods=2, **options):
+    fleet.serve("big", pods=pods, **PREEMPTS | options)
+    fleet.settle()
+
+
+@MODES
+def test_it_takes_the_rack_that_it_can_have_whole_and_the_other_loses_nothing(mode):
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve_in("r0", "fixed", priority="urgent", whenUnplaceable=mode)
+    fleet.serve_in("r0", "cheap", priority="low", whenUnplaceable=mode)
+    fleet.serve("old", pods=2, priority="middle", whenUnplaceable=mode)
+    fleet.start_watching()
+
+    urgent(fleet, whenUnplaceable=mode)
+
+    assert (fleet.racks_of("big"), fleet.deleted) == (["r1"], ["old"])
+    assert fleet.lowest == {"fixed": 1, "cheap": 1, "old": 0}
+    assert len(fleet.rolesets("old")) == 1
+
+
+@pytest.mark.parametrize(
+    ("victim", "options", "preempted"),
+    [
+        ("low", {"whenUnplaceable": "Delegate"}, True),
+        ("low", {"whenUnplaceable": "Hold"}, False),
+        ("low", {"whenUnplaceable": "Delegate", "preemptionPolicy": "Never"}, False),
+        ("low", PREEMPTS | {"priority": "polite"}, False),
+        ("urgent", PREEMPTS, False),
+    ],
+)
+def test_the_policy_the_class_and_a_strictly_lower_priority_must_all_allow_it(victim, options, preempted):
+    fleet = full(victim)
+    fleet.apply(
+        {"kind": "PriorityClass", "metadata": {"name": "polite"}, "value": 99, "preemptionPolicy": "Never"}
+    )
+
+    fleet.serve("big", pods=2, **{"priority": "urgent"} | options)
+    fleet.settle()
+
+    assert (fleet.ready()["big"], fleet.lowest["old"]) == (preempted, not preempted)
+
+
+@MODES
+def test_a_frozen_group_is_not_preempted_until_it_is_unfrozen(mode):
+    fleet = full()
+    fleet.freeze("old")
+    fleet.run(2)
+
+    urgent(fleet, whenUnplaceable=mode)
+    assert fleet.lowest["old"] == 1
+
+    fleet.freeze("old", False)
+    fleet.settle()
+    assert fleet.ready() == {"big": 1}
+
+
+def test_a_delegated_group_that_cannot_be_whole_preempts_nothing_and_still_shows_its_demand():
+    fleet = full()
+
+    urgent(fleet, pods=3, whenUnplaceable="Delegate")
+
+    assert fleet.lowest["old"] == 1
+    assert sum(facts.label(pod, keys.SERVICE_NAME) == "big" for pod in fleet.api.list("Pod")) == 3
+
+
+def test_the_lowest_go_first_and_then_the_fewest_gpus():
+    fleet = Fleet(r0=1, r1=1, r2=1)
+    fleet.serve_in("r0", "middle", gpus=1, priority="middle")
+    fleet.serve_in("r1", "many", gpus=8, priority="low")
+    fleet.serve_in("r2", "few", gpus=6, priority="low")
+    fleet.start_watching()
+
+    urgent(fleet, pods=1)
+
+    assert fleet.deleted == ["few"]
+
+
+def test_a_victim_that_is_not_needed_is_spared():
+    fleet = Fleet(r0=1)
+    fleet.serve("old", gpus=2, groups=4, priority="low")
+    fleet.start_watching()
+
+    urgent(fleet, pods=1, gpus=4)
+
+    assert (fleet.ready()["big"], fleet.lowest["old"]) == (1, 2)
+
+
+def test_a_victim_whose_budget_allows_it_is_preferred():
+    fleet = Fleet(r0=1, r1=1)
+    fleet.serve_in(
+        "r0", "guarded", gpus=2, priority="low", spec={"disruptionTolerance": {"maxUnavailable": 0}}
+    )
+    fleet.serve_in("r1", "open", priority="low")
+    fleet.start_watching()
+
+    urgent(fleet, pods=1)
+    assert fleet.deleted == ["open"]
+
+    fleet.edit("big", replicas=2)
+    fleet.settle()
+    assert fleet.ready() == {"big": 2}
+
+
+def test_a_move_is_made_where_it_spares_a_preemption():
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve_in("r0", "victim", gpus=2, priority="low")
+    fleet.serve_in("r1", "mover", spec=MOVABLE)
+    fleet.start_watching()
+
+    urgent(fleet)
+
+    assert (fleet.racks_of("big"), fleet.lowest) == (["r1"], {"victim": 1, "mover": 1})
+
+
+@MODES
+def test_other_owners_pods_are_left_to_the_scheduler_in_one_rack(mode):
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve_in("r0", "fixed", priority="urgent")
+    fleet.serve_in("r1", "old", priority="low")
+    for node in ("r0n1", "r1n1"):
+        fleet.occupy(f"on-{node}", node, 8)
+    fleet.start_watching()
+
+    urgent(fleet, whenUnplaceable=mode)
+
+    assert fleet.racks_of("big") == ["r1"]
+    assert fleet.api.find("Pod", "others", "on-r0n1")
+    assert [line for line in fleet.log if "on-r1n1" in line and "kube-scheduler preempts" not in line] == []
+
+
+def test_a_standalone_roleset_loses_all_its_pods_and_then_waits():
+    fleet = Fleet(r0=2)
+    policy = {"scope": "RoleSet", "key": RACK, "mode": "Required"}
+    fleet.apply(roleset(role(replicas=2, gpus=8), topologyPolicy=policy, whenUnplaceable="Hold"), "default")
+    fleet.settle()
+
+    before = set(map(facts.name_of, fleet.api.list("Pod")))
+
+    urgent(fleet, pods=1)
+    assert fleet.ready() == {"big": 1}
+    assert before.isdisjoint(map(facts.name_of, fleet.api.list("Pod")))
+
+    fleet.edit("big", replicas=0)
+    fleet.settle()
+    assert fleet.ready() == {"": 1}
+
+
+def test_nothing_is_preempted_for_a_group_that_a_quota_would_refuse():
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve("old", pods=2, groups=2, priority="low", namespace="other")
+    fleet.set_quota("default", 16)
+    fleet.start_watching()
+
+    urgent(fleet, groups=2)
+
+    assert (fleet.ready()["big"], fleet.deleted) == (1, ["old"])
+
+
+def test_a_serving_group_preempts_for_a_successor_when_its_own_rack_is_too_small():
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve_in("r0", "big", pods=2, **PREEMPTS)
+    fleet.serve("old", pods=2, priority="low")
+    fleet.start_watching()
+
+    fleet.set_taints("r0n1", [{"key": "broken", "effect": "NoExecute"}])
+    fleet.settle(longer=30)
+
+    assert (fleet.racks_of("big"), fleet.deleted) == (["r1"], ["old", "big"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("parts", [("shard",), ("placement",), ("shard", "placement")], ids="+".join)
+def test_a_crash_before_any_write_costs_no_second_victim(parts):
+    for writes in range(100):
+        fleet = Fleet(r0=2, r1=2)
+        fleet.serve("old", groups=4, priority="low", whenUnplaceable="Delegate")
+        fleet.start_watching()
+        fleet.controller.crashes.append((writes, parts))
+
+        urgent(fleet, whenUnplaceable="Delegate")
+
+        assert (fleet.ready()["big"], fleet.lowest["old"], len(fleet.deleted)) == (1, 2, 2), writes
+        if fleet.controller.crashes:
+            break
+    assert 15 < writes < 99

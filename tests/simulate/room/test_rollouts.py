@@ -1,0 +1,77 @@
+"""A rollout keeps its own capacity."""
+
+import pytest
+
+from tests.simulate.room.fleet import MODES, Fleet
+
+ONE_DOWN = {"updateStrategy": {"maxUnavailable": 1}}
+
+
+def pool(spec=ONE_DOWN, **waiters):
+    fleet = Fleet(r0=2, r1=2, r2=2)
+    fleet.serve("prod", pods=2, groups=3, spec=spec)
+    fleet.settle()
+    fleet.serve("waiter", groups=2, **waiters)
+    fleet.start_watching()
+    return fleet
+
+
+@MODES
+@pytest.mark.parametrize("priority", ["low", ""])
+@pytest.mark.parametrize("surge", [0, 1])
+def test_each_successor_gets_its_predecessors_nodes(mode, priority, surge):
+    spec = {"updateStrategy": {"maxUnavailable": 1, "maxSurge": surge}}
+    fleet = pool(spec, priority=priority, whenUnplaceable=mode)
+
+    fleet.set_image("prod", "engine:2")
+    fleet.settle()
+
+    assert (fleet.ready(), fleet.deleted, fleet.lowest) == ({"prod": 3}, ["prod"] * 3, {"prod": 2})
+
+
+def test_a_waiting_group_of_a_higher_priority_goes_first():
+    fleet = pool(priority="middle")
+
+    fleet.set_image("prod", "engine:2")
+    fleet.settle()
+
+    assert fleet.ready() == {"prod": 2, "waiter": 2}
+
+
+def test_the_nodes_with_the_cached_weights_outweigh_a_tighter_fit():
+    fleet = Fleet(r0=3, r1=1)
+    fleet.serve_in("r0", "prod", spec=ONE_DOWN)
+    before = fleet.nodes_of("prod")
+
+    fleet.set_image("prod", "engine:2")
+    fleet.settle()
+
+    assert (fleet.nodes_of("prod"), fleet.deleted) == (before, ["prod"])
+
+
+def test_a_template_of_another_shape_inherits_too():
+    fleet = pool()
+
+    fleet.serve("prod", pods=4, gpus=4, groups=3, spec=ONE_DOWN)
+    fleet.settle()
+
+    assert fleet.ready() == {"prod": 3}
+
+
+@MODES
+def test_capacity_that_the_new_template_cannot_use_goes_to_the_waiting_groups(mode):
+    fleet = pool(whenUnplaceable=mode)
+
+    fleet.serve("prod", pods=3, gpus=7, groups=3, spec=ONE_DOWN)
+    fleet.settle(longer=60)
+
+    assert fleet.ready() == {"prod": 2, "waiter": 2}
+
+
+def test_a_scale_in_keeps_nothing():
+    fleet = pool()
+
+    fleet.edit("prod", replicas=2)
+    fleet.run(20)
+
+    assert fleet.ready() == {"prod": 2, "waiter": 2}
