@@ -218,7 +218,7 @@ class Nominator:
         self._hopeless.clear()
 
     def _prepare_to_pin(self, group: Group, room: Room, now: float) -> None:
-        """Gives up the partial groups, itself among them, that keep it from being pinned over others' pods."""
+        """Gives up the partial groups, itself among them, that keep it from being pinned to its room."""
         state = self._state
         partial = [state.groups[each.key] for each in room.victims if each.way == "Partial"]
         for victim in partial:

@@ -17,8 +17,8 @@ from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.prefilter import with_enough_devices
 
-# `Freed` goes anyway, `Partial` serves nobody, and `Kept` is a successor's. `Moved` and `Preempted` are groups
-# of ours, `Foreign` is a pod for kube-scheduler to preempt, and `Awaited` a pod that may end by itself.
+# `Freed` goes anyway, `Partial` serves nobody, and `Kept` is a successor's. `Moved` and `Preempted` are
+# groups of ours, `Foreign` is a pod for kube-scheduler to preempt, and `Awaited` one that may end by itself.
 Way = Literal["Freed", "Partial", "Kept", "Moved", "Preempted", "Foreign", "Awaited"]
 
 

@@ -128,9 +128,8 @@ class PlacementServer:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._decide(), name="decide")
-                stored = tasks.create_task(self._read_stored(), name="stored nominations")
                 await start_informers(tasks, *self.informers.values())
-                self._engine.restore(await stored, time.monotonic())
+                self._engine.restore(await self._read_stored(), time.monotonic())
                 self._restored = True
                 await self._tick()
         finally:

@@ -1,6 +1,7 @@
 """No timer stands between a lost pod and the pin for its replacement."""
 
 import asyncio
+from functools import partial
 
 from reconciler.api.cluster_views import decode_cluster_pod, decode_node
 from reconciler.api.placement import GroupRequest, PendingPod, RoleDemand
@@ -30,6 +31,7 @@ async def test_a_repair_is_answered_as_soon_as_placement_has_seen_what_the_shard
         monkeypatch.setattr(module, f"{timer}_SECONDS", 3600)
     config, answered = Config(), asyncio.Event()
     placement = server.PlacementServer(config, Client(config.access))
+    monkeypatch.setattr(placement, "_read_stored", partial(asyncio.sleep, 0, []))
     for informer in placement.informers.values():
         monkeypatch.setattr(informer, "run", asyncio.Event().wait)
         informer.synced.set()
