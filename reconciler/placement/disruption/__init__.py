@@ -1,7 +1,7 @@
 """What should go or move. Nothing here deletes anything: a service's own shard does.
 
-`scale_in` chooses the replicas to delete so that spread holds, and `rebalance` the group whose move would
-repair a service.
+`scale_in` chooses the replicas to delete so that spread holds, and among equals by `packing`. `rebalance`
+chooses the group whose move would repair a service.
 
 The rest makes room, in the rounds of `controller`. For a waiting group, `remedies` tries the `victims` in
 order of harm, `search` finds the fewest in one domain, and `successors` checks that those that move can land.

@@ -1,13 +1,15 @@
 """Chooses what goes in a scale-in or a rollout, so that what stays is spread evenly.
 
 Every policy and constraint is a count by domain. Candidates are taken one at a time: the one whose
-going leaves the counts of the first layer most even, and among equals of the next.
+going leaves the counts of the first layer most even, and among equals of the next. Of RoleSets that are still
+equal, `packing` chooses.
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -19,6 +21,7 @@ from reconciler.api.pods.scheduling_rules import PodTerm, SpreadRule
 from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.arrays import lowest
 from reconciler.placement.cluster.pod_info import PodInfo
+from reconciler.placement.disruption.packing import Packing
 from reconciler.placement.disruption.scale_in_counts import RemainingPods, remaining_pods
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import group_counts
@@ -26,6 +29,9 @@ from reconciler.placement.groups.pending_deletions import PendingDeletion
 from reconciler.placement.groups.state import State
 
 G = TypeVar("G")
+
+# A choice ranks its candidates anew after each that goes, unless that would come to more than so many ranks.
+_RANKS = 100_000
 
 
 class _Layer(IntEnum):
@@ -59,7 +65,9 @@ def choose(state: State, asked: ScaleInRequest, now: float) -> tuple[str, ...]:
     deletion = PendingDeletion(asked.namespace, asked.kind, service, set(doomed), now + state.timing.victim)
     state.mark_for_deletion(asked.uid, deletion)
     measures = _of_rolesets(state, asked) if service else _of_pods(state, asked)
-    chosen = _greedily(asked.choices, list(measures))
+    chosen = _greedily(
+        asked.choices, list(measures), partial(Packing, state, asked.namespace, service) if service else None
+    )
     names = {name for name in doomed.union(chosen) if service or not _has_gone(state, asked, name)}
     state.mark_for_deletion(asked.uid, replace(deletion, names=names))
     return chosen
@@ -156,7 +164,11 @@ def _measures(
         yield _Measure(_Layer.GENERATION, max_skew, generations[generation], own)
 
 
-def _greedily(choices: Sequence[Candidates], measures: Sequence[_Measure]) -> tuple[str, ...]:
+def _greedily(
+    choices: Sequence[Candidates],
+    measures: Sequence[_Measure],
+    packing_of: Callable[[list[str]], Packing] | None,
+) -> tuple[str, ...]:
     # A bin is one domain of one measure. A share is what one candidate has in one bin.
     bins: dict[tuple[int, str], int] = {}
     holdings: dict[str, list[int]] = {name: [] for choice in choices for name in choice.candidates}
@@ -180,11 +192,16 @@ def _greedily(choices: Sequence[Candidates], measures: Sequence[_Measure]) -> tu
     chosen: dict[str, None] = {}
     for choice in choices:
         left = [name for name in dict.fromkeys(choice.candidates) if name not in chosen]
-        queues = [deque[int]() for _ in kinds]
-        for place, name in enumerate(left):
-            queues[kind_of[name]].append(place)
-        first = np.array([queue[0] if queue else np.inf for queue in queues], np.float64)
-        for _ in range(min(choice.count, len(left))):
+        count, packing = min(choice.count, len(left)), packing_of(left) if packing_of else None
+        stride = count * len(left) // _RANKS + 1 if packing else count
+        for turn in range(count):
+            if turn % stride == 0:
+                order = packing.order().tolist() if packing else range(len(left))
+                queues = [deque[int]() for _ in kinds]
+                for rank, place in enumerate(order):
+                    if left[place] not in chosen:
+                        queues[kind_of[left[place]]].append(rank)
+                first = np.array([queue[0] if queue else np.inf for queue in queues], np.float64)
             fullest = np.zeros(len(measures), np.int64)
             np.maximum.at(fullest, measure_of, counts)
             behind = fullest[measure_of[where]] - counts[where]
@@ -195,6 +212,8 @@ def _greedily(choices: Sequence[Candidates], measures: Sequence[_Measure]) -> tu
             layers = (np.bincount(who, each, len(kinds)).astype(np.float64) for each in costs)
             kind = lowest(np.isfinite(first).nonzero()[0], chain(layers, (first,)))[0]
             counts[where[who == kind]] -= share[who == kind]
-            chosen[left[queues[kind].popleft()]] = None
+            chosen[left[place := order[queues[kind].popleft()]]] = None
+            if packing:
+                packing.take(place)
             first[kind] = queues[kind][0] if queues[kind] else np.inf
     return tuple(chosen)

@@ -29,6 +29,10 @@ class PendingDeletions:
     def includes(self, kind: str, namespace: str, name: str) -> bool:
         return (kind, namespace, name) in self._owners
 
+    def named(self, kind: str) -> list[tuple[str, str]]:
+        """The namespaces and names of all of one kind."""
+        return [key[1:] for key in self._owners if key[0] == kind]
+
     def record(self, uid: str, deletion: PendingDeletion) -> None:
         """Adds the deletion of an owner that has none."""
         self._by_owner[uid] = deletion
