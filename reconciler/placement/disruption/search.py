@@ -5,7 +5,7 @@ simulation, and every victim that turns out not to be needed is spared.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -73,21 +73,26 @@ class RoomSearch:
         self.total = sum(amounts[info] * count for info, count in pods.items())
         self._unit, self._count = amounts[self._largest], pods[self._largest]
         self._smallest = min(filter(None, amounts.values()))
-        self._usable = state.topology.usable(*self._largest.devices.access)
+        self._open = state.topology.present
         if state.nominations and (closed := nominated_to_others(state, group, self._largest)) is not None:
-            self._usable = self._usable & ~closed
+            self._open = self._open & ~closed
+        self._usable = state.topology.usable(*self._largest.devices.access) & self._open
         # How many placements it has simulated.
         self.attempts = 0
 
     def could_be_repacked(self, harmless: Sequence[Victim]) -> bool:
-        """Whether the cluster has as much free as the group needs. Moves free nothing."""
-        free = np.maximum(self._state.cache.table.free(self.resource), 0).sum()
-        return bool(free + sum(map(self._held, harmless)) + sum(map(self._amount, self._own)) >= self.total)
+        """Whether as much is free as the group needs, beside what is kept for others. Moves free nothing."""
+        free = self._free(each for victim in harmless for each in victim.allocations)
+        return bool(np.maximum(free, 0)[self._open].sum() >= self.total)
 
     def among(self, victims: Sequence[Victim]) -> Room | None:
         """The cheapest room that some of the victims would make. Of those that overlap, the first counts."""
+        if not victims:
+            return None
         table, seen = self._state.cache.table, set(self._ours)
         free, removable, cost = self._free(), self._zeros(), self._zeros()
+        # numpy is slow at single values.
+        freed, removed, costs = free.data, removable.data, cost.data
         on: dict[int, list[Victim]] = defaultdict(list)
         for victim in victims:
             if not seen.isdisjoint(victim.allocations):
@@ -97,10 +102,10 @@ class RoomSearch:
             for allocation, amount in zip(victim.allocations, amounts, strict=True):
                 if (row := table.row.get(allocation.node)) is None:
                     continue
-                (free if harmless else removable)[row] += amount
+                (freed if harmless else removed)[row] += amount
                 if victim not in on[row]:
                     on[row].append(victim)
-                    cost[row] += 0 if harmless else sum(amounts)
+                    costs[row] += 0 if harmless else sum(amounts)
         return self._best(self._domains(free, removable, cost), on.__getitem__) if on else None
 
     def nearest(self, survey: VictimSurvey, only: Place | None, shunned: Container[Place]) -> Room | None:
@@ -112,7 +117,7 @@ class RoomSearch:
             found = survey.residents(table.at(row).name, self.resource)
             return [each for each in found if each.allocations[0] not in self._ours]
 
-        domains = [each for each in self._domains(free, held, held) if only in (None, each.place)]
+        domains = list(self._domains(free, held, held, only))
         for domain in sorted(domains, key=lambda each: each.place in shunned)[:_TRIED]:
             if room := self._clear(domain, residents, spare=False):
                 return room
@@ -139,7 +144,9 @@ class RoomSearch:
                 beyond += max(count - max(request.spare, 0), 0)
         return beyond, room.cost, max(moved.values(), default=0), len(harmed)
 
-    def _domains(self, free: Ints, removable: Ints, cost: Ints) -> Iterator[_Domain]:
+    def _domains(
+        self, free: Ints, removable: Ints, cost: Ints, only: Place | None = None
+    ) -> Iterator[_Domain]:
         """Those that could hold the group without all their victims, by the estimate of their cost."""
         state, nomination = self._state, self._state.nominations.get(self._group.key)
         most = np.maximum(free + removable, 0) * self._usable
@@ -152,6 +159,10 @@ class RoomSearch:
                 domains.total(most // self._unit) >= self._count
             )
             possible[domains.unlabelled] = False
+            if only:
+                possible &= only.key == key and (
+                    not key or np.arange(len(possible)) == domains.number.get(only.domain)
+                )
             if self._goal == "InPlace" and key and (own := current_domains(state, self._group, key)):
                 possible &= np.isin(np.arange(len(possible)), domains.numbers(own))
             if not len(rows := np.flatnonzero(possible[domains.of_row] & (take > 0))):
@@ -262,10 +273,10 @@ class RoomSearch:
     def _importance(self, victim: Victim) -> tuple[object, ...]:
         return victim.protected, victim.way != "Moved", victim.priority, self._held(victim), victim.key
 
-    def _free(self) -> Ints:
+    def _free(self, going: Iterable[Allocation] = ()) -> Ints:
         table = self._state.cache.table
         free = table.free(self.resource).copy()
-        for allocation in self._own:
+        for allocation in (*self._own, *going):
             if allocation.node in table.row:
                 free[table.row[allocation.node]] += self._amount(allocation)
         return free

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from reconciler.api import keys
 from reconciler.placement.cluster.allocations import BOUND, RESERVED, Allocation
+from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cycle.queue import single_domain_key
 from reconciler.placement.cycle.reclaim import idle_holders
 from reconciler.placement.cycle.repair import is_modelled
@@ -15,6 +16,7 @@ from reconciler.placement.cycle.withdrawal import allocations_of, devices_of
 from reconciler.placement.groups.events import rollout_of
 from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.state import State
+from reconciler.placement.solver.exclusions import nodes_named
 from reconciler.placement.solver.prefilter import with_enough_devices
 
 # `Freed` goes anyway, `Partial` serves nobody, and `Kept` is a successor's. `Moved` and `Preempted` are
@@ -45,6 +47,7 @@ class VictimSurvey:
     def __init__(self, state: State, now: float, resting: dict[Key, float]) -> None:
         """`resting` has, by group, until when it is not moved to make room."""
         self._state, self._now, self._resting = state, now, resting
+        self._landable: dict[object, bool] = {}
 
     def harmless(self, group: Group) -> list[Victim]:
         """What goes anyway, what partial groups would give back, and kept capacity that it may take."""
@@ -183,9 +186,19 @@ class VictimSurvey:
             return True
         infos = [(state.pod_info(request, role.shape), role.pods) for role in request.roles.values()]
         infos.sort(key=lambda each: each[0].size, reverse=True)
-        domains = state.topology.intersections((key,) if (key := single_domain_key(request)) else ())
-        demand = [(info.devices, pods) for info, pods in infos if info.scarce and pods]
-        return bool(with_enough_devices(state.cache.table, domains, demand)[:-1].any())
+        key = single_domain_key(request)
+        demand = tuple((info.devices, pods) for info, pods in infos if info.scarce and pods)
+        if (key, demand) not in self._landable:
+            domains = state.topology.intersections((key,) if key else ())
+            passed = with_enough_devices(state.cache.table, domains, demand, self._not_nominated)
+            self._landable[key, demand] = bool(passed[:-1].any())
+        return self._landable[key, demand]
+
+    @cached_property
+    def _not_nominated(self) -> Mask | None:
+        """In a full cluster, most of what is free is kept for waiting groups."""
+        nodes = [node for each in self._state.nominations.values() for node in each.nodes]
+        return ~nodes_named(self._state, nodes) if nodes else None
 
 
 def is_healthy(group: Group) -> bool:

@@ -1,24 +1,29 @@
 """What can be said of each domain without packing it: whether it has the devices, and how crowded it is."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from reconciler.api.pods.shape import Shape
 from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
-from reconciler.placement.cluster.capacity import ANY_NODE, NodeTable
+from reconciler.placement.cluster.capacity import ANY_NODE, Access, NodeTable
 from reconciler.placement.cluster.pod_info import Devices
 from reconciler.placement.cluster.topology import Domains, NodeTopology
 from reconciler.placement.solver.pod_classes import PodClass
 
 
-def with_enough_devices(table: NodeTable, domains: Domains, demand: Sequence[tuple[Devices, int]]) -> Mask:
+def with_enough_devices(
+    table: NodeTable, domains: Domains, demand: Sequence[tuple[Devices, int]], only: Mask | None = None
+) -> Mask:
     """The domains that pass a cheap test of capacity for so many pods of each kind. The first needs a device.
 
-    Cut the pods and the nodes into pieces of one pod's size: the pieces must suffice.
+    Cut the pods and the nodes into pieces of one pod's size: the pieces must suffice. With `only`, no other
+    nodes count, which costs more.
     """
     (resource, largest, access), number = demand[0]
-    passed = table.pieces(domains, resource, largest, access) >= number
+    pieces_of = table.pieces if only is None else partial(_pieces_among, table, only)
+    passed = pieces_of(domains, resource, largest, access) >= number
     if len(demand) == 1:
         return passed
     by_amount: dict[int, int] = {}
@@ -32,8 +37,16 @@ def with_enough_devices(table: NodeTable, domains: Domains, demand: Sequence[tup
         for size, count in by_amount.items():
             pieces += size // unit * count
         if (unit, pieces) != (largest, number):
-            passed &= table.pieces(domains, resource, unit, access) >= float(pieces)
+            passed &= pieces_of(domains, resource, unit, access) >= float(pieces)
     return passed
+
+
+def _pieces_among(
+    table: NodeTable, only: Mask, domains: Domains, resource: str, unit: int, access: Access
+) -> Floats:
+    return domains.total(
+        np.maximum(table.free(resource), 0) // unit * (table.topology.usable(*access) & only)
+    )
 
 
 def crowding(
