@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, Extras
 from reconciler.api.pins import Pin
 from reconciler.api.placement import GroupRequest
 from reconciler.api.pods.requests import Amounts
-from reconciler.api.pods.scheduling_rules import NodeTerm, equalities
+from reconciler.api.pods.scheduling_rules import NodeTerm, Requirement, equalities
 from reconciler.placement.cluster.allocations import BOUND
 from reconciler.placement.cluster.arrays import Ints, Mask
 from reconciler.placement.cluster.pod_info import PodInfo
@@ -116,7 +117,9 @@ class Pods:
         for slot in sorted(due, key=lambda each: -self._info(each).priority):
             pod = slot.pod
             assert pod is not None
-            node = self._make_way(pod, changed, now) if pod.pin == "Node" else self._choose(slot, hopeless)
+            node = self._make_way(pod, changed, now) if pod.planned_node else ""
+            if not node and pod.pin != "Node":
+                node = self._choose(slot, hopeless)
             if node:
                 del self._pending[slot]
                 extras = replace(pod.extras, required_nodes=(), tolerations=(), unschedulable=False)
@@ -182,8 +185,10 @@ class Pods:
         )
 
     def _pinned_to(self, slot: Slot) -> tuple[tuple[NodeTerm], ...]:
-        labels = slot.pin.labels if slot.pin else ()
-        return ((NodeTerm(equalities(dict(labels))),),) if labels else ()
+        pin = slot.pin or Pin("None")
+        avoided = (Requirement(keys.HOSTNAME, "NotIn", pin.avoids),) if pin.avoids else ()
+        required = (*equalities(dict(pin.labels)), *avoided)
+        return ((NodeTerm(required),),) if required else ()
 
     def _bind(self, slot: Slot, pod: ClusterPod, node: str, now: float) -> None:
         self._publish(slot, pod := replace(pod, node=node), now)

@@ -23,7 +23,7 @@ from stormray.simulate.demand.start import catalog_of, omissions, running_groups
 from stormray.simulate.workloads import Workload
 
 # The engine is ticked this soon after a change, and then ever less often while anything waits.
-_FIRST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.25, 4, 256.0
+_FIRST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.25, 8, 300.0
 # Reconciles that go on causing others get this many turns before the clock moves on.
 _TURNS = 50
 _DEFAULTS = Config()
@@ -116,7 +116,10 @@ class _Replay:
         return min([now + pause, *(each for each in starving if each > now)])
 
     def _settle(self) -> bool:
-        """Reconciles until nothing is left to do at this moment. True if anything was."""
+        """Reconciles until nothing is left to do at this moment. True if anything was.
+
+        Work that never ends counts as none, so that the clock does not crawl through it.
+        """
         for turn in range(_TURNS):
             services, self._due_services = self._due_services, {}
             for service in services:
@@ -132,7 +135,7 @@ class _Replay:
                     self._due_services[woken] = None
             if not (self._due_services or self._due_groups):
                 return bool(turn or services or groups)
-        return True
+        return False
 
     def _reconcile(self, service: Service) -> None:
         steps, account = service.plan(self._engine, self._now), service.account
