@@ -24,6 +24,8 @@ from stormray.sandbox import Sandbox
 POLL_SECONDS = 0.05
 # Pods take this long to start, so that a rollout is still under way when a fault strikes.
 START_SECONDS = 0.3
+# So that the moves of two services overlap.
+MAX_MOVES = 2
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ class ChaosTiming:
         return [
             *("--lease-duration", str(self.lease), "--node-grace", str(self.node_grace)),
             *("--watch-timeout", str(self.watch_timeout), "--placement-deadline", str(self.lease)),
-            *("--repair-after", str(self.repair_after)),
+            *("--repair-after", str(self.repair_after), "--max-moves", str(MAX_MOVES)),
         ]
 
 
@@ -97,7 +99,9 @@ class ChaosEnvironment:
             await asyncio.sleep(POLL_SECONDS)
 
     async def until(
-        self, problems: Callable[[], Iterable[Violation] | Awaitable[Iterable[Violation]]]
+        self,
+        problems: Callable[[], Iterable[Violation] | Awaitable[Iterable[Violation]]],
+        interval: float = POLL_SECONDS,
     ) -> None:
         """Waits until there are none. Those that outlast the timeout are violations."""
         deadline = time.monotonic() + self.timing.timeout
@@ -108,16 +112,16 @@ class ChaosEnvironment:
             if time.monotonic() > deadline:
                 self.observer.violations += left
                 raise Violated
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(interval)
 
-    async def wait_for(self, what: str, find: Callable[[], T | None]) -> T:
+    async def wait_for(self, what: str, find: Callable[[], T | None], interval: float = POLL_SECONDS) -> T:
         found: list[T] = []
 
         def problems() -> list[Violation]:
             found.extend(filter(None, [find()]))
             return [] if found else [Violation("convergence", f"waited in vain for {what}")]
 
-        await self.until(problems)
+        await self.until(problems, interval)
         return found[0]
 
     async def add_job(self) -> None:

@@ -1,4 +1,4 @@
-"""The suite's proxy. It gives each job credentials that can expire, and checks each write's Leases."""
+"""The suite's proxy. It gives each job credentials that can expire, and checks who makes each write."""
 
 import asyncio
 import secrets
@@ -12,6 +12,7 @@ from aiohttp import web
 
 from load_tests.chaos.checks.leases import LeaseHistory
 from load_tests.chaos.checks.observer import Violation
+from load_tests.chaos.checks.room import trespass
 from load_tests.chaos.proxy import Exchange, FaultProxy, refuse
 from stormray.sandbox import Sandbox
 
@@ -36,6 +37,8 @@ class Gateway(FaultProxy):
         super().__init__(sandbox)
         self.leases = LeaseHistory()
         self.writes = self.unauthorized = 0
+        # By job, how many shards it has.
+        self.shards: dict[str, int] = {}
         # By writer.
         self.last_write: dict[str, float] = {}
         self._violations = violations
@@ -86,6 +89,10 @@ class Gateway(FaultProxy):
         if objection := self.leases.objection(job, writer, self._ticks[0]):
             write = f"{exchange.request.method} {exchange.request.path}"
             self._violations.append(Violation("lease", f"{writer} of {job} sent {write} {objection}"))
+        elif (exchange.verb, exchange.resource) == ("delete", "rolesets"):
+            *_, namespace, _, name = exchange.request.path.split("/")
+            if objection := trespass(namespace, name, self.leases.shard_of(writer), self.shards[job]):
+                self._violations.append(Violation("shard", objection))
 
 
 def _token(exchange: Exchange) -> str:

@@ -21,6 +21,11 @@ class ControllerJob(ControllerProcess):
         super().__init__(kubeconfig, "--shards", str(shards), *flags)
         self.name, self.shards = name, shards
 
+    @property
+    def lapses(self) -> int:
+        """How often it or one of its actors has stopped working because a Lease was not renewed in time."""
+        return self.log.count("not renewed in time")
+
     def process(self, part: str) -> psutil.Process | None:
         """Of `driver`, `placement` or `shard-N`. Never one that is not this job's."""
         if not self.running:
@@ -61,6 +66,7 @@ class ControllerJobs:
         while self._shards in (job.shards for job in self.kept):
             self._shards = self._shards % MOST_SHARDS + 1
         job = ControllerJob(name, self._gateway.issue(name), self._shards, self._flags)
+        self._gateway.shards[name] = job.shards
         await job.start()
         self.all.append(job)
         self.kept.append(job)

@@ -17,6 +17,8 @@ from load_tests.chaos.faults.pods import flap
 from load_tests.chaos.faults.processes import END_A_JOB
 from load_tests.chaos.faults.scheduled import ScheduledFault
 from load_tests.chaos.jobs import MOST_SHARDS
+from load_tests.chaos.room.play import RoomResult, add_pool, play_room
+from load_tests.chaos.room.schedule import RoomRound
 from load_tests.chaos.schedule import ONSET_SECONDS, STALL_SECONDS, Round
 from load_tests.chaos.workload import ChaosService, Edit
 
@@ -29,6 +31,9 @@ class SeedResult:
     # The kind of each fault that was survived, and the seconds of its recovery.
     recoveries: list[tuple[str, float]] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
+    room: list[RoomResult] = field(default_factory=list)
+    # How often a process stopped working for want of a renewal: through a fault, or on a busy machine.
+    lapses: int = 0
     changes: int = 0
     writes: int = 0
     # Each job's log, and the objects as they were at the end, by file name.
@@ -36,16 +41,23 @@ class SeedResult:
 
 
 async def run_trial(
-    seed: int, rounds: Sequence[Round], timing: ChaosTiming, say: Callable[[str], None]
+    seed: int,
+    rounds: Sequence[Round],
+    timing: ChaosTiming,
+    say: Callable[[str], None],
+    room: Sequence[RoomRound] = (),
 ) -> SeedResult:
-    """Ends at the first violation."""
+    """Ends at the first violation. The rounds of making `room` come last."""
     observer, result = Observer(), SeedResult(seed)
     try:
         async with chaos_environment(observer, timing, shards=seed % MOST_SHARDS + 1) as env:
             try:
+                await env.add_job()
                 await _play(env, rounds, result, say)
+                await _make_room(env, room, result, say)
+                await env.until(lambda: _leftovers(env))
             finally:
-                result.writes = env.gateway.writes
+                result.writes, result.lapses = env.gateway.writes, sum(job.lapses for job in env.jobs.all)
                 result.evidence = {f"{job.name}.log": job.log for job in env.jobs.all}
                 items = env.cluster.by_key.values()
                 result.evidence["objects.jsonl"] = "".join(json.dumps(each.body) + "\n" for each in items)
@@ -62,7 +74,6 @@ async def run_trial(
 async def _play(
     env: ChaosEnvironment, rounds: Sequence[Round], result: SeedResult, say: Callable[[str], None]
 ) -> None:
-    await env.add_job()
     for number, this in enumerate(rounds):
         say(f"round {number}: {this}")
         # Starting a job is dear, so there is a standby only while a leader has yet to be ended.
@@ -75,7 +86,22 @@ async def _play(
             for scheduled in this.faults:
                 tasks.create_task(_inject(env, scheduled, result))
         await _settle(env)
-    await env.until(lambda: _leftovers(env))
+
+
+async def _make_room(
+    env: ChaosEnvironment, rounds: Sequence[RoomRound], result: SeedResult, say: Callable[[str], None]
+) -> None:
+    if rounds:
+        await add_pool(env)
+    for number, this in enumerate(rounds):
+        say(f"room {number}: {this}")
+        if this.target == "job" and len(env.jobs.kept) < 2:
+            await env.wait_for("a leading job", lambda: env.jobs.leader)
+            await env.add_job()
+        await env.until(lambda: _unready_jobs(env))
+        result.room.append(await play_room(env, this))
+        await _settle(env)
+        env.observer.room.forget_nominations()
 
 
 def _has(rounds: Sequence[Round], *kinds: str) -> bool:

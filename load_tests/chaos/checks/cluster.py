@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from reconciler.api.jsontypes import Json
 
 AIBRIX = "stormservice.orchestration.aibrix.ai/"
-KINDS = {"StormService", "RoleSet", "PodSet", "Pod", "Service", "ControllerRevision", "Node"}
+KINDS = {"StormService", "RoleSet", "PodSet", "Pod", "Service", "ControllerRevision", "Node", "PriorityClass"}
 
 
 @dataclass(eq=False)

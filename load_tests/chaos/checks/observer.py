@@ -14,6 +14,7 @@ from load_tests.chaos.checks.cluster import (
 from load_tests.chaos.checks.demands import ReplicaDemand, demands, replica_index, siblings
 from load_tests.chaos.checks.operations import early_start, eviction
 from load_tests.chaos.checks.partitions import departure, record_arrival
+from load_tests.chaos.checks.room import Breach, RoomLedger, predecessor_of
 from reconciler.api.jsontypes import Json
 from stormray.sandbox import Change
 
@@ -38,6 +39,7 @@ class Observer:
 
     def __init__(self) -> None:
         self.cluster = ObservedCluster()
+        self.room = RoomLedger(self.cluster)
         self.violations: list[Violation] = []
         self.changes = 0
 
@@ -52,10 +54,12 @@ class Observer:
         if known and fate:
             self._judge_loss(known, fate)
         if body is None:
+            self.room.removed(cluster.by_key[change.key])
             cluster.remove(change.key)
             return
         unbound = known is None or not known.node
         item = cluster.store(change.key, body)
+        self._report_each(self.room.stored(item, new=known is None))
         if item.kind in _REPLICAS and not item.terminating and (owner := cluster.owner(item)):
             if known is None:
                 self._report("ceiling", self._creation(owner, item))
@@ -69,16 +73,22 @@ class Observer:
     def _report(self, check: str, faults: Iterable[str]) -> None:
         self.violations += (Violation(check, f"{each} (revision {self.cluster.revision})") for each in faults)
 
+    def _report_each(self, breaches: Iterable[Breach]) -> None:
+        for check, detail in breaches:
+            self._report(check, [detail])
+
     def _judge_loss(self, victim: ObservedObject, fate: str) -> None:
+        if fate == "deleted" and self.room.judges(victim):
+            self._report_each(self.room.deleted(victim))
+            return
         if fate == "rewritten" or not self._is_move(victim):
             self._report("partition", departure(self.cluster, victim, fate))
         if fate != "rewritten":
-            for check, detail in self._taking_down(victim, fate):
-                self._report(check, [detail])
+            self._report_each(self._taking_down(victim, fate))
         if fate == "deleted":
             self._report("eviction", eviction(self.cluster, victim))
 
-    def _taking_down(self, victim: ObservedObject, fate: str) -> Iterator[tuple[str, str]]:
+    def _taking_down(self, victim: ObservedObject, fate: str) -> Iterator[Breach]:
         """What goes with its owner was judged when the owner was deleted."""
         cluster = self.cluster
         line = list(cluster.owner_chain(victim))
@@ -109,6 +119,7 @@ class Observer:
         counted = [each for each in everyone if not self._waits_on_lost_nodes(each)]
         moving = new.kind == "RoleSet" and (_rebalances(owner, new) or any(each.hit for each in everyone))
         moving = moving or any(_succeeds_short_group(each, everyone) for each in everyone)
+        moving = moving or any(predecessor_of(self.cluster, each) for each in everyone)
         ceiling = max(each.ceiling for each in demands(owner, new.role)) + moving
         if len(counted) > ceiling:
             yield f"{new} makes {len(counted)} under {owner}, and the ceiling is {ceiling}"

@@ -48,7 +48,7 @@ def stuck(cluster: ObservedCluster) -> Iterator[Violation]:
 def orphans(cluster: ObservedCluster, services: Container[str]) -> Iterator[Violation]:
     for item in cluster.by_key.values():
         root = list(cluster.owner_chain(item))[-1]
-        native = root.kind == "Node" or (root.kind, root.name) == ("Service", "kubernetes")
+        native = root.kind in ("Node", "PriorityClass") or (root.kind, root.name) == ("Service", "kubernetes")
         if not native and not (root.kind == "StormService" and root.name in services):
             yield Violation("orphan", f"{item} belongs to no service")
 

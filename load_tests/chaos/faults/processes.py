@@ -55,7 +55,7 @@ async def _freeze(process: psutil.Process, env: ChaosEnvironment, scheduled: Sch
         await asyncio.sleep(0.1 * env.timing.lease)
 
 
-async def kill_driver(env: ChaosEnvironment, _: ScheduledFault) -> None:
+async def kill_driver(env: ChaosEnvironment, _: ScheduledFault | None = None) -> None:
     driver = (await _retire_leader(env)).process("driver")
     if driver:
         driver.kill()
