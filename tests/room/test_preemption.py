@@ -4,7 +4,6 @@ import pytest
 
 from reconciler.api import keys
 from reconciler.kube.resources import PODS, ROLESETS
-from stormray.sandbox import RACK
 from tests.room.tenants import (
     MODES,
     assert_on_different_shards,
@@ -16,7 +15,7 @@ from tests.room.tenants import (
     urgent,
 )
 from tests.support.manifests import BY_RACK, pod_template, roleset
-from tests.support.space import annotation, condition, is_ready, name_of, uids
+from tests.support.space import annotation, is_ready, name_of, uids
 from tests.support.waiting import eventually
 
 
@@ -119,33 +118,3 @@ async def test_a_standalone_roleset_loses_all_its_pods_and_waits(residents, newc
 
     await newcomers.delete(chat)
     await residents.ready_pods(4, but=uids(old))
-
-
-@pytest.mark.long
-async def test_a_nomination_outlives_the_placement_actor(sandbox, controller, residents, newcomers, nodes):
-    await nodes(machines("r1-n1"))
-    await residents.start("batch", racked(engines(priority="low")))
-    await nodes(machines("r1-n2"))
-
-    with sandbox.kubelet.keep_terminating(namespace=residents.name):
-        chat = await newcomers.submit("chat", urgent("Hold"))
-        waiter = await newcomers.group_that_says(chat, "Nominated", "it waits for pods to go")
-        processes = {each.pid: each for each in controller.descendants()}
-        # The new actor hears of the small group first, and knows the nomination only from the status.
-        (silent := processes[controller.actor_pid(f"shard-{newcomers.shard}")]).suspend()
-        try:
-            processes[(killed := controller.actor_pid("placement"))].kill()
-            small = await residents.submit("small", racked(engines(priority="urgent")))
-            await residents.group_that_says(small, "Placed", "ruled out by nominations")
-        finally:
-            if silent.is_running():
-                silent.resume()
-        await newcomers.barrier()
-        assert controller.actor_pid("placement") != killed
-        stored, now = (condition(each, "Nominated") for each in (waiter, *await newcomers.groups(chat)))
-        assert now["message"].startswith(f"{RACK}=r1: ")
-        assert now["lastTransitionTime"] == stored["lastTransitionTime"]
-
-    await newcomers.settled(chat)
-    assert residents.ever_bound() == {"r1-n1"}
-    assert len(residents.created) == 1

@@ -185,6 +185,11 @@ class PlacementClient:
         if self._asked.pop(uid, None):
             self._send(uid)
 
+    def disown(self, uid: str) -> None:
+        """As `release`, for one that only an earlier process of this shard may have told placement of."""
+        self.release(uid)
+        self._send(uid)
+
     def saw_pod(self, version: int) -> None:
         self._pod_version = max(self._pod_version, version)
 

@@ -59,11 +59,14 @@ class Workers:
         self._finalizers = Finalizers(context.verbs, context.caches, context.writer, context.ownership)
         # Each with the UID of the object that it was made for.
         self._reconcilers: dict[OwnerKey, tuple[str, Reconciler]] = {}
+        # The UIDs of the terminating owners of whose end placement has been told.
+        self._disowned: set[str] = set()
 
     def forget(self, cache: Cache[Any], gone: View) -> None:
         """Drops what is remembered of an object that has left `cache`."""
         self._context.ownership.unconfirmed.discard(gone.uid)
         self._finalizers.forget(gone)
+        self._disowned.discard(gone.uid)
         if cache is self._context.caches.owners.get(cache.resource.kind):
             self._restores.gone(cache.resource.kind, gone)
 
@@ -112,12 +115,20 @@ class Workers:
         if (known := self._reconcilers.get(key)) and not (alive and owner and owner.uid == known[0]):
             self._reconcilers.pop(key)[1].close()
         if owner and owner.terminating:
+            self._disown(kind, owner, reconciled=known is not None and known[0] == owner.uid)
             await self._finalizers.tear_down(kind, owner)
         elif owner and alive and not ownership.is_settled(kind, owner):
             await ownership.settle(kind, owner)
         elif owner and alive:
             with checking_writes(partial(self._rivals.check, kind, owner)):
                 await self._reconcile_live(key, owner)
+
+    def _disown(self, kind: str, owner: Document, reconciled: bool) -> None:
+        """Placement would go on making room for a group that was deleted while its shard was down."""
+        if kind != "PodSet" and owner.uid not in self._disowned:
+            self._disowned.add(owner.uid)
+            if not reconciled:
+                self._context.placement.disown(owner.uid)
 
     async def _reconcile_live(self, key: OwnerKey, owner: Document) -> None:
         kind, context = key[0], self._context
