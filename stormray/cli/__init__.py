@@ -22,6 +22,7 @@ COMMANDS = (
     "explain",
     "freeze",
     "install",
+    "move",
     "plan",
     "rebalance",
     "rollout",

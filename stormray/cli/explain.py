@@ -13,6 +13,7 @@ from stormray.cli.options import (
     AllNamespaces,
     Context,
     Kubeconfig,
+    Movable,
     Namespace,
     Output,
     Pin,
@@ -25,27 +26,34 @@ from stormray.common.terminal import print_notes
 _ROLESET = re.compile(r"^rolesets?(\.[a-z.]+)?/", re.IGNORECASE)
 
 
-def _name(given: str) -> str | None:
-    return service_name(_ROLESET.sub("", given))
+def workload_name(given: str | None) -> str | None:
+    """NAME, or roleset/NAME or stormservice/NAME as kubectl writes them."""
+    return service_name(given and _ROLESET.sub("", given))
 
 
 def explain(
-    name: Annotated[str, typer.Argument(metavar="NAME", callback=_name, help="A StormService or RoleSet.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", callback=workload_name, help="A StormService or RoleSet.")
+    ],
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     pin: Pin = "auto",
     when_unplaceable: Unplaceable = "delegate",
+    movable: Movable = False,
     output: Output = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Say why each group is where it is, or what it lacks. Writes nothing.
 
-    Give --pin and --when-unplaceable the values that your controller has. Exits 0 whether or not groups fit.
+    For a group that does not fit, it says which moves or preemptions would place it.
+
+    Give --pin, --when-unplaceable and --movable the values that your controller has. Exits 0 whether or not
+    groups fit.
     """
     from stormray.common.connection import connect
     from stormray.common.tables import as_json
-    from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
+    from stormray.inventory.snapshot import ClusterSnapshot, read_cluster, read_specs
     from stormray.simulate.admission import read_admissions
     from stormray.simulate.explain import explain_workloads, read_explainable, rolesets_in
     from stormray.simulate.text import results_text
@@ -55,12 +63,13 @@ def explain(
         access = access_of(kubeconfig, context)
         async with connect(access, namespace, all_namespaces) as scope:
             live, cluster = await read_explainable(scope, name), await read_cluster(scope.client)
+            await read_specs(scope.client, cluster, scope.namespace)
             await read_admissions(scope.client, cluster, rolesets_in(live))
             return live, cluster
 
     live, cluster = asyncio.run(read())
     results = explain_workloads(
-        cluster, live, Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable])
+        cluster, live, Config(pin=PINS[pin], when_unplaceable=UNPLACEABLE[when_unplaceable], movable=movable)
     )
     if output == "json":
         typer.echo(as_json({"items": results, "notes": cluster.notes}))

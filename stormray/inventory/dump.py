@@ -7,10 +7,12 @@ from typing import Any
 
 import msgspec
 
+from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterView, Node
 from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import without_nulls
 from reconciler.api.pods.quantity import parse_quantity
+from reconciler.api.views import Document, decode_document
 from stormray.common.manifests import MAX_BYTES, ManifestError, decode_text, parse_manifests, read_bytes
 from stormray.common.yaml_documents import BadDocument
 from stormray.inventory.dump_items import dumped_items
@@ -23,6 +25,7 @@ MAX_DUMP_BYTES = 2**30
 _Blame = Callable[[str, str], ManifestError]
 
 _KINDS = {(resource.api_version, resource.kind): resource for resource in DECODERS}
+_SPECS = {(keys.API_VERSION, "StormService"), (keys.API_VERSION, "RoleSet")}
 _HOW = "make it with `kubectl get nodes,pods -A -o yaml`"
 
 
@@ -70,10 +73,15 @@ def _is_object(item: Any) -> bool:
 def _cluster_of(objects: Iterable[tuple[Json, _Blame]], source: str) -> ClusterSnapshot:
     # Dumps that were joined may overlap. The later copy counts.
     found: dict[tuple[str, str, str], ClusterView] = {}
+    specs: dict[tuple[str, str, str], Document] = {}
     skipped: Counter[str] = Counter()
     for body, blame in objects:
+        if (body["apiVersion"], body["kind"]) in _SPECS:
+            document = _document(body, blame)
+            specs[body["kind"], document.namespace, document.name] = document
+            continue
         if (resource := _KINDS.get((body["apiVersion"], body["kind"]))) is None:
-            kinds = [kind for version, kind in _KINDS if version == body["apiVersion"]]
+            kinds = [kind for version, kind in (*_KINDS, *_SPECS) if version == body["apiVersion"]]
             if meant := meant_kind(body["kind"], kinds):
                 raise blame(f"kind is {body['kind']}; write {meant}", "kind")
             skipped[body["kind"]] += 1
@@ -83,12 +91,29 @@ def _cluster_of(objects: Iterable[tuple[Json, _Blame]], source: str) -> ClusterS
         if isinstance(view, Node) and not view.allocatable:
             raise blame("status.allocatable is missing, so the node has no size", "status.allocatable")
         found[resource.kind, view.namespace, view.name] = view
-    cluster = ClusterSnapshot()
+    cluster = ClusterSnapshot(dumped=True)
+    for (kind, _, _), document in specs.items():
+        (cluster.rolesets if kind == "RoleSet" else cluster.services).append(document)
     for view in found.values():
         cluster.add(view)
     if skipped:
         cluster.notes.append(f"{source}: skipped {', '.join(f'{n} {kind}' for kind, n in skipped.items())}")
     return cluster
+
+
+def _document(body: Json, blame: _Blame) -> Document:
+    """One that is written by hand gets what the API server would have added."""
+    written = without_nulls(body["metadata"])
+    namespace = written.get("namespace") or "default"
+    stamps = {"uid": f"{body['kind']}/{namespace}/{written['name']}", "generation": 1}
+    metadata = stamps | written | {"namespace": namespace, "resourceVersion": "0"}
+    parts = {part: without_nulls(body.get(part) or {}) for part in ("spec", "status")}
+    try:
+        return decode_document(msgspec.json.encode({"metadata": metadata} | parts))
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        field = path.rstrip("`").replace("[...]", "")
+        raise blame(f"{field} is not valid ({problem})", field) from None
 
 
 def _view(body: Json, blame: _Blame) -> ClusterView:

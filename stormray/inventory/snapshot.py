@@ -1,18 +1,19 @@
 """A cluster at one moment, as the views that placement reads."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
-from reconciler.api import cluster_views
+from reconciler.api import cluster_views, keys
 from reconciler.api.cluster_views import ClusterPod, ClusterView, Node
 from reconciler.api.pods.shape import Shape
-from reconciler.api.quotas import decode_quota
+from reconciler.api.quotas import Quota, decode_quota
+from reconciler.api.views import Document, decode_document
 from reconciler.kube import resources
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import NODES, PODS, Resource
+from reconciler.kube.errors import ApiError, Forbidden, NotFound
+from reconciler.kube.resources import NODES, PODS, ROLESETS, STORMSERVICES, Resource
 from stormray.common.connection import views
 
 DECODERS: dict[Resource, Callable[[bytes | Raw], ClusterView]] = {
@@ -38,6 +39,12 @@ class ClusterSnapshot:
     notes: list[str] = field(default_factory=list)
     # By namespace and template hash, what admission makes of a pod, where the API server has been asked.
     admissions: dict[str, dict[str, Shape]] = field(default_factory=dict)
+    # The StormServices and RoleSets, as far as they are known, and why the rest could not be listed.
+    services: list[Document] = field(default_factory=list)
+    rolesets: list[Document] = field(default_factory=list)
+    unlisted: str = ""
+    # Whether it was read from a file.
+    dumped: bool = False
 
     def add(self, view: ClusterView) -> None:
         if isinstance(view, Node):
@@ -46,6 +53,35 @@ class ClusterSnapshot:
             self.pods.append(view)
         else:
             self.catalog.append(view)
+
+    def rolesets_on(self, nodes: Container[str]) -> list[Document]:
+        """Those that have a pod on one of the nodes."""
+        pods = (pod for pod in self.pods if pod.node in nodes and not pod.finished)
+        names = {(pod.namespace, pod.labels.get(keys.ROLESET_NAME)) for pod in pods}
+        return [each for each in self.rolesets if (each.namespace, each.name) in names]
+
+    def without(self, pods: Iterable[ClusterPod]) -> "ClusterSnapshot":
+        """A copy, with the same list of notes, in which these pods have gone and use no quota."""
+        names = {(pod.namespace, pod.name) for pod in pods}
+        gone = [pod for pod in self.pods if (pod.namespace, pod.name) in names]
+        return replace(
+            self,
+            pods=[pod for pod in self.pods if (pod.namespace, pod.name) not in names],
+            catalog=[quota_without(each, gone) if isinstance(each, Quota) else each for each in self.catalog],
+        )
+
+
+def quota_without(quota: Quota, removed: Sequence[ClusterPod]) -> Quota:
+    """The quota, with what the removed pods are charged given back.
+
+    A dump shows their requests alone, so an entry with a scope or on limits is given back whole.
+    """
+    pods = [pod for pod in removed if pod.namespace == quota.namespace and not pod.finished]
+    limits = []
+    for each in quota.limits if pods else ():
+        freed = sum(dict(pod.requests).get(each.resource, 0) for pod in pods)
+        limits.append(each._replace(used=0 if quota.scopes or each.of_limits else max(each.used - freed, 0)))
+    return structs.replace(quota, limits=tuple(limits)) if pods else quota
 
 
 async def read_cluster(client: Client, kinds: Iterable[Resource] = DECODERS) -> ClusterSnapshot:
@@ -60,3 +96,17 @@ async def read_cluster(client: Client, kinds: Iterable[Resource] = DECODERS) -> 
                 raise
             cluster.notes.append(f"you may not list {resource.plural}, so they are not taken into account")
     return cluster
+
+
+async def read_specs(client: Client, cluster: ClusterSnapshot, namespace: str | None) -> None:
+    """Adds the StormServices and RoleSets of the whole cluster, or else those of `namespace`, or none."""
+    for resource, found in ((STORMSERVICES, cluster.services), (ROLESETS, cluster.rolesets)):
+        for where in dict.fromkeys((None, namespace)):
+            try:
+                found += await views(client, resource, decode_document, where)
+            except Forbidden:
+                cluster.unlisted = cluster.unlisted or f"you may not list {resource.plural} in all namespaces"
+                continue
+            except NotFound:
+                pass  # The CRDs are not installed yet.
+            break

@@ -35,6 +35,8 @@ class WorkloadChange:
     surge: list[GroupRequest] = field(default_factory=list)
     # Its pods on nodes that the cluster does not have.
     lost: list[ClusterPod] = field(default_factory=list)
+    # Those of `requests` whose groups had such pods.
+    damaged: list[GroupRequest] = field(default_factory=list)
 
 
 def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> WorkloadChange:
@@ -48,6 +50,14 @@ def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> W
         return first_request(roleset, workload.roleset_spec, config.defaults, _NOTHING, admissions)
 
     current = {name: same for name, held in present.items() if (same := _current(workload, held))}
+    # A group that has lost all its pods is still the same group.
+    current = {
+        pod.labels[keys.ROLESET_NAME]: []
+        for pod in lost
+        if not present[pod.labels[keys.ROLESET_NAME]]
+        and not pod.terminating
+        and runs_template(workload, [pod])
+    } | current
     # A scale-in takes the least healthy groups.
     order = sorted(current, key=lambda name: (-sum(pod.ready for pod in current[name]), name))
     group_names = sorted(order[: workload.groups])
@@ -57,9 +67,11 @@ def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> W
 
     change = WorkloadChange(lost=[pod for pod in lost if not (pod.terminating or pod.finished)])
     for index, name in enumerate(group_names):
-        request, kept = _without_existing(whole(name, index), current.get(name, []))
+        request, kept = without_existing(whole(name, index), current.get(name, []))
         change.requests.append(request)
         change.kept += kept
+    short = {pod.labels[keys.ROLESET_NAME] for pod in change.lost}
+    change.damaged = [each for each in change.requests if each.name in short]
     kept_names = {pod.name for pod in change.kept}
     change.removed = [pod for held in present.values() for pod in held if pod.name not in kept_names]
     change.removed += lost
@@ -74,6 +86,16 @@ def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> W
         asked = (_surge_of(workload, whole(name, 0), roles) for name, roles in outdated.items())
         change.surge = [each for each in asked if each.wanted][: workload.groups]
     return change
+
+
+def runs_template(workload: Workload, pods: Iterable[ClusterPod]) -> bool:
+    """Whether all the pods were made from the workload's present pod templates."""
+    hashes = {name: role.hash for name, role in workload.roleset_spec.roles.items()}
+    return all(
+        hashes.get(pod.labels.get(keys.ROLE_NAME, ""), "")
+        == (pod.extras.adopted_hash or pod.labels.get(keys.TEMPLATE_HASH))
+        for pod in pods
+    )
 
 
 def _outdated_roles(workload: Workload, pods: Sequence[ClusterPod]) -> set[str]:
@@ -115,7 +137,7 @@ def _current(workload: Workload, pods: Sequence[ClusterPod]) -> list[ClusterPod]
     return [] if workload.replaces_groups and len(same) < len(live) else [pod for pod in same if pod.node]
 
 
-def _without_existing(
+def without_existing(
     request: GroupRequest, pods: Sequence[ClusterPod]
 ) -> tuple[GroupRequest, list[ClusterPod]]:
     """The request without the pods that exist, and those of them that it still has a place for."""

@@ -14,7 +14,10 @@ from stormray.common.connection import ScopedClient, name_of, namespace_of
 from stormray.inventory.snapshot import ClusterSnapshot
 from stormray.rollout.status import rollout_status
 from stormray.simulate.plan import WorkloadResult
+from stormray.simulate.room import add_remedies
+from stormray.simulate.running import RunningWorkloads
 from stormray.simulate.simulator import GroupResult, Simulator
+from stormray.status.disruptions import moves_among, nomination_of, why_move_waits
 from stormray.status.workloads import LiveWorkloads, by_index, read_workloads
 
 
@@ -42,9 +45,18 @@ def explain_workloads(cluster: ClusterSnapshot, live: LiveWorkloads, config: Con
         each.uid: request_of(cluster, live, each, config) for *_, rolesets in subjects for each in rolesets
     }
     simulator = Simulator(cluster, [each for each in asked.values() if isinstance(each, GroupRequest)])
-    results = []
+    waits = {(namespace_of(each), name_of(each)): why_move_waits(each) for each in live.services}
+    results, waiting = [], []
     for kind, namespace, name, rolesets in subjects:
-        groups = [_group_result(each, asked[each.uid], simulator, config) for each in by_index(rolesets)]
+        groups = []
+        moves = moves_among(
+            live.documents.get(rolesets[0].owner_uid, ()) if rolesets and rolesets[0].owner_uid else ()
+        )
+        for each in by_index(rolesets):
+            groups.append(group := _group_result(each, request := asked[each.uid], simulator, config))
+            group.nomination, group.move = nomination_of(each), moves.get(each.name)
+            if isinstance(request, GroupRequest) and not group.fits and _is_planned(each, config):
+                waiting.append((request, group))
         progress = rollouts.get((namespace, name))
         failing = progress is not None and progress.state in ("Failing", "DeadlineExceeded", "Unobserved")
         results.append(
@@ -57,7 +69,18 @@ def explain_workloads(cluster: ClusterSnapshot, live: LiveWorkloads, config: Con
                 groups=groups,
             )
         )
+        results[-1].notes += filter(None, [waits.get((namespace, name))])
+    recorded = [group.placed for _, group in waiting]
+    add_remedies(simulator, cluster, RunningWorkloads(cluster, config), waiting)
+    for (_, group), placed in zip(waiting, recorded, strict=True):
+        group.placed = placed
     return results
+
+
+def _is_planned(roleset: Document, config: Config) -> bool:
+    """The controller's own flags may differ from ours, and only a planned group has a Placed condition."""
+    recorded = roleset_status(roleset.status).condition("Placed")
+    return recorded is not None or is_planned(read_roleset(roleset.spec), config.defaults)
 
 
 def request_of(
@@ -92,9 +115,7 @@ def _group_result(
             assignments=[],
         )
     status = roleset_status(roleset.status)
-    # The controller's own flags may differ from ours, and only a planned group has this condition.
-    recorded = status.condition("Placed")
-    planned = recorded is not None or is_planned(read_roleset(roleset.spec), config.defaults)
+    recorded, planned = status.condition("Placed"), _is_planned(roleset, config)
     result = simulator.explained(request, simulator.result_of(request, planned))
     if result.placed == "Unplanned":
         why = "its pin is None" if planned else "it has no placement policy"

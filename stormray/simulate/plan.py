@@ -1,19 +1,24 @@
 """`stormray plan`: where a file's groups would go if they were all applied now."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconciler.api.cluster_views import ClusterPod, ClusterView
-from reconciler.api.quotas import Quota
+from reconciler.api import keys
+from reconciler.api.placement import GroupRequest
 from reconciler.api.text import listed, plural
 from reconciler.plan.roleset.placement_request import is_planned
 from reconciler.plan.roleset.spec_warnings import spec_warning
 from reconciler.runtime.config import Config
 from stormray.inventory.snapshot import ClusterSnapshot
 from stormray.simulate.changes import WorkloadChange, change_of
+from stormray.simulate.headroom import Headroom, headroom_of
+from stormray.simulate.loss import move_stranded, request_after
+from stormray.simulate.room import add_remedies
+from stormray.simulate.running import RunningGroup, RunningWorkloads
 from stormray.simulate.simulator import GroupResult, Simulator
 from stormray.simulate.workloads import Workload
 
@@ -27,67 +32,148 @@ class WorkloadResult(Struct, kw_only=True):
     fits: bool
     notes: list[str]
     groups: list[GroupResult]
+    headroom: Headroom | None = None
 
 
 def simulate_plan(
-    cluster: ClusterSnapshot, workloads: Sequence[Workload], config: Config
+    cluster: ClusterSnapshot,
+    workloads: Sequence[Workload],
+    config: Config,
+    lost: Collection[str] = (),
+    headroom: bool = False,
 ) -> list[WorkloadResult]:
+    """The file's workloads, and then the others that have pods on the `lost` nodes. Adds to the notes."""
+    running = RunningWorkloads(cluster, config, workloads)
+    cluster = dataclasses.replace(cluster, nodes=[each for each in cluster.nodes if each.name not in lost])
     changes = [change_of(workload, cluster, config) for workload in workloads]
-    removed = {(pod.namespace, pod.name) for change in changes for pod in change.removed}
-    remaining = [pod for pod in cluster.pods if (pod.namespace, pod.name) not in removed]
-    catalog = _quotas_without(cluster, [pod for change in changes for pod in change.removed])
-    simulator = Simulator(
-        dataclasses.replace(cluster, pods=remaining, catalog=catalog),
-        [each for change in changes for each in change.requests],
+    displaced = _displaced(cluster, running, workloads, lost)
+    others = [request_after(each, lost) for each in displaced]
+    unbound = [pod for each in displaced for pod in each.pods if not pod.node]
+    cluster = cluster.without([*unbound, *(p for p in cluster.pods if (p.node or p.planned_node) in lost)])
+    after = cluster.without([pod for change in changes for pod in change.removed])
+    requests = [*(each for change in changes for each in change.requests), *others]
+    # Spread counts a service's groups by what they say of themselves.
+    siblings = running.groups(
+        (each.namespace, each.service) for each in others if each.spreads and each.service
     )
-    results = [
-        _workload_result(workload, change, simulator, is_planned(workload.roleset_spec, config.defaults))
-        for workload, change in zip(workloads, changes, strict=True)
-    ]
-    for result, change in zip(results, changes, strict=True):
+    requests += [e.at_rest for e in siblings if e.described and not any(pod.node in lost for pod in e.pods)]
+    damaged = [*(each for change in changes for each in change.damaged), *others]
+
+    def applied() -> tuple[Simulator, dict[str, GroupResult | str]]:
+        simulator = Simulator(after, requests)
+        return simulator, move_stranded(simulator, damaged)
+
+    simulator, moved = applied()
+    results, waiting = [], list[tuple[GroupRequest, GroupResult]]()
+
+    def groups_of(asked: Sequence[GroupRequest], planned: bool) -> list[GroupResult]:
+        groups = _group_results(asked, simulator, moved, planned)
+        waiting.extend(each for each in zip(asked, groups, strict=True) if planned and not each[1].fits)
+        return groups
+
+    for workload, change in zip(workloads, changes, strict=True):
+        planned, owner = is_planned(workload.roleset_spec, config.defaults), workload.document
+        groups = groups_of(change.requests, planned)
+        result = _result(workload.kind, owner.namespace, owner.name, _notes(workload, change, groups), groups)
+        if headroom and not result.fits:
+            result.headroom = Headroom(0, 0, next(each.message for each in groups if not each.fits))
+        elif headroom:
+            result.headroom = headroom_of(workload, after, config, lambda: applied()[0])
         if result.fits and change.surge:
-            _check_surge(cluster, change, result)
+            _check_surge(cluster, running, change, result, planned)
+        results.append(result)
+    by_owner = defaultdict(list)
+    for group, request in zip(displaced, others, strict=True):
+        by_owner[_owner(request)].append((request, group.planned))
+    for key, owned in sorted(by_owner.items()):
+        groups = groups_of([request for request, _ in owned], all(planned for _, planned in owned))
+        results.append(
+            _result(*key, ["only its groups that lose pods are listed"] * (key[0] != "RoleSet"), groups)
+        )
+    add_remedies(simulator, cluster, running, waiting)
     return results
 
 
-def _check_surge(cluster: ClusterSnapshot, change: WorkloadChange, result: WorkloadResult) -> None:
+def _result(
+    kind: str, namespace: str, name: str, notes: list[str], groups: list[GroupResult]
+) -> WorkloadResult:
+    fits = all(group.fits for group in groups)
+    return WorkloadResult(kind=kind, namespace=namespace, name=name, fits=fits, notes=notes, groups=groups)
+
+
+def _owner(request: GroupRequest) -> tuple[str, str, str]:
+    if request.standalone:
+        return "RoleSet", request.namespace, request.name
+    return "StormService", request.namespace, request.service
+
+
+def _displaced(
+    cluster: ClusterSnapshot, running: RunningWorkloads, workloads: Sequence[Workload], lost: Collection[str]
+) -> list[RunningGroup]:
+    """The groups outside the file that lose pods and can be placed again. The rest get a note."""
+    gone = [pod for pod in cluster.pods if pod.node in lost and not (pod.finished or pod.terminating)]
+    names = sorted({(pod.namespace, pod.labels.get(keys.ROLESET_NAME, "")) for pod in gone})
+    in_file = {(each.kind, each.document.namespace, each.document.name) for each in workloads}
+    groups = [
+        group
+        for key in names
+        if (group := running.group(key)) and in_file.isdisjoint((_owner(group.whole), ("RoleSet", *key)))
+    ]
+    if unknown := [each for each in groups if not each.described]:
+        cluster.notes.append(
+            f"{running.unknown(unknown)}, so {plural(len(unknown), 'group')} with pods on the lost nodes "
+            f"{'is' if len(unknown) == 1 else 'are'} not placed again"
+        )
+    if foreign := sum(keys.ROLESET_NAME not in pod.labels for pod in gone):
+        cluster.notes.append(
+            f"the lost nodes have {plural(foreign, 'pod')} of other owners, not placed again"
+        )
+    return [each for each in groups if each.described]
+
+
+def _check_surge(
+    cluster: ClusterSnapshot,
+    running: RunningWorkloads,
+    change: WorkloadChange,
+    result: WorkloadResult,
+    planned: bool,
+) -> None:
     """A rollout that would fit at its end never gets there if its first step does not fit."""
     simulator = Simulator(cluster, [replace(each, hold=True) for each in change.surge])
-    stalled = [found for each in change.surge if not (found := simulator.result_of(each, planned=True)).fits]
     by_name = {group.name: group for group in result.groups}
     renamed = (group for group in result.groups if all(each.new for each in group.assignments))
-    for found in stalled:
-        group = by_name.get(found.name) or next(renamed, result.groups[0])
+    stalled = []
+    for request in (each for each in change.surge if not simulator.fits(each)):
+        group = by_name.get(request.name) or next(renamed, result.groups[0])
         group.fits, group.placed, group.assignments, group.domains = False, "Held", [], {}
-        group.message = (
-            f"no room to surge beside the running pods: {found.message}; or set maxUnavailable to 1"
-        )
+        why = simulator.decision(request).text
+        group.message = f"no room to surge beside the running pods: {why}; or set maxUnavailable to 1"
         result.fits = False
+        stalled.append((request, group))
+    add_remedies(simulator, cluster, running, stalled if planned else ())
 
 
-def _workload_result(
-    workload: Workload, change: WorkloadChange, simulator: Simulator, planned: bool
-) -> WorkloadResult:
+def _group_results(
+    requests: Sequence[GroupRequest],
+    simulator: Simulator,
+    moved: Mapping[str, GroupResult | str],
+    planned: bool,
+) -> list[GroupResult]:
     groups = []
     # New groups that lack the same thing have the same explanation, and there may be thousands.
     explained: dict[str, GroupResult] = {}
-    for request in change.requests:
-        result = simulator.result_of(request, planned)
+    for request in requests:
+        move = moved.get(request.uid, "")
+        result = move if isinstance(move, GroupResult) else simulator.result_of(request, planned)
         if not result.fits and result.assignments:
             result = simulator.explained(request, result)
+            result.reasons += [move] if move and isinstance(move, str) else []
         elif not result.fits:
             if result.message not in explained:
                 explained[result.message] = simulator.explained(request, result)
             result = replace(explained[result.message], name=result.name)
         groups.append(result)
-    return WorkloadResult(
-        kind=workload.kind,
-        namespace=workload.document.namespace,
-        name=workload.document.name,
-        fits=all(group.fits for group in groups),
-        notes=_notes(workload, change, groups),
-        groups=groups,
-    )
+    return groups
 
 
 def _notes(workload: Workload, change: WorkloadChange, groups: Sequence[GroupResult]) -> list[str]:
@@ -110,22 +196,3 @@ def _notes(workload: Workload, change: WorkloadChange, groups: Sequence[GroupRes
     if not any(group.pods for group in groups):
         notes.append("asks for no pods; a role's replicas is 0 unless it is set")
     return notes
-
-
-def _quotas_without(cluster: ClusterSnapshot, removed: Sequence[ClusterPod]) -> list[ClusterView]:
-    """The catalog, with what the removed pods are charged given back to each quota.
-
-    A dump shows their requests alone, so an entry with a scope or on limits is given back whole.
-    """
-
-    def relieved(quota: Quota) -> Quota:
-        pods = [pod for pod in removed if pod.namespace == quota.namespace and not pod.finished]
-        limits = []
-        for each in quota.limits if pods else ():
-            freed = sum(dict(pod.requests).get(each.resource, 0) for pod in pods)
-            limits.append(
-                each._replace(used=0 if quota.scopes or each.of_limits else max(each.used - freed, 0))
-            )
-        return replace(quota, limits=tuple(limits)) if pods else quota
-
-    return [relieved(each) if isinstance(each, Quota) else each for each in cluster.catalog]

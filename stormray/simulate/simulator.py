@@ -1,7 +1,7 @@
-"""The production engine, run once on a snapshot of a cluster."""
+"""The production engine, run on a snapshot of a cluster, and the changes that can then be tried on it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -9,13 +9,20 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod
 from reconciler.api.placement import Decision, GroupRequest, NearestDomain, RebalanceRequest, Relocation
+from reconciler.api.pods.scheduling_rules import NodeTerm
+from reconciler.api.quotas import Quota
 from reconciler.placement.engine import Engine, Timing
-from stormray.inventory.snapshot import ClusterSnapshot
+from reconciler.placement.groups.simulation import successor_of
+from stormray.inventory.snapshot import ClusterSnapshot, quota_without
+from stormray.simulate.remedy import GroupRemedy
+from stormray.status.disruptions import MoveStatus, NominationStatus
 from stormray.topology.tree import gpus_in, natural
 
 # A new placement actor waits for the shards to ask again about running groups. Here none will.
 _TIMING = Timing(recovery=0)
-_NOW = 0.0
+NOW = 0.0
+# A pod that has been terminating since then is not expected to go.
+_LONG_AGO = -1e12
 
 
 class PodsOnNode(Struct, frozen=True):
@@ -44,34 +51,95 @@ class GroupResult(Struct, kw_only=True):
     assignments: list[PodsOnNode] = field(name="seats")
     reasons: list[str] = []
     nearest: list[NearestDomain] = []
+    remedy: GroupRemedy | None = None
+    # What the controller has stored of a group that exists.
+    nomination: NominationStatus | None = None
+    move: MoveStatus | None = None
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(each.node for each in self.assignments))
 
 
 class Simulator:
-    """An engine that has decided all the requests, and can then be asked about each."""
+    """An engine that has decided all the requests, and can then be asked about each.
+
+    It makes no room, so its answers are those for the cluster as it is, whichever groups it has been told of.
+    """
 
     def __init__(self, cluster: ClusterSnapshot, requests: Sequence[GroupRequest]) -> None:
-        self._engine = Engine(_TIMING)
-        for view in (*cluster.catalog, *cluster.nodes, *cluster.pods):
-            self._engine.observe(None, view, _NOW)
+        self.engine = Engine(_TIMING)
         self._labels = {node.name: node.labels for node in cluster.nodes}
-        self._members: dict[tuple[str, str], list[ClusterPod]] = defaultdict(list)
-        for pod in cluster.pods:
-            if (group := pod.labels.get(keys.ROLESET_NAME)) and not (pod.finished or pod.terminating):
-                self._members[pod.namespace, group].append(pod)
-        # Without pins the engine would not look for capacity, or would not say where it found some.
-        asked = [replace(each, pin="Domain") if each.pin == "None" else each for each in requests]
-        self._decisions = self._engine.decide(asked, _NOW)
+        self._quotas = [each for each in cluster.catalog if isinstance(each, Quota)]
+        self._members: dict[tuple[str, str], dict[str, ClusterPod]] = defaultdict(dict)
+        self._decisions: dict[str, Decision] = {}
+        for view in (*cluster.catalog, *cluster.nodes):
+            self.engine.observe(None, view, NOW)
+        self.add_pods(cluster.pods, {(each.namespace, each.name) for each in requests})
+        self.decide(requests)
         # A held group may use capacity that a later sibling has since reserved for the whole service.
-        if held := [each for each in asked if self._decisions[each.uid].reason == "Held"]:
-            self._decisions |= self._engine.decide(held, _NOW)
+        self.decide([each for each in requests if self._decisions[each.uid].reason == "Held"])
+
+    def decide(self, requests: Sequence[GroupRequest]) -> None:
+        # Without pins the engine would not look for capacity, or would not say where it found some.
+        asked = [
+            replace(each, pin="Domain" if each.pin == "None" else each.pin, preempts=False, nominated=None)
+            for each in requests
+        ]
+        self._decisions |= self.engine.decide(asked, NOW) if asked else {}
+
+    def add_pods(self, pods: Iterable[ClusterPod], asking: Collection[tuple[str, str]] | None = None) -> None:
+        """With `asking`, only the terminating pods of those groups are expected to go."""
+        for pod in pods:
+            group = pod.namespace, pod.labels.get(keys.ROLESET_NAME, "")
+            lingers = pod.terminating and asking is not None and group not in asking
+            self.engine.observe(None, pod, _LONG_AGO if lingers else NOW)
+            if group[1]:
+                self._members[group][pod.name] = pod
+
+    def delete_pods(self, pods: Sequence[ClusterPod], gives_quota_back: bool = True) -> None:
+        for pod in pods:
+            self.engine.observe(pod, None, NOW)
+            self._members[pod.namespace, pod.labels.get(keys.ROLESET_NAME, "")].pop(pod.name, None)
+        for index, quota in enumerate(self._quotas if gives_quota_back else ()):
+            if (relieved := quota_without(quota, pods)) is not quota:
+                self._quotas[index] = relieved
+                self.engine.observe(quota, relieved, NOW)
+
+    def pods_of(self, request: GroupRequest) -> list[ClusterPod]:
+        return list(self._members[request.namespace, request.name].values())
+
+    def delete(self, request: GroupRequest) -> None:
+        """As if the group had been deleted, and its pods had gone."""
+        self.engine.release(request.uid, NOW)
+        self.delete_pods(self.pods_of(request))
+
+    def move(
+        self, request: GroupRequest, planned: bool = True, avoids: NodeTerm | None = None
+    ) -> GroupResult:
+        """Where a successor goes beside the group, which is then deleted. If it fits nowhere, that stays."""
+        successor = replace(successor_of(request), avoids=avoids)
+        self.decide([successor])
+        result = self.result_of(successor, planned)
+        self.delete(request if result.fits else successor)
+        return replace(result, name=request.name)
+
+    def fits(self, request: GroupRequest) -> bool:
+        decision = self._decisions[request.uid]
+        nodes = {name: pin.node for name, pin in decision.pins.items()}
+        return decision.placed and all(pod.surge or nodes.get(pod.name) for pod in request.wanted)
+
+    def decision(self, request: GroupRequest) -> Decision:
+        return self._decisions[request.uid]
 
     def result_of(self, request: GroupRequest, planned: bool) -> GroupResult:
-        decision, members = self._decisions[request.uid], self._members[request.namespace, request.name]
+        decision, fits = self._decisions[request.uid], self.fits(request)
         nodes = {name: pin.node for name, pin in decision.pins.items()}
-        fits = decision.placed and all(pod.surge or nodes.get(pod.name) for pod in request.wanted)
         places = [(nodes.get(pod.name, ""), pod.role, True) for pod in request.wanted]
         places += [
-            (pod.node or pod.planned_node, pod.labels.get(keys.ROLE_NAME, ""), False) for pod in members
+            (pod.node or pod.planned_node, pod.labels.get(keys.ROLE_NAME, ""), False)
+            for pod in self.pods_of(request)
+            if not (pod.finished or pod.terminating)
         ]
         counts = Counter(place for place in places if place[0])
         assignments = [PodsOnNode(node, role, pods, new) for (node, role, new), pods in counts.items()]
@@ -88,11 +156,11 @@ class Simulator:
         )
 
     def explained(self, request: GroupRequest, result: GroupResult) -> GroupResult:
-        explanation = self._engine.explain(request.uid, _NOW)
+        explanation = self.engine.explain(request.uid, NOW)
         return replace(result, reasons=list(explanation.reasons), nearest=list(explanation.nearest))
 
     def moves(self, request: RebalanceRequest) -> tuple[Relocation, ...]:
-        return self._engine.survey(request, _NOW, most=len(request.groups)) or ()
+        return self.engine.survey(request, NOW, most=len(request.groups)) or ()
 
     def _domains(self, decision: Decision, assignments: Sequence[PodsOnNode]) -> dict[str, list[str]]:
         """Those of the group's policies, and its zones."""

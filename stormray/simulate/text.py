@@ -22,6 +22,8 @@ def _lines(result: WorkloadResult) -> Iterator[str]:
     summary = f"{fitting} of {plural(total, 'group')} {'fits' if total == 1 else 'fit'}"
     yield f"{result.kind.lower()}/{result.name} in {result.namespace}: {summary if total else 'no groups'}"
     yield from (f"  Note: {note}" for note in result.notes)
+    if result.headroom:
+        yield f"  Headroom: {result.headroom}"
     if not total:
         return
     runs = [list(run) for _, run in groupby(result.groups, key=_grouping_key)]
@@ -39,7 +41,9 @@ def _lines(result: WorkloadResult) -> Iterator[str]:
 
 
 def _grouping_key(group: GroupResult) -> object:
-    return group.name if group.assignments or group.fits else (group.placed, group.message, group.reasons)
+    if group.assignments or group.fits or group.move:
+        return group.name
+    return group.placed, group.message, group.reasons, group.remedy, group.nomination
 
 
 def _where(group: GroupResult) -> str:
@@ -58,6 +62,9 @@ def _details(group: GroupResult) -> Iterator[str]:
         yield from group.reasons
     elif not group.fits or group.placed == "Split" or ";" in group.message:
         yield group.message
+    if group.nomination:
+        yield str(group.nomination)
+    yield from (each.message for each in (group.move, group.remedy) if each)
     if group.nearest:
         yield "nearest:"
         rows = [(f"{noun(each.key)} {each.domain}", each.obstacle or "has room") for each in group.nearest]

@@ -1,4 +1,5 @@
 """`stormray status`.
 
 `workloads` reads the objects, `tree` arranges them as rows with their readiness, and `text` prints those.
+`disruptions` reads the nominations and moves that they record.
 """

@@ -10,7 +10,7 @@ _MOST_DOMAINS = 6
 
 
 def tree_table(roots: Sequence[StatusRow], namespaces: bool) -> str:
-    """A row's message goes on a line of its own beneath it."""
+    """A row's message, nomination and move each go on a line beneath it."""
     rows = [each for root in roots for each in _walk(root, "", "")]
     table = [("NAMESPACE", "NAME", "READY", "STATE", "PLACED", "DOMAINS")]
     for row, branch, _ in rows:
@@ -22,8 +22,9 @@ def tree_table(roots: Sequence[StatusRow], namespaces: bool) -> str:
     lines = [heading]
     for line, (row, _, stem) in zip(body, rows, strict=True):
         lines.append(line)
-        if row.message:
-            lines.append(f"{margin}{stem}{glyphs()[2] if row.children else '   '}{printable(row.message)}")
+        begun = row.move.message if row.move and row.move.successor else ""
+        for text in filter(None, (row.message, str(row.nomination or ""), begun)):
+            lines.append(f"{margin}{stem}{glyphs()[2] if row.children else '   '}{printable(text)}")
     return "\n".join(lines)
 
 

@@ -18,6 +18,13 @@ from reconciler.api.views import Document, PodView, as_json
 from reconciler.plan.conditions import Reason, Type
 from stormray.rollout.actions import is_frozen
 from stormray.rollout.status import is_paused, rollout_status
+from stormray.status.disruptions import (
+    MoveStatus,
+    NominationStatus,
+    moves_among,
+    nomination_of,
+    why_move_waits,
+)
 from stormray.status.workloads import LiveWorkloads, by_index
 
 
@@ -33,28 +40,39 @@ class StatusRow(msgspec.Struct, kw_only=True):
     # What the two numbers count: groups, pods or podsets.
     unit: str
     state: str
-    # Any of: paused, frozen, outdated.
+    # Any of: paused, frozen, outdated, nominated, move requested, moving, successor.
     notes: list[str] = []
     # The reason of the Placed condition.
     placed: str = ""
     domains: dict[str, list[str]] = {}
     message: str = ""
+    nomination: NominationStatus | None = None
+    move: MoveStatus | None = None
     children: list["StatusRow"] = []
 
 
 def tree_of(live: LiveWorkloads) -> list[StatusRow]:
     rows = [
         *(_service(live, each) for each in live.services),
-        *(_group(live, each) for each in live.rolesets),
+        *(_group(live, each, _move_of(live, each)) for each in live.rolesets),
         *(_podset(live, each) for each in live.podsets),
     ]
     return sorted(rows, key=lambda row: (row.namespace, row.name))
 
 
+def _move_of(live: LiveWorkloads, roleset: Document) -> MoveStatus | None:
+    return (
+        moves_among(live.documents.get(roleset.owner_uid, ())).get(roleset.name)
+        if roleset.owner_uid
+        else None
+    )
+
+
 def _service(live: LiveWorkloads, service: Json) -> StatusRow:
     progress = rollout_status(service)
     rolesets = by_index(live.documents.get(service["metadata"]["uid"], ()))
-    groups = [_group(live, each, progress.revision) for each in rolesets]
+    moves = moves_among(rolesets)
+    groups = [_group(live, each, moves.get(each.name), progress.revision) for each in rolesets]
     ready = sum(group.state in ("Ready", Reason.CANNOT_GROW) for group in groups)
     return StatusRow(
         kind="StormService",
@@ -66,13 +84,13 @@ def _service(live: LiveWorkloads, service: Json) -> StatusRow:
         state="NotReady" if progress.state == "Ready" and ready < progress.desired else progress.state,
         notes=["paused"] * (is_paused(service) and progress.state != "Paused")
         + ["frozen"] * is_frozen(service),
-        message=progress.message
+        message="; ".join(filter(None, (progress.message, why_move_waits(service))))
         or _warning(service_status(msgspec.json.encode(service.get("status") or {}))),
         children=groups,
     )
 
 
-def _group(live: LiveWorkloads, roleset: Document, revision: str = "") -> StatusRow:
+def _group(live: LiveWorkloads, roleset: Document, move: MoveStatus | None, revision: str = "") -> StatusRow:
     status = roleset_status(roleset.status)
     try:
         spec, problem = parse(RoleSetSpec, as_json(roleset.spec)), _failure(status)
@@ -93,6 +111,12 @@ def _group(live: LiveWorkloads, roleset: Document, revision: str = "") -> Status
         serving = {role.name: role.ready for role in roles}
         if all(serving.get(role.name, 0) >= role.ready_replicas for role in status.roles):
             state = stranded.reason
+    nomination = nomination_of(roleset)
+    notes = ["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else []
+    notes += ["nominated"] if nomination else []
+    if move:
+        begun = "successor" if move.successor == roleset.name else "moving"
+        notes.append(begun if move.successor else "move requested")
     return StatusRow(
         kind="RoleSet",
         namespace=roleset.namespace,
@@ -101,7 +125,7 @@ def _group(live: LiveWorkloads, roleset: Document, revision: str = "") -> Status
         desired=sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles),
         unit="pods",
         state=state,
-        notes=["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else [],
+        notes=notes,
         placed=placed.reason if placed else "",
         domains=status.placement if live.node_labels is None else _domains(live, pods, topology),
         message=problem
@@ -109,6 +133,8 @@ def _group(live: LiveWorkloads, roleset: Document, revision: str = "") -> Status
         or (placed.message if placed and placed.reason != "Planned" else "")
         or waiting
         or warning,
+        nomination=nomination,
+        move=move,
         children=roles,
     )
 

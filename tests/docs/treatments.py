@@ -59,6 +59,8 @@ TREATMENTS: dict[str, Treatment] = {
     r".*https?://": NotRun("it needs a server that the tests do not run"),
     r"kubectl .*\b(logs|exec|port-forward|top)\b": NotRun("the sandbox runs no containers"),
     r"kubectl drain": RunBy("tests/e2e/test_drains.py::test_kubectl_drains_a_whole_rack_within_the_budget"),
+    r"stormray move": RunBy("tests/e2e/test_move.py"),
+    r"stormray plan .*--without": RunBy("tests/simulate/test_capacity.py"),
     r"stormray rollout promote": RunBy("tests/e2e/test_canaries.py"),
     r"stormray doctor .*--hand-back": RunBy("tests/restarts/test_hand_back.py"),
     r"kubectl .*manifests/(monitoring|rayjob)": NotRun("it needs an operator's CRDs; tests/deploy has them"),
