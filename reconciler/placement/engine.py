@@ -83,6 +83,7 @@ class Engine:
 
     def decide_service(self, request: ServiceRequest, now: float) -> ServiceDecision:
         """The moves and preemptions that a service's shard should make. `tick` names it when they change."""
+        self._state.memo.clear()
         return self._disruptions.accept(request, now)
 
     def remedy(self, uid: str, now: float) -> Remedy | None:
@@ -174,5 +175,6 @@ class Engine:
     def _begin_call(self, now: float) -> None:
         self._scheduler.faulty.clear()
         self._disruptions.begin_call()
+        self._state.memo.clear()
         self._state.cache.pod_index.trim()
         self._state.expire_deletions(now)

@@ -23,7 +23,7 @@ def test_every_group_ends_whole(seed):
     assert result.faults == 40
 
 
-@pytest.mark.parametrize("seed", [2, 55, 56])
+@pytest.mark.parametrize("seed", [2, 55, 56, 106])
 def test_making_room_harms_nobody_in_vain(seed):
     result = run_trial(seed, 40, room=True)
 

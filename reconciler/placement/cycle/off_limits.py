@@ -9,7 +9,7 @@ import numpy as np
 from reconciler.api import keys
 from reconciler.api.pods.scheduling_rules import NodeSelector, Requirement
 from reconciler.placement.cluster.allocations import BOUND
-from reconciler.placement.cluster.arrays import Ints, Mask
+from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cluster.pod_info import PodInfo
 from reconciler.placement.cycle.repair import is_modelled
 from reconciler.placement.cycle.withdrawal import withdraw
@@ -22,12 +22,10 @@ MOST_NAMED = 512
 
 
 class OffLimits:
-    """The answers at one moment. It keeps what is costly to find, so it must not outlast a change."""
+    """The nodes that are off limits to each group, within one call of the engine."""
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._lower: dict[tuple[int, str], Ints] = {}
-        self._outgoing: dict[Key, tuple[int, Mask]] | None = None
 
     def hosts(self, group: Group, role: str) -> tuple[str, ...]:
         """The hostnames that a new delegated pod of the role must keep off."""
@@ -103,23 +101,20 @@ class OffLimits:
         return mask
 
     def _rollouts(self) -> dict[Key, tuple[int, Mask]]:
-        if self._outgoing is None:
-            state, self._outgoing = self._state, {}
+        """By service in a rollout, its priority and the nodes that it will use again."""
+        state = self._state
+        if (found := state.memo.get("rollouts")) is None:
+            found = state.memo["rollouts"] = {}
             for service, request in state.service_requests.items():
-                if not request.incoming or not (request.outgoing or service in state.successors):
-                    continue
-                members = (state.members.get((service[0], name), {}).values() for name in request.outgoing)
-                held = [
-                    (each.pod.extras.priority, each.pod.node)
-                    for pods in members
-                    for each in pods
-                    if each.pod.node
-                ]
-                kept = (each for each in state.successors.get(service, {}).values() if each.rollout)
-                held += [(each.priority, allocation.node) for each in kept for allocation in each.allocations]
-                if held:
-                    self._outgoing[service] = max(held)[0], nodes_named(state, (node for _, node in held))
-        return self._outgoing
+                if request.incoming and (request.outgoing or service in state.successors):
+                    members = (state.members.get((service[0], name), {}) for name in request.outgoing)
+                    pods = (each.pod for group in members for each in group.values())
+                    held = [(pod.extras.priority, pod.node) for pod in pods if pod.node]
+                    kept = (each for each in state.successors.get(service, {}).values() if each.rollout)
+                    held += [(each.priority, one.node) for each in kept for one in each.allocations]
+                    if held:
+                        found[service] = max(held)[0], nodes_named(state, (node for _, node in held))
+        return dict(found)
 
     def _preemptible(self, group: Group, info: PodInfo) -> Mask:
         """The nodes on which kube-scheduler would preempt for such a pod, unless that is left to it.
@@ -130,15 +125,16 @@ class OffLimits:
         left = group.request.preempts and not (group.may_start_over() and is_modelled(state, group))
         if left or not info.preempts or min(state.priorities, default=info.priority) >= info.priority:
             return nodes_named(state, ())
-        if (key := (info.priority, resource)) not in self._lower:
-            table = state.cache.table
-            lower = self._lower[key] = np.zeros(len(table.nodes), np.int64)
-            for name, row in table.row.items():
-                for each in state.cache.allocations(name):
-                    if each.status is BOUND and each.pod.extras.priority < info.priority:
-                        lower[row] += dict(each.requests).get(resource, 0)
-        # Even where that is not enough now, the next pod that ends there could make it so.
-        return np.asarray(self._lower[key] > 0)
+        if (lower := state.memo.get(key := ("lower", info.priority, resource))) is None:
+            bound = (each for name in state.cache.table.row for each in state.cache.allocations(name))
+            below = (
+                each for each in bound if each.status is BOUND and each.pod.extras.priority < info.priority
+            )
+            lower = state.memo[key] = nodes_named(
+                state, (e.node for e in below if resource in dict(e.requests))
+            )
+        # Even where those are not enough now, the next pod that ends there could make it so.
+        return np.asarray(lower)
 
 
 def _avoided(selectors: tuple[NodeSelector, ...]) -> set[Requirement]:

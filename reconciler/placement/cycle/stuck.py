@@ -100,9 +100,11 @@ def _obstacle(state: State, group: Group, now: float) -> str:
 
 
 def _why_no_successor(state: State, group: Group, now: float) -> str:
-    """A successor may count on what partial groups would give back, and on its predecessor's pending pods."""
+    """A successor may count on partial groups, on its service's rollout and on the group's pending pods."""
     holders = [each for each in idle_holders(state, state.priority(group), now) if each is not group]
-    with simulate(state, without=allocations_of(holders)) as simulation:
+    kept = state.successors.get((group.request.namespace, group.request.service), {}).values()
+    inherited = [allocation for each in kept if each.rollout for allocation in each.allocations]
+    with simulate(state, without=[*allocations_of(holders), *inherited]) as simulation:
         successor = simulation.add(successor_of(group.request), schedule, now)
         if not successor.blocked:
             return ""

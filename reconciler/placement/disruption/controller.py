@@ -13,9 +13,11 @@ from reconciler.placement.disruption.orders import Orders
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.state import State
 
-# A round is followed by this pause, or by this much for each placement that it simulated: ten times its cost.
+# A round is followed by this pause, or by ten times the cost of the placements that it simulated
+# and of the waiting groups that it went through.
 _PAUSE_SECONDS = 0.25
 _PAUSE_PER_ATTEMPT = 0.005
+_PAUSE_PER_WAITING = 0.001
 # A round, or a batch of new groups, turns to no further group once it has simulated this many placements.
 _ATTEMPTS_PER_CALL = 400
 
@@ -125,7 +127,9 @@ class DisruptionController:
     def _schedule_next_round(self, attempts: int, now: float) -> None:
         state, nominator, timing = self._state, self._nominator, self._state.timing
         self.changed |= bool(self._postponed)
-        self._earliest = now + max(_PAUSE_SECONDS, _PAUSE_PER_ATTEMPT * attempts)
+        self._earliest = now + max(
+            _PAUSE_SECONDS, _PAUSE_PER_ATTEMPT * attempts + _PAUSE_PER_WAITING * len(state.short)
+        )
         moments = [
             *map(nominator.starves_at, state.short),
             *map(nominator.lapses_at, state.nominations.values()),

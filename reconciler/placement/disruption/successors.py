@@ -24,21 +24,17 @@ def land_successors(
 ) -> Landings | str:
     """Where successors of all the groups would go beside them. Otherwise why not, in words if `explain`."""
     landings: Landings = {}
-    kept, state.successors = state.successors, {}
-    own = (kept.get(_service(each), {}).get(each.request.name) for each in groups)
-    try:
-        with simulate(state, [each for one in own if one for each in one.allocations]) as simulation:
-            for group in sorted(groups, key=lambda each: (-devices_of(state, each), each.key)):
-                request = replace(successor_of(group.request), avoids=avoids)
-                successor = simulation.add(request, schedule, now)
-                if successor.blocked:
-                    return build_decision(state, successor, now).decision.text if explain else ""
-                if group.decision and group.decision.reason != "Split" and _is_split(state, successor, now):
-                    return "would be split over more domains than it is"
-                update_claim(state, successor)
-                landings[group.key] = list(successor.allocations())
-    finally:
-        state.successors = kept
+    own = [state.successors.get(_service(each), {}).get(each.request.name) for each in groups]
+    with simulate(state, [each for one in own if one for each in one.allocations]) as simulation:
+        for group in sorted(groups, key=lambda each: (-devices_of(state, each), each.key)):
+            request = replace(successor_of(group.request), avoids=avoids)
+            successor = simulation.add(request, schedule, now)
+            if successor.blocked:
+                return build_decision(state, successor, now).decision.text if explain else ""
+            if group.decision and group.decision.reason != "Split" and _is_split(state, successor, now):
+                return "would be split over more domains than it is"
+            update_claim(state, successor)
+            landings[group.key] = list(successor.allocations())
     return landings
 
 

@@ -51,7 +51,12 @@ class Simulation:
                 state.cache.add(allocation)
                 service.reserved.keep(role, allocation)
         accept(state, group, request, now)
-        schedule(state, group, now)
+        # What is kept for real successors is not its to use up.
+        kept, state.successors = state.successors, {}
+        try:
+            schedule(state, group, now)
+        finally:
+            state.successors = kept
         state.invalidate(request.namespace, request.service, request.name)
         return group
 

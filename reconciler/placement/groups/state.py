@@ -1,8 +1,9 @@
 """All that the engine knows: the cluster cache, the groups and their services, and the pending deletions."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from sys import intern
+from typing import Any
 
 from reconciler.api import keys
 from reconciler.api.disruption import Preemption, ServiceRequest
@@ -54,6 +55,8 @@ class State:
         # How many pods have each priority, and the pods that are terminating.
         self.priorities = Counter[int]()
         self.terminating: dict[TrackedPod, None] = {}
+        # Answers that read the whole cluster, and are good until the engine's next call.
+        self.memo: dict[Hashable, Any] = {}
 
     @property
     def topology(self) -> NodeTopology:
