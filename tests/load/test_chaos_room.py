@@ -145,6 +145,14 @@ def test_room_is_futile_until_its_group_runs_or_is_withdrawn(harm, excuse):
     assert list(pool.room.futile()) == []
 
 
+def test_a_replacement_that_is_let_into_the_nominated_domain_and_preempted_again():
+    (pool := Pool()).end("s0")
+    pool.roleset("s1", "small")
+    pool.start("s1", "a1")
+    pool.end("s1")
+    assert pool.found == ["nomination"]
+
+
 def test_a_group_that_is_moved_twice():
     (pool := Pool()).move()
     pool.succeed("s1", "s2")

@@ -37,6 +37,9 @@ class RoomLedger:
         # By RoleSet, every domain that it has been nominated, as `key=value`.
         self._nominated: dict[ObservedObject, set[str]] = {}
         self._taken: set[ObservedObject] = set()
+        # By RoleSet, the revision that created it, and that which first stored a nomination of it.
+        self._created_at: dict[ObservedObject, int] = {}
+        self._nominated_at: dict[ObservedObject, int] = {}
 
     def judges(self, item: ObservedObject) -> bool:
         root = list(self._cluster.owner_chain(item))[-1]
@@ -47,8 +50,11 @@ class RoomLedger:
         group = _group_of(cluster, item)
         if group is None or (service := cluster.owner(group)) is None:
             return
+        if new and item is group:
+            self._created_at[group] = cluster.revision
         if item is group and (said := _condition(group, "Nominated")):
             self._nominated.setdefault(group, set()).add(said["message"].partition(": ")[0])
+            self._nominated_at.setdefault(group, cluster.revision)
             self.points.setdefault("nominated", service.name)
         if old := predecessor_of(cluster, group):
             passed = {"successor-created": True, "successor-bound": item.node, "successor-ready": group.ready}
@@ -83,6 +89,7 @@ class RoomLedger:
             yield from self._preempted(group)
 
     def removed(self, item: ObservedObject) -> None:
+        self._created_at.pop(item, None)
         if item in self._taken and (service := self._cluster.owner(item)):
             self._taken.remove(item)
             self.points.setdefault("gone", service.name)
@@ -130,6 +137,10 @@ class RoomLedger:
             yield "futile", f"{victim} was deleted, and no waiting group was nominated its nodes"
         elif higher := tuple(each for each in nominees if self._priority(each) > self._priority(victim)):
             self._debts.append(_Debt(f"{victim} was preempted", higher))
+            # One that was delegated while placement was silent could not be kept out.
+            pinned = all(pod.planned_node for pod in cluster.pods(victim))
+            if pinned and all(self._nominated_at[each] < self._created_at[victim] for each in higher):
+                yield "nomination", f"{victim} was placed on nodes nominated to {higher[-1]}, and preempted"
         else:
             yield "priority", f"{victim} was preempted for {nominees[-1]}, whose priority is no higher"
 
@@ -141,6 +152,7 @@ class RoomLedger:
     def forget_nominations(self) -> None:
         """Everything has converged, so those of the past explain nothing from here on."""
         self._nominated.clear()
+        self._nominated_at.clear()
 
 
 def predecessor_of(cluster: ObservedCluster, group: ObservedObject) -> ObservedObject | None:
