@@ -10,7 +10,7 @@ import typer
 
 from stormray.cli import lazy_app, run_app
 
-COMMANDS = ("clean", "compare", "kind", "planner", "replay", "report", "run")
+COMMANDS = ("clean", "compare", "demand", "kind", "planner", "replay", "report", "run")
 
 app = lazy_app(__name__, COMMANDS)
 

@@ -1,13 +1,12 @@
 """`stormray-load run`."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName
+from load_tests.cli.options import KIND_NAME, AllowExisting, Context, KindName, check_writable
 from load_tests.harness.plan import SCENARIOS, Policy, Settings, plan
 from reconciler.api.errors import StormrayError
 from reconciler.render.slots import SLOTS
@@ -35,12 +34,6 @@ def _names(text: str | None) -> tuple[str, ...] | None:
     if text is None:
         return None
     return () if text == "none" else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
-
-
-def _check_writable(path: Path) -> None:
-    """Now, and not after the first run. An earlier report stays until there is one to replace it."""
-    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise StormrayError(f"cannot write {path}: it is not a file in a folder that can be written")
 
 
 def run(
@@ -161,7 +154,7 @@ def run(
         raise StormrayError("--restart needs a controller of the harness's own; drop it, or --external")
     trials = plan(scenarios, settings)
     if json:
-        _check_writable(json)
+        check_writable(json)
     if external and target == "sandbox" and not kubeconfig:
         raise StormrayError(
             "no controller serves a new sandbox; --external needs --kubeconfig or --target kind"

@@ -46,6 +46,7 @@ TREATMENTS: dict[str, Treatment] = {
     r"stormray-load kind": NotRun("it needs a container engine; tests/load/test_kind.py has a stand-in"),
     r"stormray-load clean": RunBy("tests/load/test_targets.py::test_clean_removes_what_a_killed_run_left"),
     r"stormray-load replay": RunBy("tests/load/test_replay.py::test_a_small_replay_reports_every_actor"),
+    r"stormray-load demand": RunBy("tests/load/test_demand.py"),
     r"stormray-load planner": RunBy("tests/placement/test_benchmark.py"),
     r"stormray-load report": RunBy("tests/load/test_report.py"),
     r"stormray-load compare": RunBy("tests/load/test_compare.py"),
