@@ -26,6 +26,7 @@ PLAIN = f"{HEADER}0,chat,2\n0,code,1\n600,chat,0\n"
         PLAIN.replace("\n", "\r").encode(),
         PLAIN.replace("\n", "\n\n,,\n").encode(),
         PLAIN.replace(",", " , ").rstrip().encode(),
+        f"{HEADER}0.000,chat,2e0\n0,code,1\n6E+02,chat,0".encode(),
         (PLAIN + PLAIN).encode(),
         b"sep=;\nDemand, 3\nReplicas;Note;SERVICE;Seconds;\n0;;chat;600,0\n1;x;ns/code;0\n2,00;;chat;0\n",
         b'"seconds","service","replicas"\n"600","chat","0"\n0.0,code,1.0\n0,chat,2\n',

@@ -23,9 +23,9 @@ _MAX_BYTES = 64 * 2**20
 _LONGEST_DAYS = 731
 # How long a history with a single moment lasts.
 _ONLY_STEP = 3600.0
-# Three digits after a separator could be a fraction or thousands, so they match neither.
-_SECONDS = re.compile(r"\+?[0-9]{1,15}([.,]([0-9]{1,2}|[0-9]{4,20}))?")
-_COUNT = re.compile(r"\+?([0-9]{1,15})([.,]0{1,2})?")
+_NUMBER = re.compile(r"\+?[0-9]{1,15}([.,][0-9]{1,20})?([eE][-+]?[0-9]{1,2})?")
+# Its last three digits could be a fraction or thousands.
+_AMBIGUOUS = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 class Change(NamedTuple):
@@ -130,13 +130,18 @@ def _service(line: int, name: str, named: dict[str, list[Workload]]) -> Workload
 
 
 def _replicas(line: int, text: str) -> int:
-    if match := _COUNT.fullmatch(text):
-        return int(match[1])
+    if (number := _number(text)) is not None and number.is_integer():
+        return int(number)
     advice = f"write a whole number from 0 to {limits.ROLESETS}, without separators"
     raise BadDocument(line, f"replicas is {text!r}; {advice}")
 
 
 def _seconds(line: int, text: str) -> float:
-    if _SECONDS.fullmatch(text):
-        return float(text.replace(",", "."))
-    raise BadDocument(line, f"seconds is {text!r}; write a number of 0 or more, such as 1200 or 0.25")
+    if (number := _number(text)) is None:
+        raise BadDocument(line, f"seconds is {text!r}; write a number of 0 or more, such as 1200 or 0.25")
+    return number
+
+
+def _number(text: str) -> float | None:
+    plain = _NUMBER.fullmatch(text) and not _AMBIGUOUS.fullmatch(text)
+    return float(text.replace(",", ".")) if plain else None

@@ -52,7 +52,7 @@ def figures_of(outcome: Outcome) -> list[tuple[str, str, str]]:
             f"{outcome.waiting_gpu_hours:,.0f}",
             f"of {outcome.wanted_gpu_hours:,.0f} wanted",
         ),
-        ("Starts", f"{outcome.starts:,}", f"with {plural(outcome.waits, 'wait')} of a minute or more"),
+        ("Starts", f"{outcome.starts:,}", f"and {outcome.waits:,} waited a minute or more"),
         ("Moves", f"{outcome.moves:,}", moves),
         ("Preemptions", f"{outcome.preemptions:,}", f"of whole groups{pods}"),
     ]
