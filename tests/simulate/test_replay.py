@@ -104,6 +104,28 @@ def test_a_services_own_field_and_the_limit_on_moves_count(desk, field, flags, m
     assert (outcome["moves"], outcome["starts"]) == (moves, moves)
 
 
+def test_of_two_racks_that_cost_as_much_the_one_is_cleared_whose_groups_can_move_at_once(desk):
+    services = [racked("small", 1, 2, replicas=3), racked("other", 1, 2, replicas=1), racked("large", 2)]
+    cluster = list(TWO_RACKS)
+    for node, name in zip(NODES, ("small", "small", "small", "other"), strict=True):
+        cluster += group(f"on-{node}", [node], 2, name)
+    outcome = outcome_of(desk, services, cluster, LARGE_ARRIVES, "--movable", "--max-moves", "2")
+    assert figures(outcome, "moves", "avoidableGpuHours") == (2, 16 * 600 / HOUR)
+
+
+@pytest.mark.parametrize(("movable", "moves"), [(True, 0), (False, 1)])
+def test_moves_leave_free_gpus_to_a_larger_group_that_starves_if_moves_could_serve_it(desk, movable, moves):
+    # The blocker has nowhere to land, and moving `tiny` beside `small` would place `medium`.
+    services = [racked("blocker", 1, 6, 1), racked("tiny", 1, 3, 1), racked("small", 1, 5, 1)]
+    for each, field in zip(services, (movable, True, False), strict=True):
+        each["spec"]["movable"] = field
+    services += [racked("large", 2, replicas=1), racked("medium", 1)]
+    cluster = [*TWO_RACKS, *group("a", NODES[:1], 6, "blocker")]
+    cluster += [*group("b", NODES[2:3], 5, "small"), *group("c", NODES[3:], 3, "tiny")]
+    outcome = outcome_of(desk, services, cluster, [(0, "medium", 0), (900, "medium", 1)])
+    assert outcome["moves"] == moves
+
+
 def test_nothing_is_avoidable_while_demand_exceeds_what_other_owners_leave(desk):
     cluster = [*TWO_RACKS, pod("theirs", NODES[0], 1), pod("done", NODES[2], phase="Succeeded")]
     outcome = outcome_of(desk, [racked("large", 2)], cluster, [(0, "large", 2), (HOUR, "large", 1)])

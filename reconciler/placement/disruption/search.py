@@ -6,25 +6,30 @@ simulation, and every victim that turns out not to be needed is spared.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from reconciler.api import keys
 from reconciler.api.placement import Nominated, Place
 from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.arrays import Ints
 from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.cluster.pod_info import PodInfo
 from reconciler.placement.cycle.assign import schedule
+from reconciler.placement.cycle.queue import single_domain_key
 from reconciler.placement.cycle.withdrawal import (
     allocations_of,
     attempt_in_place,
+    devices_of,
     search_afresh,
     unplaced_pods,
 )
 from reconciler.placement.disruption.successors import Landings, land_successors
 from reconciler.placement.disruption.victims import Victim, VictimSurvey
-from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.location import current_domains
 from reconciler.placement.groups.shortage import Nomination
 from reconciler.placement.groups.simulation import simulate, successor_of
@@ -36,6 +41,8 @@ Goal = Literal["Afresh", "InPlace", "Successor"]
 
 # Domains that are really cleared and compared, before the search settles or gives up.
 _TRIED = 8
+# How often in one search a domain is cleared again, around a group whose successor fits nowhere.
+_RETRIES = 4
 
 
 class Room(NamedTuple):
@@ -76,14 +83,33 @@ class RoomSearch:
         self._open = state.topology.present
         if state.nominations and (closed := nominated_to_others(state, group, self._largest)) is not None:
             self._open = self._open & ~closed
-        self._usable = state.topology.usable(*self._largest.devices.access) & self._open
+        # Roles may keep to different pools of nodes.
+        self._pools = np.logical_or.reduce([state.topology.usable(*each.devices.access) for each in pods])
         # How many placements it has simulated.
         self.attempts = 0
 
     def could_be_repacked(self, harmless: Sequence[Victim]) -> bool:
         """Whether as much is free as the group needs, beside what is kept for others. Moves free nothing."""
         free = self._free(each for victim in harmless for each in victim.allocations)
-        return bool(np.maximum(free, 0)[self._open].sum() >= self.total)
+        spare = int(np.maximum(free, 0)[self._open].sum()) - self.total
+        return spare >= 0 and all(owed <= spare for owed in accumulate(self._owed()))
+
+    def _owed(self) -> Iterator[int]:
+        """What the successors would take that could clear the nodes of each larger group that starves.
+
+        Free capacity goes to those first, as it does in the queue.
+        """
+        state, group, table = self._state, self._group, self._state.cache.table
+        priority, size = state.priority(group), devices_of(state, group)
+        for key, nomination in state.nominations.items():
+            other = state.groups.get(key) if nomination.starving and nomination.priority >= priority else None
+            if other is None or devices_of(state, other) <= size:
+                continue
+            nodes = (node for node in nomination.nodes if node in table.row and self._pools[table.row[node]])
+            held = [each for node in nodes for each in state.cache.allocations(node) if self._amount(each)]
+            services = ((each.namespace, each.labels.get(keys.SERVICE_NAME, "")) for each in held)
+            if all(each and each.movable for each in map(state.service_requests.get, services)):
+                yield sum(map(self._amount, held))
 
     def among(self, victims: Sequence[Victim]) -> Room | None:
         """The cheapest room that some of the victims would make. Of those that overlap, the first counts."""
@@ -125,13 +151,25 @@ class RoomSearch:
 
     def _best(self, domains: Iterator[_Domain], on: Callable[[int], list[Victim]]) -> Room | None:
         best: Room | None = None
+        retries = _RETRIES
         for _, domain in zip(range(_TRIED), domains, strict=False):
             # A group that prefers one domain is given several only if no single one can be cleared.
-            if best and (domain.estimate >= best.cost or best.place.key != domain.place.key):
+            if best and (domain.estimate > best.cost or best.place.key != domain.place.key):
                 break
-            room = self._clear(domain, on)
-            if room and (best is None or self._harm(room) < self._harm(best)):
-                best = self._with_landings(room) or best
+            # One that costs as much could only be cleared sooner.
+            if best and domain.estimate == best.cost and self._harm(best)[2] <= 1:
+                break
+            staying: set[Victim] = set()
+            while (room := self._clear(domain, on, staying)) and not (
+                best and self._harm(best) <= self._harm(room)
+            ):
+                landed = self._with_landings(room)
+                best = landed or best
+                if landed or not retries:
+                    break
+                # The largest successor is the likeliest to have found no place.
+                staying.add(max((each for each in room.victims if each.way == "Moved"), key=self._held))
+                retries -= 1
         return best
 
     def _harm(self, room: Room) -> tuple[int, int, int, int]:
@@ -139,25 +177,37 @@ class RoomSearch:
         state, harmed = self._state, [each for each in room.victims if not each.harmless]
         moved, beyond = Counter((each.key[0], each.service) for each in harmed if each.way == "Moved"), 0
         taken = Counter((each.key[0], each.service) for each in harmed if each.way == "Preempted")
+        moved = Counter({service: count + self._queued[service] for service, count in moved.items()})
         for service, count in taken.items():
             if (request := state.service_requests.get(service)) and request.spare is not None:
                 beyond += max(count - max(request.spare, 0), 0)
         return beyond, room.cost, max(moved.values(), default=0), len(harmed)
+
+    @cached_property
+    def _queued(self) -> Counter[Key]:
+        """By service, the moves that are under way or planned for other groups. It makes one at a time."""
+        state = self._state
+        queued = Counter(service for service, request in state.service_requests.items() if request.moving)
+        planned = (
+            key for other, each in state.nominations.items() if other != self._group.key for key in each.moves
+        )
+        return queued + Counter(
+            (key[0], state.groups[key].request.service) for key in planned if key in state.groups
+        )
 
     def _domains(
         self, free: Ints, removable: Ints, cost: Ints, only: Place | None = None
     ) -> Iterator[_Domain]:
         """Those that could hold the group without all their victims, by the estimate of their cost."""
         state, nomination = self._state, self._state.nominations.get(self._group.key)
-        most = np.maximum(free + removable, 0) * self._usable
+        most = np.maximum(free + removable, 0) * (self._pools & self._open)
+        largest = most // self._unit * state.topology.usable(*self._largest.devices.access)
         take = np.minimum(most // self._smallest * self._smallest, self.total)
         lack = np.maximum(take - free, 0) * (take > 0)
         elsewhere = ~nodes_named(state, nomination.nodes if nomination else ())
         for key in self._keys():
             domains = state.topology.intersections((key,) if key else ())
-            possible = (domains.total(take) >= self.total) & (
-                domains.total(most // self._unit) >= self._count
-            )
+            possible = (domains.total(take) >= self.total) & (domains.total(largest) >= self._count)
             possible[domains.unlabelled] = False
             if only:
                 possible &= only.key == key and (
@@ -179,9 +229,18 @@ class RoomSearch:
                 place = Place(key, domains.values[numbers[at]] if key else "")
                 yield _Domain(place, float(estimates[at]), rows[starts[at] : ends[at]], int(enough[at]))
 
-    def _clear(self, domain: _Domain, on: Callable[[int], list[Victim]], spare: bool = True) -> Room | None:
+    def _clear(
+        self,
+        domain: _Domain,
+        on: Callable[[int], list[Victim]],
+        staying: Container[Victim] = (),
+        spare: bool = True,
+    ) -> Room | None:
         """Removes the victims of more and more of the domain's nodes until the group fits."""
         state, cleared, victims = self._state, 0, dict[Victim, None]()
+        # The least that must be free in the domain, if the group can fit nowhere else.
+        confined = spare and single_domain_key(self._group.request) and self._fits_nowhere
+        least = self.total - sum(map(self._amount, self._own)) if confined else 0
         with simulate(state), Transaction(state.cache) as without:
             nodes = None
             while nodes is None:
@@ -191,7 +250,8 @@ class RoomSearch:
                     domain.rows[cleared : max(domain.enough, 2 * cleared)],
                     max(domain.enough, 2 * cleared),
                 )
-                for victim in (each for row in rows.tolist() for each in on(row) if each not in victims):
+                present = (each for row in rows.tolist() for each in on(row) if each not in staying)
+                for victim in (each for each in present if each not in victims):
                     victims[victim] = None
                     for allocation in victim.allocations:
                         without.apply(allocation, -1)
@@ -201,7 +261,8 @@ class RoomSearch:
             for victim in sorted(harmed, key=self._importance, reverse=True):
                 for allocation in victim.allocations:
                     without.apply(allocation, 1)
-                if (found := self.fit()) is not None:
+                free = np.maximum(state.cache.table.free(self.resource)[domain.rows], 0).sum()
+                if free >= least and (found := self.fit()) is not None:
                     nodes = found
                     del victims[victim]
                 else:
@@ -216,6 +277,10 @@ class RoomSearch:
         return Room(
             self._place_of(nodes, domain.place), nodes, needed, cost, sum(map(self._held, needed)), {}
         )
+
+    @cached_property
+    def _fits_nowhere(self) -> bool:
+        return self.fit() is None
 
     def _with_landings(self, room: Room) -> Room | None:
         """The room, if the successors of all the groups that it moves fit outside it."""
