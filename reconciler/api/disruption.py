@@ -12,6 +12,7 @@ from reconciler.api.pods.scheduling_rules import NodeTerm
 
 # To make room for a waiting group, to leave a node that is being drained, or because a user asked.
 MoveReason = Literal["Defragment", "Drain", "Requested"]
+_WITH_VALUES = ("In", "NotIn", "Gt", "Lt")
 
 
 class MoveOrder(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +64,8 @@ class ServiceRequest(Struct, frozen=True, omit_defaults=True):
     frozen: bool = False
     # Why no move may begin, such as a pause or a rollout. Empty if one may.
     halted: str = ""
+    # Whether it has no place under its ceiling for a successor just now.
+    at_ceiling: bool = False
     # How many more of its groups its disruption budgets let go. Negative if too many are down. None without.
     spare: int | None = None
     # Its RoleSets that are not Ready, if any might be moved.
@@ -75,6 +78,8 @@ class ServiceRequest(Struct, frozen=True, omit_defaults=True):
     # The RoleSets that a rollout replaces, and how many of their replacements have no place yet.
     outgoing: tuple[str, ...] = ()
     incoming: int = 0
+    # While it has more to replace: how many ready groups it must leave.
+    floor: int | None = None
 
 
 class ServiceDecision(Struct, frozen=True):
@@ -109,4 +114,9 @@ def nodes_in(annotation: str) -> NodeTerm | None:
         term = msgspec.json.decode(annotation, type=NodeTerm)
     except msgspec.DecodeError:
         return None
-    return term if term.match_expressions or term.match_fields else None
+    requirements = term.match_expressions + term.match_fields
+    valid = all(
+        each.operator in ("Exists", "DoesNotExist") or (each.operator in _WITH_VALUES and each.values)
+        for each in requirements
+    )
+    return term if requirements and valid else None

@@ -23,7 +23,7 @@ class Pin(Struct, frozen=True):
     kind: PinKind
     node: str = ""
     labels: tuple[tuple[str, str], ...] = ()
-    # For `Delegated`: the hostnames that it must keep off.
+    # For `Domain` and `Delegated`: the hostnames that it must keep off.
     avoids: tuple[str, ...] = ()
 
 

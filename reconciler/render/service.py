@@ -14,6 +14,9 @@ from reconciler.render.slots import slot_of
 from reconciler.render.specs import ParsedTemplate
 from reconciler.render.spread import uses_spread
 
+# A template does not pass these on: each successor would be moved in its turn.
+_OF_MOVES = (keys.MOVE_REQUESTED, keys.MOVE, keys.SUCCEEDS)
+
 
 @dataclass(frozen=True)
 class Revision:
@@ -87,7 +90,8 @@ def roleset(
         annotations[names.role_key(keys.ROLE_REVISION, role)] = str(source.number)
         annotations[names.role_key(keys.ROLE_REVISION_NAME, role)] = source.name
     written = template.model.metadata
-    metadata = child_metadata("StormService", service, name, {}, written.annotations | annotations) | {
+    inherited = {key: value for key, value in written.annotations.items() if key not in _OF_MOVES}
+    metadata = child_metadata("StormService", service, name, {}, inherited | annotations) | {
         "generateName": name[: -names.SUFFIX],
         "labels": written.labels | roleset_labels(service, name, revision.name),
         "finalizers": [keys.FINALIZERS["RoleSet"]],

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reconciler.api.pins import Pin
 from reconciler.api.placement import PendingPod
 from reconciler.placement.cluster.allocations import BOUND, Allocation
 from reconciler.placement.cluster.cache import Transaction
@@ -92,4 +93,9 @@ def commit_over_victims(
         return False
     with Transaction(state.cache, without=victims):
         tried = (Relaxation(whole), *relaxations(group.request, whole))
-        return any(Attempt(state, group, pods, each, now).commit() for each in tried)
+        if not any(Attempt(state, group, pods, each, now).commit() for each in tried):
+            return False
+    for reservation in (group.reservations[pod.name] for pod in pods):
+        # Given a whole domain, kube-scheduler would choose other victims.
+        reservation.pin = Pin("Node", reservation.pin.node)
+    return True

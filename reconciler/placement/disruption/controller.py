@@ -103,7 +103,7 @@ class DisruptionController:
         state, nominator, orders = self._state, self._nominator, self._orders
         self.changed = False
         for key in sorted(state.nominations, key=lambda key: -state.nominations[key].priority):
-            review = partial(nominator.review, key, orders.may_plan_moves(key), orders.under_way > 0, now)
+            review = partial(nominator.review, key, orders.may_plan_moves(key), bool(orders.advancing), now)
             self._isolate(key, review)
         reviewed, nominator.attempts = nominator.attempts, 0
         waiting = nominator.waiting(now)

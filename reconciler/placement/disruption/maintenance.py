@@ -49,16 +49,16 @@ def first_that_fits(state: State, service: Key, orders: list[MoveOrder], now: fl
     """The first move whose successor fits, for which capacity is then kept. Otherwise why none can begin."""
     request, obstacles = state.service_requests[service], []
     for order in _ready_first(request, orders):
-        group = state.groups.get((service[0], order.roleset))
+        group = state.groups.get(key := (service[0], order.roleset))
         if order.roleset in request.unready:
             obstacle = "it is not Ready"
         elif group is None and request.planned:
             obstacle = "placement has yet to hear from it"
-        elif group is None or group.request.pin == "None":
+        elif (group is None or group.request.pin == "None") and not draining_under(state, key):
             # kube-scheduler places its successor, and keeps that off the nodes only if they are cordoned.
-            if order.reason == "Drain" or draining_under(state, (service[0], order.roleset)):
-                return order
             obstacle = "its successor is not pinned, and could land on the same nodes; cordon them"
+        elif group is None:
+            return order
         elif isinstance(found := land_successors(state, [group], now, order.avoids, explain=True), str):
             obstacle = f"a successor {found}"
         else:

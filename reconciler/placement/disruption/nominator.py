@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from reconciler.api.backoff import backoff
 from reconciler.api.placement import Nominated, NominationReason, StoredGroup
 from reconciler.api.text import listed, plural
+from reconciler.placement.cluster.allocations import TERMINATING
 from reconciler.placement.cycle.kept_capacity import is_landing
 from reconciler.placement.cycle.queue import queue_sort_key
 from reconciler.placement.cycle.withdrawal import withdraw_all
 from reconciler.placement.disruption.remedies import goals_of, is_beyond_quota, least_harmful, may_act_for
 from reconciler.placement.disruption.search import Room, RoomSearch
 from reconciler.placement.disruption.successors import keep_landings
-from reconciler.placement.disruption.victims import VictimSurvey
+from reconciler.placement.disruption.victims import VictimSurvey, taken_before
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.quota import update_claim
 from reconciler.placement.groups.shortage import Nomination
@@ -179,6 +180,11 @@ class Nominator:
     def _adopt(self, group: Group, room: Room, now: float) -> None:
         state, before = self._state, self._state.nominations.get(group.key)
         by_way = {way: tuple(sorted(each.key for each in room.victims if each.way == way)) for way in _WAYS}
+        # Where kube-scheduler could take a part of one of ours, that goes whole. One with a budget it spares.
+        rivals = {key for each in room.victims if each.way == "Foreign" for key in taken_before(state, each)}
+        rivals -= {each.key for each in room.victims}
+        whole = (each for each in self.survey(now).preemptible(group) if each.key in rivals) if rivals else ()
+        by_way["Preempted"] += tuple(each.key for each in whole if not each.protected)
         nominated, same = (
             _worded(state, room, by_way),
             before if before and before.nodes & room.nodes else None,
@@ -199,7 +205,11 @@ class Nominator:
             confirmed=group.request.nominated == room.place,
         )
         alike = before and not before.restored and before.starving == nomination.starving
-        if before and alike and before.in_the_way <= room.in_the_way:
+        # Pods that are within their grace period are on their way, however long that is.
+        ending = any(
+            one.status is TERMINATING for each in room.victims if each.harmless for one in each.allocations
+        )
+        if before and alike and before.in_the_way <= room.in_the_way and not ending:
             nomination.progressed, nomination.in_the_way = before.progressed, before.in_the_way
         if before and (before.nodes - room.nodes or before.starving != nomination.starving):
             state.cache.events.capacity_freed = True

@@ -42,8 +42,12 @@ class _Move:
     order: MoveOrder
     successor: str
     begun: float
+    # The nodes that were being drained then.
+    draining: frozenset[str]
     failure: str = ""
     needless: str = ""
+    # Its successor has landed on one of those, as pods that tolerate a cordon and have no pin may every time.
+    in_vain: bool = False
 
 
 class Orders:
@@ -77,6 +81,17 @@ class Orders:
         return len(self._moving)
 
     @property
+    def advancing(self) -> dict[Key, str]:
+        """By service, the RoleSet of each move that counts toward the limit: not one that stands still."""
+        state = self._state
+
+        def stands_still(service: Key, move: _Move) -> bool:
+            pods = state.members.get((service[0], move.successor), {}).values()
+            return state.service_requests[service].frozen or any(each.pod.unschedulable for each in pods)
+
+        return {key: move.order.roleset for key, move in self._moving.items() if not stands_still(key, move)}
+
+    @property
     def idle(self) -> bool:
         """Whether nothing is ordered, under way or asked for."""
         return not (self._told or self._moving or self._asking or self._state.preempted)
@@ -87,7 +102,7 @@ class Orders:
         planned = {key for other, each in nominations.items() if other != nominee for key in each.moves}
         planned |= {(service[0], order.roleset) for service, order in self._ordered.items()}
         own = nominations[nominee].vacating if nominee in nominations else frozenset()
-        moving = {(service[0], move.order.roleset) for service, move in self._moving.items()}
+        moving = {(service[0], name) for service, name in self.advancing.items()}
         return len((planned | moving) - own) < self.limit
 
     def accept(self, service: Key, request: ServiceRequest | None, now: float) -> None:
@@ -105,7 +120,9 @@ class Orders:
         if before and (move is None or move.successor != before.successor):
             self._ended(service, before, now)
         if move and service not in self._moving:
-            self._moving[service] = _Move(move.order, move.successor, now)
+            self._moving[service] = _Move(
+                move.order, move.successor, now, frozenset(self._state.cache.draining)
+            )
             self._resting[service[0], move.successor] = now + self._state.timing.moved
             if self._ordered.pop(service, None):
                 self.counts.moves[move.order.reason] += 1
@@ -178,15 +195,18 @@ class Orders:
             return "its service is not known"
         if request.halted or service in self._moving or service in self._ordered:
             return request.halted or "its service moves one group at a time"
+        if request.at_ceiling:
+            return "its service waits for another of its RoleSets to go"
         if now < self._failures.get(service, (0, now))[1]:
             return "its service's last move was given up a short while ago"
-        if len(self._moving) + len(self._ordered) >= self.limit:
+        if len(self.advancing) + len(self._ordered) >= self.limit:
             return f"--max-moves allows {self.limit} at once"
         return ""
 
     def _awaits_moves(self, nominee: Key) -> bool:
-        causes = (move.order.cause for move in self._moving.values())
-        return bool(self._state.nominations[nominee].moves) or "/".join(nominee) in causes
+        nomination = self._state.nominations[nominee]
+        moving = ((service[0], name) for service, name in self.advancing.items())
+        return bool(nomination.moves) or not nomination.vacating.isdisjoint(moving)
 
     def _withdraw(self) -> None:
         state = self._state
@@ -198,7 +218,7 @@ class Orders:
         for service, order in list(self._ordered.items()):
             request = state.service_requests[service]
             reason = stands(order.cause) if order.reason == "Defragment" else self._is_wanted(service, order)
-            if not reason or request.halted or order.roleset in request.unready:
+            if not reason or request.halted or request.at_ceiling or order.roleset in request.unready:
                 del self._ordered[service]
         if state.preempted:
             known = {key: each for key, each in state.preempted.items() if key in state.groups}
@@ -224,7 +244,13 @@ class Orders:
     def _decision(self, service: Key, victims: dict[Key, list[Preemption]], now: float) -> ServiceDecision:
         called_off = ""
         if move := self._moving.get(service):
-            move.failure, move.needless = self._review(service, move, now)
+            # The pods that show a failure go before its service can say that it has given the move up.
+            failure, move.needless = self._review(service, move, now)
+            ready = move.successor not in self._state.service_requests[service].unready
+            move.failure = "" if ready else move.failure or failure
+            move.in_vain |= not move.draining.isdisjoint(
+                draining_under(self._state, (service[0], move.successor))
+            )
             called_off = move.failure or move.needless
         waiting = (
             self._waiting[service][0] if service in self._waiting and service not in self._moving else ""
@@ -251,6 +277,8 @@ class Orders:
         """How the move has failed, and why it is needed no more. One that anybody relies on goes on."""
         state, key = self._state, (service[0], move.successor)
         request, successor = state.service_requests[service], state.groups.get(key)
+        if move.successor not in request.unready:
+            return "", ""
         if now >= move.begun + request.patience:
             return f"its successor is not Ready after {request.patience} s", ""
         pods = state.members.get(key, {}).values()
@@ -259,6 +287,10 @@ class Orders:
             return "", ""
         if successor and successor.shortage and now >= successor.shortage.since + state.timing.spare:
             return "its successor has found no capacity", ""
+        if move.order.reason == "Drain" and draining_under(state, key):
+            return "its successor is on a node that is being drained too", ""
+        if move.order.reason == "Defragment" and not request.movable:
+            return "", "its service is no longer movable"
         if move.order.reason != "Defragment":
             return "", "" if self._is_wanted(service, move.order) else "it need no longer leave its nodes"
         nominee = state.groups.get(_key(move.order.cause))
@@ -277,8 +309,9 @@ class Orders:
         if move.failure or move.needless:
             self.counts.abandoned += 1
             self._resting[service[0], move.order.roleset] = now + timing.moved
-        if move.failure:
-            self._failures[service] = failures + 1, now + backoff(timing.spare, _DAY, failures)
+        if move.failure or move.in_vain:
+            first = timing.moved if move.in_vain else timing.spare
+            self._failures[service] = failures + 1, now + backoff(first, _DAY, failures)
 
 
 def _key(text: str) -> Key:

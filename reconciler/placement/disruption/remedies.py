@@ -65,6 +65,8 @@ def least_harmful(
     harmless = survey.harmless(group)
     if room := search.among(harmless):
         return room
+    if survey.rolls_on(group):
+        return None
     if planned and (planned.moves or planned.preemptions or planned.pods):
         named = {*planned.preemptions, *planned.pods}
         victims = [each for each in survey.preemptible(group) if each.key in named] if named else []

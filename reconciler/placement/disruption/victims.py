@@ -9,6 +9,7 @@ from msgspec import Struct
 from reconciler.api import keys
 from reconciler.placement.cluster.allocations import BOUND, RESERVED, Allocation
 from reconciler.placement.cluster.arrays import Mask
+from reconciler.placement.cluster.topology import is_accelerator
 from reconciler.placement.cycle.queue import single_domain_key
 from reconciler.placement.cycle.reclaim import idle_holders
 from reconciler.placement.cycle.repair import is_modelled
@@ -97,10 +98,22 @@ class VictimSurvey:
         priority = state.priority(group)
         if min(state.priorities, default=priority) >= priority:
             return []
-        found = [each for each in self._groups if each.priority < priority]
+        # A rollout that raises its own priority is still bound by its budget.
+        own = request.namespace, request.service or None
+        found = [e for e in self._groups if e.priority < priority and (e.key[0], e.service) != own]
         # kube-scheduler compares pod with pod.
         lowest = min(each.priority for each in infos if each.scarce or not devices_of(state, group))
-        return found + [each for each in self._foreign if each.priority < lowest]
+        foreign = [each for each in self._foreign if each.priority < lowest]
+        allowed = {each.key for each in found}
+        return found + [e for e in foreign if all(key in allowed for key in taken_before(state, e))]
+
+    def rolls_on(self, group: Group) -> bool:
+        """Whether its service's rollout will free more, once the groups that have a place are Ready."""
+        state, service = self._state, self._state.service_request(group)
+        if service is None or service.floor is None or group.request.name in service.outgoing:
+            return False
+        siblings = (state.groups[service.namespace, name] for name in state.service_of(group).names)
+        return sum(each is not group and not each.is_short() for each in siblings) > service.floor
 
     def residents(self, node: str, resource: str) -> list[Victim]:
         """Every pod that holds the resource on the node."""
@@ -134,7 +147,8 @@ class VictimSurvey:
         state = self._state
         found = [_pod("Freed", each) for each in self._terminating if not rollout_of(state, each.pod)]
         for (namespace, _), service in state.service_requests.items():
-            if service.moving and (old := state.groups.get((namespace, service.moving.order.roleset))):
+            old = state.groups.get((namespace, service.moving.order.roleset)) if service.moving else None
+            if old and not service.frozen:
                 found.append(_whole("Freed", old))
         return found
 
@@ -199,6 +213,22 @@ class VictimSurvey:
         """In a full cluster, most of what is free is kept for waiting groups."""
         nodes = [node for each in self._state.nominations.values() for node in each.nodes]
         return ~nodes_named(self._state, nodes) if nodes else None
+
+
+def taken_before(state: State, foreign: Victim) -> set[Key]:
+    """The RoleSets with a pod on the victim's node that kube-scheduler might preempt in its place.
+
+    That takes the lowest priorities first, and knows of no freeze.
+    """
+    found = set[Key]()
+    for each in state.cache.allocations(foreign.allocations[0].node):
+        key = each.namespace, each.labels.get(keys.ROLESET_NAME, "")
+        service = state.service_requests.get((each.namespace, each.labels.get(keys.SERVICE_NAME, "")))
+        ours = key in state.groups or (service is not None and service.frozen)
+        rivals = {name for name, _ in each.requests} & {name for name, _ in foreign.allocations[0].requests}
+        if ours and each.status is BOUND and each.pod.extras.priority <= foreign.priority:
+            found |= {key} if any(map(is_accelerator, rivals)) else set()
+    return found
 
 
 def is_healthy(group: Group) -> bool:

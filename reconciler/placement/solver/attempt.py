@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import starmap
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from reconciler.api.placement import PendingPod
 from reconciler.api.pods.scheduling_rules import PodTerm
@@ -26,6 +27,7 @@ from reconciler.placement.groups.reservations import Borrowed, Reservation
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.bin_packing import Assignment, TentativeAssignment
 from reconciler.placement.solver.domain_search import DomainSearch, in_fewest
+from reconciler.placement.solver.exclusions import hosts_to_vacate
 from reconciler.placement.solver.fit_error_message import FitError
 from reconciler.placement.solver.pod_classes import PodClass, pod_classes_of
 from reconciler.placement.solver.relaxations import Relaxation
@@ -284,6 +286,9 @@ class Attempt:
             pin = pin_for(
                 self._request, role, assignment.pod_class.info, self._cache.table.at(assignment.row)
             )
+            if pin.kind == "Domain" and (vacated := assignment.pod_class.vacated) is not None:
+                avoids = hosts_to_vacate(self._state, vacated, assignment.pod_class.info, dict(pin.labels))
+                pin = replace(pin, avoids=avoids)
             expires = self._now + timing.reservation
             group.reservations[pod.name] = Reservation(pod, pin, assignment.allocation, expires)
             return

@@ -1,14 +1,17 @@
 """The nodes that a group keeps off for the sake of other groups, or of its own move."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from reconciler.api import keys
 from reconciler.api.placement import GroupRequest, Place
+from reconciler.api.pods.scheduling_rules import Labels
 from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cluster.pod_info import PodInfo
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.pins import pinned_by_label
+from reconciler.placement.groups.shortage import Nomination
 from reconciler.placement.groups.state import State
 
 
@@ -17,29 +20,19 @@ def nominated_to_others(
 ) -> Mask | None:
     """The nominated nodes that such a pod of the group must keep off. None if there are none.
 
-    Those on which capacity is kept for it, `own`, are open. A group that has served and replaces what it has
-    lost is kept off none: no waiting group is worth its staying broken. With `guarded`, nominations that only
-    wait for terminating pods do not count.
+    Those on which capacity is kept for it, `own`, are open. With `guarded`, nominations that only wait for
+    terminating pods do not count.
     """
-    request, priority = group.request, state.priority(group)
-    if request.has_been_ready and not request.only_grows and any(group.allocations()):
-        return None
-    predecessor = request.namespace, request.succeeds
-    # Of two that are restored, neither may shut the other out.
-    nominee = group.key in state.nominations
-    # A move that makes room for one group must not take it from another, whatever their priorities.
-    makes_room = any(predecessor in each.vacating for each in state.nominations.values())
-    waiting_since = (
-        group.shortage.waiting_since if group.shortage else state.waited_since.get(group.key, np.inf)
-    )
+    request, keeps_out = group.request, _rule_for(state, group)
+    own_keys, nominee = (group.key, (request.namespace, request.succeeds)), group.key in state.nominations
     others = [
         each
         for key, each in state.nominations.items()
-        if key not in (group.key, predecessor)
-        # Nor does a higher priority help one that was waiting already, and could not clear the nodes itself.
-        and (each.priority >= priority or makes_room or (each.harms and waiting_since < each.made))
-        and (each.harms or each.starving or not guarded)
+        # Of two that are restored, neither may shut the other out.
+        if key not in own_keys
         and not (each.restored and nominee)
+        and (each.harms or each.starving or not guarded)
+        and keeps_out(each)
     ]
     if not others:
         return None
@@ -49,6 +42,37 @@ def nominated_to_others(
         for place in {each.nominated.place for each in others if each.nominated.place.key}:
             mask |= nodes_in(state, place) & loose
     return mask & ~nodes_named(state, own)
+
+
+def _rule_for(state: State, group: Group) -> Callable[[Nomination], bool]:
+    """Which nominations keep the group out."""
+    request, priority = group.request, state.priority(group)
+    if request.has_been_ready and not request.only_grows and any(group.allocations()):
+        # It replaces what it has lost. Only where it would be a victim itself is it better left broken.
+        return lambda each: each.harms and each.priority > priority
+    predecessor = state.groups.get((request.namespace, request.succeeds))
+    if predecessor and any(predecessor.key in each.vacating for each in state.nominations.values()):
+        # A move that makes room for one group must not take it from another, whatever their priorities.
+        return lambda each: True
+    if predecessor and not predecessor.shortage:
+        return lambda each: each.harms or (each.priority >= priority and not each.starving)
+    # A starving group may wait for long, and a rollout gives back what it takes.
+    service = state.service_request(group)
+    rolls = bool(service and service.outgoing and request.name not in service.outgoing)
+    since = group.shortage.waiting_since if group.shortage else state.waited_since.get(group.key, np.inf)
+    # A higher priority does not help one that was waiting already, and could not clear the nodes itself.
+    return lambda each: (
+        each.priority >= priority + (rolls and each.starving) or (each.harms and since < each.made)
+    )
+
+
+def hosts_to_vacate(state: State, vacated: Mask, info: PodInfo, labels: Labels) -> tuple[str, ...]:
+    """The hostnames of the `vacated` nodes that a pin to these domain labels would leave open to the pod."""
+    table, open_rows = state.cache.table, vacated & state.topology.usable(*info.devices.access)
+    nodes = (table.at(row).labels for row in np.flatnonzero(open_rows).tolist())
+    return tuple(
+        sorted(e[keys.HOSTNAME] for e in nodes if keys.HOSTNAME in e and labels.items() <= e.items())
+    )
 
 
 def vacated(state: State, request: GroupRequest) -> Mask | None:

@@ -31,7 +31,7 @@ def service_request(
     moves = bool(movable or asking or move)
     if not (planned or moves or frozen):
         return None
-    outgoing, incoming = _rollout(observed, rolesets, may_roll) if planned else ((), 0)
+    outgoing, incoming, floor = _rollout(observed, rolesets, may_roll) if planned else ((), 0, None)
     return ServiceRequest(
         uid=owner.uid,
         namespace=owner.namespace,
@@ -40,6 +40,7 @@ def service_request(
         movable=movable,
         frozen=frozen,
         halted=why_no_move(observed, frozen, may_roll) if moves else "",
+        at_ceiling=moves and (len(rolesets) > service.budget.ceiling or len(live) > service.budget.desired),
         spare=_spare(service, live),
         unready=tuple(sorted(each.name for each in live if not is_ready(each))) if moves else (),
         requested=tuple((each.name, nodes_in(each.annotations[keys.MOVE_REQUESTED])) for each in asking),
@@ -49,6 +50,7 @@ def service_request(
         patience=service.spec.progress_deadline_seconds or PATIENCE_SECONDS,
         outgoing=outgoing,
         incoming=incoming,
+        floor=floor,
     )
 
 
@@ -86,11 +88,11 @@ def stored_groups(rolesets: Iterable[Document], now: str) -> list[StoredGroup]:
 
 def _rollout(
     observed: ObservedService, rolesets: Sequence[Document], may_roll: bool
-) -> tuple[tuple[str, ...], int]:
-    """The RoleSets that a rollout replaces, and how many RoleSets have yet to find a place."""
+) -> tuple[tuple[str, ...], int, int | None]:
+    """The RoleSets that a rollout replaces, how many have yet to find a place, and its floor."""
     service, revisions = observed.service, observed.revisions
     if service.spec.update_strategy.type != "RollingUpdate":
-        return (), 0
+        return (), 0, None
     update, rolling = revisions.update.name, may_roll and not service.spec.paused
     outdated = (each for each in rolesets if revision_of(each) != update and not keeps_pods(each, revisions))
     outgoing = {each.name for each in outdated if rolling or each.terminating}
@@ -101,7 +103,9 @@ def _rollout(
     kept = sum(count for name, count in revisions.shares.items() if name != update) if rolling else 0
     incoming = max(service.budget.desired - placed - kept, 0)
     # Outside a rollout the exact count is of no use, and would change the request with every new group.
-    return tuple(sorted(outgoing)), incoming if outgoing or not incoming else service.budget.desired
+    incoming = incoming if outgoing or not incoming else service.budget.desired
+    left = sum(each.name in outgoing and not each.terminating for each in rolesets)
+    return tuple(sorted(outgoing)), incoming, service.budget.floor if left > kept else None
 
 
 def _spare(service: ValidServiceSpec, live: Sequence[Document]) -> int | None:

@@ -125,6 +125,8 @@ def plan_service(
     order, replaced = decision.move if rolling else None, outgoing - stable if replacing else set()
     move = current_move(rolesets, order, budget.desired, found_ready, replaced | victims.keys())
     replicas = [replica for replica in replicas if not move or replica.name != move.roleset.name]
+    if move and move.order and move.successor and is_ready(move.roleset):
+        replicas = [_as_serving(each) if each.name == move.successor.name else each for each in replicas]
 
     if shares:
         split = partitioned(service, replicas, shares, by_name)
@@ -195,6 +197,11 @@ def _end_of(
     asked = old if keys.MOVE_REQUESTED in old.annotations else None
     notice = Notice("MoveAbandoned", f"{old.name} stays, because {decision.called_off}", True, asked)
     return ServiceSteps((successor,), notices={successor.name: notice})
+
+
+def _as_serving(successor: Replica) -> Replica:
+    """Its predecessor serves for it while it starts, so a scale-in need not undo the move."""
+    return successor if successor.stuck or successor.terminating else structs.replace(successor, ready=True)
 
 
 def _as_deleted(replica: Replica) -> Replica:

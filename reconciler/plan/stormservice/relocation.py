@@ -51,7 +51,8 @@ def healthy_move(rolesets: Sequence[Document]) -> Move | None:
     live = {each.name: each for each in rolesets if not each.terminating} if successors else {}
     for successor in sorted(successors, key=lambda each: each.name):
         old = live.get(successor.annotations.get(keys.SUCCEEDS, ""))
-        if old and old is not successor and (order := order_in(successor.annotations[keys.MOVE])):
+        order = order_in(successor.annotations[keys.MOVE])
+        if old and order and order.roleset == old.name and old is not successor:
             return Move(old, successor, order)
     return None
 
@@ -84,7 +85,9 @@ def current_move(
 def moving_condition(rolesets: Sequence[Document], decision: ServiceDecision) -> Condition | None:
     """What a service says of the moves of its healthy RoleSets."""
     if (move := healthy_move(rolesets)) and move.order and move.successor:
-        message = f"moving {move.roleset.name} {move.order.why}; it goes once {move.successor.name} is Ready"
+        ready = summary_of(move.successor.status).ready
+        until = "a freeze or its disruption budget lets it" if ready else f"{move.successor.name} is Ready"
+        message = f"moving {move.roleset.name} {move.order.why}; it goes once {until}"
         return condition(Type.MOVING, True, move.order.reason, message)
     return condition(Type.MOVING, False, Reason.WAITING, decision.waiting) if decision.waiting else None
 

@@ -8,12 +8,18 @@ from reconciler.api import keys
 from stormray.simulate.virtual import facts
 from stormray.simulate.virtual.cluster import VirtualCluster
 from stormray.simulate.virtual.workload import RACK, node
-from tests.support.manifests import role, service
+from tests.support.manifests import pod_template, role, service
 
 CORDON = [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]
 MOVABLE = {"movable": True}
+UNPLANNED = {"topologyPolicy": None, "whenUnplaceable": "Delegate"}
+PREEMPTS = {"priority": "urgent", "preemptionPolicy": "PreemptLowerPriority"}
 MODES = pytest.mark.parametrize("mode", ["Delegate", "Hold"])
 PRIORITIES = {"low": -10, "middle": 10, "urgent": 1000}
+
+
+def engines(name="decode", replicas=1, gpus=8, **pod):
+    return role(name, replicas, template=pod_template(gpus=gpus, **pod))
 
 
 class Fleet(VirtualCluster):
@@ -33,11 +39,11 @@ class Fleet(VirtualCluster):
 
     def serve(self, name, pods=1, gpus=8, groups=1, priority="", spec=None, namespace="default", **fields):
         """`spec` adds to the StormService's spec, and `fields` to that of its RoleSets."""
-        engines = role(replicas=pods, gpus=gpus)
+        only = role(replicas=pods, gpus=gpus)
         if priority:
-            engines["template"]["spec"]["priorityClassName"] = priority
+            only["template"]["spec"]["priorityClassName"] = priority
         policy = {"scope": "RoleSet", "key": RACK, "mode": "Required"}
-        made = service(engines, name=name, **{"topologyPolicy": policy, "whenUnplaceable": "Hold"} | fields)
+        made = service(only, name=name, **{"topologyPolicy": policy, "whenUnplaceable": "Hold"} | fields)
         made["spec"]["template"]["spec"] = {k: v for k, v in made["spec"]["template"]["spec"].items() if v}
         own = {"replicas": groups, "updateStrategy": {}} | (spec or {})
         self.apply(made | {"spec": made["spec"] | own}, namespace)
@@ -60,10 +66,10 @@ class Fleet(VirtualCluster):
 
     def set_image(self, name, image):
         template = self.service(name)["spec"]["template"]
-        [engines] = template["spec"]["roles"]
-        [main] = (pod := engines["template"]["spec"])["containers"]
-        engines = engines | {"template": {"spec": pod | {"containers": [main | {"image": image}]}}}
-        self.edit(name, template=template | {"spec": template["spec"] | {"roles": [engines]}})
+        [only] = template["spec"]["roles"]
+        [main] = (pod := only["template"]["spec"])["containers"]
+        only = only | {"template": {"spec": pod | {"containers": [main | {"image": image}]}}}
+        self.edit(name, template=template | {"spec": template["spec"] | {"roles": [only]}})
 
     def freeze(self, name, frozen=True):
         self.api.update(self.service(name), metadata={"labels": {keys.FROZEN: "true"} if frozen else {}})
@@ -71,6 +77,14 @@ class Fleet(VirtualCluster):
     def cordon(self, *nodes):
         for name in nodes:
             self.set_taints(name, CORDON)
+
+    def slow_to_stop(self, **seconds_by_node):
+        """Sets when the terminating pods of these nodes end."""
+        for pod in self.api.list("Pod"):
+            if facts.is_terminating(pod) and facts.node_of(pod) in seconds_by_node:
+                self.kubelets._due[pod["metadata"]["uid"], True] = (
+                    self.api.now + seconds_by_node[facts.node_of(pod)]
+                )
 
     def restart(self, *parts):
         for part in parts or ("shard", "placement"):

@@ -6,10 +6,8 @@ from reconciler.api import keys
 from reconciler.api.disruption import encoded
 from reconciler.api.pods.scheduling_rules import NodeTerm, equalities
 from stormray.simulate.virtual import facts
-from stormray.simulate.virtual.workload import RACK
-from tests.simulate.room.fleet import MODES, MOVABLE, Fleet
-
-UNPLANNED = {"topologyPolicy": None, "whenUnplaceable": "Delegate"}
+from stormray.simulate.virtual.workload import RACK, node
+from tests.simulate.room.fleet import CORDON, MODES, MOVABLE, UNPLANNED, Fleet, engines
 
 
 def running(spec=MOVABLE, **options):
@@ -116,3 +114,105 @@ def test_a_service_that_says_it_is_not_movable_refuses_a_request():
 
     assert fleet.created == []
     assert "sets movable to false" in fleet.says("a", "Moving")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        '{"matchExpressions": [{"key": "example.com/rack", "operator": "in", "values": ["r0"]}]}',
+        '{"matchExpressions": [{"key": "example.com/rack", "operator": "Gt"}]}',
+        '{"matchFields": [{"key": "metadata.name", "operator": "Equals", "values": ["r0n0"]}]}',
+    ],
+)
+def test_a_request_with_a_bad_operator_means_the_groups_own_nodes(value):
+    fleet = Fleet(r0=2)
+    fleet.serve("a", gpus=2)
+    fleet.start_watching()
+
+    fleet.annotate(fleet.rolesets("a")[0], {keys.MOVE_REQUESTED: value})
+    fleet.settle()
+
+    assert fleet.nodes_of("a") == ["r0n1"]
+
+
+@pytest.mark.parametrize("options", [UNPLANNED, {"pin": "None"}, {"pin": "Domain"}, {}], ids=str)
+def test_a_group_that_tolerates_a_cordon_does_not_move_for_ever(options):
+    fleet = Fleet(r0=1)
+    fleet.serve(
+        "a",
+        spec=MOVABLE,
+        roles=[engines(gpus=2, tolerations=[CORDON[0] | {"operator": "Exists"}])],
+        **options,
+    )
+    fleet.start_watching()
+    fleet.apply(node("r0n1", {RACK: "r0"}, 8, tainted=False))
+    fleet.occupy("other", "r0n1", 6 if options.get("pin") == "Domain" or not options else 8)
+
+    fleet.cordon("r0n0")
+    fleet.run(200)
+
+    assert len(fleet.created) <= 1
+
+
+def test_a_requested_move_with_a_domain_pin_leaves_its_node():
+    fleet = Fleet(r0=1)
+    fleet.serve("a", gpus=2, pin="Domain")
+    fleet.start_watching()
+    fleet.apply(node("r0n1", {RACK: "r0"}, 8, tainted=False))
+    fleet.occupy("other", "r0n1", 3)
+
+    fleet.annotate(fleet.rolesets("a")[0], {keys.MOVE_REQUESTED: "true"})
+    fleet.settle()
+
+    assert fleet.nodes_of("a") == ["r0n1"]
+
+
+def test_an_unplanned_successor_without_capacity_does_not_stop_other_drains():
+    fleet = Fleet(r0=1, r1=1)
+    fleet.serve_in("r0", "a", spec=MOVABLE, **UNPLANNED)
+    fleet.serve_in("r1", "b", gpus=2, spec=MOVABLE)
+    fleet.add(r2=1)
+    fleet.occupy("other", "r2n0", 4)
+    fleet.start_watching()
+
+    fleet.cordon("r0n0", "r1n0")
+    fleet.run(600)
+
+    assert fleet.nodes_of("b") == ["r2n0"]
+
+
+def test_a_request_in_the_template_does_not_move_groups_for_ever():
+    fleet = Fleet(r0=2)
+    fleet.serve("a")
+    template = fleet.service("a")["spec"]["template"]
+    metadata = template["metadata"] | {"annotations": {keys.MOVE_REQUESTED: "true"}}
+
+    fleet.edit("a", template=template | {"metadata": metadata})
+    fleet.run(120)
+
+    assert len(fleet.created) <= 2
+
+
+def test_an_order_that_cannot_be_carried_out_does_not_stop_other_drains():
+    fleet = Fleet(r0=2, r1=1)
+    fleet.serve_in("r0", "a", groups=2, spec=MOVABLE, roles=[engines(terminationGracePeriodSeconds=900)])
+    fleet.serve_in("r1", "b", spec=MOVABLE)
+    fleet.add(r2=3)
+    fleet.start_watching()
+    fleet.kubelets.stop_seconds = (800, 800)
+
+    fleet.cordon("r0n0", "r0n1", "r1n0")
+    fleet.run(300)
+
+    assert fleet.racks_of("b") == ["r2"]
+
+
+def test_a_drain_goes_on_while_a_starving_group_waits():
+    fleet = Fleet(starvation_after=60, r0=2, r1=1)
+    fleet.serve_in("r0", "fixed")
+    fleet.serve_in("r1", "a", spec=MOVABLE)
+    fleet.serve("big", pods=2)
+    fleet.run(70)
+    fleet.cordon("r1n0")
+    fleet.run(60)
+    assert fleet.nodes_of("a") != ["r1n0"]

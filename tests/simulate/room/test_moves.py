@@ -1,10 +1,13 @@
 """Moving healthy groups to make room for one that waits."""
 
+import json
+
 import pytest
 
+from reconciler.api import keys
 from reconciler.api.pins import PlacementDefaults
 from stormray.simulate.virtual import facts
-from tests.simulate.room.fleet import MODES, MOVABLE, Fleet
+from tests.simulate.room.fleet import MODES, MOVABLE, PREEMPTS, Fleet
 
 
 def fragmented(spec=MOVABLE, **options):
@@ -195,3 +198,94 @@ def test_a_group_that_cannot_grow_where_it_is_moves_only_if_it_is_movable():
         fleet.settle(longer=30)
 
         assert fleet.racks_of("a") == [rack]
+
+
+def frozen_in_mid_move():
+    fleet = Fleet(r0=2, r1=2, r2=2, r3=1)
+    fleet.serve_in("r0", "a", spec=MOVABLE)
+    fleet.serve_in("r1", "b")
+    fleet.serve_in("r2", "batch", pods=2, priority="low")
+    fleet.serve_in("r3", "c", gpus=1, spec=MOVABLE)
+    fleet.start_watching()
+    fleet.kubelets.start_seconds = (20, 20)
+    fleet.serve("big", pods=2, **PREEMPTS)
+    fleet.run_until(lambda: "a" in fleet.created)
+    fleet.freeze("a")
+    return fleet
+
+
+def test_a_freeze_in_mid_move_does_not_keep_an_urgent_group_waiting():
+    fleet = frozen_in_mid_move()
+
+    fleet.run(120)
+
+    assert fleet.ready()["big"] == 1
+
+
+def test_a_freeze_in_mid_move_does_not_stop_the_drains_of_other_services():
+    fleet = frozen_in_mid_move()
+    fleet.edit("big", replicas=0)
+    fleet.add(r4=1)
+
+    fleet.cordon("r3n0")
+    fleet.run(120)
+
+    assert fleet.nodes_of("c") != ["r3n0"]
+
+
+def test_a_successor_that_does_not_start_keeps_an_urgent_group_waiting_only_until_its_deadline():
+    fleet = Fleet(r0=2, r1=2, r2=2)
+    fleet.serve_in("r0", "a", spec=MOVABLE | {"progressDeadlineSeconds": 60})
+    fleet.serve_in("r1", "b")
+    fleet.serve_in("r2", "batch", pods=2, priority="low")
+    fleet.start_watching()
+    fleet.kubelets.start_seconds = (10**6, 10**6)
+    fleet.serve("big", pods=2, **PREEMPTS)
+    fleet.run_until(lambda: "a" in fleet.created)
+    fleet.run(5)
+    fleet.kubelets.start_seconds = (1, 1)
+    fleet.run(100)
+    assert fleet.ready()["big"] == 1
+
+
+def test_a_defragmenting_move_is_called_off_when_movable_is_turned_off():
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve_in("r0", "a", spec=MOVABLE)
+    fleet.serve_in("r1", "b")
+    fleet.start_watching()
+    fleet.kubelets.start_seconds = (60, 60)
+    fleet.serve("big", pods=2)
+    fleet.run_until(lambda: "a" in fleet.created)
+    fleet.edit("a", movable=False)
+    fleet.run(100)
+    assert fleet.nodes_of("a") == ["r0n0"]
+
+
+def test_a_move_annotation_that_names_another_group_deletes_nothing():
+    fleet = Fleet(r0=2)
+    fleet.serve("a", groups=2, spec=MOVABLE)
+    fleet.start_watching()
+    x, y = fleet.rolesets("a")
+    fleet.annotate(
+        x,
+        {
+            keys.SUCCEEDS: facts.name_of(y),
+            keys.MOVE: json.dumps({"roleset": "zzz", "reason": "Defragment"}),
+        },
+    )
+    fleet.run(60)
+    assert fleet.lowest["a"] == 2
+
+
+def test_a_scale_in_does_not_undo_a_move():
+    fleet = Fleet(r0=2, r1=2, r2=1)
+    fleet.serve_in("r2", "a", spec=MOVABLE)
+    fleet.serve_in("r0", "a", groups=2, spec=MOVABLE)
+    fleet.serve_in("r1", "b")
+    fleet.start_watching()
+    slow(fleet).run(3)
+
+    fleet.edit("a", replicas=1)
+    fleet.settle()
+
+    assert (fleet.nodes_of("a"), fleet.lowest["a"], fleet.ready()["big"]) == (["r1n1"], 1, 1)

@@ -4,11 +4,9 @@ import pytest
 
 from reconciler.api import keys
 from stormray.simulate.virtual import facts
-from stormray.simulate.virtual.workload import RACK
-from tests.simulate.room.fleet import MODES, MOVABLE, Fleet
+from stormray.simulate.virtual.workload import RACK, node
+from tests.simulate.room.fleet import MODES, MOVABLE, PREEMPTS, Fleet, engines
 from tests.support.manifests import role, roleset
-
-PREEMPTS = {"priority": "urgent", "preemptionPolicy": "PreemptLowerPriority"}
 
 
 def full(priority="low", **options):
@@ -137,8 +135,8 @@ def test_other_owners_pods_are_left_to_the_scheduler_in_one_rack(mode):
     fleet = Fleet(r0=2, r1=2)
     fleet.serve_in("r0", "fixed", priority="urgent")
     fleet.serve_in("r1", "old", priority="low")
-    for node in ("r0n1", "r1n1"):
-        fleet.occupy(f"on-{node}", node, 8)
+    for name in ("r0n1", "r1n1"):
+        fleet.occupy(f"on-{name}", name, 8)
     fleet.start_watching()
 
     urgent(fleet, whenUnplaceable=mode)
@@ -203,3 +201,106 @@ def test_a_crash_before_any_write_costs_no_second_victim(parts):
         if fleet.controller.crashes:
             break
     assert 15 < writes < 99
+
+
+@MODES
+def test_a_rollout_that_raises_the_priority_keeps_to_max_unavailable(mode):
+    fleet = Fleet(r0=1, r1=1)
+    options = {"groups": 2, "spec": {"updateStrategy": {"maxSurge": 1, "maxUnavailable": 0}}}
+    fleet.serve(
+        "a", priority="middle", whenUnplaceable=mode, **options, preemptionPolicy="PreemptLowerPriority"
+    )
+    fleet.start_watching()
+
+    fleet.serve(
+        "a", priority="urgent", whenUnplaceable=mode, **options, preemptionPolicy="PreemptLowerPriority"
+    )
+    fleet.run(120)
+
+    assert fleet.lowest["a"] == 2
+
+
+@MODES
+def test_a_standalone_victim_does_not_return_to_the_nodes_that_it_left(mode):
+    fleet = Fleet(r0=2)
+    solo = roleset(engines(replicas=2, gpus=4, priorityClassName="low"), whenUnplaceable="Hold")
+    solo["metadata"]["finalizers"] = [keys.FINALIZERS["RoleSet"]]
+    fleet.apply(solo, "default")
+    fleet.settle()
+    fleet.serve("batch", priority="low")
+    fleet.settle()
+    fleet.add(r1=1)
+    fleet.occupy("other", "r1n0", 4)
+    fleet.start_watching()
+    fleet.kubelets.stop_seconds = (5, 5)
+    fleet.serve("big", pods=2, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run_until(lambda: fleet.deleted)
+    fleet.run(1)
+    fleet.slow_to_stop(r0n1=200)
+
+    fleet.run(260)
+
+    assert fleet.disruptions.preemptions <= 3
+    assert fleet.ready()["big"] == 1
+
+
+def test_a_domain_pin_does_not_let_kube_scheduler_preempt_part_of_a_group():
+    fleet = Fleet(r0=2)
+    fleet.serve("batch", pods=2, priority="low")
+    fleet.settle()
+    fleet.freeze("batch")
+    fleet.apply(node("r0n2", {RACK: "r0"}, 8, tainted=False))
+    fleet.occupy("x", "r0n2", 8)
+    fleet.start_watching()
+    fleet.serve("big", pin="Domain", **PREEMPTS)
+    fleet.run(200)
+    assert fleet.lowest["batch"] == 1
+    assert fleet.ready()["big"] == 1
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_kube_scheduler_is_not_sent_where_it_would_take_a_part_of_a_group(frozen):
+    fleet = Fleet(r0=2)
+    for name in ("r0n0", "r0n1"):
+        fleet.occupy(name, name, 4)
+    fleet.serve("batch", pods=2, gpus=4, priority="low")
+    fleet.start_watching()
+    fleet.freeze("batch", frozen)
+
+    urgent(fleet, pods=1, gpus=4)
+
+    assert (fleet.ready()["big"], len(fleet.nodes_of("batch"))) == ((0, 2) if frozen else (1, 0))
+
+
+def test_a_surge_group_does_not_preempt_for_what_its_own_rollout_frees():
+    fleet = Fleet(r0=2, r1=1)
+    fleet.serve_in(
+        "r0",
+        "a",
+        groups=2,
+        priority="urgent",
+        whenUnplaceable="Delegate",
+        spec={"updateStrategy": {"maxSurge": 1, "maxUnavailable": 1}},
+    )
+    fleet.serve_in("r1", "batch", priority="low")
+    fleet.start_watching()
+    fleet.set_image("a", "engine:2")
+    fleet.run(100)
+    assert "batch" not in fleet.deleted
+
+
+@MODES
+def test_a_nomination_outlasts_its_victims_grace_period(mode, monkeypatch):
+    monkeypatch.setattr("stormray.simulate.virtual.api_server.GRACE_SECONDS", 900)
+    fleet = Fleet(r0=2)
+    fleet.serve("batch", groups=2, priority="low")
+    fleet.start_watching()
+    fleet.kubelets.stop_seconds = (10, 10)
+    fleet.serve("big", pods=2, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run_until(lambda: len(fleet.deleted) == 2)
+    fleet.run(2)
+    fleet.slow_to_stop(r0n0=700, r0n1=750)
+
+    fleet.run(850)
+
+    assert (fleet.ready()["big"], fleet.deleted) == (1, ["batch", "batch"])

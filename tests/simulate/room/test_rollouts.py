@@ -75,3 +75,18 @@ def test_a_scale_in_keeps_nothing():
     fleet.run(20)
 
     assert fleet.ready() == {"prod": 2, "waiter": 2}
+
+
+@MODES
+def test_a_starving_group_lets_a_surge_rollout_through(mode):
+    fleet = Fleet(starvation_after=60, r0=3)
+    fleet.serve(
+        "a", groups=2, spec={"updateStrategy": {"maxSurge": 1, "maxUnavailable": 0}}, whenUnplaceable=mode
+    )
+    fleet.settle()
+    fleet.serve("big", pods=2)
+    fleet.run(70)
+    fleet.start_watching()
+    fleet.set_image("a", "engine:2")
+    fleet.run(60)
+    assert fleet.deleted == ["a", "a"]

@@ -47,7 +47,7 @@ class DisruptionLog:
     def in_vain(self) -> Iterator[str]:
         """Once all is quiet: the groups that do not run although room was made for them."""
         for group in self._history.groups():
-            if str(group) in self.owed and not group.is_ready():
+            if str(group) in self.owed and not (group.is_ready() or facts.is_terminating(group.roleset)):
                 yield f"groups were moved or preempted for {group}, which lacks {group.missing()}"
             old = self._api.find("RoleSet", namespace_of(group.roleset), annotation(group.roleset, SUCCEEDS))
             ended = old is None or facts.is_terminating(old) or self._history.is_frozen(old)
