@@ -50,6 +50,7 @@ TREATMENTS: dict[str, Treatment] = {
     r"stormray-load planner": RunBy("tests/placement/test_benchmark.py"),
     r"stormray-load report": RunBy("tests/load/test_report.py"),
     r"stormray-load compare": RunBy("tests/load/test_compare.py"),
+    r"stormray simulate": RunBy("tests/simulate/test_replay.py"),
     r"make simulate": RunBy("tests/simulate/test_virtual.py"),
     r"make chaos": RunBy("tests/load/test_chaos.py"),
     r"make bench": RunBy("tests/load/test_harness_command.py"),
