@@ -30,7 +30,7 @@ class DisruptionController:
     ) -> None:
         self._state, self._on_fault = state, on_fault
         self._nominator = Nominator(state)
-        self._orders = Orders(state, max_moves, self._nominator.resting)
+        self._orders = Orders(state, max_moves, self._nominator)
         self.counts = self._orders.counts
         # Whether anything has happened since the last round.
         self.changed = False

@@ -36,6 +36,8 @@ class Nominator:
         self._state = state
         # By group, until when it is not moved to make room.
         self.resting: dict[Key, float] = {}
+        # When a move that made room last turned out not to be needed.
+        self.called_off_at = -math.inf
         # How many placements it has simulated, which is what its work costs.
         self.attempts = 0
         self._survey: VictimSurvey | None = None
@@ -123,7 +125,8 @@ class Nominator:
             return None
         if may_act_for(state, group, now):
             for search in self._searches(group, now):
-                if room := least_harmful(search, self.survey(now), group, may_move, planned):
+                moves = may_move and not self._is_better_left_waiting(group, search, now)
+                if room := least_harmful(search, self.survey(now), group, moves, planned):
                     return room
             if not planned:
                 self._hopeless.add(kind)
@@ -163,6 +166,15 @@ class Nominator:
                 yield search
             finally:
                 self.attempts += 1 + search.attempts
+
+    def _is_better_left_waiting(self, group: Group, search: RoomSearch, now: float) -> bool:
+        """Whether waits have lately ended sooner than moves, and no moves could end them all.
+
+        One that would preempt instead is not: that does more harm than a move in vain.
+        """
+        lately = now - self._state.timing.moved
+        churns = self.called_off_at > lately and search.is_oversubscribed(since=lately)
+        return churns and not self.survey(now).preemptible(group)
 
     def _fits(self, group: Group, now: float) -> bool:
         """Whether its room has been made, and it has yet to take it."""

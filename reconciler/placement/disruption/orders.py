@@ -15,6 +15,7 @@ from reconciler.placement.disruption.maintenance import (
     waiting_text,
     wanted_moves,
 )
+from reconciler.placement.disruption.nominator import Nominator
 from reconciler.placement.groups.group import Key
 from reconciler.placement.groups.state import State
 
@@ -53,8 +54,9 @@ class _Move:
 class Orders:
     """Each service's decision, from the confirmed nominations and from maintenance."""
 
-    def __init__(self, state: State, max_moves: int | None, resting: dict[Key, float]) -> None:
-        self._state, self._max_moves, self._resting = state, max_moves, resting
+    def __init__(self, state: State, max_moves: int | None, nominator: Nominator) -> None:
+        self._state, self._max_moves = state, max_moves
+        self._nominator, self._resting = nominator, nominator.resting
         self.counts = DisruptionCounts()
         # Until then, a group that has not been heard from may still exist.
         self.restoring_until = float("-inf")
@@ -135,7 +137,8 @@ class Orders:
         state, before = self._state, self._ordered
         self._ordered, preempted = {}, dict[Key, Preemption]()
         confirmed = [(key, each) for key, each in state.nominations.items() if each.confirmed]
-        confirmed.sort(key=lambda each: -each[1].priority)
+        # Of two that need the same service's moves, the one that is nearer to running goes first.
+        confirmed.sort(key=lambda each: (-each[1].priority, len(each[1].moves)))
         self._maintain(before, now)
         for nominee, nomination in confirmed:
             for key in (each for each in nomination.moves if each in state.groups):
@@ -309,6 +312,8 @@ class Orders:
         if move.failure or move.needless:
             self.counts.abandoned += 1
             self._resting[service[0], move.order.roleset] = now + timing.moved
+        if move.needless and move.order.reason == "Defragment":
+            self._nominator.called_off_at = now
         if move.failure or move.in_vain:
             first = timing.moved if move.in_vain else timing.spare
             self._failures[service] = failures + 1, now + backoff(first, _DAY, failures)

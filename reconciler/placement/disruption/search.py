@@ -43,6 +43,8 @@ Goal = Literal["Afresh", "InPlace", "Successor"]
 _TRIED = 8
 # How often in one search a domain is cleared again, around a group whose successor fits nowhere.
 _RETRIES = 4
+# A service moves one group at a time. Each turn beyond these adds the waiting group's size to a room's cost.
+_FREE_TURNS = 2
 
 
 class Room(NamedTuple):
@@ -93,6 +95,22 @@ class RoomSearch:
         free = self._free(each for victim in harmless for each in victim.allocations)
         spare = int(np.maximum(free, 0)[self._open].sum()) - self.total
         return spare >= 0 and all(owed <= spare for owed in accumulate(self._owed()))
+
+    def is_oversubscribed(self, since: float) -> bool:
+        """Whether more is wanted of its pools than is free, however that lies.
+
+        The groups count that began to wait after `since`, unless their priority is lower.
+        """
+        state, priority = self._state, self._state.priority(self._group)
+        lacking = -int(np.maximum(self._free(), 0)[self._pools].sum())
+        for group in (each for each in state.short if each.shortage and each.shortage.waiting_since > since):
+            if state.priority(group) >= priority and group.may_start_over():
+                infos = (state.pod_info(group.request, role.shape) for role in group.request.roles.values())
+                pools = (state.topology.usable(*e.devices.access) for e in infos if e.scarce == self.resource)
+                lacking += devices_of(state, group) * any((each & self._pools).any() for each in pools)
+            if lacking > 0:
+                return True
+        return False
 
     def _owed(self) -> Iterator[int]:
         """What the successors would take that could clear the nodes of each larger group that starves.
@@ -154,10 +172,10 @@ class RoomSearch:
         retries = _RETRIES
         for _, domain in zip(range(_TRIED), domains, strict=False):
             # A group that prefers one domain is given several only if no single one can be cleared.
-            if best and (domain.estimate > best.cost or best.place.key != domain.place.key):
+            if best and best.place.key != domain.place.key:
                 break
             # One that costs as much could only be cleared sooner.
-            if best and domain.estimate == best.cost and self._harm(best)[2] <= 1:
+            if best and (domain.estimate, 1) >= self._harm(best)[1:3]:
                 break
             staying: set[Victim] = set()
             while (room := self._clear(domain, on, staying)) and not (
@@ -173,7 +191,7 @@ class RoomSearch:
         return best
 
     def _harm(self, room: Room) -> tuple[int, int, int, int]:
-        """Groups beyond their budgets, the resource, the longest queue of moves, and the victims."""
+        """Groups beyond their budgets, the cost with that of waiting, the turns it takes, and the victims."""
         state, harmed = self._state, [each for each in room.victims if not each.harmless]
         moved, beyond = Counter((each.key[0], each.service) for each in harmed if each.way == "Moved"), 0
         taken = Counter((each.key[0], each.service) for each in harmed if each.way == "Preempted")
@@ -181,13 +199,15 @@ class RoomSearch:
         for service, count in taken.items():
             if (request := state.service_requests.get(service)) and request.spare is not None:
                 beyond += max(count - max(request.spare, 0), 0)
-        return beyond, room.cost, max(moved.values(), default=0), len(harmed)
+        turns = max(moved.values(), default=0)
+        return beyond, room.cost + self.total * max(turns - _FREE_TURNS, 0), turns, len(harmed)
 
     @cached_property
     def _queued(self) -> Counter[Key]:
         """By service, the moves that are under way or planned for other groups. It makes one at a time."""
-        state = self._state
-        queued = Counter(service for service, request in state.service_requests.items() if request.moving)
+        state, own = self._state, "/".join(self._group.key)
+        requests = state.service_requests.items()
+        queued = Counter(key for key, each in requests if each.moving and each.moving.order.cause != own)
         planned = (
             key for other, each in state.nominations.items() if other != self._group.key for key in each.moves
         )

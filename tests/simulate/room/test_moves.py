@@ -7,7 +7,8 @@ import pytest
 from reconciler.api import keys
 from reconciler.api.pins import PlacementDefaults
 from stormray.simulate.virtual import facts
-from tests.simulate.room.fleet import MODES, MOVABLE, PREEMPTS, Fleet
+from stormray.simulate.virtual.workload import RACK
+from tests.simulate.room.fleet import MODES, MOVABLE, PREEMPTS, Fleet, engines
 
 
 def fragmented(spec=MOVABLE, **options):
@@ -289,3 +290,57 @@ def test_a_scale_in_does_not_undo_a_move():
     fleet.settle()
 
     assert (fleet.nodes_of("a"), fleet.lowest["a"], fleet.ready()["big"]) == (["r1n1"], 1, 1)
+
+
+@pytest.mark.parametrize(("small", "moved"), [(2, ["small"] * 2), (3, ["single"])])
+def test_the_fewest_gpus_move_unless_one_service_would_have_to_move_thrice(small, moved):
+    fleet = Fleet(r0=2, r1=2, r2=1)
+    fleet.serve_in("r0", "small", gpus=1, groups=small, spec=MOVABLE)
+    fleet.serve_in("r1", "single", gpus=4, spec=MOVABLE)
+    fleet.start_watching()
+
+    fleet.serve("big", pods=2)
+    fleet.settle()
+
+    assert (fleet.deleted, fleet.ready()["big"]) == (moved, 1)
+
+
+def after_a_move_was_called_off():
+    fleet = slow(fragmented())
+    fleet.edit("big", replicas=0)
+    fleet.run_until(lambda: "a" in fleet.deleted)
+    fleet.start_watching()
+    return fleet
+
+
+def test_after_a_move_in_vain_an_oversubscribed_fleet_moves_nothing_for_an_hour():
+    fleet = after_a_move_was_called_off()
+
+    fleet.edit("big", replicas=2)
+    fleet.run(600)
+    assert (fleet.deleted, fleet.ready()["big"]) == ([], 0)
+
+    fleet.run_until(lambda: fleet.ready()["big"] == 1, most=3300)
+
+
+@pytest.mark.parametrize("rival", [None, "lower", "on another pool"])
+def test_after_a_move_in_vain_a_group_that_could_have_all_that_is_free_still_gets_moves(rival):
+    fleet = after_a_move_was_called_off()
+    if rival == "lower":
+        fleet.serve("rival", pods=3, priority="low")
+    elif rival:
+        fleet.serve("rival", roles=[engines(replicas=3, nodeSelector={RACK: "elsewhere"})])
+
+    fleet.edit("big", replicas=1)
+
+    fleet.run_until(lambda: fleet.ready()["big"] == 1)
+
+
+def test_a_group_that_could_preempt_gets_moves_also_after_one_in_vain():
+    fleet = after_a_move_was_called_off()
+
+    fleet.serve("urgent", pods=2, **PREEMPTS)
+    fleet.serve("rival", pods=3, priority="urgent")
+    fleet.run_until(lambda: fleet.ready()["urgent"] == 1)
+
+    assert fleet.lowest == {"a": 1, "b": 1}
