@@ -1,8 +1,7 @@
 """The `stormray` command: its arguments, its output and its exit statuses.
 
 Each subcommand is in the module of its name, except that `freeze` also has `unfreeze`. They are imported on
-use, so that a command starts quickly. `options` has the flags that they share, and `dry_run_output` the
-summary of `run --dry-run --once`.
+use, so that a command starts quickly. `options` has the flags that they share.
 """
 
 import importlib

@@ -286,7 +286,7 @@ def _command(
     except Exception as error:
         fail(error, log_format)
     if once:
-        from stormray.cli.dry_run_output import conclude
+        from stormray.status.dry_run import conclude
 
         raise typer.Exit(conclude(summaries[0], log_format))
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from reconciler.runtime.shard.dry_run_summary import DryRunSummary
-from stormray.cli.dry_run_output import conclude
 from stormray.sandbox import CONTROLLER, RACK, Topology
+from stormray.status.dry_run import conclude
 from tests.cli import forked
 from tests.cli.workloads import role
 from tests.support import manifests
