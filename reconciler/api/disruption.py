@@ -80,6 +80,8 @@ class ServiceRequest(Struct, frozen=True, omit_defaults=True):
     incoming: int = 0
     # While it has more to replace: how many ready groups it must leave.
     floor: int | None = None
+    # Whether one of those RoleSets is going or gone, and its replacement has no place yet.
+    vacant: bool = False
 
 
 class ServiceDecision(Struct, frozen=True):

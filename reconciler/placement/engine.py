@@ -84,6 +84,7 @@ class Engine:
     def decide_service(self, request: ServiceRequest, now: float) -> ServiceDecision:
         """The moves and preemptions that a service's shard should make. `tick` names it when they change."""
         self._state.memo.clear()
+        self._scheduler.accept_service(request, now)
         return self._disruptions.accept(request, now)
 
     def remedy(self, uid: str, now: float) -> Remedy | None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
 
+from reconciler.api.disruption import ServiceRequest
 from reconciler.api.errors import one_line
 from reconciler.api.placement import BATCH_PODS, Decision, GroupRequest
 from reconciler.placement.cycle.assign import schedule, schedule_surge
@@ -70,6 +71,10 @@ class Scheduler:
         self._change(lambda state, group, now: accept(state, group, request, now), group, now)
         return group
 
+    def accept_service(self, request: ServiceRequest, now: float) -> None:
+        if self.startup.heard_from_service((request.namespace, request.name), request.vacant, now):
+            self._unschedulable.activate()
+
     def release(self, uid: str, now: float) -> None:
         if (group := self.by_uid.pop(uid, None)) is None:
             return
@@ -119,7 +124,7 @@ class Scheduler:
             validate_pins(state, group, now)
             if not (group.blocked or group.shortage):
                 return
-            if self.startup.holds_back(now) and not group.pods and not group.unmanaged:
+            if not (group.pods or group.unmanaged) and self.startup.holds_until(group, now) is not None:
                 group.waits_for = "waits while placement finishes the groups that it had begun"
             else:
                 order[group] = queue_sort_key(state, group) if len(groups) > 1 else ()
@@ -153,8 +158,8 @@ class Scheduler:
         group.fit_message, group.skew_check = outcome.fit_message, outcome.skew_check
         self._record(group, outcome.decision)
         self._timers.add(group, next_requeue(state, group, now))
-        if group.blocked and self.startup.holds_back(now):
-            self._timers.add(group, self.startup.ends)
+        if group.blocked:
+            self._timers.add(group, self.startup.holds_until(group, now))
         if (size := len(group.pods) + len(group.pending) + sum(group.request.unnamed.values())) > LARGE:
             self._paused[group] = now + _PAUSE_PER_POD * size
 

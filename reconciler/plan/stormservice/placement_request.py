@@ -1,6 +1,7 @@
 """What a StormService tells placement, which orders its moves and preemptions and keeps a rollout's room."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from reconciler.api import keys
 from reconciler.api.disruption import MoveUnderWay, ServiceRequest, nodes_in
@@ -31,7 +32,7 @@ def service_request(
     moves = bool(movable or asking or move)
     if not (planned or moves or frozen):
         return None
-    outgoing, incoming, floor = _rollout(observed, rolesets, may_roll) if planned else ((), 0, None)
+    rollout = _rollout(observed, rolesets, may_roll) if planned else _Rollout()
     return ServiceRequest(
         uid=owner.uid,
         namespace=owner.namespace,
@@ -48,9 +49,7 @@ def service_request(
         if move and move.order and move.successor
         else None,
         patience=service.spec.progress_deadline_seconds or PATIENCE_SECONDS,
-        outgoing=outgoing,
-        incoming=incoming,
-        floor=floor,
+        **rollout._asdict(),
     )
 
 
@@ -86,26 +85,38 @@ def stored_groups(rolesets: Iterable[Document], now: str) -> list[StoredGroup]:
     return found
 
 
-def _rollout(
-    observed: ObservedService, rolesets: Sequence[Document], may_roll: bool
-) -> tuple[tuple[str, ...], int, int | None]:
-    """The RoleSets that a rollout replaces, how many have yet to find a place, and its floor."""
+class _Rollout(NamedTuple):
+    """The fields of a `ServiceRequest` that describe a rollout."""
+
+    outgoing: tuple[str, ...] = ()
+    incoming: int = 0
+    floor: int | None = None
+    vacant: bool = False
+
+
+def _rollout(observed: ObservedService, rolesets: Sequence[Document], may_roll: bool) -> _Rollout:
     service, revisions = observed.service, observed.revisions
     if service.spec.update_strategy.type != "RollingUpdate":
-        return (), 0, None
+        return _Rollout()
     update, rolling = revisions.update.name, may_roll and not service.spec.paused
     outdated = (each for each in rolesets if revision_of(each) != update and not keeps_pods(each, revisions))
     outgoing = {each.name for each in outdated if rolling or each.terminating}
-    staying = (
+    staying = [
         summary_of(each.status) for each in rolesets if not each.terminating and each.name not in outgoing
-    )
+    ]
     placed = sum(each.has_been_ready or (Type.PLACED, "True") in each.conditions for each in staying)
     kept = sum(count for name, count in revisions.shares.items() if name != update) if rolling else 0
     incoming = max(service.budget.desired - placed - kept, 0)
-    # Outside a rollout the exact count is of no use, and would change the request with every new group.
-    incoming = incoming if outgoing or not incoming else service.budget.desired
     left = sum(each.name in outgoing and not each.terminating for each in rolesets)
-    return tuple(sorted(outgoing)), incoming, service.budget.floor if left > kept else None
+    if outgoing:
+        vacant = incoming > max(left - kept, 0)
+    else:
+        # All that shows of a rollout's last step is an earlier revision, and a RoleSet that has yet to ask.
+        refused = sum((Type.PLACED, "False") in e.conditions and not e.has_been_ready for e in staying)
+        vacant = len(revisions.known) > 1 and incoming > refused
+        # Outside a rollout the exact count is of no use, and would change the request with every new group.
+        incoming = incoming and service.budget.desired
+    return _Rollout(tuple(sorted(outgoing)), incoming, service.budget.floor if left > kept else None, vacant)
 
 
 def _spare(service: ValidServiceSpec, live: Sequence[Document]) -> int | None:

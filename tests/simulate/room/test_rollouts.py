@@ -2,6 +2,7 @@
 
 import pytest
 
+from stormray.simulate.virtual import facts
 from tests.simulate.room.fleet import MODES, Fleet
 
 ONE_DOWN = {"updateStrategy": {"maxUnavailable": 1}}
@@ -90,3 +91,47 @@ def test_a_starving_group_lets_a_surge_rollout_through(mode):
     fleet.set_image("a", "engine:2")
     fleet.run(60)
     assert fleet.deleted == ["a", "a"]
+
+
+@pytest.mark.parametrize(("mode", "groups"), [("Delegate", 1), ("Hold", 1), ("Hold", 2)])
+def test_a_restart_of_placement_at_any_write_loses_no_successor_its_capacity(mode, groups):
+    for writes in range(10 * groups):
+        fleet = Fleet(**{f"r{rack}": 2 for rack in range(groups)})
+        fleet.serve("prod", pods=2, groups=groups, spec=ONE_DOWN)
+        fleet.settle()
+        fleet.serve("waiter", pods=2, whenUnplaceable=mode)
+        fleet.start_watching()
+        fleet.controller.crashes.append((writes, ("placement",)))
+
+        fleet.set_image("prod", "engine:2")
+        fleet.settle()
+
+        assert fleet.ready() == {"prod": groups}, writes
+
+
+@pytest.mark.parametrize(("priority", "ready"), [("", {"prod": 3}), ("middle", {"prod": 2, "waiter": 2})])
+def test_a_restart_while_a_predecessor_goes_keeps_the_order_of_priorities(priority, ready):
+    fleet = pool(priority=priority)
+    fleet.set_image("prod", "engine:2")
+    fleet.run_until(lambda: fleet.deleted)
+    going = sorted(facts.node_of(each) for each in fleet.api.list("Pod") if facts.is_terminating(each))
+    fleet.slow_to_stop(**dict(zip(going, (1, 15), strict=True)))
+    fleet.run(3)
+
+    fleet.restart("placement")
+    fleet.settle()
+
+    assert fleet.ready() == ready
+
+
+def test_after_a_restart_a_stalled_rollout_delays_other_groups_only_briefly():
+    fleet = pool(pods=4)
+    fleet.serve("prod", pods=3, gpus=7, groups=3, spec=ONE_DOWN)
+    fleet.settle(longer=60)
+
+    fleet.restart("placement")
+    fleet.serve("new")
+    fleet.run(20)
+    assert fleet.nodes_of("new") == []
+
+    fleet.run_until(lambda: fleet.ready()["new"], most=30)
