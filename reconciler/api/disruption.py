@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from reconciler.api.pods.requests import Amounts
 from reconciler.api.pods.scheduling_rules import NodeTerm
 
 # To make room for a waiting group, to leave a node that is being drained, or because a user asked.
@@ -82,6 +83,8 @@ class ServiceRequest(Struct, frozen=True, omit_defaults=True):
     floor: int | None = None
     # Whether one of those RoleSets is going or gone, and its replacement has no place yet.
     vacant: bool = False
+    # While one is going: what all the pods of its replacement request together.
+    demand: Amounts = ()
 
 
 class ServiceDecision(Struct, frozen=True):

@@ -10,6 +10,7 @@ from reconciler.placement.cycle.off_limits import OffLimits
 from reconciler.placement.cycle.withdrawal import why_not_delegated
 from reconciler.placement.disruption.nominator import Nominator
 from reconciler.placement.disruption.orders import Orders
+from reconciler.placement.disruption.successors import keep_what_was_freed
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.state import State
 
@@ -55,6 +56,8 @@ class DisruptionController:
         self._services[request.uid], state.service_requests[service] = service, request
         self.changed |= before != request
         self._orders.accept(service, request, now)
+        if before is None and request.vacant:
+            keep_what_was_freed(state, request, now)
         self._trim_successors(service, now)
         return self._orders.decision(service, now)
 

@@ -172,9 +172,18 @@ class Nominator:
 
         One that would preempt instead is not: that does more harm than a move in vain.
         """
-        lately = now - self._state.timing.moved
-        churns = self.called_off_at > lately and search.is_oversubscribed(since=lately)
-        return churns and not self.survey(now).preemptible(group)
+        state = self._state
+        if self.called_off_at <= (lately := now - state.timing.moved):
+            return False
+        recent = (each for each in state.short if each.shortage and each.shortage.waiting_since > lately)
+        rivals = (
+            each
+            for each in recent
+            if state.priority(each) >= state.priority(group)
+            and each.may_start_over()
+            and not is_beyond_quota(state, each)
+        )
+        return search.is_oversubscribed(rivals) and not self.survey(now).preemptible(group)
 
     def _fits(self, group: Group, now: float) -> bool:
         """Whether its room has been made, and it has yet to take it."""

@@ -96,18 +96,17 @@ class RoomSearch:
         spare = int(np.maximum(free, 0)[self._open].sum()) - self.total
         return spare >= 0 and all(owed <= spare for owed in accumulate(self._owed()))
 
-    def is_oversubscribed(self, since: float) -> bool:
-        """Whether more is wanted of its pools than is free, however that lies.
-
-        The groups count that began to wait after `since`, unless their priority is lower.
-        """
-        state, priority = self._state, self._state.priority(self._group)
+    def is_oversubscribed(self, rivals: Iterable[Group]) -> bool:
+        """Whether those of the groups that its pools could ever hold want more of them than is free."""
+        state, topology = self._state, self._state.topology
         lacking = -int(np.maximum(self._free(), 0)[self._pools].sum())
-        for group in (each for each in state.short if each.shortage and each.shortage.waiting_since > since):
-            if state.priority(group) >= priority and group.may_start_over():
-                infos = (state.pod_info(group.request, role.shape) for role in group.request.roles.values())
-                pools = (state.topology.usable(*e.devices.access) for e in infos if e.scarce == self.resource)
-                lacking += devices_of(state, group) * any((each & self._pools).any() for each in pools)
+        for group in rivals:
+            infos = (state.pod_info(group.request, role.shape) for role in group.request.roles.values())
+            pools = [topology.usable(*each.devices.access) for each in infos if each.scarce == self.resource]
+            shared = topology.allocatable(self.resource) * (np.any(pools, axis=0) & self._pools)
+            domains = topology.intersections((key,) if (key := single_domain_key(group.request)) else ())
+            if (size := devices_of(state, group)) <= domains.total(shared).max(initial=0):
+                lacking += size
             if lacking > 0:
                 return True
         return False

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
+from reconciler.api.cluster_views import Extras
+from reconciler.api.disruption import ServiceRequest
 from reconciler.api.pods.scheduling_rules import NodeTerm
-from reconciler.placement.cluster.allocations import Allocation
+from reconciler.placement.cluster.allocations import RESERVED, Allocation, AssumedPod
+from reconciler.placement.cluster.topology import is_accelerator
 from reconciler.placement.cycle.assign import schedule
 from reconciler.placement.cycle.decision import build_decision
 from reconciler.placement.cycle.withdrawal import devices_of
@@ -14,6 +18,7 @@ from reconciler.placement.groups.quota import update_claim
 from reconciler.placement.groups.service import SuccessorCapacity
 from reconciler.placement.groups.simulation import simulate, successor_of
 from reconciler.placement.groups.state import State
+from reconciler.placement.solver.exclusions import nodes_named
 
 # By group, the role and allocation of each pod of its successor.
 Landings = dict[Key, list[tuple[str, Allocation]]]
@@ -51,6 +56,35 @@ def keep_landings(state: State, landings: Landings, now: float) -> None:
             for role, allocation in pods:
                 known.keep(state.cache, role, allocation)
         known.expires = now + state.timing.spare
+
+
+def keep_what_was_freed(state: State, request: ServiceRequest, now: float) -> None:
+    """Keeps accelerators in place of those that a rollout's pods freed before this engine started.
+
+    Their nodes are not known. Those that share the most labels with the node of a remaining pod stand in.
+    """
+    service, table = (request.namespace, request.name), state.cache.table
+    for name in request.outgoing:
+        members = state.members.get((request.namespace, name), {}).values()
+        left = [each for each in members if each.allocation and each.pod.node in table.row]
+        if not (left and all(each.pod.terminating for each in members)):
+            continue
+        kept = SuccessorCapacity(
+            True, max(each.pod.extras.priority for each in left), now + state.timing.spare
+        )
+        near = table.at(table.row[left[0].pod.node]).labels.items()
+        for resource, amount in (each for each in request.demand if is_accelerator(each[0])):
+            missing = amount - sum(dict(each.pod.requests).get(resource, 0) for each in left)
+            free = table.free(resource) * (state.topology.present & ~nodes_named(state, state.cache.draining))
+            rows = np.flatnonzero(free > 0).tolist() if missing > 0 else []
+            for row in sorted(rows, key=lambda row: (-len(near & table.at(row).labels.items()), -free[row])):
+                if share := min(int(free[row]), missing):
+                    pod = AssumedPod(request.namespace, {}, ((resource, share),), Extras(), None)
+                    kept.keep(state.cache, left[0].role, Allocation(pod, table.at(row).name, RESERVED))
+                    missing -= share
+        if kept.allocations:
+            state.free_successor_capacity(service, name)
+            state.successors.setdefault(service, {})[name] = kept
 
 
 def _is_split(state: State, successor: Group, now: float) -> bool:

@@ -1,12 +1,16 @@
 """What a StormService tells placement, which orders its moves and preemptions and keeps a rollout's room."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from reconciler.api import keys
 from reconciler.api.disruption import MoveUnderWay, ServiceRequest, nodes_in
 from reconciler.api.pins import PlacementDefaults
 from reconciler.api.placement import StoredGroup
+from reconciler.api.pods.requests import Amounts
+from reconciler.api.pods.shape import shape_of
 from reconciler.api.views import Document
 from reconciler.plan.conditions import Reason, Type
 from reconciler.plan.roleset.placement_request import is_planned
@@ -17,6 +21,9 @@ from reconciler.plan.stormservice.relocation import counted_rolesets, healthy_mo
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
+
+# A larger number would keep the message that it shares with others from being encoded.
+_LARGEST = 2**63 - 1
 
 
 def service_request(
@@ -92,6 +99,7 @@ class _Rollout(NamedTuple):
     incoming: int = 0
     floor: int | None = None
     vacant: bool = False
+    demand: Amounts = ()
 
 
 def _rollout(observed: ObservedService, rolesets: Sequence[Document], may_roll: bool) -> _Rollout:
@@ -116,7 +124,21 @@ def _rollout(observed: ObservedService, rolesets: Sequence[Document], may_roll: 
         vacant = len(revisions.known) > 1 and incoming > refused
         # Outside a rollout the exact count is of no use, and would change the request with every new group.
         incoming = incoming and service.budget.desired
-    return _Rollout(tuple(sorted(outgoing)), incoming, service.budget.floor if left > kept else None, vacant)
+    floor, demand = (
+        service.budget.floor if left > kept else None,
+        _demand(service) if left < len(outgoing) else (),
+    )
+    return _Rollout(tuple(sorted(outgoing)), incoming, floor, vacant, demand)
+
+
+def _demand(service: ValidServiceSpec) -> Amounts:
+    total = Counter[str]()
+    for role in service.template.valid_spec.roles.values():
+        # A RoleSet reports a malformed template, and none of its pods is placed.
+        with suppress(ValueError):
+            for resource, amount in shape_of(role.spec.template["spec"]).requests:
+                total[resource] += amount * role.budget.desired * role.size
+    return tuple(sorted((resource, min(amount, _LARGEST)) for resource, amount in total.items()))
 
 
 def _spare(service: ValidServiceSpec, live: Sequence[Document]) -> int | None:

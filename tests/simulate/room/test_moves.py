@@ -323,15 +323,19 @@ def test_after_a_move_in_vain_an_oversubscribed_fleet_moves_nothing_for_an_hour(
     fleet.run_until(lambda: fleet.ready()["big"] == 1, most=3300)
 
 
-@pytest.mark.parametrize("rival", [None, "lower", "on another pool"])
+@pytest.mark.parametrize("rival", [None, "lower", "too large", "beyond its quota", "on another pool"])
 def test_after_a_move_in_vain_a_group_that_could_have_all_that_is_free_still_gets_moves(rival):
     fleet = after_a_move_was_called_off()
-    if rival == "lower":
-        fleet.serve("rival", pods=3, priority="low")
-    elif rival:
-        fleet.serve("rival", roles=[engines(replicas=3, nodeSelector={RACK: "elsewhere"})])
-
     fleet.edit("big", replicas=1)
+    if rival == "lower":
+        fleet.serve("rival", pods=2, priority="low")
+    elif rival == "too large":
+        fleet.serve("rival", pods=3)
+    elif rival == "beyond its quota":
+        fleet.set_quota("capped", 0)
+        fleet.serve("rival", pods=2, namespace="capped")
+    elif rival:
+        fleet.serve("rival", roles=[engines(replicas=2, nodeSelector={RACK: "elsewhere"})])
 
     fleet.run_until(lambda: fleet.ready()["big"] == 1)
 
@@ -340,7 +344,7 @@ def test_a_group_that_could_preempt_gets_moves_also_after_one_in_vain():
     fleet = after_a_move_was_called_off()
 
     fleet.serve("urgent", pods=2, **PREEMPTS)
-    fleet.serve("rival", pods=3, priority="urgent")
+    fleet.serve("waiter", pods=2, priority="urgent")
     fleet.run_until(lambda: fleet.ready()["urgent"] == 1)
 
     assert fleet.lowest == {"a": 1, "b": 1}

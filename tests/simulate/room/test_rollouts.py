@@ -135,3 +135,47 @@ def test_after_a_restart_a_stalled_rollout_delays_other_groups_only_briefly():
     assert fleet.nodes_of("new") == []
 
     fleet.run_until(lambda: fleet.ready()["new"], most=30)
+
+
+def full(groups, mode):
+    fleet = Fleet(**{f"r{rack}": 2 for rack in range(groups)})
+    fleet.serve("prod", pods=2, groups=groups, spec=ONE_DOWN, whenUnplaceable=mode)
+    fleet.settle()
+    return fleet
+
+
+def restart_while_one_pod_lingers(fleet, seconds):
+    fleet.kubelets.stop_seconds = (5, 5)
+    fleet.set_image("prod", "engine:2")
+    fleet.run_until(lambda: fleet.deleted)
+    fleet.run(1)
+    going = sorted(facts.node_of(each) for each in fleet.api.list("Pod") if facts.is_terminating(each))
+    fleet.slow_to_stop(**dict(zip(going, (1, seconds), strict=True)))
+    fleet.run(3)
+    fleet.restart("placement")
+
+
+@MODES
+@pytest.mark.parametrize("groups", [1, 3])
+def test_a_restart_keeps_a_rollouts_capacity_from_a_group_that_arrives_after_it(mode, groups):
+    fleet = full(groups, mode)
+    restart_while_one_pod_lingers(fleet, 20)
+    fleet.run(8)
+
+    fleet.serve("waiter", whenUnplaceable=mode)
+    fleet.settle(longer=60)
+
+    assert fleet.ready() == {"prod": groups}
+
+
+@MODES
+@pytest.mark.parametrize("groups", [1, 3])
+def test_a_restart_keeps_a_rollouts_capacity_while_a_pod_takes_45_s_to_stop(mode, groups):
+    fleet = full(groups, mode)
+    fleet.serve("waiter", whenUnplaceable=mode)
+    fleet.start_watching()
+
+    restart_while_one_pod_lingers(fleet, 45)
+    fleet.settle(longer=60)
+
+    assert fleet.ready() == {"prod": groups}
