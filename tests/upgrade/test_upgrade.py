@@ -152,5 +152,9 @@ async def finishes_the_replacements(space, before, replacing):
     await space.until(PODS, lambda pods: len(pods) == 2, fleet.of("moving"))
     left = uids(await space.pods())
     gone = [pod for pod in before if pod["metadata"]["uid"] not in left]
+    # A delegated pod that has no node is created again, to keep it off the nodes that a rollout frees.
+    unbound = [pod for pod in gone if "nodeName" not in pod["spec"]]
+    assert set(tally(unbound, keys.SERVICE_NAME)) <= {"large"}
+    gone = [pod for pod in gone if pod not in unbound]
     assert tally(gone, keys.SERVICE_NAME) == {"canary": 8, "moving": 1, "rolling": 2}
     assert set(map(image_of, gone)) == {"engine:1"}
