@@ -10,7 +10,7 @@ from reconciler.api.errors import StormrayError
 from reconciler.api.placement import GroupRequest
 from reconciler.api.text import listed
 from stormray.simulate.changes import without_existing
-from stormray.simulate.running import RunningGroup
+from stormray.simulate.running import RunningGroup, RunningWorkloads
 from stormray.simulate.simulator import GroupResult, Simulator
 from stormray.topology.tree import natural
 
@@ -51,18 +51,20 @@ def request_after(group: RunningGroup, lost: Collection[str]) -> GroupRequest:
     return without_existing(replace(group.whole, nominated=None), left)[0]
 
 
-def move_stranded(simulator: Simulator, damaged: Sequence[GroupRequest]) -> dict[str, GroupResult | str]:
+def move_stranded(
+    simulator: Simulator, damaged: Sequence[GroupRequest], running: RunningWorkloads
+) -> dict[str, GroupResult | str]:
     """Moves whole the groups that cannot be completed in a domain that they require, as repair does.
 
     By UID, where each goes, or else why it cannot move. A successor must fit beside its group's other pods.
     """
-    stranded = [
-        each for each in damaged if each.has_been_ready and _is_bound(each) and not simulator.fits(each)
-    ]
+    stranded = [each for each in damaged if could_be_stranded(each) and not simulator.fits(each)]
     found: dict[str, GroupResult | str] = {
-        each.uid: "no StormService owns it, so nothing moves it whole" for each in stranded if each.standalone
+        each.uid: f"{why}, so nothing moves it whole"
+        for each in stranded
+        if (why := why_it_stays(each, running))
     }
-    left, before = [each for each in stranded if not each.standalone], -1
+    left, before = [each for each in stranded if each.uid not in found], -1
     # What one leaves behind may be what another needs.
     while len(left) != before:
         before = len(left)
@@ -78,6 +80,15 @@ def move_stranded(simulator: Simulator, damaged: Sequence[GroupRequest]) -> dict
     return found
 
 
-def _is_bound(request: GroupRequest) -> bool:
+def why_it_stays(request: GroupRequest, running: RunningWorkloads) -> str:
+    """Why a stranded group gets no successor. Empty if it does."""
+    if request.standalone:
+        return "no StormService owns it"
+    service = running.service((request.namespace, request.service))
+    return "its service is frozen" if service and service.frozen else ""
+
+
+def could_be_stranded(request: GroupRequest) -> bool:
+    """Whether it has served, and requires a domain."""
     policies = (request.colocation, *request.spread, *map(request.nesting, request.roles))
-    return any(each and each.required for each in policies)
+    return request.has_been_ready and any(each and each.required for each in policies)

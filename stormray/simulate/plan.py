@@ -61,7 +61,15 @@ def simulate_plan(
 
     def applied() -> tuple[Simulator, dict[str, GroupResult | str]]:
         simulator = Simulator(after, requests)
-        return simulator, move_stranded(simulator, damaged)
+        return simulator, move_stranded(simulator, damaged, running)
+
+    def beside_the_others(change: WorkloadChange) -> Simulator:
+        """Every other change has been made, and this one has not begun."""
+        own = {each.uid for each in change.requests}
+        before = cluster.without([pod for each in changes if each is not change for pod in each.removed])
+        simulator = Simulator(before, [each for each in requests if each.uid not in own])
+        move_stranded(simulator, [each for each in damaged if each.uid not in own], running)
+        return simulator
 
     simulator, moved = applied()
     results, waiting = [], list[tuple[GroupRequest, GroupResult]]()
@@ -80,7 +88,7 @@ def simulate_plan(
         elif headroom:
             result.headroom = headroom_of(workload, after, config, lambda: applied()[0])
         if result.fits and change.surge:
-            _check_surge(cluster, running, change, result, planned)
+            _check_surge(beside_the_others(change), cluster, running, change, result, planned)
         results.append(result)
     by_owner = defaultdict(list)
     for group, request in zip(displaced, others, strict=True):
@@ -132,6 +140,7 @@ def _displaced(
 
 
 def _check_surge(
+    simulator: Simulator,
     cluster: ClusterSnapshot,
     running: RunningWorkloads,
     change: WorkloadChange,
@@ -139,7 +148,7 @@ def _check_surge(
     planned: bool,
 ) -> None:
     """A rollout that would fit at its end never gets there if its first step does not fit."""
-    simulator = Simulator(cluster, [replace(each, hold=True) for each in change.surge])
+    simulator.decide([replace(each, hold=True) for each in change.surge])
     by_name = {group.name: group for group in result.groups}
     renamed = (group for group in result.groups if all(each.new for each in group.assignments))
     stalled = []
@@ -193,6 +202,8 @@ def _notes(workload: Workload, change: WorkloadChange, groups: Sequence[GroupRes
         notes.append("kube-scheduler will choose the nodes; these are one way in which the pods fit")
     if warning := spec_warning(workload.roleset_spec.spec):
         notes.append(warning.message)
-    if not any(group.pods for group in groups):
+    if not workload.groups:
+        notes.append("asks for no pods; its replicas is 0")
+    elif not any(group.pods for group in groups):
         notes.append("asks for no pods; a role's replicas is 0 unless it is set")
     return notes

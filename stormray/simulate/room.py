@@ -11,7 +11,11 @@ from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, PriorityClass
 from reconciler.api.placement import GroupRequest, PendingPod, Remedy
 from reconciler.api.pods.scheduling_rules import NodeTerm, Requirement
+from reconciler.api.text import listed
+from reconciler.placement.groups.colocation import is_service_wide
+from reconciler.placement.groups.simulation import successor_of
 from stormray.inventory.snapshot import ClusterSnapshot
+from stormray.simulate.loss import could_be_stranded, why_it_stays
 from stormray.simulate.remedy import GroupRemedy, Needs, PlannedMove
 from stormray.simulate.running import Key, RunningWorkloads
 from stormray.simulate.simulator import NOW, GroupResult, Simulator
@@ -42,7 +46,8 @@ def add_remedies(
             result.placed = "Held" if remedy.needs.nothing else result.placed
         elif not search.stopped:
             result.reasons = [*(result.reasons or [result.message]), NO_REMEDY]
-    notes = [search.stopped, search.unknown, *_unknown_classes(cluster, [each for each, _ in waiting])]
+    unknown_classes = _unknown_classes(cluster, [each for each, _ in waiting])
+    notes = [search.stopped, search.unknown, search.displacing, *unknown_classes]
     cluster.notes += [each for each in notes if each and each not in cluster.notes]
 
 
@@ -65,23 +70,41 @@ class _RemedySearch:
     ) -> None:
         self._simulator, self._engine, self._running = simulator, simulator.engine, running
         self.found: dict[str, GroupRemedy] = {}
-        # Why some groups were not looked at, and what is not known of those that might make way.
-        self.stopped = self.unknown = ""
+        # Why some groups were not looked at, what is not known of those that might make way, and which new
+        # groups would.
+        self.stopped = self.unknown = self.displacing = ""
         self._last: tuple[str, Needs] | None = None
         state = self._engine.state
-        order = sorted(waiting, key=lambda each: -state.priority(state.groups[each.namespace, each.name]))
+        self._priorities = {each.uid: state.priority(state.groups[_key(each)]) for each in waiting}
+        order = sorted(waiting, key=lambda each: -self._priorities[each.uid])
         self._waiting = [self._asking_afresh(each) for each in order]
         for request in waiting:
             self._engine.release(request.uid, NOW)
         self._introduce(cluster, waiting)
 
     def run(self) -> None:
+        """Groups that are new in the plan have no pods to preempt, so they make way last, and all at once."""
+        self._try_every_spec(self._waiting)
+        if self.stopped or not (left := [each for each in self._waiting if each.uid not in self.found]):
+            return
+        state, found = self._engine.state, len(self.found)
+        highest = self._priorities[left[0].uid]
+        new = (each for each in state.groups.values() if not each.pods and any(each.allocations()))
+        lower = [e.request for e in new if state.priority(e) < highest and e.request.uid not in self.found]
+        for request in lower:
+            self._engine.release(request.uid, NOW)
+        self._try_every_spec([each for each in left if lower and self._priorities[each.uid] == highest])
+        if len(self.found) > found:
+            names = listed(sorted({each.service or each.name for each in lower}))
+            self.displacing = f"a remedy needs capacity that new groups of {names} get here, so they may wait"
+
+    def _try_every_spec(self, waiting: Sequence[GroupRequest]) -> None:
         """Tries the specs as they are, and then ever more changes to them."""
         unset = [key for key in self._fixed if self._running.movable(key) is None]
         choices = list(dict.fromkeys(map(tuple, ((), unset, self._fixed))))
         for preempts in (False, True):
             for movable in choices:
-                left = [each for each in self._waiting if each.uid not in self.found]
+                left = [each for each in waiting if each.uid not in self.found]
                 if left := [each for each in left if not (preempts and each.preempts)]:
                     self._set_movable(movable)
                     self._try_all(left, preempts)
@@ -152,7 +175,7 @@ class _RemedySearch:
             if self.stopped:
                 return
             if not (new and _service(request) in hopeless):
-                if remedy := self._try(request, preempts):
+                if remedy := self._try(request, preempts) or self._try_successor(request, preempts):
                     self.found[request.uid] = remedy
                 elif new:
                     hopeless.add(_service(request))
@@ -174,6 +197,15 @@ class _RemedySearch:
             simulator.decide([replace(request, wanted=())])
         return None
 
+    def _try_successor(self, request: GroupRequest, preempts: bool) -> GroupRemedy | None:
+        """Room for the successor of a group that has lost pods, and cannot be completed where it is."""
+        lost = could_be_stranded(request) and not request.only_grows and self._simulator.pods_of(request)
+        if not lost or why_it_stays(request, self._running) or is_service_wide(request):
+            return None
+        if remedy := self._try(replace(successor_of(request), succeeds=""), preempts):
+            self._simulator.delete(request)
+        return remedy
+
     def _carry_out(self, request: GroupRequest, remedy: Remedy) -> GroupRemedy:
         simulator, state = self._simulator, self._engine.state
         moved, preempted = (
@@ -194,10 +226,13 @@ class _RemedySearch:
         simulator.add_pods(held)
         room = tuple({pin.node for pin in simulator.decision(request).pins.values()})
         avoids = NodeTerm(match_fields=(Requirement("metadata.name", "In", room),))
+        # The group takes its quota only once they have given theirs back.
+        self._engine.release(request.uid, NOW)
         landed = [simulator.move(each, avoids=avoids) for each in moved]
         for each in (*moved, *preempted):
             simulator.delete(each)
         simulator.delete_pods(foreign)
+        simulator.decide([request])
         if not (simulator.fits(request) and all(each.fits for each in landed)):
             self.stopped = f"moves and preemptions are not sought for the groups after {request.name}"
         fixed = sorted({_service(each) for each in moved}.intersection(self._fixed))

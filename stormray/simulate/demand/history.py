@@ -137,6 +137,11 @@ def _replicas(line: int, text: str) -> int:
 
 
 def _seconds(line: int, text: str) -> float:
+    if _AMBIGUOUS.fullmatch(text):
+        problem = f"seconds is {text!r}, whose last three digits could be thousands or a fraction"
+        raise BadDocument(
+            line, f"{problem}; write it without the separator, or with another number of decimals"
+        )
     if (number := _number(text)) is None:
         raise BadDocument(line, f"seconds is {text!r}; write a number of 0 or more, such as 1200 or 0.25")
     return number

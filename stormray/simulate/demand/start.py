@@ -61,6 +61,11 @@ def omissions(
         yield f"only StormServices are replayed, so RoleSet {listed(alone)} is not"
     if names := [each.document.name for each in workloads if each.service and each.service.spec.rebalance]:
         yield f"the moves that rebalance {listed(names)} are not replayed"
+    if names := [each.document.name for each in workloads if each.document.labels.get(keys.FROZEN) == "true"]:
+        yield f"{listed(names)} is replayed as if it were not frozen"
+    replayed = {each.key for each in templates}
+    if names := ["/".join(key) for key in running_pods(cluster) if key[1] and key not in replayed]:
+        yield f"the groups of {listed(names)} are not moved or preempted whole; give their specs with -f too"
     shapes = [role.shape for each in templates for role in each.sample.roles.values()]
     known = {"", *(each.name for each in cluster.catalog if isinstance(each, PriorityClass))}
     if missing := sorted({each.priority_class for each in shapes} - known):
