@@ -23,6 +23,10 @@ _LANES = {
     "first": {"e2e", "compat"},
     "second": {"api", "deploy", "docs", "inventory", "kube", "restarts", "sandbox", "simulate", "topology"},
 }
+_LONG_LANES = {
+    "first": {"actors", "compat", "deploy", "e2e", "ray_job", "upgrade"},
+    "second": {"api", "restarts", "sandbox", "simulate"},
+}
 _TESTS = Path(__file__).parent
 
 
@@ -30,7 +34,8 @@ _TESTS = Path(__file__).parent
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         package = item.path.relative_to(_TESTS).parts[0]
-        lane = next((name for name, packages in _LANES.items() if package in packages), "third")
+        lanes = _LONG_LANES if item.get_closest_marker("long") else _LANES
+        lane = next((name for name, packages in lanes.items() if package in packages), "third")
         item.add_marker(pytest.mark.xdist_group(lane))
 
 

@@ -8,10 +8,13 @@ import signal
 import time
 
 import psutil
+import pytest
 
 from tests.actors.conftest import ProbeJob
 from tests.support.command import alive
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 
 def ray_address(job: ProbeJob) -> str:

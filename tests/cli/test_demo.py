@@ -31,6 +31,7 @@ ROW = re.compile(r"(?m)^([A-Z]) +\S+ +(\d+/\d+) +\d+ +z\d +(r\d) +(\S+) +Ready")
 NEVER_READY = roleset(role(schedulerName="absent"), name="never")
 
 
+@pytest.mark.long
 async def test_every_group_is_ready_in_a_rack_of_its_own(tmp_path):
     (tmp_path / "numpy.py").write_text("raise SystemExit('imported from the working directory')")
     outcome = await stormray("demo", cwd=tmp_path, env={"STORMRAY_NAMESPACE": "elsewhere"})

@@ -13,7 +13,7 @@ from tests.support.places import domains, node_of
 from tests.support.space import by_group, condition, is_ready, label, name_of, uids
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("controller")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("controller")]
 
 EIGHT_PODS = role("prefill", 4), role("decode", 2, size=2)
 

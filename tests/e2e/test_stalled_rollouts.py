@@ -7,6 +7,8 @@ from reconciler.kube.resources import PODS, PODSETS, ROLESETS
 from tests.support.manifests import BY_RACK, role, roleset, service
 from tests.support.space import annotation, condition, image_of, is_ready, label, name_of, uids
 
+pytestmark = pytest.mark.long
+
 BROKEN = "engine:broken"
 
 

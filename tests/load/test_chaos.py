@@ -34,11 +34,12 @@ def test_the_workload_edits_rollouts_under_way_and_ends_every_stall():
         assert not [edit for edit in last.values() if edit.service.broken and edit.verb != "delete"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "faults",
     [
         pytest.param(SHORT, id="every-lane"),
-        pytest.param(("stalled-rollout", "overtaken-rollout"), id="rollouts", marks=pytest.mark.long),
+        pytest.param(("stalled-rollout", "overtaken-rollout"), id="rollouts"),
     ],
 )
 async def test_the_controller_survives_a_short_run(faults):

@@ -29,7 +29,7 @@ case "$1 $2" in
   "get kubeconfig") cat kubeconfig ;;
   "create cluster") [ "$FAULT" = fail ] && exit 1
     echo "${3#--name=}" > clusters
-    [ "$FAULT" = hang ] && sleep 60
+    [ "$FAULT" = hang ] && exec sleep 60
     cat kubeconfig > "$KUBECONFIG" ;;
   "delete cluster") : > clusters ;;
 esac

@@ -18,12 +18,13 @@ from tests.support.manifests import BY_RACK, role, service
 from tests.support.space import annotation, condition, is_ready, name_of, uids
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 def held(*roles, **fields):
     return service(*roles, topologyPolicy=BY_RACK, whenUnplaceable="Hold", **fields)
 
 
-@pytest.mark.long
 async def test_a_scheduler_that_binds_a_pod_a_second_costs_no_pin_across_a_restart(space, nodes, controller):
     await nodes(Topology(1, 20, 1).build())
     with paused(space.sandbox, "kube-scheduler"):
@@ -45,7 +46,6 @@ async def test_a_scheduler_that_binds_a_pod_a_second_costs_no_pin_across_a_resta
     assert len(space.created) == 80
 
 
-@pytest.mark.long
 async def test_a_stalled_watch_does_not_let_gpus_be_promised_twice(space, nodes, controller):
     await nodes(Topology(1, 1, 2).build())
     async with controller(lease_seconds=12) as (placement, *_):

@@ -14,6 +14,8 @@ from tests.support.places import domains, node_of
 from tests.support.space import condition, is_ready, label, name_of, tally, uids
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 GRACE = 0.5
 FULL_RACK = role("prefill", gpus=4), role("router", gpus=4, stateful=True), role("decode", size=2, gpus=4)
 

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from reconciler.api import keys
 from reconciler.api.keys import ZONE
 from reconciler.kube.events import timestamp
@@ -15,6 +17,8 @@ from tests.support.manifests import BY_RACK, role, service
 from tests.support.places import count_by_domain, domains, node, node_of
 from tests.support.space import annotation, by_group, condition, is_ready, label, name_of, uids
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.long
 
 HALF_NODES = role("prefill", 2, gpus=4), role("decode", size=2, gpus=4)
 

@@ -38,6 +38,7 @@ def test_a_seed_fixes_the_whole_run():
     assert one.api.list("Pod") == other.api.list("Pod") != []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("step", "complaint"),
     [
