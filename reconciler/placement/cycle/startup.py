@@ -5,6 +5,9 @@ import math
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.state import State
 
+# In multiples of `recovery`: how long a replacement may take to be created and to ask.
+_ROLLOUT_PATIENCE = 3
+
 
 class Startup:
     """The wait of new groups for those that already have pods, and for the replacements of rollouts.
@@ -25,7 +28,7 @@ class Startup:
         if not self._begun:
             self._begun, self.ends = True, now + self._state.timing.recovery
             if self._state.waited_since or self._state.nominations:
-                self._rollouts_end = now + self._state.timing.restored
+                self._rollouts_end = now + _ROLLOUT_PATIENCE * self._state.timing.recovery
             self.awaited = {
                 key
                 for key, pods in self._state.members.items()

@@ -131,10 +131,10 @@ def test_after_a_restart_a_stalled_rollout_delays_other_groups_only_briefly():
 
     fleet.restart("placement")
     fleet.serve("new")
-    fleet.run(20)
+    fleet.run(12)
     assert fleet.nodes_of("new") == []
 
-    fleet.run_until(lambda: fleet.ready()["new"], most=30)
+    fleet.run_until(lambda: fleet.ready()["new"], most=12)
 
 
 def full(groups, mode):
