@@ -44,8 +44,32 @@ class _SchedulingCycle:
             return
         # Placing them all at once is cheaper, and finds a better domain if the group has lost its own.
         has_no_domain = all(role in self._request.exempt for role, _ in self._group.allocations())
-        if not (self._may_plan(pods) and self._commit(self._unpinned(pods), Relaxation(whole=has_no_domain))):
-            self._schedule_replicas(pods)
+        if self._may_plan(pods) and self._commit(self._unpinned(pods), Relaxation(whole=has_no_domain)):
+            return
+        first, later = self._largest_first(pods)
+        self._schedule_replicas(first)
+        if later and self._unpinned(first):
+            self._group.not_delegated = why_not_delegated(self._state, self._group)
+        elif later:
+            self._schedule_replicas(later)
+
+    def _largest_first(self, pods: Sequence[PendingPod]) -> tuple[Sequence[PendingPod], Sequence[PendingPod]]:
+        """While room is made for it, no small pod may take part of a node that a large one needs."""
+        state, group = self._state, self._group
+        if (nomination := state.nominations.get(group.key)) is None or nomination.starving:
+            return pods, ()
+        devices = {pod.name: state.pod_info(self._request, pod.shape).size[0] for pod in self._unpinned(pods)}
+        most = max(devices.values(), default=0)
+        small = {name for name, count in devices.items() if 0 < count < most}
+        later = {pod.name for pod in pods if pod.name in small and not self._could_return(pod)}
+        return [pod for pod in pods if pod.name not in later], [pod for pod in pods if pod.name in later]
+
+    def _could_return(self, pod: PendingPod) -> bool:
+        """Whether capacity is reserved for its role on a node that it may still use."""
+        state, row = self._state, self._state.cache.table.row
+        usable = state.topology.usable(*state.pod_info(self._request, pod.shape).devices.access)
+        kept = self._group.reserved.by_role.get(pod.role, ())
+        return any(each.node in row and usable[row[each.node]] for each in kept)
 
     def schedule_surge(self) -> None:
         group = self._group

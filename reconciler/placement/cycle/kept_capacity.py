@@ -56,8 +56,10 @@ def _is_still_going(state: State, namespace: str, name: str) -> bool:
 
 
 def foreign_victims(state: State, group: Group) -> list[Allocation]:
-    """The allocations of the other owners' pods that kube-scheduler is to preempt for the group."""
-    if (nomination := state.nominations.get(group.key)) is None or not nomination.confirmed:
+    """The other owners' pods that kube-scheduler is to preempt for the group, or for its predecessor."""
+    predecessor = group.request.namespace, group.request.succeeds
+    nomination = state.nominations.get(group.key) or state.nominations.get(predecessor)
+    if nomination is None or not nomination.confirmed:
         return []
     found = (state.pod(*key) for key in nomination.pods)
     return [each.allocation for each in found if each and each.allocation]

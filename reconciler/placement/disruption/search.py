@@ -4,6 +4,7 @@ Array arithmetic estimates what each domain would cost. The cheapest few are the
 simulation, and every victim that turns out not to be needed is spared.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -81,7 +82,8 @@ class RoomSearch:
         amounts = {info: dict(info.shape.requests).get(self.resource, 0) for info in pods}
         self.total = sum(amounts[info] * count for info, count in pods.items())
         self._unit, self._count = amounts[self._largest], pods[self._largest]
-        self._smallest = min(filter(None, amounts.values()))
+        # Whatever pods a node gets, they take a multiple of this.
+        self._step = math.gcd(*amounts.values())
         self._open = state.topology.present
         if state.nominations and (closed := nominated_to_others(state, group, self._largest)) is not None:
             self._open = self._open & ~closed
@@ -221,7 +223,7 @@ class RoomSearch:
         state, nomination = self._state, self._state.nominations.get(self._group.key)
         most = np.maximum(free + removable, 0) * (self._pools & self._open)
         largest = most // self._unit * state.topology.usable(*self._largest.devices.access)
-        take = np.minimum(most // self._smallest * self._smallest, self.total)
+        take = np.minimum(most // self._step * self._step, self.total)
         lack = np.maximum(take - free, 0) * (take > 0)
         elsewhere = ~nodes_named(state, nomination.nodes if nomination else ())
         for key in self._keys():
@@ -293,6 +295,9 @@ class RoomSearch:
             if (spare and not each.harmless) or any(one.node in nodes for one in each.allocations)
         ]
         cost = sum(self._held(each) for each in needed if not each.harmless)
+        # A router's node, say, has nothing that is worth keeping others off.
+        has, row = state.topology.allocatable(self.resource), state.cache.table.row
+        nodes = frozenset(each for each in nodes if has[row[each]])
         return Room(
             self._place_of(nodes, domain.place), nodes, needed, cost, sum(map(self._held, needed)), {}
         )

@@ -7,7 +7,7 @@ import pytest
 from reconciler.api import keys
 from reconciler.api.pins import PlacementDefaults
 from stormray.simulate.virtual import facts
-from stormray.simulate.virtual.workload import RACK
+from stormray.simulate.virtual.workload import RACK, node
 from tests.simulate.room.fleet import MODES, MOVABLE, PREEMPTS, Fleet, engines
 
 
@@ -348,3 +348,17 @@ def test_a_group_that_could_preempt_gets_moves_also_after_one_in_vain():
     fleet.run_until(lambda: fleet.ready()["urgent"] == 1)
 
     assert fleet.lowest == {"a": 1, "b": 1}
+
+
+def test_a_starving_group_keeps_no_router_off_a_node_without_gpus():
+    fleet = Fleet(starvation_after=60, r0=2)
+    fleet.apply(node("cpu", {"pool": "cpu"}, 0, tainted=False))
+    router, exempt = engines("router", gpus=0, nodeSelector={"pool": "cpu"}), {"router": {"colocate": False}}
+    fleet.serve("small")
+    fleet.settle()
+    fleet.serve("big", roles=[engines(replicas=2), router], roleOptions=exempt)
+    fleet.run_until(lambda: fleet.says("big", "Nominated").startswith("Starving"))
+
+    fleet.serve("gateway", roles=[router], roleOptions=exempt)
+
+    fleet.run_until(lambda: fleet.ready()["gateway"], most=30)

@@ -304,3 +304,49 @@ def test_a_nomination_outlasts_its_victims_grace_period(mode, monkeypatch):
     fleet.run(850)
 
     assert (fleet.ready()["big"], fleet.deleted) == (1, ["batch", "batch"])
+
+
+def drained(mode, shrunk):
+    """A group of a large and a small replica on a cordoned rack. It fits in the other only by preemption."""
+    fleet = Fleet(r0=3, r1=1)
+    for name, gpus in (("r1n1", 7 if shrunk else 8), ("r1n2", 8)):
+        fleet.apply(node(name, {RACK: "r1"}, gpus, tainted=False))
+    if not shrunk:
+        fleet.occupy("other", "r1n1", 1)
+    roles = [engines("prefill") | {"podGroupSize": 2}, engines(gpus=3)]
+    for each in roles:
+        each["template"]["spec"]["priorityClassName"] = "urgent"
+    fleet.serve_in("r0", "prod", roles=roles, whenUnplaceable=mode, **PREEMPTS)
+    fleet.serve("batch", roles=[engines(gpus=4, nodeSelector={keys.HOSTNAME: "r1n2"})])
+    fleet.start_watching()
+    fleet.kubelets.stop_seconds = (20, 20)
+    fleet.cordon("r0n0", "r0n1", "r0n2")
+    return fleet
+
+
+def lose(fleet, lost):
+    for pod in fleet.api.list("Pod"):
+        if (facts.label(pod, keys.SERVICE_NAME), facts.label(pod, keys.ROLE_NAME)) == ("prod", lost):
+            fleet.api.remove(pod)
+
+
+@MODES
+def test_a_small_replica_does_not_take_the_node_that_is_being_cleared_for_a_large_one(mode):
+    fleet = drained(mode, shrunk=True)
+    lose(fleet, "prefill")
+    fleet.run_until(lambda: "batch" in fleet.deleted)
+
+    lose(fleet, "decode")
+    fleet.settle()
+
+    assert (fleet.ready()["prod"], fleet.deleted) == (1, ["batch"])
+
+
+@MODES
+def test_kube_scheduler_preempts_for_the_successor_of_a_stranded_group(mode):
+    fleet = drained(mode, shrunk=False)
+
+    lose(fleet, "prefill")
+    fleet.settle()
+
+    assert (fleet.ready(), fleet.deleted) == ({"prod": 1, "batch": 1}, ["prod"])
