@@ -9,7 +9,7 @@ from reconciler.api.placement import GroupRequest, Place
 from reconciler.api.pods.scheduling_rules import Labels
 from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cluster.pod_info import PodInfo
-from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.pins import pinned_by_label
 from reconciler.placement.groups.shortage import Nomination
 from reconciler.placement.groups.state import State
@@ -24,7 +24,8 @@ def nominated_to_others(
     terminating pods do not count.
     """
     request, keeps_out = group.request, _rule_for(state, group)
-    own_keys, nominee = (group.key, (request.namespace, request.succeeds)), group.key in state.nominations
+    own_keys = {group.key, (request.namespace, request.succeeds), *_next_in_line(state, group)}
+    nominee = group.key in state.nominations
     others = [
         each
         for key, each in state.nominations.items()
@@ -42,6 +43,17 @@ def nominated_to_others(
         for place in {each.nominated.place for each in others if each.nominated.place.key}:
             mask |= nodes_in(state, place) & loose
     return mask & ~nodes_named(state, own)
+
+
+def _next_in_line(state: State, group: Group) -> list[Key]:
+    """If it succeeds a stranded group, the stranded siblings. Their service moves none of them until then."""
+    request = group.request
+    predecessor = state.groups.get((request.namespace, request.succeeds))
+    if predecessor is None or predecessor.shortage is None:
+        return []
+    nominees = (state.groups[key] for key in state.nominations if key in state.groups)
+    own = (e for e in nominees if (e.key[0], e.request.service) == (request.namespace, request.service))
+    return [each.key for each in own if each.shortage and each.shortage.stuck]
 
 
 def _rule_for(state: State, group: Group) -> Callable[[Nomination], bool]:

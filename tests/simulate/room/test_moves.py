@@ -7,6 +7,7 @@ import pytest
 from reconciler.api import keys
 from reconciler.api.pins import PlacementDefaults
 from stormray.simulate.virtual import facts
+from stormray.simulate.virtual.trial import run_trial
 from stormray.simulate.virtual.workload import RACK, node
 from tests.simulate.room.fleet import MODES, MOVABLE, PREEMPTS, Fleet, engines
 
@@ -362,3 +363,8 @@ def test_a_starving_group_keeps_no_router_off_a_node_without_gpus():
     fleet.serve("gateway", roles=[router], roleOptions=exempt)
 
     fleet.run_until(lambda: fleet.ready()["gateway"], most=30)
+
+
+def test_a_successor_is_not_kept_out_by_the_nomination_of_a_sibling_that_must_wait_for_it():
+    # In this history placement restarts while two stranded groups of one service are nominated one rack.
+    assert run_trial(151, 40, room=True).failure == ""
