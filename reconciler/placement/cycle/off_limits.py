@@ -32,7 +32,7 @@ class OffLimits:
         if (info := self._info(group, role)) is None:
             return ()
         closed = self._meant_for_others(group, info, guarded=False) | self._preemptible(group, info)
-        table, closed = self._state.cache.table, closed & self._could_hold(info)
+        table, closed = self._state.cache.table, (closed | self._landings()) & self._could_hold(info)
         hosts = (table.at(row).labels.get(keys.HOSTNAME) for row in np.flatnonzero(closed).tolist())
         return tuple(sorted(filter(None, hosts)))
 
@@ -99,6 +99,11 @@ class OffLimits:
             ):
                 mask |= nodes
         return mask
+
+    def _landings(self) -> Mask:
+        """The nodes that the successors of moves will use. Pods that were pending did not fit there."""
+        kept = (each for own in self._state.successors.values() for each in own.values() if not each.rollout)
+        return nodes_named(self._state, (one.node for each in kept for one in each.allocations))
 
     def _rollouts(self) -> dict[Key, tuple[int, Mask]]:
         """By service in a rollout, its priority and the nodes that it will use again."""

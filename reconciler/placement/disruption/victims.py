@@ -211,7 +211,8 @@ class VictimSurvey:
     @cached_property
     def _not_nominated(self) -> Mask | None:
         """In a full cluster, most of what is free is kept for waiting groups."""
-        nodes = [node for each in self._state.nominations.values() for node in each.nodes]
+        # One that is restored has its whole domain only until it is reviewed.
+        nodes = [node for e in self._state.nominations.values() if not e.restored for node in e.nodes]
         return ~nodes_named(self._state, nodes) if nodes else None
 
 

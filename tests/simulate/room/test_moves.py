@@ -365,6 +365,13 @@ def test_a_starving_group_keeps_no_router_off_a_node_without_gpus():
     fleet.run_until(lambda: fleet.ready()["gateway"], most=30)
 
 
-def test_a_successor_is_not_kept_out_by_the_nomination_of_a_sibling_that_must_wait_for_it():
-    # In this history placement restarts while two stranded groups of one service are nominated one rack.
-    assert run_trial(151, 40, room=True).failure == ""
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(151, id="two stranded siblings are nominated one rack"),
+        pytest.param(216, id="after a restart a successor must land in the nominated rack"),
+        pytest.param(242, id="delegated pods are created between two moves"),
+    ],
+)
+def test_room_that_was_begun_is_finished_in_a_history_where(seed):
+    assert run_trial(seed, 40, room=True).failure == ""
