@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 
@@ -54,6 +55,16 @@ def _lazier_collectors():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GOGC", "300")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _signals_as_they_were():
+    """A command that runs in this process ignores them at its end, and later children would inherit that."""
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    yield
+    for each, handler in handlers.items():
+        if signal.getsignal(each) is signal.SIG_IGN:
+            signal.signal(each, handler)
 
 
 @pytest.fixture(scope="session")

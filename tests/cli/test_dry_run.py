@@ -19,6 +19,7 @@ from tests.support.waiting import eventually
 __all__ = ["fleet", "space"]
 
 
+@pytest.mark.long
 async def test_it_says_what_it_would_write_and_writes_nothing(stage, sandbox, nodes):
     await nodes(Topology(zones=1, racks=1, nodes=1, prefix="dry-").build())
     await stage.apply(role(), key=RACK)

@@ -15,7 +15,7 @@ from tests.support.places import count_by_domain
 from tests.support.space import condition, image_of, label, uids
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("controller")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("controller")]
 
 
 @pytest.mark.parametrize("strategy", [{"maxUnavailable": 3}, {"type": "InPlaceUpdate"}])

@@ -7,6 +7,8 @@ from tests.support.command import stormray
 from tests.support.manifests import role, service, three_forms
 from tests.support.space import condition, name_of, uids
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("scope", ["one service", "all"])
 async def test_a_freeze_stops_every_deletion_until_it_is_lifted(space, fleet, controller, scope):

@@ -12,6 +12,8 @@ from tests.support.manifests import BY_RACK, pod_template, role, roleset, servic
 from tests.support.places import count_by_domain, domains, node, node_of, pin_of
 from tests.support.space import condition, image_of, is_ready, label, name_of, tally, uids
 
+pytestmark = pytest.mark.long
+
 HARD = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
 BY_POD = {"topologySpreadConstraints": [HARD]}
 BY_GROUP = {"spreadPolicy": [{"key": ZONE, "mode": "Required"}]}
@@ -58,7 +60,6 @@ EVERY_WAY = pytest.mark.parametrize(
 
 
 @pytest.mark.parametrize("spread", [BY_GROUP, BY_POD], ids=["spreadPolicy", "constraint"])
-@pytest.mark.long
 async def test_twenty_services_stay_even_through_scaling_and_a_surge_rollout(space, nodes, spread):
     await nodes(Topology(3, 1, 2).build())
     names, sized = [f"s{number}" for number in range(20)], shapes(spread)["groups"]

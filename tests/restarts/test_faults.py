@@ -13,6 +13,8 @@ from reconciler.runtime.placement.protocol import PlacementUnavailable
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service, three_forms
 from tests.support.space import annotation, by_group, condition, label, name_of, uids
 
+pytestmark = pytest.mark.long
+
 RECREATE = {"decode": {"recoveryPolicy": "Recreate"}}
 
 

@@ -16,6 +16,8 @@ from tests.support.manifests import BY_RACK, pod_template, role, roleset, servic
 from tests.support.space import is_ready, uids
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 ADMISSION, RBAC = "admissionregistration.k8s.io/v1", "rbac.authorization.k8s.io/v1"
 POLICIES = Resource(ADMISSION, "validatingadmissionpolicies", "ValidatingAdmissionPolicy", False)
 POLICY_BINDINGS = Resource(
