@@ -165,7 +165,7 @@ spec:
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
                         Rebalancing, Moving, Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded,
-                        Reconciled, Degraded, SpecWarning or ReplicaFailure.'
+                        Reconciled, Degraded, Draining, Restarting, Scalable, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type

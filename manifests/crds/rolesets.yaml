@@ -61,12 +61,34 @@ spec:
                         so that a router can run on other nodes than its engines. A change affects later
                         pods only.
                       type: boolean
+                    onContainerRestart:
+                      description: When one of the role's containers restarts, RecreateReplica recreates
+                        all the pods of that replica, and RecreateGroup all those of the RoleSet, preferring
+                        the same nodes. Defaults to Ignore.
+                      enum:
+                      - Ignore
+                      - RecreateReplica
+                      - RecreateGroup
+                      type: string
+                    podReplacementPolicy:
+                      description: TerminationStarted replaces a stateless pod without waiting for it
+                        to be gone. Stateful pods and PodSets have fixed names, and always wait. Defaults
+                        to TerminationComplete.
+                      enum:
+                      - TerminationComplete
+                      - TerminationStarted
+                      type: string
                     recoveryPolicy:
                       description: The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy.
                       enum:
                       - ReplaceUnhealthy
                       - Recreate
                       type: string
+                    scaler:
+                      description: Keep a RoleScaler named <service>-<role>, whose count is used instead
+                        of the role's replicas. It is what an HPA or KEDA scales. No effect on a RoleSet
+                        without a service.
+                      type: boolean
                     startsAfter:
                       description: Roles that must be ready before this one first starts. Its capacity
                         is reserved meanwhile.
@@ -111,6 +133,18 @@ spec:
                           description: 'How many may be down before evictions are refused: a number, or
                             a percentage rounded up. Without it no PodDisruptionBudget is kept.'
                           x-kubernetes-int-or-string: true
+                      type: object
+                    drain:
+                      description: Lets requests finish before a scale-in, rollout, move or preemption
+                        removes a pod.
+                      properties:
+                        timeoutSeconds:
+                          description: A ready pod is annotated aibrix.ai/draining, which gateways skip,
+                            this long before it is deleted or restarted. Defaults to 0, which deletes
+                            it at once.
+                          format: int32
+                          minimum: 0
+                          type: integer
                       type: object
                     name:
                       default: ''
@@ -221,6 +255,21 @@ spec:
                           description: 'How many replicas a rollout may take down: a number, or a percentage
                             rounded down. It is 1 when both budgets come to 0. Defaults to 0.'
                           x-kubernetes-int-or-string: true
+                        replacementScheduling:
+                          description: Where replacements should run. A change affects later pods only.
+                          properties:
+                            historicalNode:
+                              description: Prefer the nodes that the role has run on, where its images
+                                and weights are cached.
+                              properties:
+                                mode:
+                                  const: Preferred
+                                  default: Preferred
+                                  description: 'Preferred is the only mode: a replacement goes elsewhere
+                                    if those nodes are full.'
+                                  type: string
+                              type: object
+                          type: object
                         type:
                           default: Recreate
                           description: Recreate replaces replicas gradually, within the budgets. InPlaceIfPossible
@@ -511,13 +560,23 @@ spec:
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
                         Rebalancing, Moving, Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded,
-                        Reconciled, Degraded, SpecWarning or ReplicaFailure.'
+                        Reconciled, Degraded, Draining, Restarting, Scalable, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type
                   - status
                   type: object
                 type: array
+              domain:
+                description: The domains in use in short, for `kubectl get`. Programs should read placement.
+                type: string
+              drainSeconds:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: Each role's drain timeout, which is kept until a removed role's pods have
+                  gone.
+                type: object
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -540,6 +599,11 @@ spec:
                 description: Each role's counts, in spec order.
                 items:
                   properties:
+                    drainingReplicas:
+                      description: Replicas that would be ready, and are finishing their requests before
+                        they go.
+                      format: int32
+                      type: integer
                     name:
                       description: The role that is counted.
                       type: string
@@ -548,7 +612,7 @@ spec:
                       format: int32
                       type: integer
                     readyReplicas:
-                      description: Replicas that are ready and not terminating.
+                      description: Replicas that are ready, and neither draining nor terminating.
                       format: int32
                       type: integer
                     replicas:

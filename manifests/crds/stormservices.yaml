@@ -47,6 +47,14 @@ spec:
                       rounded up. Without it no PodDisruptionBudget is kept.'
                     x-kubernetes-int-or-string: true
                 type: object
+              mode:
+                description: Tells AIBrix's autoscaler whether to scale RoleSets or roles. Pooled allows
+                  at most one RoleSet, and updates it in place whatever updateStrategy.type says. It is
+                  never defaulted.
+                enum:
+                - Replica
+                - Pooled
+                type: string
               movable:
                 description: Whether its healthy RoleSets may be moved, successor first, to make room
                   for a waiting group or to leave a cordoned node. Defaults to the controller's --movable.
@@ -56,6 +64,14 @@ spec:
                 description: Stops rollouts. The count of RoleSets is still corrected, keeping the proportion
                   between the revisions.
                 type: boolean
+              podReplacementPolicy:
+                description: TerminationStarted replaces a RoleSet without waiting for it to be gone.
+                  That is the default if every role has it in roleOptions, and otherwise TerminationComplete
+                  is.
+                enum:
+                - TerminationComplete
+                - TerminationStarted
+                type: string
               progressDeadlineSeconds:
                 description: How long a rollout may go without another replica updated or ready before
                   Progressing turns False. Paused and frozen time does not count. By default there is
@@ -75,8 +91,8 @@ spec:
                     type: integer
                 type: object
               replicas:
-                description: How many RoleSets to run. `kubectl scale` and autoscalers set it. Defaults
-                  to 1.
+                default: 1
+                description: How many RoleSets to run. `kubectl scale` and autoscalers set it.
                 format: int32
                 type: integer
               revisionHistoryLimit:
@@ -84,6 +100,11 @@ spec:
                   Defaults to 10.
                 format: int32
                 type: integer
+              scaleTargetRole:
+                description: The role whose first pod stands for each RoleSet in /scale, and so whose
+                  metrics an HPA reads. Defaults to the first role that asks for accelerators, or else
+                  the first.
+                type: string
               selector:
                 description: Must match the template's labels. A service manages only the RoleSets that
                   it owns, so selectors may overlap.
@@ -177,12 +198,34 @@ spec:
                                 spreadPolicy, so that a router can run on other nodes than its engines.
                                 A change affects later pods only.
                               type: boolean
+                            onContainerRestart:
+                              description: When one of the role's containers restarts, RecreateReplica
+                                recreates all the pods of that replica, and RecreateGroup all those of
+                                the RoleSet, preferring the same nodes. Defaults to Ignore.
+                              enum:
+                              - Ignore
+                              - RecreateReplica
+                              - RecreateGroup
+                              type: string
+                            podReplacementPolicy:
+                              description: TerminationStarted replaces a stateless pod without waiting
+                                for it to be gone. Stateful pods and PodSets have fixed names, and always
+                                wait. Defaults to TerminationComplete.
+                              enum:
+                              - TerminationComplete
+                              - TerminationStarted
+                              type: string
                             recoveryPolicy:
                               description: The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy.
                               enum:
                               - ReplaceUnhealthy
                               - Recreate
                               type: string
+                            scaler:
+                              description: Keep a RoleScaler named <service>-<role>, whose count is used
+                                instead of the role's replicas. It is what an HPA or KEDA scales. No effect
+                                on a RoleSet without a service.
+                              type: boolean
                             startsAfter:
                               description: Roles that must be ready before this one first starts. Its
                                 capacity is reserved meanwhile.
@@ -229,6 +272,18 @@ spec:
                                   description: 'How many may be down before evictions are refused: a number,
                                     or a percentage rounded up. Without it no PodDisruptionBudget is kept.'
                                   x-kubernetes-int-or-string: true
+                              type: object
+                            drain:
+                              description: Lets requests finish before a scale-in, rollout, move or preemption
+                                removes a pod.
+                              properties:
+                                timeoutSeconds:
+                                  description: A ready pod is annotated aibrix.ai/draining, which gateways
+                                    skip, this long before it is deleted or restarted. Defaults to 0,
+                                    which deletes it at once.
+                                  format: int32
+                                  minimum: 0
+                                  type: integer
                               type: object
                             name:
                               default: ''
@@ -340,6 +395,22 @@ spec:
                                     a percentage rounded down. It is 1 when both budgets come to 0. Defaults
                                     to 0.'
                                   x-kubernetes-int-or-string: true
+                                replacementScheduling:
+                                  description: Where replacements should run. A change affects later pods
+                                    only.
+                                  properties:
+                                    historicalNode:
+                                      description: Prefer the nodes that the role has run on, where its
+                                        images and weights are cached.
+                                      properties:
+                                        mode:
+                                          const: Preferred
+                                          default: Preferred
+                                          description: 'Preferred is the only mode: a replacement goes
+                                            elsewhere if those nodes are full.'
+                                          type: string
+                                      type: object
+                                  type: object
                                 type:
                                   default: Recreate
                                   description: Recreate replaces replicas gradually, within the budgets.
@@ -667,7 +738,7 @@ spec:
                     type:
                       description: 'What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed,
                         Rebalancing, Moving, Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded,
-                        Reconciled, Degraded, SpecWarning or ReplicaFailure.'
+                        Reconciled, Degraded, Draining, Restarting, Scalable, SpecWarning or ReplicaFailure.'
                       type: string
                   required:
                   - type
@@ -744,7 +815,7 @@ spec:
                     type: string
                 type: object
               readyReplicas:
-                description: RoleSets whose roles are all ready.
+                description: RoleSets whose roles are all ready, and that are not draining.
                 format: int32
                 type: integer
               replicas:
@@ -755,6 +826,11 @@ spec:
                 description: Each role's counts, summed over the RoleSets.
                 items:
                   properties:
+                    drainingReplicas:
+                      description: Replicas that would be ready, and are finishing their requests before
+                        they go.
+                      format: int32
+                      type: integer
                     name:
                       description: The role that is counted.
                       type: string
@@ -763,7 +839,7 @@ spec:
                       format: int32
                       type: integer
                     readyReplicas:
-                      description: Replicas that are ready and not terminating.
+                      description: Replicas that are ready, and neither draining nor terminating.
                       format: int32
                       type: integer
                     replicas:
@@ -782,8 +858,11 @@ spec:
                   - replicas
                   type: object
                 type: array
+              scaleSelector:
+                description: The label selector of /scale, which matches one pod of each RoleSet.
+                type: string
               scalingTargetSelector:
-                description: 'The label selector of the service''s pods, for autoscalers: storm-service-name=<name>.'
+                description: 'The label selector of all the service''s pods: storm-service-name=<name>.'
                 type: string
               updateRevision:
                 description: The revision of the present template.
@@ -805,7 +884,7 @@ spec:
     storage: true
     subresources:
       scale:
-        labelSelectorPath: .status.scalingTargetSelector
+        labelSelectorPath: .status.scaleSelector
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
       status: {}

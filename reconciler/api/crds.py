@@ -9,8 +9,9 @@ from pathlib import Path
 import yaml
 
 from reconciler.api.jsontypes import Json, without
-from reconciler.api.keys import GROUP, VERSION
+from reconciler.api.keys import GROUP, OWN_GROUP, VERSION
 from reconciler.api.models.fields import Model
+from reconciler.api.models.scaler import RoleScalerSpec, RoleScalerStatus
 from reconciler.api.models.specs import PodSetSpec, RoleSetSpec, StormServiceSpec
 from reconciler.api.models.statuses import PodSetStatus, RoleSetStatus, StormServiceStatus
 
@@ -55,7 +56,7 @@ def _column(name: str, kind: str, path: str) -> Json:
 def _definition(
     kind: str, about: str, spec: type[Model], status: type[Model], columns: list[Json], **subresources: Json
 ) -> Json:
-    plural = f"{kind.lower()}s"
+    plural, group = f"{kind.lower()}s", OWN_GROUP if kind == "RoleScaler" else GROUP
     properties = {
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
@@ -78,9 +79,9 @@ def _definition(
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
+        "metadata": {"name": f"{plural}.{group}"},
         "spec": {
-            "group": GROUP,
+            "group": group,
             "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
             "scope": "Namespaced",
             "versions": [version],
@@ -104,7 +105,7 @@ def definitions() -> list[Json]:
             scale={
                 "specReplicasPath": ".spec.replicas",
                 "statusReplicasPath": ".status.replicas",
-                "labelSelectorPath": ".status.scalingTargetSelector",
+                "labelSelectorPath": ".status.scaleSelector",
             },
         ),
         _definition(
@@ -124,6 +125,22 @@ def definitions() -> list[Json]:
                 _column("TotalPods", "integer", ".status.totalPods"),
                 _column("Phase", "string", ".status.phase"),
             ],
+        ),
+        _definition(
+            "RoleScaler",
+            "The count of one role over a whole StormService, for an HPA or KEDA to scale.",
+            RoleScalerSpec,
+            RoleScalerStatus,
+            [
+                _column("Desired", "integer", ".spec.replicas"),
+                _column("Current", "integer", ".status.replicas"),
+                _column("Ready", "integer", ".status.readyReplicas"),
+            ],
+            scale={
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+                "labelSelectorPath": ".status.selector",
+            },
         ),
     ]
 

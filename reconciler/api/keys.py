@@ -5,6 +5,9 @@ from typing import Final
 GROUP: Final = "orchestration.aibrix.ai"
 VERSION: Final = "v1alpha1"
 API_VERSION: Final = "orchestration.aibrix.ai/v1alpha1"
+# The group of the kinds that AIBrix does not have.
+OWN_GROUP: Final = "stormray.dev"
+OWN_API_VERSION: Final = "stormray.dev/v1alpha1"
 
 # AIBrix's keys, which its gateway and autoscaler read.
 AIBRIX_PREFIX: Final = "stormservice.orchestration.aibrix.ai/"
@@ -26,6 +29,12 @@ IN_PLACE_TARGET: Final = "stormservice.orchestration.aibrix.ai/in-place-update-t
 IN_PLACE_STATE: Final = "stormservice.orchestration.aibrix.ai/in-place-update-state"
 IN_PLACE_PENDING: Final = "stormservice.orchestration.aibrix.ai/in-place-update-pending-reason"
 IN_PLACE_GATE: Final = "stormservice.orchestration.aibrix.ai/in-place-update-ready"
+DRAIN_PREFIX: Final = "aibrix.ai/drain"
+DRAINING: Final = "aibrix.ai/draining"
+DRAIN_START: Final = "aibrix.ai/drain-start-time"
+DRAIN_REASON: Final = "aibrix.ai/drain-reason"
+DRAIN_ACTION: Final = "aibrix.ai/drain-target-action"
+NODE_HISTORY: Final = "orchestration.aibrix.ai/historical-node-bindings"
 
 FINALIZERS: Final = {
     "StormService": "orchestration.aibrix.ai/stormservice-finalizer",
@@ -90,6 +99,25 @@ LEASE_LEADING: Final = "stormray.dev/leading"
 # Annotations on a planned pod: its `PinKind`, and the node on which placement assumed it.
 PIN: Final = "stormray.dev/pin"
 PLANNED_NODE: Final = "stormray.dev/planned-node"
+# Label on one pod of each of a service's RoleSets, which the service's /scale selects.
+SCALE_TARGET: Final = "stormray.dev/scale-target"
+# Annotation on a RoleSet: its service's scaleTargetRole.
+SCALE_TARGET_ROLE: Final = "stormray.dev/scale-target-role"
+# Annotation on a RoleSet: the roles whose replicas a RoleScaler has set, separated by commas.
+SCALED_ROLES: Final = "stormray.dev/scaled-roles"
+# Annotation on a RoleScaler: the number of RoleSets that its count is meant for.
+SCALED_FOR: Final = "stormray.dev/rolesets"
+# Annotation on a RoleSet that its service is going to delete: the `DrainRequest`, as JSON.
+DRAIN_REQUEST: Final = "stormray.dev/drain"
+# Annotation, "true": on a pod from its engine or router, and on a RoleSet from its shard, that a drain is over.
+DRAINED: Final = "stormray.dev/drained"
+# Annotations on a draining pod: its `DrainCause`, and whether its Replica or its whole RoleSet drains.
+DRAIN_CAUSE: Final = "stormray.dev/drain-cause"
+DRAIN_SCOPE: Final = "stormray.dev/drain-scope"
+# Annotation on a pod under onContainerRestart: how many restarts of its containers call for nothing.
+RESTARTS_SEEN: Final = "stormray.dev/restarts-seen"
+# Annotation on a RoleSet: what onContainerRestart is recreating or has lately recreated, as JSON.
+RECREATIONS: Final = "stormray.dev/recreations"
 
 # Kubernetes' annotation on a pod, which counts on a RoleSet too: a scale-in takes the lowest first.
 DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"

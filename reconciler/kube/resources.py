@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from reconciler.api.keys import API_VERSION, GROUP
+from reconciler.api.keys import API_VERSION, GROUP, OWN_API_VERSION
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ CRDS = Resource(
 STORMSERVICES = Resource(API_VERSION, "stormservices", "StormService")
 ROLESETS = Resource(API_VERSION, "rolesets", "RoleSet")
 PODSETS = Resource(API_VERSION, "podsets", "PodSet")
+ROLESCALERS = Resource(OWN_API_VERSION, "rolescalers", "RoleScaler")
 STORMSERVICE_CRD = f"stormservices.{GROUP}"
 
 OUR_KINDS = {resource.kind: resource for resource in (STORMSERVICES, ROLESETS, PODSETS)}

@@ -68,6 +68,8 @@ NEEDS = (
         Need("services", kind, ("update",), "finalizers", "it fails where owner references are enforced")
         for kind in OUR_KINDS.values()
     ),
+    Need("services", resources.ROLESCALERS, _KEEP, otherwise="no role can have a scaler"),
+    Need("services", resources.ROLESCALERS, ("patch",), "status", "no role can have a scaler"),
     Need("services", resources.PODS, _KEEP),
     Need("services", resources.PODS, ("patch",), "status"),
     Need("services", resources.SERVICES, _KEEP),

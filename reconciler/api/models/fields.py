@@ -21,7 +21,7 @@ Opaque = Annotated[
 ]
 
 
-def stored_default(value: str) -> Any:
+def stored_default(value: str | int) -> Any:
     """A default that the API server writes into the object. Other defaults stay out of the schema."""
     return Field(default=value, json_schema_extra={"x-stored-default": value})
 

@@ -11,6 +11,8 @@ from reconciler.api.pins import PinMode, PreemptionPolicy, Scope, WhenUnplaceabl
 
 RecoveryPolicy = Literal["ReplaceUnhealthy", "Recreate"]
 RoleOrder = Literal["Sequential", "Parallel", "Interleave"]
+PodReplacementPolicy = Literal["TerminationComplete", "TerminationStarted"]
+RestartPolicy = Literal["Ignore", "RecreateReplica", "RecreateGroup"]
 
 
 class BudgetFields(Model):
@@ -32,12 +34,38 @@ class DisruptionTolerance(Model):
     no PodDisruptionBudget is kept."""
 
 
+class Drain(Model):
+    """How long a role's pods get to finish their requests before the controller removes them."""
+
+    timeout_seconds: Annotated[Int32, Field(ge=0)] = 0
+    """A ready pod is annotated aibrix.ai/draining, which gateways skip, this long before it is deleted or
+    restarted. Defaults to 0, which deletes it at once."""
+
+
+class HistoricalNode(Model):
+    """The preference of replacements for the nodes that their role has run on."""
+
+    mode: Literal["Preferred"] | None = Field(
+        default=None, json_schema_extra={"x-stored-default": "Preferred"}
+    )
+    """Preferred is the only mode: a replacement goes elsewhere if those nodes are full."""
+
+
+class ReplacementScheduling(Model):
+    """Where the replacements of a role's replicas should run."""
+
+    historical_node: HistoricalNode = HistoricalNode()
+    """Prefer the nodes that the role has run on, where its images and weights are cached."""
+
+
 class RoleUpdateStrategy(BudgetFields):
     """How a role's replicas reach a new pod template."""
 
     type: Literal["Recreate", "InPlaceIfPossible"] = stored_default("Recreate")
     """Recreate replaces replicas gradually, within the budgets. InPlaceIfPossible patches running pods when
     only container images changed."""
+    replacement_scheduling: ReplacementScheduling = ReplacementScheduling()
+    """Where replacements should run. A change affects later pods only."""
 
 
 class RoleSpec(Model):
@@ -66,6 +94,8 @@ class RoleSpec(Model):
     disruption_tolerance: DisruptionTolerance = DisruptionTolerance()
     """Limits evictions, in whole replicas of the role across all the service's RoleSets. The service's own
     disruptionTolerance overrides it."""
+    drain: Drain = Drain()
+    """Lets requests finish before a scale-in, rollout, move or preemption removes a pod."""
 
 
 class TopologyPolicy(Model):
@@ -101,6 +131,15 @@ class RoleOptions(Model):
     """The recoveryPolicy of the role's PodSets. Defaults to ReplaceUnhealthy."""
     starts_after: list[str] = Field(default_factory=list)
     """Roles that must be ready before this one first starts. Its capacity is reserved meanwhile."""
+    scaler: bool = False
+    """Keep a RoleScaler named <service>-<role>, whose count is used instead of the role's replicas. It is
+    what an HPA or KEDA scales. No effect on a RoleSet without a service."""
+    pod_replacement_policy: PodReplacementPolicy = "TerminationComplete"
+    """TerminationStarted replaces a stateless pod without waiting for it to be gone. Stateful pods and
+    PodSets have fixed names, and always wait. Defaults to TerminationComplete."""
+    on_container_restart: RestartPolicy = "Ignore"
+    """When one of the role's containers restarts, RecreateReplica recreates all the pods of that replica, and
+    RecreateGroup all those of the RoleSet, preferring the same nodes. Defaults to Ignore."""
 
 
 class RoleSetSpec(Model):
@@ -189,8 +228,17 @@ class StormServiceSpec(Model):
     overlap."""
     template: RoleSetTemplate
     """What each RoleSet is made from. Any change is a new revision."""
-    replicas: Int32 = 1
-    """How many RoleSets to run. `kubectl scale` and autoscalers set it. Defaults to 1."""
+    replicas: Int32 = stored_default(1)
+    """How many RoleSets to run. `kubectl scale` and autoscalers set it."""
+    mode: Literal["Replica", "Pooled"] | None = None
+    """Tells AIBrix's autoscaler whether to scale RoleSets or roles. Pooled allows at most one RoleSet, and
+    updates it in place whatever updateStrategy.type says. It is never defaulted."""
+    scale_target_role: str = ""
+    """The role whose first pod stands for each RoleSet in /scale, and so whose metrics an HPA reads. Defaults
+    to the first role that asks for accelerators, or else the first."""
+    pod_replacement_policy: PodReplacementPolicy | None = None
+    """TerminationStarted replaces a RoleSet without waiting for it to be gone. That is the default if every
+    role has it in roleOptions, and otherwise TerminationComplete is."""
     update_strategy: ServiceUpdateStrategy = ServiceUpdateStrategy()
     """How RoleSets reach a new revision. By default they are replaced one at a time."""
     revision_history_limit: Int32 = 10

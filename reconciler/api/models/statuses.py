@@ -10,8 +10,8 @@ class Condition(Model):
 
     type: str
     """What the condition is about: Ready, Progressing, Partitioned, DisruptionAllowed, Rebalancing, Moving,
-    Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded, Reconciled, Degraded, SpecWarning or
-    ReplicaFailure."""
+    Frozen, Contested, Placed, Nominated, Waiting, Served, Stranded, Reconciled, Degraded, Draining,
+    Restarting, Scalable, SpecWarning or ReplicaFailure."""
     status: str
     """True, False or Unknown."""
     reason: str = ""
@@ -47,13 +47,15 @@ class RoleStatus(Model):
     replicas: Int32
     """Active pods, or PodSets for a grouped role."""
     ready_replicas: Int32 = 0
-    """Replicas that are ready and not terminating."""
+    """Replicas that are ready, and neither draining nor terminating."""
     not_ready_replicas: Int32 = 0
     """Replicas that do not count as ready."""
     updated_replicas: Int32 = 0
     """Replicas that run the present template."""
     updated_ready_replicas: Int32 = 0
     """Replicas that are both updated and ready."""
+    draining_replicas: Int32 = 0
+    """Replicas that would be ready, and are finishing their requests before they go."""
 
 
 class RoleSetStatus(Status):
@@ -69,6 +71,10 @@ class RoleSetStatus(Status):
     """The roles with startsAfter that have started, and so never wait again."""
     ready_before_resize: dict[str, Int32] = Field(default_factory=dict)
     """While a RoleSet that was Ready is resized: how many ready replicas each role had, and still wants."""
+    drain_seconds: dict[str, Int32] = Field(default_factory=dict)
+    """Each role's drain timeout, which is kept until a removed role's pods have gone."""
+    domain: str = ""
+    """The domains in use in short, for `kubectl get`. Programs should read placement."""
 
     @property
     def handled_generation(self) -> int:
@@ -125,7 +131,7 @@ class StormServiceStatus(Status):
     replicas: Int32 = 0
     """All RoleSets, terminating ones included."""
     ready_replicas: Int32 = 0
-    """RoleSets whose roles are all ready."""
+    """RoleSets whose roles are all ready, and that are not draining."""
     not_ready_replicas: Int32 = 0
     """RoleSets that do not count as ready, which terminating ones never do."""
     current_replicas: Int32 = 0
@@ -143,7 +149,9 @@ class StormServiceStatus(Status):
     collision_count: Int32 | None = None
     """How often a revision's name was already taken."""
     scaling_target_selector: str = ""
-    """The label selector of the service's pods, for autoscalers: storm-service-name=<name>."""
+    """The label selector of all the service's pods: storm-service-name=<name>."""
+    scale_selector: str = ""
+    """The label selector of /scale, which matches one pod of each RoleSet."""
     role_statuses: list[RoleStatus] = Field(default_factory=list)
     """Each role's counts, summed over the RoleSets."""
     placement: PlacementCounts = PlacementCounts()

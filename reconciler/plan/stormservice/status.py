@@ -60,6 +60,7 @@ def count_replicas(
         update_revision=update,
         collision_count=collisions,
         scaling_target_selector=f"{keys.SERVICE_NAME}={owner.name}",
+        scale_selector=f"{keys.SERVICE_NAME}={owner.name},{keys.SCALE_TARGET}=true",
         role_statuses=[RoleStatus(name=name, **counts) for name, counts in sorted(roles.items())],
         placement=PlacementCounts.model_validate(placement),
     )
