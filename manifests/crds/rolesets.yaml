@@ -94,6 +94,7 @@ spec:
                         is reserved meanwhile.
                       items:
                         type: string
+                      maxItems: 400
                       type: array
                     topologyPolicy:
                       description: Keeps each replica of the role in one domain, inside its group's domain.
@@ -119,6 +120,7 @@ spec:
                   type: object
                 description: Further settings by role name. They stand apart because autoscalers rewrite
                   roles.
+                maxProperties: 100
                 type: object
               roles:
                 description: The roles that serve together as one group. Server-side apply merges them
@@ -132,7 +134,15 @@ spec:
                         maxUnavailable:
                           description: 'How many may be down before evictions are refused: a number, or
                             a percentage rounded up. Without it no PodDisruptionBudget is kept.'
+                          pattern: ^[0-9]{1,9}%$
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: use a whole number such as 1 or a percentage such as 25%
+                            optionalOldSelf: true
+                            rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                          - message: use a whole number such as 1 or a percentage such as 25%
+                            rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) || !(type(oldSelf)
+                              in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                       type: object
                     drain:
                       description: Lets requests finish before a scale-in, rollout, move or preemption
@@ -250,11 +260,27 @@ spec:
                         maxSurge:
                           description: 'How many replicas may exist beyond the desired count: a number,
                             or a percentage rounded up. Defaults to 0.'
+                          pattern: ^[0-9]{1,9}%$
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: use a whole number such as 1 or a percentage such as 25%
+                            optionalOldSelf: true
+                            rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                          - message: use a whole number such as 1 or a percentage such as 25%
+                            rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) || !(type(oldSelf)
+                              in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                         maxUnavailable:
                           description: 'How many replicas a rollout may take down: a number, or a percentage
                             rounded down. It is 1 when both budgets come to 0. Defaults to 0.'
+                          pattern: ^[0-9]{1,9}%$
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: use a whole number such as 1 or a percentage such as 25%
+                            optionalOldSelf: true
+                            rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                          - message: use a whole number such as 1 or a percentage such as 25%
+                            rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) || !(type(oldSelf)
+                              in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                         replacementScheduling:
                           description: Where replacements should run. A change affects later pods only.
                           properties:
@@ -286,10 +312,17 @@ spec:
                       minimum: 1
                       type: integer
                   type: object
+                maxItems: 100
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: a role has no name; give each role its own
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() || (self.all(r, r.name != ''))
+                - message: a role has no name; give each role its own
+                  rule: (self.all(r, r.name != '')) || !(oldSelf.all(r, r.name != ''))
               schedulingStrategy:
                 description: One PodGroup for all the RoleSet's pods.
                 maxProperties: 1
@@ -529,6 +562,28 @@ spec:
                 - Hold
                 type: string
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .roleOptions
+              message: a key names no role; use the names in roles
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() || (!has(self.roleOptions) || self.roleOptions.all(k, has(self.roles)
+                && k in self.roles.map(r, r.name)))
+            - fieldPath: .roleOptions
+              message: a key names no role; use the names in roles
+              rule: (!has(self.roleOptions) || self.roleOptions.all(k, has(self.roles) && k in self.roles.map(r,
+                r.name))) || !(!has(oldSelf.roleOptions) || oldSelf.roleOptions.all(k, has(oldSelf.roles)
+                && k in oldSelf.roles.map(r, r.name)))
+            - fieldPath: .roleOptions
+              message: a startsAfter names no role; use the names in roles
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() || (!has(self.roleOptions) || !has(self.roles) || self.roleOptions.all(k,
+                !has(self.roleOptions[k].startsAfter) || sets.contains(self.roles.map(r, r.name), self.roleOptions[k].startsAfter)))
+            - fieldPath: .roleOptions
+              message: a startsAfter names no role; use the names in roles
+              rule: (!has(self.roleOptions) || !has(self.roles) || self.roleOptions.all(k, !has(self.roleOptions[k].startsAfter)
+                || sets.contains(self.roles.map(r, r.name), self.roleOptions[k].startsAfter))) || !(!has(oldSelf.roleOptions)
+                || !has(oldSelf.roles) || oldSelf.roleOptions.all(k, !has(oldSelf.roleOptions[k].startsAfter)
+                || sets.contains(oldSelf.roles.map(r, r.name), oldSelf.roleOptions[k].startsAfter)))
           status:
             description: The observed state.
             properties:

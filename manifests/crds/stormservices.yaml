@@ -45,7 +45,15 @@ spec:
                   maxUnavailable:
                     description: 'How many may be down before evictions are refused: a number, or a percentage
                       rounded up. Without it no PodDisruptionBudget is kept.'
+                    pattern: ^[0-9]{1,9}%$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      optionalOldSelf: true
+                      rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) || !(type(oldSelf)
+                        in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                 type: object
               mode:
                 description: Tells AIBrix's autoscaler whether to scale RoleSets or roles. Pooled allows
@@ -123,16 +131,20 @@ spec:
                           description: The values, for In and NotIn.
                           items:
                             type: string
+                          maxItems: 1000
                           type: array
                       required: &id001
                       - key
                       - operator
                       type: object
+                    maxItems: 1000
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
                       type: string
                     description: Labels that must all be present.
+                    maxProperties: 10000
                     type: object
                 type: object
               stateful:
@@ -231,6 +243,7 @@ spec:
                                 capacity is reserved meanwhile.
                               items:
                                 type: string
+                              maxItems: 400
                               type: array
                             topologyPolicy:
                               description: Keeps each replica of the role in one domain, inside its group's
@@ -257,6 +270,7 @@ spec:
                           type: object
                         description: Further settings by role name. They stand apart because autoscalers
                           rewrite roles.
+                        maxProperties: 100
                         type: object
                       roles:
                         description: The roles that serve together as one group. Server-side apply merges
@@ -271,7 +285,15 @@ spec:
                                 maxUnavailable:
                                   description: 'How many may be down before evictions are refused: a number,
                                     or a percentage rounded up. Without it no PodDisruptionBudget is kept.'
+                                  pattern: ^[0-9]{1,9}%$
                                   x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: use a whole number such as 1 or a percentage such as 25%
+                                    optionalOldSelf: true
+                                    rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                                  - message: use a whole number such as 1 or a percentage such as 25%
+                                    rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) ||
+                                      !(type(oldSelf) in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                               type: object
                             drain:
                               description: Lets requests finish before a scale-in, rollout, move or preemption
@@ -389,12 +411,28 @@ spec:
                                 maxSurge:
                                   description: 'How many replicas may exist beyond the desired count:
                                     a number, or a percentage rounded up. Defaults to 0.'
+                                  pattern: ^[0-9]{1,9}%$
                                   x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: use a whole number such as 1 or a percentage such as 25%
+                                    optionalOldSelf: true
+                                    rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                                  - message: use a whole number such as 1 or a percentage such as 25%
+                                    rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) ||
+                                      !(type(oldSelf) in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                                 maxUnavailable:
                                   description: 'How many replicas a rollout may take down: a number, or
                                     a percentage rounded down. It is 1 when both budgets come to 0. Defaults
                                     to 0.'
+                                  pattern: ^[0-9]{1,9}%$
                                   x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: use a whole number such as 1 or a percentage such as 25%
+                                    optionalOldSelf: true
+                                    rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                                  - message: use a whole number such as 1 or a percentage such as 25%
+                                    rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) ||
+                                      !(type(oldSelf) in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                                 replacementScheduling:
                                   description: Where replacements should run. A change affects later pods
                                     only.
@@ -428,10 +466,17 @@ spec:
                               minimum: 1
                               type: integer
                           type: object
+                        maxItems: 100
                         type: array
                         x-kubernetes-list-map-keys:
                         - name
                         x-kubernetes-list-type: map
+                        x-kubernetes-validations:
+                        - message: a role has no name; give each role its own
+                          optionalOldSelf: true
+                          rule: oldSelf.hasValue() || (self.all(r, r.name != ''))
+                        - message: a role has no name; give each role its own
+                          rule: (self.all(r, r.name != '')) || !(oldSelf.all(r, r.name != ''))
                       schedulingStrategy:
                         description: One PodGroup for all the RoleSet's pods.
                         maxProperties: 1
@@ -673,6 +718,30 @@ spec:
                         - Hold
                         type: string
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .roleOptions
+                      message: a key names no role; use the names in roles
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() || (!has(self.roleOptions) || self.roleOptions.all(k, has(self.roles)
+                        && k in self.roles.map(r, r.name)))
+                    - fieldPath: .roleOptions
+                      message: a key names no role; use the names in roles
+                      rule: (!has(self.roleOptions) || self.roleOptions.all(k, has(self.roles) && k in
+                        self.roles.map(r, r.name))) || !(!has(oldSelf.roleOptions) || oldSelf.roleOptions.all(k,
+                        has(oldSelf.roles) && k in oldSelf.roles.map(r, r.name)))
+                    - fieldPath: .roleOptions
+                      message: a startsAfter names no role; use the names in roles
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() || (!has(self.roleOptions) || !has(self.roles) || self.roleOptions.all(k,
+                        !has(self.roleOptions[k].startsAfter) || sets.contains(self.roles.map(r, r.name),
+                        self.roleOptions[k].startsAfter)))
+                    - fieldPath: .roleOptions
+                      message: a startsAfter names no role; use the names in roles
+                      rule: (!has(self.roleOptions) || !has(self.roles) || self.roleOptions.all(k, !has(self.roleOptions[k].startsAfter)
+                        || sets.contains(self.roles.map(r, r.name), self.roleOptions[k].startsAfter)))
+                        || !(!has(oldSelf.roleOptions) || !has(oldSelf.roles) || oldSelf.roleOptions.all(k,
+                        !has(oldSelf.roleOptions[k].startsAfter) || sets.contains(oldSelf.roles.map(r,
+                        r.name), oldSelf.roleOptions[k].startsAfter)))
                 type: object
               updateStrategy:
                 description: How RoleSets reach a new revision. By default they are replaced one at a
@@ -681,15 +750,39 @@ spec:
                   maxSurge:
                     description: 'How many replicas may exist beyond the desired count: a number, or a
                       percentage rounded up. Defaults to 0.'
+                    pattern: ^[0-9]{1,9}%$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      optionalOldSelf: true
+                      rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) || !(type(oldSelf)
+                        in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                   maxUnavailable:
                     description: 'How many replicas a rollout may take down: a number, or a percentage
                       rounded down. It is 1 when both budgets come to 0. Defaults to 0.'
+                    pattern: ^[0-9]{1,9}%$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      optionalOldSelf: true
+                      rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) || !(type(oldSelf)
+                        in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                   partition:
                     description: 'How many RoleSets a rollout leaves on the revisions they run: a number,
                       or a percentage rounded up. `stormray rollout promote` removes it. Defaults to 0.'
+                    pattern: ^[0-9]{1,9}%$
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      optionalOldSelf: true
+                      rule: 'oldSelf.hasValue() || (type(self) in [int] ? self >= 0 : self.endsWith(''%''))'
+                    - message: use a whole number such as 1 or a percentage such as 25%
+                      rule: '(type(self) in [int] ? self >= 0 : self.endsWith(''%'')) || !(type(oldSelf)
+                        in [int] ? oldSelf >= 0 : oldSelf.endsWith(''%''))'
                   type:
                     default: RollingUpdate
                     description: RollingUpdate replaces RoleSets within the budgets. InPlaceUpdate ignores
@@ -703,6 +796,59 @@ spec:
             - selector
             - template
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .selector.matchLabels
+              message: does not match spec.template.metadata.labels; give the template those labels
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() || (!has(self.selector.matchLabels) || self.selector.matchLabels.all(k,
+                has(self.template.metadata) && has(self.template.metadata.labels) && k in self.template.metadata.labels
+                && self.template.metadata.labels[k] == self.selector.matchLabels[k]))
+            - fieldPath: .selector.matchLabels
+              message: does not match spec.template.metadata.labels; give the template those labels
+              rule: (!has(self.selector.matchLabels) || self.selector.matchLabels.all(k, has(self.template.metadata)
+                && has(self.template.metadata.labels) && k in self.template.metadata.labels && self.template.metadata.labels[k]
+                == self.selector.matchLabels[k])) || !(!has(oldSelf.selector.matchLabels) || oldSelf.selector.matchLabels.all(k,
+                has(oldSelf.template.metadata) && has(oldSelf.template.metadata.labels) && k in oldSelf.template.metadata.labels
+                && oldSelf.template.metadata.labels[k] == oldSelf.selector.matchLabels[k]))
+            - fieldPath: .selector.matchExpressions
+              message: does not match spec.template.metadata.labels; give the template those labels
+              optionalOldSelf: true
+              rule: 'oldSelf.hasValue() || (!has(self.selector.matchExpressions) || self.selector.matchExpressions.all(e,
+                has(self.template.metadata) && has(self.template.metadata.labels) && e.key in self.template.metadata.labels
+                ? e.operator in [''Exists'', ''Gt'', ''Lt''] || e.operator == (has(e.values) && self.template.metadata.labels[e.key]
+                in e.values ? ''In'' : ''NotIn'') : e.operator in [''NotIn'', ''DoesNotExist'']))'
+            - fieldPath: .selector.matchExpressions
+              message: does not match spec.template.metadata.labels; give the template those labels
+              rule: '(!has(self.selector.matchExpressions) || self.selector.matchExpressions.all(e, has(self.template.metadata)
+                && has(self.template.metadata.labels) && e.key in self.template.metadata.labels ? e.operator
+                in [''Exists'', ''Gt'', ''Lt''] || e.operator == (has(e.values) && self.template.metadata.labels[e.key]
+                in e.values ? ''In'' : ''NotIn'') : e.operator in [''NotIn'', ''DoesNotExist''])) || !(!has(oldSelf.selector.matchExpressions)
+                || oldSelf.selector.matchExpressions.all(e, has(oldSelf.template.metadata) && has(oldSelf.template.metadata.labels)
+                && e.key in oldSelf.template.metadata.labels ? e.operator in [''Exists'', ''Gt'', ''Lt'']
+                || e.operator == (has(e.values) && oldSelf.template.metadata.labels[e.key] in e.values
+                ? ''In'' : ''NotIn'') : e.operator in [''NotIn'', ''DoesNotExist'']))'
+            - fieldPath: .scaleTargetRole
+              message: names no role; use a name in spec.template.spec.roles
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() || (!has(self.scaleTargetRole) || self.scaleTargetRole == '' ||
+                has(self.template.spec) && has(self.template.spec.roles) && self.scaleTargetRole in self.template.spec.roles.map(r,
+                r.name))
+            - fieldPath: .scaleTargetRole
+              message: names no role; use a name in spec.template.spec.roles
+              rule: (!has(self.scaleTargetRole) || self.scaleTargetRole == '' || has(self.template.spec)
+                && has(self.template.spec.roles) && self.scaleTargetRole in self.template.spec.roles.map(r,
+                r.name)) || !(!has(oldSelf.scaleTargetRole) || oldSelf.scaleTargetRole == '' || has(oldSelf.template.spec)
+                && has(oldSelf.template.spec.roles) && oldSelf.scaleTargetRole in oldSelf.template.spec.roles.map(r,
+                r.name))
+            - fieldPath: .replicas
+              message: mode Pooled allows at most 1 replica; scale its roles instead, or set mode to Replica
+              optionalOldSelf: true
+              rule: oldSelf.hasValue() || (!has(self.mode) || self.mode != 'Pooled' || self.replicas <=
+                1)
+            - fieldPath: .replicas
+              message: mode Pooled allows at most 1 replica; scale its roles instead, or set mode to Replica
+              rule: (!has(self.mode) || self.mode != 'Pooled' || self.replicas <= 1) || !(!has(oldSelf.mode)
+                || oldSelf.mode != 'Pooled' || oldSelf.replicas <= 1)
           status:
             description: The observed state.
             properties:
@@ -879,7 +1025,8 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: the name becomes a label value, so it may have at most 63 characters
-          rule: size(self.metadata.name) <= 63
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || (size(self.metadata.name) <= 63)
     served: true
     storage: true
     subresources:

@@ -11,6 +11,7 @@ import yaml
 from reconciler.api.jsontypes import Json, without
 from reconciler.api.keys import GROUP, OWN_GROUP, VERSION
 from reconciler.api.models.fields import Model
+from reconciler.api.models.rules import add_rules
 from reconciler.api.models.scaler import RoleScalerSpec, RoleScalerStatus
 from reconciler.api.models.specs import PodSetSpec, RoleSetSpec, StormServiceSpec
 from reconciler.api.models.statuses import PodSetStatus, RoleSetStatus, StormServiceStatus
@@ -65,9 +66,7 @@ def _definition(
         "status": _schema(status, "The observed state."),
     }
     schema: Json = {"type": "object", "description": about, "properties": properties}
-    if kind == "StormService":
-        why = "the name becomes a label value, so it may have at most 63 characters"
-        schema["x-kubernetes-validations"] = [{"rule": "size(self.metadata.name) <= 63", "message": why}]
+    add_rules(kind, schema)
     version = {
         "name": VERSION,
         "served": True,

@@ -36,11 +36,17 @@ def test_every_field_has_a_description(kind):
     assert bare == [".apiVersion", ".kind", ".metadata"], "the API server describes only these three itself"
 
 
-def test_only_strategies_modes_and_list_keys_have_stored_defaults():
+def test_only_counts_strategies_modes_and_list_keys_have_stored_defaults():
     found = {
         path: f["default"] for kind in SCHEMAS for path, f in fields(SCHEMAS[kind], kind) if "default" in f
     }
     assert found == {
+        "StormService.spec.replicas": 1,
+        "RoleScaler.spec.replicas": 0,
+        **{
+            f"{spec}.roles.updateStrategy.replacementScheduling.historicalNode.mode": "Preferred"
+            for spec in ("RoleSet.spec", "StormService.spec.template.spec")
+        },
         "StormService.spec.updateStrategy.type": "RollingUpdate",
         "StormService.spec.template.spec.updateStrategy": "Sequential",
         "StormService.spec.template.spec.topologyPolicy.mode": "Preferred",

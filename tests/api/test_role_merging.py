@@ -1,7 +1,5 @@
 """`roles` is a list with a key, so that several writers can share it."""
 
-import copy
-
 import pytest
 
 from reconciler.api.crds import definitions
@@ -10,6 +8,7 @@ from reconciler.kube.install import install_crds
 from reconciler.kube.resources import CRDS, OUR_KINDS, STORMSERVICES
 from stormray.sandbox import Sandbox
 from tests.api.builders import manifest, role, roleset_spec, service_spec
+from tests.api.faults import lenient_definitions
 from tests.support.shipped import kubectl
 from tests.support.waiting import eventually
 
@@ -60,15 +59,12 @@ async def test_each_role_needs_a_name_of_its_own(client, namespace):
         await client.create(STORMSERVICES, written("StormService", namespace, role(), role()))
 
 
-def without_the_key(definition):
-    old = copy.deepcopy(definition)
+def without_the_key():
+    old = lenient_definitions()[0]
     spec = old["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
-    roles = spec["template"]["properties"]["spec"]["properties"]["roles"]
-    del (
-        roles["x-kubernetes-list-type"],
-        roles["x-kubernetes-list-map-keys"],
-        roles["items"]["properties"]["name"]["default"],
-    )
+    del spec["template"]["properties"]["spec"]["properties"]["roles"]["items"]["properties"]["name"][
+        "default"
+    ]
     return old
 
 
@@ -87,7 +83,7 @@ async def test_services_that_were_stored_while_the_list_had_no_key_stay_editable
 
     async with Sandbox() as box:
         client = box.client
-        await install_crds(client, [without_the_key(definitions()[0])])
+        await install_crds(client, [without_the_key()])
         for name, roles in invalid.items():
             await client.create(STORMSERVICES, written(kind, "default", *roles, name=name))
         await apply(box, written(kind, "default", role("prefill"), autoscaled("engine:1")))

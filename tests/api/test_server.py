@@ -110,10 +110,10 @@ async def test_status_is_stored_as_written(client, create, namespace):
 
 async def test_the_scale_subresource_reads_status_and_sets_replicas(client, create, namespace):
     await create("StormService", service_spec(replicas=2))
-    status = {"replicas": 1, "scalingTargetSelector": "storm-service-name=chat"}
+    status = {"replicas": 1, "scalingTargetSelector": "storm-service-name=chat", "scaleSelector": "first=yes"}
     await client.patch(STORMSERVICES, namespace, "chat", {"status": status}, "status")
     scale = await client.patch(STORMSERVICES, namespace, "chat", {"spec": {"replicas": 5}}, "scale")
-    assert scale["status"] == {"replicas": 1, "selector": "storm-service-name=chat"}
+    assert scale["status"] == {"replicas": 1, "selector": "first=yes"}
     assert (await client.get(STORMSERVICES, namespace, "chat"))["spec"]["replicas"] == 5
 
 

@@ -11,18 +11,9 @@ from tests.support.waiting import eventually
 QUOTAS = Resource("v1", "resourcequotas", "ResourceQuota")
 TYPO = pod_template(container={"comand": ["serve"]})
 
-
-def mismatched():
-    manifest = service()
-    manifest["spec"]["selector"] = {"matchLabels": {"app": "other"}}
-    return manifest
-
-
+# Faults that the API server cannot see. tests/restarts/test_stored_faults.py has those that it now refuses.
 INVALID = {
-    "spec.updateStrategy.maxSurge is 'lots'": service(strategy={"maxSurge": "lots"}),
-    "roles[0].updateStrategy.maxUnavailable is -1": service(role(updateStrategy={"maxUnavailable": -1})),
-    "roleOptions.prefil names no role": service(roleOptions={"prefil": {"recoveryPolicy": "Recreate"}}),
-    "spec.selector does not match": mismatched(),
+    "makes a cycle": service(roleOptions={"decode": {"startsAfter": ["decode"]}}),
     "template.spec.containers is missing": service(role(template={"spec": {}})),
     "'a,b in (c)', which cannot be a label value": service(role("a,b in (c)")),
     "spec.replicas asks for 2,000,000,000 RoleSets": service(replicas=2_000_000_000),
@@ -57,12 +48,12 @@ async def test_invalid_rolesets_and_podsets_are_explained(space, fleet):
 
     with pytest.raises(KubeError, match=r"roles\[1\]: Duplicate value"):
         await space.apply(roleset(role(), role()))
-    await space.apply(roleset(role(updateStrategy={"maxSurge": "lots"})))
+    await space.apply(roleset(role(template={"spec": {}})))
     await space.apply(roleset(role(template=pod_template(gpus="many")), name="vague", topologyPolicy=BY_RACK))
     await space.apply(podset(template={"spec": {"containers": "main"}}))
     await space.apply(podset("typo", template=TYPO))
 
-    await space.says("ReplicaFailure", "spec.roles[0].updateStrategy.maxSurge", "solo", ROLESETS)
+    await space.says("ReplicaFailure", "spec.roles[0].template.spec.containers", "solo", ROLESETS)
     await space.says("ReplicaFailure", "roles[0].template.spec.containers[0].resources", "vague", ROLESETS)
     await space.says("ReplicaFailure", "spec.template.spec.containers", "set", PODSETS)
     await space.says("ReplicaFailure", "comand", "typo", PODSETS)

@@ -106,8 +106,8 @@ async def test_an_invalid_group_that_loses_its_pods_does_not_count_toward_the_fl
     async with controller():
         first, _ = await space.run(service(replicas=2))
         group = label(first, keys.ROLESET_NAME)
-        await space.patch({"spec": {"roles": [role(updateStrategy={"maxSurge": "lots"})]}}, group, ROLESETS)
-        await space.says("ReplicaFailure", "lots", group, ROLESETS)
+        await space.patch({"spec": {"roles": [role(template={"spec": {}})]}}, group, ROLESETS)
+        await space.says("ReplicaFailure", "containers is missing", group, ROLESETS)
         await space.delete(name_of(first), PODS)
         assert (
             condition(await space.says("Ready", "not valid", group, ROLESETS), "Ready")["status"] == "False"
