@@ -43,6 +43,7 @@ class Reason:
     """
 
     AWAITING_LOST_NODES = "AwaitingLostNodes"
+    BUDGET_IGNORED = "BudgetIgnored"
     BUDGET_SPENT = "BudgetSpent"
     CANNOT_GROW = "CannotGrow"
     EVERY_ROLE_STARTED = "EveryRoleStarted"
@@ -50,6 +51,7 @@ class Reason:
     COOLING_DOWN = "CoolingDown"
     DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     FAILURE = "Failure"
+    FIXED_NAMES = "FixedNames"
     FROZEN = "Frozen"
     HALTED = "Halted"
     IDLE = "Idle"
@@ -68,9 +70,11 @@ class Reason:
     ROLESET_ERROR = "reconcile roleset error"
     ROLESET_NOT_READY = "roleset is not ready"
     ROLESET_READY = "roleset is ready"
+    SCALER_IGNORED = "ScalerIgnored"
     STARTED = "Started"
     STARTING = "Starting"
     STARTS_AFTER = "StartsAfter"
+    UNCOUNTABLE = "Uncountable"
     WAITING = "Waiting"
     WITHIN_BUDGET = "WithinBudget"
 
