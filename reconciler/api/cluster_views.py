@@ -45,6 +45,8 @@ class Extras(Struct, frozen=True, gc=False, kw_only=True):
     terminating: bool = False
     # The seconds that it was given to terminate.
     grace: int = 0
+    # Its `DrainCause`, while it drains.
+    draining: str = ""
     host_ports: tuple[HostPort, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     # Our hash of its template, if its label holds another controller's.
@@ -84,6 +86,11 @@ class ClusterPod(ClusterView, frozen=True):
     @property
     def terminating(self) -> bool:
         return self.extras.terminating
+
+    @property
+    def leaving(self) -> bool:
+        """Whether it is terminating, or drains to be deleted for a reason that placement did not give."""
+        return self.extras.terminating or self.extras.draining in ("ScaleIn", "Rollout", "Deleted")
 
     @property
     def required_nodes(self) -> tuple[NodeSelector, ...]:
@@ -243,6 +250,7 @@ def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
         failed=status.phase == "Failed",
         terminating=meta.deletion_timestamp is not None,
         grace=meta.deletion_grace_period_seconds or 0,
+        draining=meta.annotation(keys.DRAIN_CAUSE),
         host_ports=host_ports_of(spec),
         # The API server has merged `matchLabelKeys` already, with the labels that the pod had then.
         anti_affinity=tuple([term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()]),

@@ -85,6 +85,8 @@ class ServiceRequest(Struct, frozen=True, omit_defaults=True):
     vacant: bool = False
     # While one is going: what all the pods of its replacement request together.
     demand: Amounts = ()
+    # Whether one of its RoleSets drains because it was preempted.
+    preempted: bool = False
 
 
 class ServiceDecision(Struct, frozen=True):
@@ -98,6 +100,8 @@ class ServiceDecision(Struct, frozen=True):
     waiting: str = ""
     # Whether its rollout must delete nothing yet, because delegated pods would get the capacity.
     holds_rollout: bool = False
+    # Whether a preemption that is missing from `preempt` may yet be ordered again, so that its drain goes on.
+    unsure: bool = False
 
 
 def encoded(value: MoveOrder | NodeTerm) -> str:

@@ -109,7 +109,7 @@ SCALED_ROLES: Final = "stormray.dev/scaled-roles"
 SCALED_FOR: Final = "stormray.dev/rolesets"
 # Annotation on a RoleSet that its service is going to delete: the `DrainRequest`, as JSON.
 DRAIN_REQUEST: Final = "stormray.dev/drain"
-# Annotation, "true": on a pod from its engine or router, and on a RoleSet from its shard, that a drain is over.
+# Annotation, "true": the drain is over. On a pod it is its engine's word, and on a RoleSet its shard's.
 DRAINED: Final = "stormray.dev/drained"
 # Annotations on a draining pod: its `DrainCause`, and whether its Replica or its whole RoleSet drains.
 DRAIN_CAUSE: Final = "stormray.dev/drain-cause"

@@ -76,6 +76,9 @@ class ContainerView(Struct, frozen=True, gc=False):
     image_id: str | None = None
     ready: bool = False
     restarts: int = 0
+    # How its previous run ended, if it has had one.
+    exit_code: int | None = None
+    exit_reason: str = ""
 
 
 class PodView(View, frozen=True, gc=False):
@@ -181,11 +184,21 @@ class _Condition(Wire):
     last_transition_time: str | None = None
 
 
+class _Exit(Wire):
+    exit_code: int = 0
+    reason: str = ""
+
+
+class _LastState(Wire):
+    terminated: _Exit | None = None
+
+
 class _ContainerStatus(Wire):
     name: str
     image_id: str = msgspec.field(name="imageID", default="")
     ready: bool = False
     restart_count: int = 0
+    last_state: _LastState | None = None
 
 
 class _PodStatus(Wire):
@@ -205,7 +218,7 @@ _objects = msgspec.json.Decoder(_Object)
 _pods = msgspec.json.Decoder(_Pod)
 _variables = msgspec.json.Decoder(tuple[_Variable, ...])
 _shared_json, _shared_containers = interner(256), interner(256)
-_KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX, keys.DELETION_COST)
+_KEPT = (keys.PREFIX, keys.AIBRIX_PREFIX, keys.DRAIN_PREFIX, keys.DELETION_COST)
 _IN_PLACE_GATE = _Gate(keys.IN_PLACE_GATE)
 _INT32 = re.compile(r"[-+]?[0-9]{1,10}")
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -331,7 +344,9 @@ def _container(image: _Image, report: _ContainerStatus | None) -> ContainerView:
     name, reference = intern(image.name), intern(image.image)
     if report is None:
         return ContainerView(name, reference)
-    return ContainerView(name, reference, intern(report.image_id), report.ready, report.restart_count)
+    ended = report.last_state and report.last_state.terminated
+    last = (ended.exit_code, intern(ended.reason)) if ended else (None, "")
+    return ContainerView(name, reference, intern(report.image_id), report.ready, report.restart_count, *last)
 
 
 def as_json(encoded: bytes) -> Json:

@@ -1,4 +1,4 @@
-"""Kubernetes events. They are best effort, so recording one never waits and never fails."""
+"""Kubernetes events. They are best effort, so recording one never fails."""
 
 import asyncio
 import logging
@@ -71,9 +71,7 @@ class Recorder:
         self._record(Event(kind, about.namespace, about.name, about.uid, True, reason, message[:1024]))
 
     def _record(self, event: Event) -> None:
-        series = self._series.pop(event, None) or _Series(
-            f"{event.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"
-        )
+        series = self._series.pop(event, None) or _Series(_name_for(event))
         self._series[event] = series
         if len(self._series) > REMEMBERED:
             del self._series[next(iter(self._series))]
@@ -84,15 +82,15 @@ class Recorder:
             if event.warning:
                 log.warning("%s", event.message, extra=event.subject)
 
+    async def warn_now(self, verbs: Verbs, kind: str, about: View, reason: str, message: str) -> None:
+        """Returns once the event is stored or lost, for one whose evidence is about to be deleted."""
+        event = Event(kind, about.namespace, about.name, about.uid, True, reason, message[:1024])
+        log.warning("%s", event.message, extra=event.subject)
+        await _try_to_send(verbs, event, _Series(_name_for(event), count=1))
+
     async def send(self, verbs: Verbs) -> None:
         while True:
-            event, series = await self._backlog.get()
-            try:
-                await _send(verbs, event, series)
-            except KubeError as error:
-                log.debug(
-                    "the event %s on %s was lost: %s", event.reason, event.name, error, extra=event.subject
-                )
+            await _try_to_send(verbs, *await self._backlog.get())
 
     async def log_only(self) -> None:
         """Log each event once instead of sending it."""
@@ -102,6 +100,17 @@ class Recorder:
                 series.stored = True
                 where = f"{event.kind} {event.namespace}/{event.name}"
                 log.info("would record %s on %s: %s", event.reason, where, event.message, extra=event.subject)
+
+
+def _name_for(event: Event) -> str:
+    return f"{event.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"
+
+
+async def _try_to_send(verbs: Verbs, event: Event, series: _Series) -> None:
+    try:
+        await _send(verbs, event, series)
+    except KubeError as error:
+        log.debug("the event %s on %s was lost: %s", event.reason, event.name, error, extra=event.subject)
 
 
 async def _send(verbs: Verbs, event: Event, series: _Series) -> None:

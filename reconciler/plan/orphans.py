@@ -41,6 +41,8 @@ def _named(kind: str, view: View) -> tuple[str, str]:
             return by("RoleSet", keys.ROLE_NAME, keys.TEMPLATE_HASH)
         case "PodDisruptionBudget":
             return by("RoleSet" if keys.ROLESET_NAME in labels else "StormService", keys.SLOT)
+        case "RoleScaler":
+            return by("StormService", keys.ROLE_NAME)
         case "PodGroup":
             owner_kind, name = by("PodSet" if keys.PODSET_NAME in labels else "RoleSet")
             return owner_kind, name if name == view.name else ""

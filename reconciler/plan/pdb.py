@@ -16,6 +16,7 @@ from reconciler.api.views import Document, as_json
 from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.plan.roleset.status_summary import StatusSummary, summary_of
+from reconciler.render.scaler import scaled_roles_of
 from reconciler.render.specs import ValidRole, ValidRoleSetSpec, ValidServiceSpec, pod_count, podset_outline
 
 
@@ -48,11 +49,13 @@ def service_pdb(
 ) -> PdbSpec:
     """`going` and `changing` name those about to be deleted and rewritten. Both count as down already."""
     whole: dict[str, int] = {}
+    staying = set[str]()
     # Those that serve while they roll or resize, each with the most pods that it could come to have.
     upper_bounds: dict[str, int] = {}
     healthy: dict[str, int] = {}
     for roleset, spec in _with_specs(rolesets):
         summary = summary_of(roleset.status)
+        staying |= {roleset.name} if _stays(roleset, going) else set()
         healthy[roleset.name] = _pods(spec, {role.name: role.ready_replicas for role in summary.roles})
         if roleset.name not in changing and _serves_and_cannot_grow(roleset, summary):
             whole[roleset.name] = healthy[roleset.name]
@@ -63,7 +66,7 @@ def service_pdb(
         elif summary.ready:
             whole[roleset.name] = pod_count(spec.spec)
     desired = service.budget.desired
-    spare = sum(each not in going for each in whole) - max(desired - (service.tolerance or 0), 0)
+    spare = len(staying & whole.keys()) - max(desired - (service.tolerance or 0), 0)
     # An update in place changes every group at once, which must not leave them all unprotected.
     selected = whole | upper_bounds if spare < 0 else whole
     selector, allowed = _selector({keys.SERVICE_NAME: name}, keys.ROLESET_NAME, selected), max(spare, 0)
@@ -92,7 +95,10 @@ def role_pdb(
     present = _with_specs(rolesets)
     forms = [each.roles[role.name] for _, each in present if role.name in each.roles]
     sizes = sorted((each.budget.desired for each in forms), reverse=True)[:roleset_count]
-    desired = sum(sizes) + role.budget.desired * max(roleset_count - len(present), 0)
+    scaled = any(role.name in scaled_roles_of(each) for each, _ in present)
+    desired = sum(sizes) + (min(sizes, default=0) if scaled else role.budget.desired) * max(
+        roleset_count - len(present), 0
+    )
     floor, labels = max(desired - (role.tolerance(desired) or 0), 0), {**labels, keys.ROLE_NAME: role.name}
     if any(each.grouped != role.grouped for each in forms):
         # No one count of pods stands for replicas of both forms, so none may go until one form is left.
@@ -101,11 +107,13 @@ def role_pdb(
     if not role.grouped:
         ready = 0
         for roleset, _ in present:
-            count = sum(r.ready_replicas for r in summary_of(roleset.status).roles if r.name == role.name)
-            ready += count
-            floor += count if roleset.name in going else 0
+            own = [each for each in summary_of(roleset.status).roles if each.name == role.name]
+            # To Kubernetes, a pod that drains is as ready as any.
+            serving, draining = sum(e.ready_replicas for e in own), sum(e.draining_replicas for e in own)
+            ready += serving + draining
+            floor += draining if _stays(roleset, going) else serving + draining
         return PdbSpec(role.name, {"matchLabels": labels}, floor, max(ready - floor, 0), desired, ready)
-    stays = {roleset.uid: roleset.name not in going for roleset, _ in present}
+    stays = {roleset.uid: _stays(roleset, going) for roleset, _ in present}
     whole = [
         each
         for each in podsets
@@ -114,7 +122,10 @@ def role_pdb(
         and not each.terminating
         and podset_status(each.status).phase == "Ready"
     ]
-    spare = max(sum(stays[each.owner_uid] for each in whole) - floor, 0)
+    kept = sum(
+        stays[each.owner_uid] and not podset_status(each.status).holds(Type.DRAINING) for each in whole
+    )
+    spare = max(kept - floor, 0)
     pods = sum(podset_outline(each.spec).pod_group_size for each in whole)
     selector = _selector(labels, keys.PODSET_NAME, (each.name for each in whole))
     return PdbSpec(role.name, selector, pods - spare, spare, desired, pods)
@@ -151,6 +162,10 @@ def _with_specs(rolesets: Iterable[Document]) -> list[tuple[Document, ValidRoleS
     return [(each, spec) for each in live if (spec := spec_if_valid(each.spec))]
 
 
+def _stays(roleset: Document, going: Container[str]) -> bool:
+    return roleset.name not in going and keys.DRAIN_REQUEST not in roleset.annotations
+
+
 def _serves_and_cannot_grow(roleset: Document, summary: StatusSummary) -> bool:
     """Such a group is as whole as it can be. It loses the condition as soon as a new pod has a node."""
     return (
@@ -167,6 +182,7 @@ def _is_changing(roleset: Document, spec: ValidRoleSetSpec, summary: StatusSumma
         or summary.resizing
         or any(
             role.name not in spec.roles
+            or role.draining_replicas
             or role.replicas > min(role.updated_replicas, spec.roles[role.name].budget.desired)
             for role in summary.roles
         )

@@ -10,6 +10,7 @@ from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import podset_status
 from reconciler.api.models.specs import PodSetSpec
 from reconciler.api.models.statuses import Condition, PodSetStatus
+from reconciler.api.pods.drain import drains_alone
 from reconciler.api.views import Document, PodView, index_in
 from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.render.specs import podset_outline, read_podset
@@ -76,6 +77,16 @@ def degradation(podset: Document, pods: Sequence[PodView]) -> Condition | None:
         return None
     message = "it has been ready, and not all its members are now"
     return condition(Type.DEGRADED, True, Reason.READINESS_LOST, message)
+
+
+def draining_condition(pods: Sequence[PodView]) -> Condition | None:
+    """What tells a disruption budget on another shard that the set is ready, and going."""
+    draining = any(pod.active and drains_alone(pod.annotations) for pod in pods)
+    return (
+        condition(Type.DRAINING, True, Reason.DRAINING, "its members finish their requests")
+        if draining
+        else None
+    )
 
 
 def _ready_members(size: int, pods: Sequence[PodView]) -> int:

@@ -32,6 +32,8 @@ class Replica(Struct, frozen=True, gc=False):
     lost_readiness: bool = False
     # Its pod-deletion-cost. Of replicas that are equally healthy, the lowest goes first.
     cost: int = 0
+    # Its deletion has been decided before, and waits for its requests. It keeps its place in the line.
+    draining: bool = False
 
     @property
     def has_been_ready(self) -> bool:
@@ -56,10 +58,10 @@ class Steps:
 
 
 def by_expendability(replicas: Iterable[Replica]) -> list[Replica]:
-    """By health, then the cheapest, then the chosen, then the newest."""
+    """By health, then those that drain, then the cheapest, then the chosen, then the newest."""
     return sorted(
         replicas,
-        key=lambda r: (unhealthiness(r), -r.cost, r.chosen, r.created, r.index or 0, r.name),
+        key=lambda r: (unhealthiness(r), r.draining, -r.cost, r.chosen, r.created, r.index or 0, r.name),
         reverse=True,
     )
 
@@ -80,7 +82,7 @@ def ties(replicas: Sequence[Replica], going: Sequence[Replica]) -> tuple[Candida
 
 
 def _kind(replica: Replica) -> object:
-    return replica.updated, unhealthiness(replica), replica.cost
+    return replica.updated, unhealthiness(replica), replica.draining, replica.cost
 
 
 class UnavailableBudget:
@@ -179,7 +181,9 @@ def plan_indexed(replicas: Sequence[Replica], budget: Budget, quota: int) -> Ste
     create = [ReplicaToCreate(i, surge=n >= plain) for n, i in enumerate(filling[: max(headroom, 0)])]
     headroom -= len(filling)
 
-    untouched = sorted(old.keys() - new.keys(), key=lambda i: (old[i].ready, old[i].has_been_ready, i))
+    untouched = sorted(
+        old.keys() - new.keys(), key=lambda i: (old[i].ready, old[i].has_been_ready, not old[i].draining, i)
+    )
     for index in untouched[: max(quota - len(new) - len(filling), 0)]:
         if unavailable.take(old[index]):
             delete.append(old[index])

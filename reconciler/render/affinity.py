@@ -79,6 +79,15 @@ def with_pin(spec: Json, pin: Pin) -> Json:
     return _with(spec, "nodeAffinity", present | {REQUIRED: {"nodeSelectorTerms": terms or [{field: added}]}})
 
 
+def preferring(spec: Json, nodes: Sequence[str]) -> Json:
+    if not nodes:
+        return spec
+    present = spec.get("affinity", {}).get("nodeAffinity", {})
+    hosts = {"matchExpressions": [{"key": keys.HOSTNAME, "operator": "In", "values": list(nodes)}]}
+    terms = [*present.get(PREFERRED, ()), {"weight": 100, "preference": hosts}]
+    return _with(spec, "nodeAffinity", present | {PREFERRED: terms})
+
+
 def _replica_term(pod: Json, pin: Pin, nesting: ReplicaTopologyPolicy | None) -> Term | None:
     """Keeps a PodSet's members together where placement has left their inner domain to the scheduler."""
     podset = pod["metadata"]["labels"].get(keys.PODSET_NAME)

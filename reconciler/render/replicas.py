@@ -9,8 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from reconciler.api import keys
-from reconciler.api.jsontypes import Json
+from reconciler.api.jsontypes import Json, without
 from reconciler.api.models.specs import PodSetSpec
+from reconciler.api.pods.drain import DRAIN_ANNOTATIONS, is_draining
 from reconciler.api.selectors import is_dns_label
 from reconciler.api.views import View
 from reconciler.render import gangs, names, spread
@@ -115,7 +116,8 @@ def _unprefixed(values: dict[str, str], *prefixes: str) -> dict[str, str]:
 
 def _own_annotations(template: Json) -> dict[str, str]:
     """Without our records, which get into templates that are copied from a running pod."""
-    return _unprefixed(template.get("annotations", {}), keys.PREFIX, f"{keys.AIBRIX_PREFIX}in-place-update-")
+    own = _unprefixed(template.get("annotations", {}), keys.PREFIX, f"{keys.AIBRIX_PREFIX}in-place-update-")
+    return without(own, *DRAIN_ANNOTATIONS) if is_draining(own) else own
 
 
 def _pod(metadata: Json, template: Json, spec: Json, hostname: str, service: str) -> Json:

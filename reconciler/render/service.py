@@ -14,8 +14,18 @@ from reconciler.render.slots import slot_of
 from reconciler.render.specs import ParsedTemplate
 from reconciler.render.spread import uses_spread
 
-# A template does not pass these on: each successor would be moved in its turn.
-_OF_MOVES = (keys.MOVE_REQUESTED, keys.MOVE, keys.SUCCEEDS)
+# A template that was copied from a running RoleSet does not pass its state on.
+_STATE = (
+    keys.MOVE_REQUESTED,
+    keys.MOVE,
+    keys.SUCCEEDS,
+    keys.DRAIN_REQUEST,
+    keys.DRAINED,
+    keys.SCALED_ROLES,
+    keys.RECREATIONS,
+)
+# An update in place leaves these on a RoleSet.
+_KEPT = (keys.PREFIX, keys.NODE_HISTORY)
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,7 @@ def roleset(
         annotations[names.role_key(keys.ROLE_REVISION, role)] = str(source.number)
         annotations[names.role_key(keys.ROLE_REVISION_NAME, role)] = source.name
     written = template.model.metadata
-    inherited = {key: value for key, value in written.annotations.items() if key not in _OF_MOVES}
+    inherited = {key: value for key, value in written.annotations.items() if key not in _STATE}
     metadata = child_metadata("StormService", service, name, {}, inherited | annotations) | {
         "generateName": name[: -names.SUFFIX],
         "labels": written.labels | roleset_labels(service, name, revision.name),
@@ -112,7 +122,7 @@ def retarget_patch(present: View, body: Json, overwrite: bool) -> list[Json]:
             for key, value in wanted.items()
             if held.get(key) != value
         ]
-        dropped = (key for key in held if overwrite and key not in wanted and not key.startswith(keys.PREFIX))
+        dropped = (key for key in held if overwrite and key not in wanted and not key.startswith(_KEPT))
         patch += [{"op": "remove", "path": metadata_pointer(field, key)} for key in dropped]
     return patch
 

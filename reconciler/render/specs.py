@@ -17,11 +17,14 @@ from reconciler.api.models.specs import (
     PodSetSpec,
     RecoveryPolicy,
     ReplicaTopologyPolicy,
+    RestartPolicy,
+    RoleOptions,
     RoleSetSpec,
     RoleSetTemplate,
     RoleSpec,
     StormServiceSpec,
 )
+from reconciler.api.pods.requests import is_accelerator
 from reconciler.api.selectors import selects
 from reconciler.api.views import as_json
 from reconciler.render import canonical
@@ -32,6 +35,7 @@ from reconciler.render.validation.topology import check_topology
 
 _PARTITION = "spec.updateStrategy.partition"
 _TOLERANCE = "disruptionTolerance.maxUnavailable"
+_NO_OPTIONS = RoleOptions()
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class ValidRole:
     generation: str | None = None
     starts_after: tuple[str, ...] = ()
     colocated: bool = True
+    on_restart: RestartPolicy = "Ignore"
+    # Whether its terminating pods are replaced without waiting for them to be gone.
+    replaces_early: bool = False
 
     @cached_property
     def name(self) -> str:
@@ -65,6 +72,19 @@ class ValidRole:
     @cached_property
     def indexed(self) -> bool:
         return self.grouped or self.spec.stateful
+
+    @cached_property
+    def prefers_history(self) -> bool:
+        return self.spec.update_strategy.replacement_scheduling.historical_node.mode == "Preferred"
+
+    @property
+    def uses_accelerators(self) -> bool:
+        resources = (each.get("resources") for each in self.spec.template["spec"]["containers"])
+        amounts = (
+            each.get(kind) for each in resources if isinstance(each, dict) for kind in ("limits", "requests")
+        )
+        asked = (item for each in amounts if isinstance(each, dict) for item in each.items())
+        return any(is_accelerator(name) and amount not in (0, "0") for name, amount in asked)
 
     def tolerance(self, desired: int) -> int | None:
         """How many of `desired` replicas evictions may take down. None if they are not limited."""
@@ -92,6 +112,27 @@ class ValidRoleSetSpec:
     def exempt(self) -> tuple[str, ...]:
         """The names of the roles that need not share the group's domain."""
         return tuple(sorted(name for name, role in self.roles.items() if not role.colocated))
+
+    @cached_property
+    def pods(self) -> int:
+        return pod_count(self.spec)
+
+    @cached_property
+    def first_engine(self) -> str:
+        """The first role that asks for accelerators, or else the first. One without replicas comes last."""
+        ranked = sorted(self.roles.values(), key=lambda r: (not r.budget.desired, not r.uses_accelerators))
+        return ranked[0].name if ranked else ""
+
+    @cached_property
+    def drain_seconds(self) -> dict[str, int]:
+        """The timeouts of the roles that drain."""
+        timeouts = ((name, role.spec.drain.timeout_seconds) for name, role in self.roles.items())
+        return {name: seconds for name, seconds in timeouts if seconds}
+
+    @cached_property
+    def recreating(self) -> list[ValidRole]:
+        """The roles whose containers' restarts recreate pods."""
+        return [role for role in self.roles.values() if role.on_restart != "Ignore"]
 
     @cached_property
     def pdb_roles(self) -> list[ValidRole]:
@@ -122,17 +163,20 @@ def validate_roleset_spec(spec: RoleSetSpec, path: str = "spec") -> ValidRoleSet
             raise InvalidSpec(f"{here}.name", problem, "give each role its own name")
         check_label_value(role.name, f"{here}.name")
         hashes = _hashes(msgspec.json.encode(role.template), role.pod_group_size, f"{here}.template")
-        options = spec.role_options.get(role.name)
+        options = spec.role_options.get(role.name, _NO_OPTIONS)
+        interchangeable = role.pod_group_size == 1 and not role.stateful
         roles[role.name] = ValidRole(
             role,
             here,
             resolve_budget(role.replicas, role.update_strategy, f"{here}.updateStrategy"),
             *hashes,
-            options.recovery_policy if options else None,
-            options.topology_policy if options else None,
+            options.recovery_policy,
+            options.topology_policy,
             generation_of(role.template) if spec.pod_template_generation_label else None,
-            tuple(dict.fromkeys(options.starts_after)) if options else (),
-            options.colocate if options else True,
+            tuple(dict.fromkeys(options.starts_after)),
+            options.colocate,
+            options.on_container_restart,
+            interchangeable and options.pod_replacement_policy == "TerminationStarted",
         )
         roles[role.name].tolerance(0)
     for name in sorted(spec.role_options.keys() - roles.keys()):
@@ -217,10 +261,30 @@ class ValidServiceSpec:
         pods = self.spec.replicas * pod_count(self.template.valid_spec.spec)
         limits.check(pods, limits.PODS_IN_SERVICE, "spec.replicas", "pods in all")
         self.partition, self.tolerance  # noqa: B018
+        if self.spec.mode == "Pooled" and self.spec.replicas > 1:
+            raise InvalidSpec("spec.replicas", f"is {self.spec.replicas}", "mode Pooled allows at most 1")
+        roles, target = self.template.valid_spec.roles, self.spec.scale_target_role
+        if target and target not in roles:
+            known = ", ".join(roles) or "none"
+            raise InvalidSpec("spec.scaleTargetRole", "names no role", f"use a role's name ({known})")
         if self.spec.update_strategy.type == "InPlaceUpdate":
             desired = max(self.spec.replicas, 0)
             return Budget(desired, surge=0, unavailable=desired)
         return resolve_budget(self.spec.replicas, self.spec.update_strategy, "spec.updateStrategy")
+
+    @cached_property
+    def scaled_roles(self) -> list[ValidRole]:
+        """The roles whose counts RoleScalers hold."""
+        options, roles = self.template.model.spec.role_options, self.template.valid_spec.roles
+        return [role for name, role in roles.items() if options.get(name, _NO_OPTIONS).scaler]
+
+    @cached_property
+    def replaces_early(self) -> bool:
+        """Whether a terminating RoleSet is replaced without waiting for it to be gone."""
+        group = self.template.model.spec
+        own = {group.role_options.get(role.name, _NO_OPTIONS).pod_replacement_policy for role in group.roles}
+        policy = self.spec.pod_replacement_policy
+        return ({policy} if policy else own) == {"TerminationStarted"}
 
     @property
     def partitioned(self) -> bool:
@@ -294,7 +358,11 @@ def read_service(spec: bytes) -> ValidServiceSpec:
     source = as_json(spec)
     model = parse(StormServiceSpec, source)
     template = _template(source["template"], model.template)
-    return ValidServiceSpec(model.model_copy(update={"template": template.model}), template)
+    strategy = model.update_strategy
+    if model.mode == "Pooled":
+        strategy = strategy.model_copy(update={"type": "InPlaceUpdate"})
+    resolved = model.model_copy(update={"template": template.model, "update_strategy": strategy})
+    return ValidServiceSpec(resolved, template)
 
 
 @remembered

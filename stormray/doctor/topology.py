@@ -8,12 +8,13 @@ from reconciler.api import keys
 from reconciler.api.cluster_views import Node, decode_node
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.specs import RoleSetSpec
+from reconciler.api.pods.requests import is_accelerator
 from reconciler.api.text import listed, plural
 from reconciler.api.views import decode_document
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
 from reconciler.kube.resources import NODES, ROLESETS, STORMSERVICES
-from reconciler.placement.cluster.topology import NodeTopology, is_accelerator
+from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.render.specs import read_roleset, read_service
 from stormray.common.connection import views
 from stormray.doctor.findings import Finding, Setup

@@ -9,8 +9,7 @@ from msgspec.structs import astuple, replace
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, Node
-from reconciler.api.pods.requests import Amounts
-from reconciler.placement.cluster.topology import is_accelerator
+from reconciler.api.pods.requests import Amounts, is_accelerator
 from stormray.inventory.snapshot import ClusterSnapshot
 
 _CLOSED = {

@@ -30,6 +30,7 @@ async def test_a_service_becomes_ready_pods_of_all_three_forms(space, fleet):
         "observedGeneration": 1,
         "collisionCount": 0,
         "scalingTargetSelector": "storm-service-name=chat",
+        "scaleSelector": "storm-service-name=chat,stormray.dev/scale-target=true",
         "roleStatuses": [{"name": name, **counts} for name in ("decode", "prefill", "router")],
     }
     groups = {name_of(each): each for each in await space.list(ROLESETS)}

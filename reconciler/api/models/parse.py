@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.fields import Model
+from reconciler.api.models.scaler import RoleScalerStatus
 from reconciler.api.models.statuses import PodSetStatus, RoleSetStatus, StormServiceStatus
 
 M = TypeVar("M", bound=Model)
@@ -57,3 +58,4 @@ def _status_reader(blank: M) -> Callable[[bytes], M]:
 service_status = _status_reader(StormServiceStatus())
 roleset_status = _status_reader(RoleSetStatus())
 podset_status = _status_reader(PodSetStatus(total_pods=0, ready_pods=0))
+scaler_status = _status_reader(RoleScalerStatus(replicas=0, ready_replicas=0))

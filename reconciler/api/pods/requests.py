@@ -1,6 +1,7 @@
 """What a pod takes from its node, added up the way kube-scheduler does it."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 from reconciler.api.encoded import interner
 from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.pods.spec import Container, PodSpec, Quantities, Resources
+
+_ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|mig-|neuron|gaudi|ascend)", re.I)
 
 # Sorted by resource name. CPU is in thousandths, everything else in whole units, rounded up.
 Amounts = tuple[tuple[str, int], ...]
@@ -133,3 +136,7 @@ def _thousandths(value: str | float) -> int:
         if math.isnan(number):
             raise
         return math.ceil(max(0.0, min(number, LARGEST)) * 1000)
+
+
+def is_accelerator(resource: str) -> bool:
+    return _ACCELERATOR.search(resource) is not None

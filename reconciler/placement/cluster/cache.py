@@ -142,7 +142,8 @@ class Transaction:
     def __init__(self, cache: ClusterCache, without: Sequence[Allocation] = ()) -> None:
         self.cache = cache
         self._log: list[tuple[Allocation, int]] = []
-        for allocation in reversed(without):
+        # A pod that drains is both one of its group's and one of those that are going.
+        for allocation in reversed(dict.fromkeys(without)):
             self.apply(allocation, -1)
 
     def __enter__(self) -> "Transaction":

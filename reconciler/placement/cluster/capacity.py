@@ -4,10 +4,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Node
-from reconciler.api.pods.requests import Amounts
+from reconciler.api.pods.requests import Amounts, is_accelerator
 from reconciler.api.pods.scheduling_rules import NodeSelector, Toleration
 from reconciler.placement.cluster.arrays import Floats, Ints, Mask, Rows
-from reconciler.placement.cluster.topology import Domains, NodeTopology, is_accelerator
+from reconciler.placement.cluster.topology import Domains, NodeTopology
 
 # Totals that have missed more changes than this are added up anew.
 _REPLAYED = 256

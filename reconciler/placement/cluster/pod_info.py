@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Claim, ClusterView, PriorityClass, RuntimeClass, Volume
+from reconciler.api.pods.requests import is_accelerator
 from reconciler.api.pods.scheduling_rules import NodeSelector, NodeTerm, equalities
 from reconciler.api.pods.shape import Shape
 from reconciler.placement.cluster.capacity import Access
-from reconciler.placement.cluster.topology import is_accelerator
 
 _RESOLVED = 2048
 _RECENT_SHAPES = 512

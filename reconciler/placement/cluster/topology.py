@@ -1,6 +1,5 @@
 """Nodes as rows of arrays: their domains, and which of them a selector or a toleration admits."""
 
-import re
 from collections.abc import Callable, Hashable, Iterable
 from difflib import SequenceMatcher
 from functools import cached_property, lru_cache, reduce
@@ -23,17 +22,12 @@ T = TypeVar("T")
 # The effects by which a taint keeps a new pod off its node.
 HARD_EFFECTS = ("NoSchedule", "NoExecute")
 
-_ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|mig-|neuron|gaudi|ascend)", re.I)
 _MEMOIZED = 512
 _MEMOIZED_REACHES = 32
 _SIMILAR_KEYS = 3
 
 
 @lru_cache(maxsize=1024)
-def is_accelerator(resource: str) -> bool:
-    return _ACCELERATOR.search(resource) is not None
-
-
 def _similarity(one: str, other: str) -> float:
     """From 0 to 1, by the names alone: unrelated keys often share a long prefix."""
     first, second = (key.rpartition("/")[2].lower() for key in (one, other))

@@ -14,9 +14,10 @@ from reconciler.api import keys
 from reconciler.api.disruption import MoveReason
 from reconciler.api.pins import PlacedReason
 from reconciler.api.placement import NominationReason
+from reconciler.api.pods.requests import is_accelerator
 from reconciler.placement.cluster.arrays import EVERY, Ints, Mask
 from reconciler.placement.cluster.node_health import CLOSED, has_taint
-from reconciler.placement.cluster.topology import Domains, is_accelerator
+from reconciler.placement.cluster.topology import Domains
 from reconciler.placement.cycle.scheduler import Scheduler
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import group_counts

@@ -226,9 +226,12 @@ class Nominator:
             confirmed=group.request.nominated == room.place,
         )
         alike = before and not before.restored and before.starving == nomination.starving
-        # Pods that are within their grace period are on their way, however long that is.
+        # Pods that drain or are within their grace period are on their way, however long that is.
         ending = any(
-            one.status is TERMINATING for each in room.victims if each.harmless for one in each.allocations
+            (one.status is TERMINATING and each.harmless)
+            or (one.pod.extras.draining and each.way != "Awaited")
+            for each in room.victims
+            for one in each.allocations
         )
         if before and alike and before.in_the_way <= room.in_the_way and not ending:
             nomination.progressed, nomination.in_the_way = before.progressed, before.in_the_way

@@ -259,7 +259,20 @@ class Orders:
             self._waiting[service][0] if service in self._waiting and service not in self._moving else ""
         )
         preempt, holds = tuple(victims.get(service, ())), self._holds_rollout(service, now)
-        return ServiceDecision(self._ordered.get(service), called_off, preempt, waiting, holds)
+        return ServiceDecision(
+            self._ordered.get(service), called_off, preempt, waiting, holds, self._unsure(service)
+        )
+
+    def _unsure(self, service: Key) -> bool:
+        """An order is also missing while the watch lags, and until a stored nomination is reviewed."""
+        state, request = self._state, self._state.service_requests.get(service)
+        if request is None or not request.preempted:
+            return False
+        return any(
+            each.restored
+            or any(key in state.groups and _service_of(state, key) == service for key in each.preemptions)
+            for each in state.nominations.values()
+        )
 
     def _holds_rollout(self, service: Key, now: float) -> bool:
         if now >= self._rollouts.get(service, now):
@@ -322,3 +335,7 @@ class Orders:
 def _key(text: str) -> Key:
     namespace, _, name = text.partition("/")
     return namespace, name
+
+
+def _service_of(state: State, group: Key) -> Key:
+    return group[0], state.groups[group].request.service

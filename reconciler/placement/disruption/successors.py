@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Extras
 from reconciler.api.disruption import ServiceRequest
+from reconciler.api.pods.requests import is_accelerator
 from reconciler.api.pods.scheduling_rules import NodeTerm
 from reconciler.placement.cluster.allocations import RESERVED, Allocation, AssumedPod
-from reconciler.placement.cluster.topology import is_accelerator
 from reconciler.placement.cycle.assign import schedule
 from reconciler.placement.cycle.decision import build_decision
 from reconciler.placement.cycle.withdrawal import devices_of

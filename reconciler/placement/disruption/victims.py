@@ -7,9 +7,9 @@ from typing import Literal
 from msgspec import Struct
 
 from reconciler.api import keys
+from reconciler.api.pods.requests import is_accelerator
 from reconciler.placement.cluster.allocations import BOUND, RESERVED, Allocation
 from reconciler.placement.cluster.arrays import Mask
-from reconciler.placement.cluster.topology import is_accelerator
 from reconciler.placement.cycle.queue import single_domain_key
 from reconciler.placement.cycle.reclaim import idle_holders
 from reconciler.placement.cycle.repair import is_modelled
@@ -129,6 +129,8 @@ class VictimSurvey:
             group = state.groups.get((tracked.pod.namespace, tracked.pod.labels.get(keys.ROLESET_NAME, "")))
             if group is None or tracked.stale or group.key in state.preempted:
                 return False
+            if not tracked.pod.terminating and tracked.pod.extras.draining == "Rollout":
+                return not rollout_of(state, tracked.pod)
             return group.unassigned().get(tracked.role, 0) > 0
 
         due = [each for each in state.terminating if self._now < each.overdue_at(state.timing)]
@@ -139,7 +141,7 @@ class VictimSurvey:
             for each in group.pods.values()
             if each.stale
         )
-        due += [each for each in given_up if not each.pod.terminating]
+        due += [each for each in given_up if not each.pod.leaving]
         return [each for each in due if each.allocation and not is_replaced(each)]
 
     @cached_property
@@ -184,7 +186,12 @@ class VictimSurvey:
         for namespace, pods in state.pods.items():
             for tracked in pods.values():
                 pod = tracked.pod
-                if tracked.allocation is None or tracked.allocation.status is not BOUND or pod.pin:
+                if (
+                    tracked.allocation is None
+                    or tracked.allocation.status is not BOUND
+                    or pod.pin
+                    or pod.leaving
+                ):
                     continue
                 service = state.service_requests.get((namespace, pod.labels.get(keys.SERVICE_NAME, "")))
                 ours = (namespace, pod.labels.get(keys.ROLESET_NAME, "")) in state.groups
@@ -236,11 +243,16 @@ def is_healthy(group: Group) -> bool:
     """Whether all its pods run and are ready, by placement's own watch."""
     if group.shortage or group.pending or group.request.keeps_pods or not group.pods:
         return False
-    return all(each.pod.ready and each.active for each in group.pods.values())
+    return all(
+        each.pod.ready and each.active and not each.pod.extras.draining for each in group.pods.values()
+    )
 
 
 def _whole(way: Way, group: Group) -> Victim:
-    return Victim(way, group.key, allocations_of([group]), service=group.request.service)
+    """Pods that are leaving already are victims of their own."""
+    leaving = {each.allocation for each in group.pods.values() if each.pod.leaving}
+    held = [each for each in allocations_of([group]) if each not in leaving]
+    return Victim(way, group.key, held, service=group.request.service)
 
 
 def _pod(way: Way, tracked: TrackedPod) -> Victim:

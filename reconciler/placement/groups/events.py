@@ -51,7 +51,7 @@ def _add(state: State, pod: ClusterPod, now: float) -> None:
     tracked = TrackedPod(pod, state.arrivals, now if pod.extras.terminating or not pod.node else 0.0)
     state.pods.setdefault(pod.namespace, {})[pod.name] = tracked
     state.priorities[pod.extras.priority] += 1
-    if pod.extras.terminating:
+    if pod.leaving:
         state.terminating[tracked] = None
     if quotas := state.quotas.get(pod.namespace):
         quotas.count(pod, 1)
@@ -90,13 +90,18 @@ def _update(state: State, tracked: TrackedPod, pod: ClusterPod, now: float) -> N
     if before.extras.gated and not pod.extras.gated:
         tracked.since = now
     if pod.extras.terminating and not before.extras.terminating:
-        tracked.since, state.terminating[tracked] = now, None
+        tracked.since = now
         state.deletions.forget("Pod", pod.namespace, pod.name)
+    if pod.leaving:
+        state.terminating[tracked] = None
+    else:
+        state.terminating.pop(tracked, None)
     # Containers that are killed on deletion leave their pod Failed, through no fault of the node.
     if group and pod.extras.failed and not before.extras.failed and not pod.extras.terminating:
         # A node that ran the pod, and then evicted it, has taints to say whether it is still unfit.
         state.record_failure(group, tracked, "" if before.ready else pod.node, now)
     foreseen = was_active and pod.node and before.labels is pod.labels and before.pin == pod.pin
+    foreseen = foreseen and before.extras.draining == pod.extras.draining
     if not (_allocate(state, tracked, group, now) and foreseen and _is_routine(tracked, group)):
         _mark_dirty(state, tracked)
 

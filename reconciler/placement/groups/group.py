@@ -1,5 +1,6 @@
 """What the engine remembers about one RoleSet. All of it can be rebuilt from pods and requests."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -45,7 +46,9 @@ class TrackedPod(Struct, eq=False, gc=False):
         return self.pod.labels.get(keys.ROLE_NAME, "")
 
     def overdue_at(self, timing: Timing) -> float:
-        """From when a terminating pod can no longer be expected to go."""
+        """From when a terminating pod can no longer be expected to go. The controller ends a drain itself."""
+        if self.pod.extras.draining and not self.pod.terminating:
+            return math.inf
         return self.since + self.pod.extras.grace + timing.terminating
 
     @property
@@ -142,11 +145,9 @@ class Group(Struct, eq=False, gc=False):
         return [each for each in unbound if each.active and each.pod.pin not in PINNED]
 
     def terminating(self, now: float, timing: Timing) -> list[Allocation]:
-        """The allocations of its terminating pods, and of those that it awaits, that should go soon."""
+        """The allocations of its leaving pods, and of those that it awaits, that should go soon."""
         abandoned = self.request.abandoned
-        going = [
-            each for each in self.pods.values() if each.pod.terminating and each.pod.name not in abandoned
-        ]
+        going = [each for each in self.pods.values() if each.pod.leaving and each.pod.name not in abandoned]
         going += [each for each in self.awaited if not each.active]
         return [each.allocation for each in going if each.allocation and now < each.overdue_at(timing)]
 

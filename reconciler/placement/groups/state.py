@@ -52,7 +52,7 @@ class State:
         # What each StormService last said, and by its RoleSets' names the capacity kept for their successors.
         self.service_requests: dict[Key, ServiceRequest] = {}
         self.successors: dict[Key, dict[str, SuccessorCapacity]] = {}
-        # How many pods have each priority, and the pods that are terminating.
+        # How many pods have each priority, and the pods that are terminating or about to.
         self.priorities = Counter[int]()
         self.terminating: dict[TrackedPod, None] = {}
         # Answers that read the whole cluster, and are good until the engine's next call.

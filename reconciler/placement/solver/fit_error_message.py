@@ -6,13 +6,13 @@ import numpy as np
 from msgspec import Struct
 
 from reconciler.api.placement import GroupRequest
+from reconciler.api.pods.requests import is_accelerator
 from reconciler.api.pods.scheduling_rules import NodeSelector, Requirement
 from reconciler.api.text import amount_text, listed, noun, plural
 from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
 from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.domain_counts import by_population
 from reconciler.placement.cluster.holders import holders_of
-from reconciler.placement.cluster.topology import is_accelerator
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.filters import CHANGING_AS_PODS_LAND, FILTERS, filter_nodes, fit_count

@@ -90,11 +90,14 @@ def start_patch(pod: PodView, role: ValidRole) -> Json:
             baselines[container.name] = Baseline(container.image_id or "", _Run(container.restarts, running))
     state = _State({name: _Before(baseline.image_id) for name, baseline in baselines.items()})
     runs = {name: baseline.run for name, baseline in baselines.items()}
-    annotations = {
+    annotations: Json = {
         keys.IN_PLACE_TARGET: role.hash,
         keys.IN_PLACE_STATE: msgspec.json.encode(state).decode(),
         keys.IN_PLACE_RESTARTS: msgspec.json.encode(runs).decode(),
     } | images_annotation(role)
+    if keys.RESTARTS_SEEN in pod.annotations:
+        # It is counted again once the update is complete.
+        annotations[keys.RESTARTS_SEEN] = None
     patch: Json = {"metadata": {"annotations": annotations}}
     if changed:
         patch["spec"] = {"containers": [{"name": c.name, "image": images[c.name]} for c in changed]}

@@ -14,6 +14,9 @@ from reconciler.api.views import Document, PodView, View
 from reconciler.plan.podset import MemberSteps, failed_pods
 from reconciler.plan.roleset import in_place
 from reconciler.plan.roleset.addresses import shared_hash
+from reconciler.plan.roleset.drain import NO_DRAIN, DrainSteps
+from reconciler.plan.roleset.recreation import NO_RECREATION, RecreationSteps
+from reconciler.plan.roleset.scale_target import NO_HANDOVER, Handover
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.plan.roleset.update_order import quotas
 from reconciler.plan.rollout import (
@@ -49,6 +52,13 @@ class RoleSetSteps:
     # Pods to delete because their pins are stale, each with the reason.
     stale: tuple[tuple[PodView, str], ...] = ()
     open_gates: tuple[PodView, ...] = ()
+    # The names of the replicas that may well go, although this reconcile cannot tell. Their drains go on.
+    undecided: frozenset[str] = frozenset()
+    drain: DrainSteps = NO_DRAIN
+    recreation: RecreationSteps = NO_RECREATION
+    handover: Handover = NO_HANDOVER
+    # The RoleSet's own, to set or remove before anything is deleted.
+    annotations: Mapping[str, str | None] = field(default_factory=dict)
 
 
 def plan_roleset(
@@ -65,7 +75,9 @@ def plan_roleset(
     """
     replicas = {
         name: [
-            replace(each, chosen=True) if each.name in chosen else each for _, each in snapshot.replicas(role)
+            replace(each, chosen=True) if each.name in chosen else each
+            for _, each in snapshot.replicas(role)
+            if not (each.terminating and role.replaces_early)
         ]
         for name, role in spec.roles.items()
     }

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
+from reconciler.api.pods.drain import drains_alone
 from reconciler.api.views import Document, PodView, View, deletion_cost, index_in
 from reconciler.plan.podset import has_been_whole, is_whole
 from reconciler.plan.roleset import in_place
@@ -97,7 +98,10 @@ class Snapshot:
             served = ready or has_been_whole(view, members)
         lost = served and not ready and not ending
         cost = deletion_cost(view)
-        return Replica(view.name, updated, ready, ending, index, view.created, stuck, False, lost, cost)
+        draining = not ending and any(drains_alone(pod.annotations) for pod in self.pods_of(view))
+        return Replica(
+            view.name, updated, ready, ending, index, view.created, stuck, False, lost, cost, draining
+        )
 
     def needs_rollout(self, role: ValidRole) -> bool:
         """Whether anything that runs would give way to the role's present template."""

@@ -1,5 +1,6 @@
 """A RoleSet's status, from its children."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -36,19 +37,23 @@ def placed_as(decision: Decision) -> Placed:
 
 
 def role_status(role: ValidRole, snapshot: Snapshot) -> RoleStatus:
-    replicas = ready = updated = updated_ready = 0
+    replicas = ready = updated = updated_ready = draining = 0
     for view, replica in snapshot.replicas(role):
         if not (replica.terminating and isinstance(view, PodView)):
             replicas += 1
-            ready += replica.ready
+            serves = replica.ready and not replica.draining
+            ready += serves
+            draining += replica.ready and replica.draining
             if replica.updated and not replica.terminating and not in_place.in_progress(view):
                 updated += 1
-                updated_ready += replica.ready
-    return _role_status(role.name, replicas, ready, updated, updated_ready)
+                updated_ready += serves
+    return _role_status(role.name, replicas, ready, updated, updated_ready, draining)
 
 
 @lru_cache(maxsize=1024)
-def _role_status(name: str, replicas: int, ready: int, updated: int, updated_ready: int) -> RoleStatus:
+def _role_status(
+    name: str, replicas: int, ready: int, updated: int, updated_ready: int, draining: int = 0
+) -> RoleStatus:
     return RoleStatus(
         name=name,
         replicas=replicas,
@@ -56,6 +61,7 @@ def _role_status(name: str, replicas: int, ready: int, updated: int, updated_rea
         not_ready_replicas=replicas - ready,
         updated_replicas=updated,
         updated_ready_replicas=updated_ready,
+        draining_replicas=draining,
     )
 
 
@@ -68,6 +74,7 @@ def _recounted(known: RoleStatus, snapshot: Snapshot) -> RoleStatus:
 def _unready_roles(spec: ValidRoleSetSpec, roles: list[RoleStatus]) -> list[str]:
     return [
         f"{role.name} has {role.ready_replicas} of {desired} ready"
+        + (f", and {role.draining_replicas} draining" if role.draining_replicas else "")
         for role in roles
         if role.ready_replicas < (desired := spec.roles[role.name].budget.desired)
     ]
@@ -129,7 +136,7 @@ def group_status(
     before: RoleSetStatus,
     now: str,
     stranded: Condition | None = None,
-    disruption: Condition | None = None,
+    others: Iterable[Condition | None] = (),
 ) -> RoleSetStatus:
     """Without a valid spec there is nothing to count against, so Ready can only be lost."""
     begun = started_roles(spec, snapshot, before) if spec else before.started_roles
@@ -162,7 +169,7 @@ def group_status(
         waiting_condition(waiting_roles(spec, snapshot, before)) if spec else None,
         condition(Type.SERVED, True, Reason.EVERY_ROLE_STARTED, _SERVED) if in_part else None,
         stranded,
-        disruption,
+        *others,
         spec_warning(spec.spec) if spec else None,
         condition(Type.RECONCILED, True, stage if started else Reason.STARTING, f"generation {generation}"),
     )
@@ -172,8 +179,26 @@ def group_status(
         placement=placed.domains if placed else {},
         started_roles=begun,
         ready_before_resize=(had or {}) if growing else {},
+        drain_seconds=_drain_seconds(spec, snapshot, before),
+        domain=_domain_text(spec, placed.domains) if placed else "",
         conditions=with_timestamps(conditions, before, now),
     )
+
+
+def _drain_seconds(
+    spec: ValidRoleSetSpec | None, snapshot: Snapshot, before: RoleSetStatus
+) -> dict[str, int]:
+    if spec is None:
+        return before.drain_seconds
+    dropped = (name for name in before.drain_seconds if name not in spec.roles and name in snapshot.by_role)
+    return {name: before.drain_seconds[name] for name in dropped} | spec.drain_seconds
+
+
+def _domain_text(spec: ValidRoleSetSpec | None, domains: dict[str, list[str]]) -> str:
+    """Those of its topology policy, or else of its first key."""
+    policy = spec.spec.topology_policy if spec else None
+    used = domains.get(policy.key if policy else min(domains, default=""), [])
+    return ",".join(used[:3]) + (f",+{len(used) - 3}" if len(used) > 3 else "")
 
 
 def lacking_term(roleset: View, spec: ValidRoleSetSpec, snapshot: Snapshot) -> int:

@@ -40,6 +40,7 @@ class RoleView(Struct, rename="camel", frozen=True, gc=False):
     not_ready_replicas: int = 0
     updated_replicas: int = 0
     updated_ready_replicas: int = 0
+    draining_replicas: int = 0
 
 
 class StatusView(Struct, rename="camel", frozen=True, gc=False):

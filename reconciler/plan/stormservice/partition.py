@@ -129,5 +129,7 @@ def _in_turn(
         taken[home := domain(replica)] += 1
         turns[replica.name] = taken[home]
     return sorted(
-        old, key=lambda each: (unhealthiness(each), -each.cost, each.chosen, -turns[each.name]), reverse=True
+        old,
+        key=lambda each: (unhealthiness(each), each.draining, -each.cost, each.chosen, -turns[each.name]),
+        reverse=True,
     )

@@ -9,6 +9,7 @@ from reconciler.api import keys
 from reconciler.api.disruption import MoveUnderWay, ServiceRequest, nodes_in
 from reconciler.api.pins import PlacementDefaults
 from reconciler.api.placement import StoredGroup
+from reconciler.api.pods.drain import drain_request
 from reconciler.api.pods.requests import Amounts
 from reconciler.api.pods.shape import shape_of
 from reconciler.api.views import Document
@@ -20,7 +21,6 @@ from reconciler.plan.stormservice.rebalance import PATIENCE_SECONDS, rollout_hal
 from reconciler.plan.stormservice.relocation import counted_rolesets, healthy_move
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.metadata import revision_of
-from reconciler.render.specs import ValidServiceSpec
 
 # A larger number would keep the message that it shares with others from being encoded.
 _LARGEST = 2**63 - 1
@@ -49,13 +49,14 @@ def service_request(
         frozen=frozen,
         halted=why_no_move(observed, frozen, may_roll) if moves else "",
         at_ceiling=moves and (len(rolesets) > service.budget.ceiling or len(live) > service.budget.desired),
-        spare=_spare(service, live),
+        spare=_spare(observed, live),
         unready=tuple(sorted(each.name for each in live if not is_ready(each))) if moves else (),
         requested=tuple((each.name, nodes_in(each.annotations[keys.MOVE_REQUESTED])) for each in asking),
         moving=MoveUnderWay(move.order, move.successor.name)
         if move and move.order and move.successor
         else None,
         patience=service.spec.progress_deadline_seconds or PATIENCE_SECONDS,
+        preempted=any((asked := drain_request(e.annotations)) and asked.cause == "Preemption" for e in live),
         **rollout._asdict(),
     )
 
@@ -126,30 +127,29 @@ def _rollout(observed: ObservedService, rolesets: Sequence[Document], may_roll: 
         incoming = incoming and service.budget.desired
     floor, demand = (
         service.budget.floor if left > kept else None,
-        _demand(service) if left < len(outgoing) else (),
+        _demand(observed) if left < len(outgoing) else (),
     )
     return _Rollout(tuple(sorted(outgoing)), incoming, floor, vacant, demand)
 
 
-def _demand(service: ValidServiceSpec) -> Amounts:
+def _demand(observed: ObservedService) -> Amounts:
     total = Counter[str]()
-    for role in service.template.valid_spec.roles.values():
+    for role in observed.service.template.valid_spec.roles.values():
         # A RoleSet reports a malformed template, and none of its pods is placed.
         with suppress(ValueError):
             for resource, amount in shape_of(role.spec.template["spec"]).requests:
-                total[resource] += amount * role.budget.desired * role.size
+                total[resource] += amount * observed.share(role) * role.size
     return tuple(sorted((resource, min(amount, _LARGEST)) for resource, amount in total.items()))
 
 
-def _spare(service: ValidServiceSpec, live: Sequence[Document]) -> int | None:
+def _spare(observed: ObservedService, live: Sequence[Document]) -> int | None:
+    service, staying = observed.service, [each for each in live if keys.DRAIN_REQUEST not in each.annotations]
     desired, spares = service.budget.desired, []
     if service.tolerance is not None:
-        spares.append(sum(map(is_ready, live)) - desired + service.tolerance)
-    for role in (each for each in service.pdb_roles if each.budget.desired):
-        counts = (each for roleset in live for each in summary_of(roleset.status).roles)
-        ready, wanted = (
-            sum(e.ready_replicas for e in counts if e.name == role.name),
-            role.budget.desired * desired,
-        )
-        spares.append((ready - wanted + (role.tolerance(wanted) or 0)) // role.budget.desired)
+        spares.append(sum(map(is_ready, staying)) - desired + service.tolerance)
+    for role in (each for each in service.pdb_roles if observed.share(each)):
+        counts = (each for roleset in staying for each in summary_of(roleset.status).roles)
+        ready = sum(each.ready_replicas for each in counts if each.name == role.name)
+        wanted = observed.totals.get(role.name, role.budget.desired * desired)
+        spares.append((ready - wanted + (role.tolerance(wanted) or 0)) // observed.share(role))
     return max(min(spares), -1) if spares else None

@@ -13,8 +13,10 @@ from msgspec import structs
 
 from reconciler.api import keys
 from reconciler.api.disruption import MoveOrder, ServiceDecision, encoded
+from reconciler.api.jsontypes import Json
 from reconciler.api.models.budget import Budget
 from reconciler.api.placement import Candidates
+from reconciler.api.pods.drain import DrainCause, DrainRequest
 from reconciler.api.views import Document, deletion_cost, index_in
 from reconciler.plan.conditions import Type
 from reconciler.plan.roleset.snapshot import spec_if_valid
@@ -63,6 +65,16 @@ class ServiceSteps:
     order: MoveOrder | None = None
     # By name, for those of `delete` that end such a move or are preempted.
     notices: Mapping[str, Notice] = field(default_factory=dict)
+    # By name, why each of `delete` goes, unless that is a scale-in.
+    causes: Mapping[str, DrainCause] = field(default_factory=dict)
+    # The names of those that may well go, although this reconcile cannot tell. Their drains go on.
+    undecided: frozenset[str] = frozenset()
+    # The drains to ask for, and with None those to call off.
+    drain: tuple[tuple[Document, DrainRequest | None], ...] = ()
+    # The counts of the roles that have scalers, by each RoleSet's name, or by the index of one to create.
+    counts: Mapping[str | int, Mapping[str, int]] = field(default_factory=dict)
+    # RoleSets that only need other counts, each with its JSON patch.
+    rescale: tuple[tuple[Document, list[Json]], ...] = ()
 
     @property
     def successor_annotations(self) -> dict[str, str]:
@@ -112,6 +124,7 @@ def plan_service(
     replicas = [
         _replica(each, name not in outgoing, health.get(name, Health()), name in chosen, observed.pod_costs)
         for name, each in by_name.items()
+        if not (each.terminating and service.replaces_early)
     ]
     victims = {
         e.roleset: e for e in decision.preempt if e.roleset in by_name and not by_name[e.roleset].terminating
@@ -154,6 +167,9 @@ def plan_service(
         **ending.notices,
         **{n: Notice("Preempted", f"{n} is {e.why}", True) for n, e in victims.items()},
     }
+    causes: dict[str, DrainCause] = {each.name: "Rollout" for each in going if each.name in replaced}
+    causes |= {each.name: "Move" for each in ending.delete}
+    causes |= dict.fromkeys(victims, "Preemption")
     retarget = []
     if rolling:
         active = outdated - {each.name for each in delete} - (outgoing if replacing else set())
@@ -169,6 +185,7 @@ def plan_service(
         unverified=ending.unverified,
         order=move.order if move and succeeded else None,
         notices=notices,
+        causes=causes,
     )
 
 
@@ -226,6 +243,7 @@ def _replica(
         chosen=chosen,
         lost_readiness=not (ready or roleset.terminating) and (summary.has_served or found.has_served),
         cost=deletion_cost(roleset, pod_costs.get(roleset.name, 0)),
+        draining=keys.DRAIN_REQUEST in roleset.annotations,
     )
 
 

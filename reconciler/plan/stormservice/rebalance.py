@@ -113,13 +113,16 @@ class RebalancePlanner:
         left = patience + 1 - seconds_between(successor.created, self.now)
         if (moves == () or not (ready or left > 0)) and can_spare(service, rolesets, successor):
             why = "would be no gain where it landed" if moves == () else f"is not ready after {patience} s"
-            state, steps = replace(plan.state, failed_at=self.clock), ServiceSteps(delete=(successor,))
+            state = replace(plan.state, failed_at=self.clock)
+            steps = ServiceSteps(delete=(successor,), causes={successor.name: "Move"})
             abandoned = f"{old.name} stays, because its successor {why}"
             return replace(plan, state=state, steps=steps, abandoned=abandoned, ends_round=True)
         if not ready:
             plan = replace(plan, requeue_after=min(max(left, 1), plan.requeue_after or math.inf))
         done = moves and ready and can_spare(service, rolesets, old)
-        return replace(plan, steps=ServiceSteps(delete=(old,) if done else ()))
+        undecided = frozenset((old.name, successor.name) if moves is None else ())
+        steps = ServiceSteps(delete=(old,) if done else (), causes={old.name: "Move"}, undecided=undecided)
+        return replace(plan, steps=steps)
 
     def _ask(self, state: RebalanceState, successor: Document | None = None) -> RebalancePlan:
         """An answer serves until it is old, or until anything that it could depend on has changed."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reconciler.api.models.statuses import StormServiceStatus
 from reconciler.api.views import Document
 from reconciler.plan.stormservice.revisions import Revisions
-from reconciler.render.specs import ValidServiceSpec
+from reconciler.render.specs import ValidRole, ValidServiceSpec
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,13 @@ class ObservedService:
     rolesets: Sequence[Document]
     # By RoleSet, the sum of its pods' deletion costs. It is read only when there is a choice to make.
     pod_costs: Mapping[str, int] = field(default_factory=dict)
+    # By role, the counts over the whole service that RoleScalers hold.
+    totals: Mapping[str, int] = field(default_factory=dict)
+
+    def share(self, role: ValidRole) -> int:
+        """The most replicas that the role should have in one RoleSet."""
+        total = self.totals.get(role.name)
+        return role.budget.desired if total is None else -(-total // max(self.service.budget.desired, 1))
 
 
 class Health(NamedTuple):

@@ -6,4 +6,5 @@ for it. `status_writer` coalesces statuses, and delays some while `burst` sees m
 runs writes at once, and `backoff` slows creates that keep failing. `slot_labeller` assigns objects to shards,
 `ownership` prepares an owner for its first reconcile, and `finalizers` tears it down. `pod_groups` keeps the
 gang schedulers' PodGroups, and `admitted_shapes` what admission makes of each pod template.
+`optional_kind` caches a kind whose CRD may be missing.
 """

@@ -1,7 +1,7 @@
 """Asking the API server about a new template before anything that serves is given up for it."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from itertools import takewhile
 
 from reconciler.api.jsontypes import Json
@@ -29,10 +29,15 @@ class AdmissionCheck:
         # By the names of the fields. A server that keeps them is not asked again.
         self._supported: set[frozenset[str]] = set()
 
-    async def pod_rejection(self, roleset: View, valid: ValidRoleSetSpec) -> str:
-        """The server's objection to the first role whose pods it would refuse, or nothing."""
+    async def pod_rejection(self, roleset: View, valid: ValidRoleSetSpec, also: Container[str] = ()) -> str:
+        """The server's objection to the first role whose pods it would refuse, or nothing.
+
+        A role without replicas is asked about only if it is among `also`.
+        """
         for role in valid.roles.values():
-            if role.budget.desired and (objection := await self._role_rejection(roleset, valid, role)):
+            if (role.budget.desired or role.name in also) and (
+                objection := await self._role_rejection(roleset, valid, role)
+            ):
                 return objection
         return ""
 

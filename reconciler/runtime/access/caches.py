@@ -143,6 +143,7 @@ class Caches:
         decode: Callable[[bytes | Raw], V],
         concerns: Callable[[View], bool] = lambda view: False,
         label: str = keys.SLOT,
+        without_right: str = "",
     ) -> Cache[V]:
         """The caller runs its informer. `label` holds the slot, and without one everything is watched."""
         everything, ours = self._config.dry_run or not label, frozenset(map(str, self.slots))
@@ -162,7 +163,9 @@ class Caches:
         namespace, labels = self._config.namespace, "" if everything else within(label, self.slots)
         decode = partial(_carrying_over, store, decode)
         doubt = (lambda view: False) if everything else concerns
-        informer = Informer(self._client, resource, decode, store, namespace, labels, doubt=doubt)
+        informer = Informer(
+            self._client, resource, decode, store, namespace, labels, doubt=doubt, without_right=without_right
+        )
         cache = Cache(informer, lambda view: everything or view.labels.get(label) in ours, concerns)
         self._by_resource.setdefault(resource, []).append(cache)
         return cache

@@ -10,6 +10,7 @@ from reconciler.runtime.access.admission_check import AdmissionCheck
 from reconciler.runtime.access.admitted_shapes import AdmittedShapes
 from reconciler.runtime.access.caches import Caches
 from reconciler.runtime.access.freeze import FreezeSwitch
+from reconciler.runtime.access.optional_kind import OptionalKind
 from reconciler.runtime.access.ownership import Ownership
 from reconciler.runtime.access.pod_groups import PodGroups
 from reconciler.runtime.access.writer import Writer
@@ -37,3 +38,4 @@ class ReconcileContext:
     placement: PlacementClient
     random: Random
     shapes: AdmittedShapes
+    scalers: OptionalKind

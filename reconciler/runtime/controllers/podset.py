@@ -12,7 +12,14 @@ from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, PODSETS
 from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
 from reconciler.plan.deletion_safety import safe_member_steps
-from reconciler.plan.podset import MemberSteps, count_members, degradation, failed_pods, template_problem
+from reconciler.plan.podset import (
+    MemberSteps,
+    count_members,
+    degradation,
+    draining_condition,
+    failed_pods,
+    template_problem,
+)
 from reconciler.plan.roleset.in_place import behind_shut_gates
 from reconciler.render.gangs import gangs_of
 from reconciler.render.replicas import member_pod
@@ -55,9 +62,10 @@ async def delete_and_report(
     spec, before = podset_outline(podset.spec), podset_status(podset.status)
     status = count_members(spec.pod_group_size, pods)
     failing = condition(Type.REPLICA_FAILURE, True, Reason.RECONCILE_ERROR, failure) if failure else None
-    if any(conditions := (failing, degradation(podset, pods))):
+    if any(conditions := (failing, degradation(podset, pods), draining_condition(pods))):
         status = status.model_copy(update={"conditions": with_timestamps(conditions, before, timestamp())})
     urgent = spec.recovery_policy == "Recreate" or (before.phase == "Ready") != (status.phase == "Ready")
+    urgent = urgent or before.holds(Type.DRAINING) != status.holds(Type.DRAINING)
     await statuses.write(PODSETS, podset, podset_status, status, urgent or bool(failure))
 
 

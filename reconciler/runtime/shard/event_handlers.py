@@ -80,6 +80,10 @@ class EventHandlers:
             for view in cache.store:
                 self._owner(kind, view)
 
+    def services(self) -> None:
+        for view in self._caches.services.store:
+            self._owner("StormService", view)
+
     def outage(self, outage: Outage | None) -> None:
         """None when placement is silent. A lost node may then return unseen, so none counts as lost."""
         caches, before = self._caches, self._caches.outage

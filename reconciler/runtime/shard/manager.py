@@ -15,6 +15,7 @@ from reconciler.kube.cache.informer import start_informers
 from reconciler.kube.cache.workqueue import WorkQueue
 from reconciler.kube.client import Client
 from reconciler.kube.events import Recorder
+from reconciler.kube.resources import ROLESCALERS
 from reconciler.render.metadata import service_of
 from reconciler.runtime.access.admission_check import AdmissionCheck
 from reconciler.runtime.access.admitted_shapes import AdmittedShapes
@@ -22,6 +23,7 @@ from reconciler.runtime.access.burst import BurstDetector
 from reconciler.runtime.access.caches import Cache, Caches
 from reconciler.runtime.access.dry_run import DryRunWriter
 from reconciler.runtime.access.freeze import FreezeSwitch
+from reconciler.runtime.access.optional_kind import OptionalKind, start_optional_kinds
 from reconciler.runtime.access.ownership import Ownership
 from reconciler.runtime.access.pod_groups import PodGroups
 from reconciler.runtime.access.slot_labeller import SlotLabeller, slot_labels
@@ -73,6 +75,7 @@ class Manager:
             PlacementClient(placement, index, self.queue.add, handlers.outage),
             Random(),
             AdmittedShapes(client.raw, writer),
+            OptionalKind(client, caches, ROLESCALERS, handlers.services, "no role can have a scaler"),
         )
         self._rivals = Rivals(client, self.context, self.queue)
         self._workers = Workers(self.context, self.queue, handlers, self._rivals, instruments)
@@ -96,7 +99,7 @@ class Manager:
                     tasks.create_task(context.events.send(context.verbs), name="events")
             await self.caches.start(tasks)
             await start_informers(tasks, *self._freeze.informers)
-            await context.pod_groups.start(tasks)
+            await start_optional_kinds(tasks, context.scalers, *context.pod_groups.kinds.values())
             tasks.create_task(self.caches.watch_all_budgets(self._handlers.budget_owners), name="budgets")
             tasks.create_task(context.placement.run(), name="placement client")
             for _ in range(WORKERS):

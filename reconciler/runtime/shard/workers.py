@@ -16,6 +16,7 @@ from reconciler.runtime.access.freeze import Frozen
 from reconciler.runtime.access.writer import StaleCache, checking_writes
 from reconciler.runtime.controllers import orphans
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
+from reconciler.runtime.controllers.drain import drain_before_teardown
 from reconciler.runtime.controllers.podset import PodSetReconciler
 from reconciler.runtime.controllers.roleset.reconciler import RoleSetReconciler
 from reconciler.runtime.controllers.stormservice.reconciler import ServiceReconciler
@@ -116,7 +117,10 @@ class Workers:
             self._reconcilers.pop(key)[1].close()
         if owner and owner.terminating:
             self._disown(kind, owner, reconciled=known is not None and known[0] == owner.uid)
-            await self._finalizers.tear_down(kind, owner)
+            if delay := await drain_before_teardown(self._context, kind, owner):
+                self._queue.add_after(key, delay)
+            else:
+                await self._finalizers.tear_down(kind, owner)
         elif owner and alive and not ownership.is_settled(kind, owner):
             await ownership.settle(kind, owner)
         elif owner and alive:

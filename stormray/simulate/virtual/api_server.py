@@ -58,8 +58,12 @@ class ApiServer:
             self._objects.setdefault(item["kind"], {})[namespace_of(item), name_of(item)] = item
 
     @property
+    def epoch_seconds(self) -> float:
+        return _EPOCH + self.now
+
+    @property
     def timestamp(self) -> str:
-        return datetime.fromtimestamp(_EPOCH + self.now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return datetime.fromtimestamp(self.epoch_seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def list(self, kind: str) -> list[Json]:
         return list(self._objects.get(kind, {}).values())

@@ -102,9 +102,7 @@ class Controller:
 
     def _step(self) -> None:
         now, shard = self._api.now, self._shard
-        for uid, (request, _) in self._asked.items():
-            if uid in self._reconcilers and now >= self._reconcilers[uid].requeue_at:
-                shard.queue["RoleSet", request.namespace, request.name] = None
+        shard.queue |= {each.key: None for each in self._reconcilers.values() if now >= each.requeue_at}
         for _ in range(_ROUNDS):
             if now >= self.stalled_until["shard"]:
                 shard.catch_up()
@@ -190,5 +188,5 @@ class Controller:
         for uid, (request, _) in list(self._asked.items()):
             if (request.namespace, request.name) == key[1:]:
                 self.engine.release(uid, self._api.now)
-                self._reconcilers.pop(uid, None)
                 del self._asked[uid]
+        self._reconcilers = {uid: each for uid, each in self._reconcilers.items() if each.key != key}

@@ -14,20 +14,23 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import service_status
 from reconciler.api.placement import ScaleInRequest
 from reconciler.api.views import Document, View
-from reconciler.plan.deletion_safety import AnySteps, Limits, safe_service_steps
+from reconciler.plan.deletion_safety import AnySteps, Limits, admissible_service_steps, safe_service_steps
 from reconciler.plan.roleset.status import has_served, is_group_ready
-from reconciler.plan.stormservice.metadata import metadata_repairs, roleset_body
+from reconciler.plan.stormservice.drain import request_annotations
+from reconciler.plan.stormservice.metadata import metadata_repairs, retargeting, roleset_body
 from reconciler.plan.stormservice.partition import resolve_revisions
 from reconciler.plan.stormservice.placement_request import service_request
 from reconciler.plan.stormservice.plan import ServiceSteps
 from reconciler.plan.stormservice.relocation import counted_rolesets, moving_condition
 from reconciler.plan.stormservice.revisions import matching, number_for
+from reconciler.plan.stormservice.scaling import running_count, scaler_count, with_shares
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
 from reconciler.render import names
-from reconciler.render.service import controller_revision, retarget_patch
+from reconciler.render.scaler import role_scaler
+from reconciler.render.service import controller_revision
 from reconciler.render.specs import read_roleset, read_service
-from stormray.simulate.virtual.shard import Shard
+from stormray.simulate.virtual.shard import Shard, marked
 
 # Asks placement which replicas a scale-in deletes. None if it cannot tell yet.
 Choose = Callable[[ScaleInRequest], tuple[str, ...] | None]
@@ -36,9 +39,9 @@ Ask = Callable[[ServiceRequest | None], ServiceDecision]
 
 
 def reconcile_service(shard: Shard, owner: Document, choose: Choose, ask: Ask, random: Random) -> None:
-    observed, limits = _observe(shard, owner), shard.limits(owner)
+    observed, limits = _with_totals(shard, _observe(shard, owner)), shard.limits(owner)
     for roleset, _, annotations in list(metadata_repairs(observed, limits.may_roll)):
-        shard.change("RoleSet", roleset, partial(_annotated, annotations))
+        shard.mark("RoleSet", roleset, annotations=annotations)
     observed, health = replace(observed, rolesets=shard.children("RoleSet", owner)), dict[str, Health]()
     request = service_request(observed, shard.defaults, bool(limits.keeps_pods), limits.may_roll)
     limits = replace(limits, request=request, decision=(decision := ask(request)))
@@ -47,6 +50,9 @@ def reconcile_service(shard: Shard, owner: Document, choose: Choose, ask: Ask, r
         for roleset in steps.unverified:
             spec, snapshot = read_roleset(roleset.spec), shard.snapshot(roleset)
             health[roleset.name] = Health(is_group_ready(spec, snapshot), has_served(spec, snapshot))
+    steps = admissible_service_steps(
+        with_shares(steps, observed), observed, pdb_written=True, pdb_enforced=True
+    )
     _apply(shard, observed, steps, random)
     rolesets, revisions = counted_rolesets(shard.children("RoleSet", owner)), observed.revisions
     counts = count_replicas(owner, rolesets, revisions.current.name, revisions.update.name, 0)
@@ -82,23 +88,44 @@ def _observe(shard: Shard, owner: Document) -> ObservedService:
     return ObservedService(owner, service, status, revisions, rolesets)
 
 
+def _with_totals(shard: Shard, observed: ObservedService) -> ObservedService:
+    """Keeps the RoleScalers, and reads their counts."""
+    owner, totals = observed.owner, dict[str, int]()
+    scalers = {each.labels[keys.ROLE_NAME]: each for each in shard.children("RoleScaler", owner)}
+    for role in observed.service.scaled_roles:
+        first = role_scaler(
+            owner, role.name, running_count(observed, role), max(observed.service.budget.desired, 1)
+        )
+        scaler = scalers.pop(role.name, None) or shard.create(first)
+        totals[role.name], rolesets = scaler_count(observed, role, scaler)
+        wanted = role_scaler(owner, role.name, totals[role.name], rolesets)
+        shard.change("RoleScaler", scaler, partial(_recounted, scaler, wanted))
+    for scaler in () if shard.limits(owner).frozen else scalers.values():
+        shard.delete("RoleScaler", scaler)
+    return replace(observed, totals=totals)
+
+
+def _recounted(seen: View, wanted: Json, stored: Json) -> Json:
+    if stored["metadata"]["resourceVersion"] != seen.version:
+        return stored
+    return marked(stored, annotations=wanted["metadata"]["annotations"]) | {"spec": wanted["spec"]}
+
+
 def _apply(shard: Shard, observed: ObservedService, steps: ServiceSteps, random: Random) -> None:
     owner = observed.owner
     for position, (revision, index) in enumerate(steps.create):
         name = names.roleset_name(owner.namespace, owner.name, index, random)
-        body = roleset_body(observed, revision, name, index)
-        shard.create(_annotated({} if position else steps.successor_annotations, body))
+        body = roleset_body(observed, revision, name, index, steps.counts.get(index))
+        shard.create(marked(body, annotations={} if position else steps.successor_annotations))
+    for roleset, patch in steps.rescale:
+        shard.change("RoleSet", roleset, partial(apply_patch, patch=patch))
+    for roleset, request in steps.drain:
+        shard.mark("RoleSet", roleset, annotations=request_annotations(request))
     for roleset in steps.delete:
         notice = steps.notices.get(roleset.name)
         if notice and notice.withdraws:
-            shard.change("RoleSet", notice.withdraws, partial(_annotated, {keys.MOVE_REQUESTED: None}))
+            shard.mark("RoleSet", notice.withdraws, annotations={keys.MOVE_REQUESTED: None})
         shard.delete("RoleSet", roleset, notice.message if notice else "")
     for roleset, index in steps.retarget:
-        body = roleset_body(observed, observed.revisions.update, roleset.name, index)
-        shard.change("RoleSet", roleset, partial(apply_patch, patch=retarget_patch(roleset, body, False)))
-
-
-def _annotated(annotations: Json, item: Json) -> Json:
-    merged = item["metadata"].get("annotations", {}) | annotations
-    kept = {key: value for key, value in merged.items() if value is not None}
-    return item | {"metadata": item["metadata"] | {"annotations": kept}}
+        patch = retargeting(observed, roleset, index, steps.counts.get(roleset.name, {}))
+        shard.change("RoleSet", roleset, partial(apply_patch, patch=patch))

@@ -1,7 +1,8 @@
 """What a simulated shard reads and writes: caches that follow a watch, and its own writes at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -26,9 +27,16 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "StormService": decode_document,
     "RoleSet": decode_document,
     "PodSet": decode_document,
+    "RoleScaler": decode_document,
     "Pod": decode_pod,
     "ControllerRevision": decode_revision,
 }
+
+
+def marked(item: Json, /, **changes: Mapping[str, str | None]) -> Json:
+    merged = {field: {**item["metadata"].get(field, {}), **each} for field, each in changes.items()}
+    kept = {field: {k: v for k, v in each.items() if v is not None} for field, each in merged.items()}
+    return item | {"metadata": item["metadata"] | kept}
 
 
 class Shard:
@@ -66,7 +74,9 @@ class Shard:
 
     def limits(self, owner: Document) -> Limits:
         service = self.stores["StormService"].get(owner.namespace, owner.owner_name or owner.name)
-        return Limits(service is not None and keys.FROZEN in service.labels, self.outage)
+        return Limits(
+            service is not None and keys.FROZEN in service.labels, self.outage, now=self.api.epoch_seconds
+        )
 
     def create(self, body: Json) -> Any:
         """The view of the new object. Raises Refused."""
@@ -77,6 +87,10 @@ class Shard:
         if (stored := self._stored(kind, view)) and (changed := change(stored)) != stored:
             self._observer("change", changed, "")
             self._learn(self.api.replace(changed))
+
+    def mark(self, kind: str, view: View, **changes: Mapping[str, str | None]) -> None:
+        """Sets `labels` and `annotations`. None removes one."""
+        self.change(kind, view, partial(marked, **changes))
 
     def delete(self, kind: str, view: View, why: str = "", unchanged: bool = False) -> None:
         stored = self._stored(kind, view)

@@ -154,6 +154,7 @@ def test_counts_midway():
         "updateRevision": "new",
         "collisionCount": 0,
         "scalingTargetSelector": f"{keys.SERVICE_NAME}=chat",
+        "scaleSelector": f"{keys.SERVICE_NAME}=chat,{keys.SCALE_TARGET}=true",
         "roleStatuses": [
             {
                 "name": "decode",

@@ -115,8 +115,8 @@ class ServiceWorld:
 
     def _writes(self, revisions: Revisions) -> Iterator[Write]:
         seen = list(self.rolesets.seen.values())
-        steps = self._plan(ObservedService(SERVICE, self.service, self.status, revisions, seen))
-        steps = admissible_service_steps(steps, self.pdb_written, self.pdb_enforced)
+        steps = self._plan(observed := ObservedService(SERVICE, self.service, self.status, revisions, seen))
+        steps = admissible_service_steps(steps, observed, self.pdb_written, self.pdb_enforced)
         assert not (self.frozen and (steps.delete or steps.retarget)), "a freeze was ignored"
         assert not (self.outage.doubted and (steps.delete or steps.retarget)), "an outage was ignored"
         assert self.pdb_enforced or not any(map(is_ready, steps.delete)), "a ready one went ahead of its PDB"

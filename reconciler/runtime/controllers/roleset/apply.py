@@ -5,17 +5,19 @@ from functools import partial
 
 from reconciler.api import keys
 from reconciler.api.views import Document, PodView, View
-from reconciler.kube.resources import PODS, PODSETS
+from reconciler.kube.resources import PODS, PODSETS, ROLESETS
 from reconciler.plan.podset import MemberSteps
 from reconciler.plan.roleset.addresses import superseded_pods, withdrawal_patch
 from reconciler.plan.roleset.plan import RoleSetSteps
+from reconciler.plan.roleset.scale_target import Handover
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
-from reconciler.render.specs import ValidRoleSetSpec, podset_outline
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec, podset_outline
 from reconciler.runtime.access.freeze import Frozen
-from reconciler.runtime.access.parallel import for_each_task, gather_all
+from reconciler.runtime.access.parallel import for_each, for_each_task, gather_all
 from reconciler.runtime.access.status_writer import StatusWriter
 from reconciler.runtime.controllers import in_place
 from reconciler.runtime.controllers.context import ReconcileContext
+from reconciler.runtime.controllers.drain import announce_drained, apply_drain
 from reconciler.runtime.controllers.podset import delete_and_report
 from reconciler.runtime.controllers.snapshots import resource_of
 
@@ -23,7 +25,7 @@ from reconciler.runtime.controllers.snapshots import resource_of
 async def apply_steps(
     ctx: ReconcileContext, statuses: StatusWriter, observed: ObservedRoleSet, steps: RoleSetSteps
 ) -> None:
-    """Takes every step but the creates, all at once."""
+    """Takes every step but the creates."""
     roleset, snapshot = observed.roleset, observed.snapshot
 
     async def sync_podset(planned: tuple[Document, MemberSteps]) -> None:
@@ -39,17 +41,57 @@ async def apply_steps(
         await ctx.writer.delete(PODS, pod, unchanged=True)
         ctx.events.warning("RoleSet", roleset, "StalePin", f"placing pod {pod.name} again: {why}")
 
+    async def delete(view: View) -> None:
+        await _delete(ctx, view)
+        announce_drained(ctx, roleset, snapshot.pods_of(view))
+
+    async def patch(target: tuple[ValidRole, PodView]) -> None:
+        await in_place.start(ctx, roleset, target)
+        announce_drained(ctx, roleset, target[1:])
+
+    await _record(ctx, roleset, steps)
     superseded = superseded_pods(snapshot.abandoned_pods, snapshot.all_pods)
     with suppress(Frozen):
         await gather_all(
-            *for_each_task(steps.delete, partial(_delete, ctx)),
-            *for_each_task(steps.patch, partial(in_place.start, ctx, roleset)),
+            *for_each_task(steps.delete, delete),
+            *for_each_task(steps.recreation.delete, partial(ctx.writer.delete, PODS)),
+            *for_each_task(steps.patch, patch),
             *for_each_task(steps.patched, partial(in_place.follow, ctx, roleset)),
             *for_each_task(steps.open_gates, partial(in_place.open_gate, ctx)),
             *for_each_task(superseded, lambda pod: ctx.writer.patch(PODS, pod, withdrawal_patch(pod))),
             *for_each_task(steps.podsets, sync_podset),
             *for_each_task(steps.stale, drop_stale),
         )
+    # These come last, because they change the versions on which some of those writes depend.
+    await apply_drain(ctx, roleset, steps.drain)
+    await for_each(steps.recreation.baselines, partial(_forgive_restarts, ctx))
+    await _hand_over(ctx, steps.handover)
+
+
+async def _record(ctx: ReconcileContext, roleset: Document, steps: RoleSetSteps) -> None:
+    """Writes down what only the pods that are about to go can tell."""
+    for message in steps.recreation.begun:
+        if ctx.config.dry_run:
+            ctx.events.warning("RoleSet", roleset, "ContainerRestarted", message)
+        else:
+            await ctx.events.warn_now(ctx.verbs, "RoleSet", roleset, "ContainerRestarted", message)
+    if steps.annotations:
+        await ctx.writer.patch(ROLESETS, roleset, {"metadata": {"annotations": steps.annotations}})
+
+
+async def _forgive_restarts(ctx: ReconcileContext, baseline: tuple[PodView, str | None]) -> None:
+    """An update in place that began in this reconcile has changed the pod, and brings its own count."""
+    pod, count = baseline
+    await ctx.writer.patch(
+        PODS, pod, {"metadata": {"annotations": {keys.RESTARTS_SEEN: count}}}, unchanged=True
+    )
+
+
+async def _hand_over(ctx: ReconcileContext, handover: Handover) -> None:
+    for pod in handover.lose:
+        await ctx.writer.patch(PODS, pod, {"metadata": {"labels": {keys.SCALE_TARGET: None}}})
+    if handover.gain:
+        await ctx.writer.patch(PODS, handover.gain, {"metadata": {"labels": {keys.SCALE_TARGET: "true"}}})
 
 
 async def _delete(ctx: ReconcileContext, view: View) -> None:

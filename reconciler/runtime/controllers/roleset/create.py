@@ -9,10 +9,10 @@ from reconciler.api.pins import Pin
 from reconciler.api.views import decode_document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import PODSETS
+from reconciler.plan.roleset.new_pods import PodFinisher
 from reconciler.plan.roleset.new_replicas import NewReplica, NewReplicas
 from reconciler.plan.roleset.snapshot import ObservedRoleSet
 from reconciler.plan.roleset.status import may_serve
-from reconciler.render.affinity import pinned
 from reconciler.runtime.access.backoff import RoleBackoffs
 from reconciler.runtime.access.parallel import gather_all, slow_start
 from reconciler.runtime.access.writer import NameTaken, StaleCache
@@ -36,7 +36,10 @@ class ReplicaCreator:
         for replica in wanted:
             if pins is None or all(name in pins for name in replica.pod_names):
                 by_role[replica.role.name].append(replica)
-        one = partial(self._create, observed, pins or {})
+        if not by_role:
+            return
+        due = [replica for replicas in by_role.values() for replica in replicas]
+        one = partial(self._create, observed, PodFinisher(observed, due, pins or {}))
         unchanged = partial(self._ctx.caches.rolesets.is_unchanged, observed.roleset)
 
         async def fill(role: str) -> None:
@@ -57,7 +60,7 @@ class ReplicaCreator:
         if not any(backoffs[role].refusal for role in refused):
             await gather_all(*(fill(role) for role in by_role if role not in refused))
 
-    async def _create(self, observed: ObservedRoleSet, pins: Mapping[str, Pin], replica: NewReplica) -> None:
+    async def _create(self, observed: ObservedRoleSet, finisher: PodFinisher, replica: NewReplica) -> None:
         ctx, roleset, spec, podset = self._ctx, observed.roleset, observed.spec, replica.podset
         if replica.members and podset is None:
             podset = decode_document(await ctx.writer.create(PODSETS, replica.new_podset(roleset, spec)))
@@ -66,7 +69,7 @@ class ReplicaCreator:
             await sync_pod_group(ctx, podset)
             replica = replace(replica, podset=podset)
         pods = replica.pods(roleset, spec)
-        placed = [pinned(pod, pins.get(pod["metadata"]["name"]), replica.role.nesting) for pod in pods]
+        placed = [finisher.finish(replica.role, pod) for pod in pods]
         if podset:
             await create_members(ctx, podset, placed)
         else:

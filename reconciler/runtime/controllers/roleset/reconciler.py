@@ -3,19 +3,23 @@
 A step that has to repair something first ends the reconcile, because its writes bring the next one.
 """
 
+import time
 from functools import partial
 
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.placement import Decision, GroupRequest
+from reconciler.api.pods.drain import drain_request
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
 from reconciler.plan.admitted import examples_of
 from reconciler.plan.conditions import Type
 from reconciler.plan.deletion_safety import Limits, admissible_roleset_steps, safe_roleset_steps
+from reconciler.plan.roleset.drain import release
 from reconciler.plan.roleset.new_replicas import PODS_PER_RECONCILE, Missing, repairs_of
 from reconciler.plan.roleset.placement_request import Admissions, RequestBuilder, delegated, is_planned
 from reconciler.plan.roleset.plan import RoleSetSteps
+from reconciler.plan.roleset.recreation import restarted_pods
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.plan.roleset.start_order import waiting_roles
 from reconciler.plan.roleset.status_summary import summary_of
@@ -28,6 +32,7 @@ from reconciler.runtime.access.admitted_shapes import REFRESH_SECONDS
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers import adoption
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
+from reconciler.runtime.controllers.drain import apply_drain, follow_request
 from reconciler.runtime.controllers.pdb import sync_roleset_pdbs
 from reconciler.runtime.controllers.podset import sync_pod_group
 from reconciler.runtime.controllers.roleset.apply import apply_steps
@@ -53,6 +58,7 @@ class RoleSetReconciler:
 
     async def reconcile(self, roleset: Document) -> None:
         self._uid = roleset.uid
+        await follow_request(self._ctx, self._requeue_after, roleset)
         try:
             spec = self._read(roleset)
             if await adoption.recognise(self._ctx, roleset, spec):
@@ -61,6 +67,8 @@ class RoleSetReconciler:
             failure = await self._manage(roleset, spec)
         except InvalidSpec as invalid:
             self.close()
+            if drain_request(roleset.annotations) is None:
+                await apply_drain(self._ctx, roleset, release(self._ctx.caches.group(roleset).all_pods))
             await self._reporter.write(roleset, None, str(invalid), "InvalidSpec")
         except KubeError as error:
             await self._reporter.write(roleset, spec, str(error))
@@ -91,7 +99,9 @@ class RoleSetReconciler:
             self._requeue_after(VERDICT_SECONDS)
         if ctx.caches.group(roleset) != snapshot or not ctx.caches.rolesets.is_unchanged(roleset):
             raise StaleCache("the group changed while the API server was being asked")
-        limits = Limits(ctx.freeze.holds(roleset), ctx.caches.outage, blocked=bool(dropped or rejection))
+        limits = Limits(
+            ctx.freeze.holds(roleset), ctx.caches.outage, blocked=bool(dropped or rejection), now=time.time()
+        )
         waiting = waiting_roles(spec, snapshot, roleset_status(roleset.status))
         observed = ObservedRoleSet(roleset, spec, snapshot, self._requests is not None, waiting)
 
@@ -109,6 +119,9 @@ class RoleSetReconciler:
         if not ctx.caches.rolesets.is_unchanged(roleset):
             raise StaleCache("the spec changed during the reconcile")
         final = admissible_roleset_steps(steps, observed, limits, decision)
+        for delay in filter(None, (final.drain.remaining, final.recreation.requeue_after)):
+            self._requeue_after(delay)
+        self._reporter.restarting = final.recreation.condition
         await apply_steps(ctx, self._reporter.statuses, observed, final)
 
         self._reporter.announce(observed, final)
@@ -125,7 +138,8 @@ class RoleSetReconciler:
 
     async def _rejection(self, roleset: Document, spec: ValidRoleSetSpec, snapshot: Snapshot) -> str:
         retiring = any(name not in spec.roles for name in snapshot.by_role)
-        if not retiring and not any(map(snapshot.needs_rollout, spec.roles.values())):
+        restarted = restarted_pods(ObservedRoleSet(roleset, spec, snapshot, planned=False))
+        if not (retiring or restarted or any(map(snapshot.needs_rollout, spec.roles.values()))):
             return ""
         return await self._ctx.admission.pod_rejection(roleset, spec)
 

@@ -31,6 +31,8 @@ class RoleSetReporter:
         self.decision: Decision | None = None
         # What its own disruption budgets allow, if it keeps any.
         self.disruption: Condition | None = None
+        # What onContainerRestart is doing or waiting for.
+        self.restarting: Condition | None = None
         self._policy: tuple[TopologyPolicy | None] | None = None
         # By role, the hash whose fallback has been announced.
         self._fallbacks: dict[str, str] = {}
@@ -59,8 +61,9 @@ class RoleSetReporter:
         snapshot, before = self._ctx.caches.group(roleset), roleset_status(roleset.status)
         placed, now = self._placed(before), timestamp()
         stranded = self._stranded(ObservedRoleSet(roleset, spec, snapshot, self.planned)) if spec else None
+        others = self.disruption, self.restarting
         status = group_status(
-            roleset.generation, spec, snapshot, placed, failure, before, now, stranded, self.disruption
+            roleset.generation, spec, snapshot, placed, failure, before, now, stranded, others
         )
         begun = [name for name in status.started_roles if name not in before.started_roles]
         for name in begun:
@@ -74,6 +77,8 @@ class RoleSetReporter:
         if failure and status.condition(Type.REPLICA_FAILURE) != before.condition(Type.REPLICA_FAILURE):
             self._ctx.events.warning(KIND, roleset, reason, failure)
         urgent = verdict_changed(before, status) or 0 < before.handled_generation < roleset.generation
+        # Disruption budgets count on these.
+        urgent = urgent or _draining(before) != _draining(status)
         self.statuses.keep_only({roleset.uid, *snapshot.members})
         await self.statuses.write(
             ROLESETS, roleset, roleset_status, status, urgent or restranded or bool(begun)
@@ -92,3 +97,7 @@ class RoleSetReporter:
             return placed_as(decision)
         stored = before.condition(Type.PLACED)
         return Placed(stored, before.placement, before.condition(Type.NOMINATED)) if stored else None
+
+
+def _draining(status: RoleSetStatus) -> int:
+    return sum(role.draining_replicas for role in status.roles)

@@ -2,5 +2,5 @@
 
 `reconciler.py` is one reconcile from start to end. `revisions.py` records and prunes ControllerRevisions,
 `headless_service.py` keeps the Service that gives pods DNS names, `rebalance.py` does the asking and writing
-for rebalancing, and `status.py` writes the status and raises events.
+for rebalancing, `scalers.py` keeps the RoleScalers, and `status.py` writes the status and raises events.
 """

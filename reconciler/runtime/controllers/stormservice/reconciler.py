@@ -7,23 +7,26 @@ from typing import Any
 from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import service_status
+from reconciler.api.pods.drain import DrainRequest
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import ROLESETS
 from reconciler.plan.conditions import Type
 from reconciler.plan.deletion_safety import Limits, admissible_service_steps, safe_service_steps
 from reconciler.plan.random_names import RandomNames
-from reconciler.plan.stormservice.metadata import metadata_repairs, roleset_body
+from reconciler.plan.stormservice.drain import called_off, request_annotations
+from reconciler.plan.stormservice.metadata import metadata_repairs, retargeting, roleset_body
 from reconciler.plan.stormservice.partition import resolve_revisions
 from reconciler.plan.stormservice.placement_request import service_request
 from reconciler.plan.stormservice.plan import NO_ORDERS, ServiceSteps, has_a_choice, keeps_pods
 from reconciler.plan.stormservice.rebalance import RebalanceState
 from reconciler.plan.stormservice.revisions import held_back
+from reconciler.plan.stormservice.scaling import with_shares
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render import names
 from reconciler.render.metadata import home_slot
 from reconciler.render.replicas import preview
-from reconciler.render.service import Revision, retarget_patch
+from reconciler.render.service import Revision
 from reconciler.render.specs import ValidServiceSpec, read_service
 from reconciler.runtime.access.admission_check import VERDICT_SECONDS
 from reconciler.runtime.access.caches import Cache
@@ -38,6 +41,7 @@ from reconciler.runtime.controllers.stormservice.deletion_costs import DeletionC
 from reconciler.runtime.controllers.stormservice.headless_service import HeadlessService
 from reconciler.runtime.controllers.stormservice.rebalance import announce_rebalance, plan_rebalance
 from reconciler.runtime.controllers.stormservice.revisions import prune_revisions, record_revision
+from reconciler.runtime.controllers.stormservice.scalers import Scalers
 from reconciler.runtime.controllers.stormservice.status import KIND, ServiceReporter
 
 
@@ -48,7 +52,7 @@ class ServiceReconciler:
         self._ctx, self._requeue_after = ctx, requeue_after
         self._headless = HeadlessService(ctx, requeue_after)
         self._reporter = ServiceReporter(ctx, requeue_after)
-        self._costs = DeletionCosts(ctx)
+        self._costs, self._scalers = DeletionCosts(ctx), Scalers(ctx, requeue_after)
         self._uid, self._names = "", RandomNames()
 
     def close(self) -> None:
@@ -63,6 +67,7 @@ class ServiceReconciler:
         except InvalidSpec as invalid:
             self.close()
             self._ctx.events.warning(KIND, owner, "InvalidSpec", str(invalid))
+            await for_each(called_off(self._ctx.caches.owned.of(owner)), partial(self._drain, owner))
             return await reporter.write(owner, None, str(invalid))
         try:
             await self._headless.sync(owner)
@@ -70,9 +75,14 @@ class ServiceReconciler:
             may_roll = self._limits(owner, blocked=bool(rejection)).may_roll
             await self._repair_metadata(observed, may_roll)
             steps = await self._rebalance(observed, may_roll) or await self._plan(observed, may_roll)
+            observed = self._refreshed(observed)
+            steps = with_shares(steps, observed)
             pdbs = await sync_service_pdbs(self._ctx, self._requeue_after, observed, steps)
             reporter.disruption = pdbs.condition
-            await self._apply(observed, admissible_service_steps(steps, pdbs.written, pdbs.enforced))
+            await self._apply(
+                observed, admissible_service_steps(steps, observed, pdbs.written, pdbs.enforced)
+            )
+            await self._scalers.report(self._refreshed(observed))
         except KubeError as error:
             rolling = reporter.revisions and reporter.revisions.current is not reporter.revisions.update
             self._ctx.events.warning(KIND, owner, "Rollout" if rolling else "Scaling", str(error))
@@ -92,7 +102,8 @@ class ServiceReconciler:
         )
         rolesets, previous = caches.owned.of(owner), last.current.name if last else status.current_revision
         revisions = resolve_revisions(service, status, update, caches.revisions.of(owner), rolesets, last)
-        observed = ObservedService(owner, service, status, revisions, rolesets)
+        observed = await self._scalers.sync(ObservedService(owner, service, status, revisions, rolesets))
+        reporter.scalable = self._scalers.condition
         if rejection := await self._rejection(observed, previous):
             revisions = held_back(revisions, caches.owned.of(owner), previous)
         reporter.revisions = revisions
@@ -123,11 +134,12 @@ class ServiceReconciler:
             and all(each.terminating or keeps_pods(each, revisions) for each in observed.rolesets)
         ):
             return ""
-        sample = roleset_body(observed, revisions.update, names.fit(f"{owner.name}-roleset", "sample"), 0)
+        spec, name = service.template.valid_spec, names.fit(f"{owner.name}-roleset", "sample")
+        sample = roleset_body(observed, revisions.update, name, 0)
         check = self._ctx.admission
         if objection := await check.rejection((owner.uid, revisions.update.name), ROLESETS, lambda: sample):
             return f"the API server rejects the template's RoleSets: {objection}"
-        return await check.pod_rejection(preview(sample), service.template.valid_spec)
+        return await check.pod_rejection(preview(sample), spec, also=observed.totals)
 
     async def _repair_metadata(self, observed: ObservedService, may_roll: bool) -> None:
         caches, patch, slot = self._ctx.caches, self._ctx.writer.patch, str(home_slot(observed.owner))
@@ -185,11 +197,13 @@ class ServiceReconciler:
         self._names.keep_only(())
         if not unchanged():
             raise StaleCache("the spec changed during the reconcile")
+        await for_each(steps.rescale, lambda target: ctx.writer.edit(ROLESETS, *target))
+        await for_each(steps.drain, partial(self._drain, observed.owner))
         # A freeze may have begun since the plan was made.
         if not ctx.freeze.holds_service(observed.owner):
             await gather_all(
                 *for_each_task(steps.delete, partial(self._delete, observed.owner, steps)),
-                *for_each_task(steps.retarget, partial(self._retarget, observed)),
+                *for_each_task(steps.retarget, partial(self._retarget, observed, steps)),
             )
             await prune_revisions(ctx, observed)
 
@@ -198,7 +212,8 @@ class ServiceReconciler:
     ) -> None:
         owner, (revision, index) = observed.owner, new
         generate = partial(names.roleset_name, owner.namespace, owner.name, index, self._ctx.random)
-        body = roleset_body(observed, revision, name := next(self._names.of(index, generate)), index)
+        name = next(self._names.of(index, generate))
+        body = roleset_body(observed, revision, name, index, steps.counts.get(index))
         if first := new is steps.create[0]:
             body["metadata"]["annotations"] |= steps.successor_annotations
         try:
@@ -221,8 +236,19 @@ class ServiceReconciler:
         if notice:
             (events.warning if notice.warning else events.normal)(KIND, owner, notice.reason, notice.message)
 
-    async def _retarget(self, observed: ObservedService, target: tuple[Document, int]) -> None:
+    async def _drain(self, owner: Document, target: tuple[Document, DrainRequest | None]) -> None:
+        roleset, request = target
+        await self._ctx.writer.patch(
+            ROLESETS, roleset, {"metadata": {"annotations": request_annotations(request)}}
+        )
+        if request:
+            self._ctx.events.normal(KIND, owner, "DrainStarted", f"draining {roleset.name} ({request.cause})")
+        else:
+            self._ctx.events.normal(KIND, owner, "DrainCancelled", f"{roleset.name} is wanted again")
+
+    async def _retarget(
+        self, observed: ObservedService, steps: ServiceSteps, target: tuple[Document, int]
+    ) -> None:
         roleset, index = target
-        body = roleset_body(observed, observed.revisions.update, roleset.name, index)
-        overwrite = observed.service.spec.update_strategy.type == "InPlaceUpdate"
-        await self._ctx.writer.edit(ROLESETS, roleset, retarget_patch(roleset, body, overwrite))
+        patch = retargeting(observed, roleset, index, steps.counts.get(roleset.name, {}))
+        await self._ctx.writer.edit(ROLESETS, roleset, patch)

@@ -32,6 +32,8 @@ class ServiceReporter:
         self.collisions = 0
         # What its disruption budgets allow, if it keeps any.
         self.disruption: Condition | None = None
+        # Why a role's scaler is not being used, if one is not.
+        self.scalable: Condition | None = None
         # Placement's latest orders.
         self.decision = ServiceDecision()
 
@@ -51,7 +53,9 @@ class ServiceReporter:
             self._ctx.events.warning(KIND, owner, warning.reason, warning.message)
         frozen = self._ctx.freeze.holds_service(owner)
         others = self.disruption, rebalance.condition, moving_condition(rolesets, self.decision), warning
-        status = with_conditions(counts, service, rolesets, failure, before, now, frozen, others)
+        status = with_conditions(
+            counts, service, rolesets, failure, before, now, frozen, (*others, self.scalable)
+        )
         if status.progress and service and (deadline := service.spec.progress_deadline_seconds):
             if (late := _deadline_exceeded(status)) and not _deadline_exceeded(before):
                 self._ctx.events.warning(KIND, owner, late.reason, late.message)
