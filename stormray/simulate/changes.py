@@ -4,7 +4,7 @@ Only pods are read, because a dump holds nothing else. Those that are bound and 
 where they are. The others free their capacity, as they would by the end of a rollout.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -17,6 +17,7 @@ from reconciler.api.placement import GroupRequest
 from reconciler.plan.roleset.placement_request import first_request
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render import names
+from reconciler.render.specs import read_roleset
 from reconciler.runtime.config import Config
 from stormray.inventory.snapshot import ClusterSnapshot
 from stormray.simulate.workloads import Workload
@@ -43,11 +44,14 @@ def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> W
     nodes, present = {"", *(node.name for node in cluster.nodes)}, _groups_of(workload, cluster.pods)
     lost = [pod for held in present.values() for pod in held if pod.node not in nodes]
     present = {name: [pod for pod in held if pod.node in nodes] for name, held in present.items()}
+    scaled = _scaled_counts(workload, _groups_of(workload, cluster.pods))
     admissions = cluster.admissions.get(workload.document.namespace, {})
 
     def whole(name: str, index: int) -> GroupRequest:
-        roleset = workload.roleset(name, index)
-        return first_request(roleset, workload.roleset_spec, config.defaults, _NOTHING, admissions)
+        counts = {role: held.get(name, min(held.values())) for role, held in scaled.items() if held}
+        roleset = workload.roleset(name, index, counts)
+        spec = read_roleset(roleset.spec) if counts else workload.roleset_spec
+        return first_request(roleset, spec, config.defaults, _NOTHING, admissions)
 
     current = {name: same for name, held in present.items() if (same := _current(workload, held))}
     # A group that has lost all its pods is still the same group.
@@ -86,6 +90,21 @@ def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> W
         asked = (_surge_of(workload, whole(name, 0), roles) for name, roles in outdated.items())
         change.surge = [each for each in asked if each.wanted][: workload.groups]
     return change
+
+
+def _scaled_counts(workload: Workload, groups: Mapping[str, Sequence[ClusterPod]]) -> dict[str, Counter[str]]:
+    """By role that has a scaler, each group's replicas. The file's own count then says nothing."""
+    counts = {
+        role.name: Counter[str]() for role in (workload.service.scaled_roles if workload.service else ())
+    }
+    for name, pods in groups.items() if counts else ():
+        live = (pod for pod in pods if not (pod.leaving or pod.finished))
+        replicas = {
+            (pod.labels.get(keys.ROLE_NAME, ""), pod.labels.get(keys.REPLICA_INDEX, pod.name)) for pod in live
+        }
+        for role in (role for role, _ in replicas if role in counts):
+            counts[role][name] += 1
+    return counts
 
 
 def runs_template(workload: Workload, pods: Iterable[ClusterPod]) -> bool:

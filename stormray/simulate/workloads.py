@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -15,6 +15,7 @@ from reconciler.api.selectors import is_dns_label
 from reconciler.api.views import Document, decode_document
 from reconciler.plan.roleset.placement_request import RequestBuilder
 from reconciler.render import service as render
+from reconciler.render.scaler import with_counts
 from reconciler.render.specs import ValidRoleSetSpec, ValidServiceSpec, read_roleset, read_service
 from reconciler.runtime.config import Config
 from stormray.common.manifests import Manifest, ManifestError
@@ -43,13 +44,15 @@ class Workload:
         """Whether a new pod template brings new RoleSets, and not new pods in the present ones."""
         return self.service is not None and self.service.spec.update_strategy.type == "RollingUpdate"
 
-    def roleset(self, name: str, index: int) -> Document:
+    def roleset(self, name: str, index: int, counts: Mapping[str, int] | None = None) -> Document:
+        """`counts` are those of the roles that have scalers."""
         if self.service is None:
             return self.document
         revision = render.Revision(self.document.name, 1, self.service.template)
-        return _stored(
-            render.roleset(self.document, name, index, self.groups, revision, revision, self.replaces_groups)
+        body = render.roleset(
+            self.document, name, index, self.groups, revision, revision, self.replaces_groups
         )
+        return _stored(with_counts(body, counts or {}))
 
 
 def select(manifests: Sequence[Manifest]) -> tuple[list[Manifest], list[str]]:

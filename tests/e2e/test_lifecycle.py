@@ -89,7 +89,10 @@ async def test_the_scale_subresource_scales_and_new_groups_take_the_lowest_free_
         "01234"
     )
     scale = await space.client.get(STORMSERVICES, space.name, "chat", "scale")
-    assert scale["status"] == {"replicas": 5, "selector": "storm-service-name=chat"}
+    assert scale["status"] == {
+        "replicas": 5,
+        "selector": "storm-service-name=chat,stormray.dev/scale-target=true",
+    }
 
 
 async def test_lost_and_failed_replicas_of_every_form_are_replaced(space, fleet):

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import time
 from collections import Counter
 from urllib.parse import unquote
 
@@ -63,6 +64,8 @@ class Space:
         self.sandbox, self.client, self.name = sandbox, sandbox.client, name
         # Every pod that appeared, in order, and the state of all pods after each event.
         self.created, self.history = [], []
+        # When each entry of `history` was recorded.
+        self.times = []
         self._store, self._watching = Store(self._record), False
 
     @contextlib.asynccontextmanager
@@ -83,6 +86,7 @@ class Space:
         if old is None:
             self.created.append(new)
         self.history.append(list(self._store))
+        self.times.append(time.time())
 
     async def _caught_up(self, answer=None):
         """Returns `answer` once the record has every pod as it is now or later, and none that has gone."""

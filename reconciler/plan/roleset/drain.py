@@ -27,8 +27,8 @@ from reconciler.plan.roleset.snapshot import Snapshot, spec_if_valid
 from reconciler.plan.roleset.status_summary import epoch_seconds
 from reconciler.render.specs import podset_outline
 
-# A start time is cut to whole seconds.
-_ROUNDING_SECONDS = 1
+# One because a start time is cut to whole seconds, and one for a gateway to see the annotation.
+_MARGIN_SECONDS = 2
 # One that lies further ahead than clocks can differ is written again, or the drain might never end.
 _SKEW_SECONDS = 60
 
@@ -67,7 +67,7 @@ def drain_together(
     live = [pod for pod in pods if pod.active and pod.node not in lost]
     starts = {pod.uid: start for pod in live if (start := _start(pod, now)) is not None}
     ends = [
-        starts.get(pod.uid, math.floor(now)) + timeout + _ROUNDING_SECONDS
+        starts.get(pod.uid, math.floor(now)) + timeout + _MARGIN_SECONDS
         for pod in live
         if (timeout := seconds.get(pod.labels.get(keys.ROLE_NAME, ""), 0))
         and (

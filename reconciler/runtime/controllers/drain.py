@@ -9,6 +9,7 @@ from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.pods.drain import drain_request, is_draining
 from reconciler.api.views import Document, PodView, View
+from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, ROLESETS, STORMSERVICES
 from reconciler.plan.roleset import drain
 from reconciler.plan.roleset.drain import DrainSteps
@@ -25,6 +26,11 @@ async def apply_drain(ctx: ReconcileContext, roleset: View, steps: DrainSteps) -
         await ctx.writer.patch(PODS, pod, {"metadata": {"annotations": annotations}})
         if keys.DRAIN_START in annotations:
             ctx.events.normal("RoleSet", roleset, "PodDrainStarted", f"draining pod {pod.name}")
+            # The pod got requests for as long as that write took, however long ago it was planned.
+            if pod.ready and (stored_by := timestamp()) > annotations[keys.DRAIN_START]:
+                await ctx.writer.patch(
+                    PODS, pod, {"metadata": {"annotations": {keys.DRAIN_START: stored_by}}}
+                )
 
     async def release(pod: PodView) -> None:
         await ctx.writer.patch(PODS, pod, drain.RELEASE_PATCH)

@@ -14,22 +14,25 @@ def simulate(
     room: Annotated[
         bool, typer.Option("--room", help="Use fleets that call for moves and preemptions.")
     ] = False,
+    serving: Annotated[
+        bool, typer.Option("--serving", help="Turn drains, scalers and recreations on.")
+    ] = False,
 ) -> None:
     """Run random fleets through random faults on a virtual clock, and check that every group ends whole."""
     results = []
     for each in range(seed, seed + seeds):
-        results.append(result := run_trial(each, faults, room=room))
+        results.append(result := run_trial(each, faults, room=room, serving=serving))
         if result.failure:
             print(result.failure, end="\n\n", flush=True)
     failed = [str(each.seed) for each in results if each.failure]
     totals = {
         name: sum(getattr(each, name) for each in results)
-        for name in ("faults", "rounds", "waiting", "moves", "preemptions")
+        for name in ("faults", "rounds", "waiting", "moves", "preemptions", "drained")
     }
     counts = "; ".join(f"{name}: {count}" for name, count in totals.items())
     print(f"Seeds: {seeds}; {counts}; failed: {len(failed)}")
     if failed:
-        flags = f"--seeds 1 --faults {faults}{' --room' * room}"
+        flags = f"--seeds 1 --faults {faults}{' --room' * room}{' --serving' * serving}"
         print(f"Replay one with --seed N {flags}, for N in {', '.join(failed)}.")
         raise typer.Exit(1)
 

@@ -14,6 +14,7 @@ from stormray.simulate.virtual.groups import History
 from stormray.simulate.virtual.nodes import Kubelets, Scheduler
 from stormray.simulate.virtual.room.checks import DisruptionLog
 from stormray.simulate.virtual.safety import Violation, check_write
+from stormray.simulate.virtual.serving.checks import ServingLog
 
 # Short enough that the controller has acted on a node that is down by the time that all is quiet.
 NODE_GRACE = 20.0
@@ -38,6 +39,7 @@ class VirtualCluster:
         self.kubelets = Kubelets(self.api, Random(f"kubelets {seed}"))
         self.history = History(self.api)
         self.disruptions, self.scheduler.on_preempt = DisruptionLog(self.history), self._preempted
+        self.serving = ServingLog(self.history)
         self.controller = Controller(
             self.api, self._observe, self.timing, NODE_GRACE, Random(f"names {seed}")
         )
@@ -67,7 +69,7 @@ class VirtualCluster:
         )
         # After a refusal, a shard's back-off has to run out first.
         ends = begun, api.refuses_until + LONGEST_SECONDS, *self.controller.stalled_until.values()
-        while api.now < max(api.changed_at, *ends) + quiet or self._avoids_a_node():
+        while api.now < max(api.changed_at, *ends) + quiet or self._avoids_a_node() or self.serving.is_busy():
             if api.now > begun + _LONGEST_UNREST:
                 raise Violation(f"the controller is still changing things after {_LONGEST_UNREST:g} s")
             self.run(1)
@@ -102,14 +104,16 @@ class VirtualCluster:
         return any("recent failures" in message for message in said)
 
     def _observe(self, verb: str, item: Json, why: str) -> None:
-        if verb == "change":
+        informed = self.api.now >= max(self.controller.stalled_until.values())
+        for problem in self.serving.check_write(verb, item, why, informed):
+            raise Violation(f"{verb} {item['kind']} {name_of(item)}: {problem}")
+        if verb == "change" or item["kind"] == "RoleScaler":
             return
         if item["kind"] in ("Pod", "RoleSet"):
             where = facts.annotation(item, "stormray.dev/planned-node") or facts.annotation(
                 item, "stormray.dev/pin"
             )
             self.note(f"  {verb} {item['kind']} {name_of(item)} {where} {why}".rstrip())
-        informed = self.api.now >= max(self.controller.stalled_until.values())
         for problem in self.disruptions.check_write(verb, item, why, informed):
             raise Violation(f"{verb} {item['kind']} {name_of(item)}: {problem}")
         check_write(self.history, verb, item, why)

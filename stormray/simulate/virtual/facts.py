@@ -98,3 +98,7 @@ def planned_node(pod: Json) -> str:
     return (
         annotation(pod, "stormray.dev/planned-node") if annotation(pod, "stormray.dev/pin") == "Node" else ""
     )
+
+
+def restarts_of(pod: Json) -> int:
+    return sum(each["restartCount"] for each in pod["status"].get("containerStatuses", ()))

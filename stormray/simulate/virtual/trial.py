@@ -11,6 +11,7 @@ from stormray.simulate.virtual.faults import FAULTS
 from stormray.simulate.virtual.promise import Promise
 from stormray.simulate.virtual.room import workload as room_workload
 from stormray.simulate.virtual.safety import Violation
+from stormray.simulate.virtual.serving import workload as serving_workload
 from stormray.simulate.virtual.workload import populate
 
 
@@ -25,21 +26,26 @@ class TrialResult:
     waiting: int = 0
     moves: int = 0
     preemptions: int = 0
+    # The ready pods that went after a drain.
+    drained: int = 0
     # What went wrong, with the history that led to it. Empty if nothing did.
     failure: str = ""
 
 
 def run_trial(
-    seed: int, faults: int, cluster: VirtualCluster | None = None, room: bool = False
+    seed: int, faults: int, cluster: VirtualCluster | None = None, room: bool = False, serving: bool = False
 ) -> TrialResult:
     """Ends at the first violation. The same seed always gives the same run.
 
     With `room` the fleet is full and fragmented, and the faults are those that bear on making room.
+    With `serving` either fleet also has drains, scalers and recreations.
     """
     random, result, cluster = Random(seed), TrialResult(seed), cluster or VirtualCluster(seed)
-    weights = room_workload.FAULTS if room else FAULTS
+    weights = (room_workload.FAULTS if room else FAULTS) | (serving_workload.FAULTS if serving else {})
     try:
         (room_workload.populate if room else populate)(cluster, random)
+        if serving:
+            serving_workload.turn_on(cluster, random)
         while result.faults < faults:
             for fault in random.choices(list(weights), list(weights.values()), k=random.randint(1, 4)):
                 cluster.run(random.choice((0, 1, 3, 10, 35)))
@@ -50,7 +56,7 @@ def run_trial(
                         cluster.disruptions.owed.clear()
             cluster.settle()
             promise = Promise(cluster.history)
-            for problem in chain(promise.broken(), cluster.disruptions.in_vain()):
+            for problem in chain(promise.broken(), cluster.disruptions.in_vain(), cluster.serving.broken()):
                 raise Violation(problem)
             result.rounds, result.waiting = result.rounds + 1, result.waiting + len(promise.short)
         # A loop that has reached its longest back-off would pass for quiet above.
@@ -60,6 +66,7 @@ def run_trial(
     except Exception:
         result.failure = _report(seed, traceback.format_exc(), cluster)
     result.moves, result.preemptions = cluster.disruptions.moves, cluster.disruptions.preemptions
+    result.drained = cluster.serving.drained
     return result
 
 

@@ -1,0 +1,1 @@
+"""The fields for serving traffic: drains, scalers, recreations and early replacements."""
