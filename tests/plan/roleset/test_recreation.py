@@ -32,7 +32,8 @@ def test_the_event_has_the_exit_code_and_reason():
 
     assert [each.name for each in steps.delete] == ["set-0", "set-1"]
     assert steps.begun == (
-        "container main of pod set-1 exited with code 137 (OOMKilled) and restarted; recreating the pods of PodSet set",
+        "container main of pod set-1 exited with code 137 (OOMKilled) and restarted; "
+        "recreating the pods of PodSet set",
     )
 
 

@@ -50,6 +50,8 @@ async def apply_steps(
         announce_drained(ctx, roleset, target[1:])
 
     await _record(ctx, roleset, steps)
+    # A pod returns to service before the one that takes its turn goes.
+    await apply_drain(ctx, roleset, steps.drain)
     superseded = superseded_pods(snapshot.abandoned_pods, snapshot.all_pods)
     with suppress(Frozen):
         await gather_all(
@@ -63,7 +65,6 @@ async def apply_steps(
             *for_each_task(steps.stale, drop_stale),
         )
     # These come last, because they change the versions on which some of those writes depend.
-    await apply_drain(ctx, roleset, steps.drain)
     await for_each(steps.recreation.baselines, partial(_forgive_restarts, ctx))
     await _hand_over(ctx, steps.handover)
 

@@ -198,7 +198,10 @@ class ServiceReconciler:
         if not unchanged():
             raise StaleCache("the spec changed during the reconcile")
         await for_each(steps.rescale, lambda target: ctx.writer.edit(ROLESETS, *target))
-        await for_each(steps.drain, partial(self._drain, observed.owner))
+        # Where one drain takes another's place, the two must not overlap.
+        for begins in (False, True):
+            drains = (each for each in steps.drain if bool(each[1]) == begins)
+            await for_each(drains, partial(self._drain, observed.owner))
         # A freeze may have begun since the plan was made.
         if not ctx.freeze.holds_service(observed.owner):
             await gather_all(
