@@ -15,6 +15,18 @@ def _finished(role: ValidRole, replicas: Sequence[Replica]) -> bool:
 def quotas(
     spec: ValidRoleSetSpec, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str] = ()
 ) -> dict[str, int]:
+    """How many replicas of each role may be updated. One that drains keeps its turn, whoever has the next."""
+    turns = _turns(spec, replicas, waiting)
+    for name, role in spec.roles.items():
+        outdated = [each for each in replicas[name] if not (each.updated or each.terminating)]
+        if any(each.draining for each in outdated):
+            turns[name] = max(turns[name], role.budget.desired - sum(not each.draining for each in outdated))
+    return turns
+
+
+def _turns(
+    spec: ValidRoleSetSpec, replicas: Mapping[str, Sequence[Replica]], waiting: Container[str]
+) -> dict[str, int]:
     """A role that is `waiting` to start takes no turn, or the one that it waits for could never be fixed."""
     roles = list(spec.roles.values())
     unfinished = [r for r in roles if r.name not in waiting and not _finished(r, replicas[r.name])]

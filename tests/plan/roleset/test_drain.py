@@ -6,7 +6,9 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.pods.drain import drain_annotations
 from reconciler.plan.roleset.drain import drain_replica, drain_together, release
-from tests.plan.builders import members, pod, podset, stamp
+from reconciler.plan.roleset.plan import plan_roleset
+from tests.api.builders import valid_spec
+from tests.plan.builders import members, pod, podset, snapshot, stamp
 from tests.support.manifests import role
 
 NOW, SECONDS, WHY = 1000.5, {"decode": 60}, ("ScaleIn", "Replica")
@@ -73,3 +75,18 @@ def test_a_pod_that_a_user_took_out_of_rotation_is_left_so():
     by_hand = replace(FRESH, annotations={keys.DRAINING: "true"})
 
     assert release([by_hand, BEGUN, FRESH]).release == (BEGUN,)
+
+
+@pytest.mark.parametrize("order", ["Sequential", "Interleave"])
+@pytest.mark.parametrize("form", [{}, {"stateful": True}, {"updateStrategy": {"type": "InPlaceIfPossible"}}])
+def test_a_drain_keeps_its_turn_while_an_earlier_role_is_scaled(order, form):
+    """Otherwise an autoscaler on that role would begin the drain again and again."""
+    old, new = role(replicas=3, **form), role(replicas=3, image="engine:2", **form)
+    indexes = range(3) if "stateful" in form else [None] * 3
+    engines = [pod(made, name, i) for made, name, i in zip((new, old, old), "abc", indexes, strict=True)]
+    engines[1] = marked(engines[1], stamp(990))
+    spec = valid_spec(roles=[role("router", 3), new], updateStrategy=order)
+
+    steps = plan_roleset(spec, snapshot(pod(ROUTER, "r", ready=False), *engines))
+
+    assert [each.name for each in (*steps.delete, *(view for _, view in steps.patch))] == ["b"]
