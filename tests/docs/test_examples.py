@@ -55,7 +55,8 @@ async def test_a_kustomization_must_build(sandbox, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("spec", "error"), [({"pinn": "Node"}, ApiError), ({"roleOptions": {"absent": {}}}, InvalidSpec)]
+    ("spec", "error"),
+    [({"pinn": "Node"}, ApiError), ({"roleOptions": {"decode": {"startsAfter": ["decode"]}}}, InvalidSpec)],
 )
 async def test_a_wrong_example_is_caught(client, spec, error):
     with pytest.raises(error, match=next(iter(spec))):
