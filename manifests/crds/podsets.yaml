@@ -6,9 +6,13 @@ metadata:
 spec:
   group: orchestration.aibrix.ai
   names:
+    categories:
+    - stormray
     kind: PodSet
     listKind: PodSetList
     plural: podsets
+    shortNames:
+    - pset
     singular: podset
   scope: Namespaced
   versions:

@@ -6,9 +6,13 @@ metadata:
 spec:
   group: stormray.dev
   names:
+    categories:
+    - stormray
     kind: RoleScaler
     listKind: RoleScalerList
     plural: rolescalers
+    shortNames:
+    - rscaler
     singular: rolescaler
   scope: Namespaced
   versions:

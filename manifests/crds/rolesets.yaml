@@ -6,9 +6,13 @@ metadata:
 spec:
   group: orchestration.aibrix.ai
   names:
+    categories:
+    - stormray
     kind: RoleSet
     listKind: RoleSetList
     plural: rolesets
+    shortNames:
+    - rset
     singular: roleset
   scope: Namespaced
   versions:
@@ -16,9 +20,19 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Placed")].reason
+      name: Placed
+      type: string
+    - jsonPath: .status.domain
+      name: Domain
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:

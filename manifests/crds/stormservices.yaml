@@ -6,9 +6,13 @@ metadata:
 spec:
   group: orchestration.aibrix.ai
   names:
+    categories:
+    - stormray
     kind: StormService
     listKind: StormServiceList
     plural: stormservices
+    shortNames:
+    - storm
     singular: stormservice
   scope: Namespaced
   versions:
@@ -22,9 +26,22 @@ spec:
     - jsonPath: .spec.paused
       name: Paused
       type: boolean
+    - jsonPath: .status.readyReplicas
+      name: ReadyGroups
+      type: integer
+    - jsonPath: .status.updatedReplicas
+      name: UpdatedGroups
+      type: integer
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -82,8 +99,8 @@ spec:
                 type: string
               progressDeadlineSeconds:
                 description: How long a rollout may go without another replica updated or ready before
-                  Progressing turns False. Paused and frozen time does not count. By default there is
-                  no deadline.
+                  Progressing turns False. Time spent paused, frozen or draining does not count. By default
+                  there is no deadline.
                 format: int32
                 minimum: 1
                 type: integer
@@ -956,14 +973,19 @@ spec:
                     type: integer
                   waitingSince:
                     description: The last progress or resumption. Absent while the rollout is paused or
-                      frozen.
+                      frozen, or anything drains.
                     format: date-time
                     type: string
                 type: object
               readyReplicas:
+                default: 0
                 description: RoleSets whose roles are all ready, and that are not draining.
                 format: int32
                 type: integer
+              reason:
+                description: The service's state in one word, for `kubectl get`. Programs should read
+                  the conditions.
+                type: string
               replicas:
                 description: All RoleSets, terminating ones included.
                 format: int32
@@ -1018,6 +1040,7 @@ spec:
                 format: int32
                 type: integer
               updatedReplicas:
+                default: 0
                 description: RoleSets at updateRevision whose replicas are all updated.
                 format: int32
                 type: integer

@@ -16,6 +16,9 @@ from reconciler.api.models.scaler import RoleScalerSpec, RoleScalerStatus
 from reconciler.api.models.specs import PodSetSpec, RoleSetSpec, StormServiceSpec
 from reconciler.api.models.statuses import PodSetStatus, RoleSetStatus, StormServiceStatus
 
+CATEGORY = "stormray"
+SHORT_NAMES = {"StormService": "storm", "RoleSet": "rset", "PodSet": "pset", "RoleScaler": "rscaler"}
+
 
 def _structural(node: Json, definitions: Json) -> Json:
     """Pydantic's JSON schema in the subset that Kubernetes takes: no references, no null branches.
@@ -54,6 +57,10 @@ def _column(name: str, kind: str, path: str) -> Json:
     return {"name": name, "type": kind, "jsonPath": path}
 
 
+def _of_condition(name: str, kind: str, field: str) -> Json:
+    return _column(name, "string", f'.status.conditions[?(@.type=="{kind}")].{field}')
+
+
 def _definition(
     kind: str, about: str, spec: type[Model], status: type[Model], columns: list[Json], **subresources: Json
 ) -> Json:
@@ -67,13 +74,14 @@ def _definition(
     }
     schema: Json = {"type": "object", "description": about, "properties": properties}
     add_rules(kind, schema)
+    age = _column("Age", "date", ".metadata.creationTimestamp")
     version = {
         "name": VERSION,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
         "subresources": {"status": {}, **subresources},
-        "additionalPrinterColumns": [*columns, _column("Age", "date", ".metadata.creationTimestamp")],
+        "additionalPrinterColumns": sorted([*columns, age], key=lambda each: each.get("priority", 0)),
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -81,7 +89,14 @@ def _definition(
         "metadata": {"name": f"{plural}.{group}"},
         "spec": {
             "group": group,
-            "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
+            "names": {
+                "kind": kind,
+                "listKind": f"{kind}List",
+                "plural": plural,
+                "singular": kind.lower(),
+                "shortNames": [SHORT_NAMES[kind]],
+                "categories": [CATEGORY],
+            },
             "scope": "Namespaced",
             "versions": [version],
         },
@@ -89,7 +104,8 @@ def _definition(
 
 
 def definitions() -> list[Json]:
-    ready = _column("Ready", "string", '.status.conditions[?(@.type=="Ready")].status')
+    ready = _of_condition("Ready", "Ready", "status")
+    wide = _of_condition("Message", "Ready", "message") | {"priority": 1}
     return [
         _definition(
             "StormService",
@@ -100,6 +116,10 @@ def definitions() -> list[Json]:
                 _column("Replicas", "integer", ".spec.replicas"),
                 ready,
                 _column("Paused", "boolean", ".spec.paused"),
+                _column("ReadyGroups", "integer", ".status.readyReplicas"),
+                _column("UpdatedGroups", "integer", ".status.updatedReplicas"),
+                _column("Reason", "string", ".status.reason"),
+                wide,
             ],
             scale={
                 "specReplicasPath": ".spec.replicas",
@@ -112,7 +132,12 @@ def definitions() -> list[Json]:
             "One group of roles, such as prefill and decode, that serve and are placed together.",
             RoleSetSpec,
             RoleSetStatus,
-            [ready],
+            [
+                ready,
+                _of_condition("Placed", "Placed", "reason"),
+                _column("Domain", "string", ".status.domain"),
+                wide,
+            ],
         ),
         _definition(
             "PodSet",

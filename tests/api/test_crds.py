@@ -42,6 +42,8 @@ def test_only_counts_strategies_modes_and_list_keys_have_stored_defaults():
     }
     assert found == {
         "StormService.spec.replicas": 1,
+        "StormService.status.readyReplicas": 0,
+        "StormService.status.updatedReplicas": 0,
         "RoleScaler.spec.replicas": 0,
         **{
             f"{spec}.roles.updateStrategy.replacementScheduling.historicalNode.mode": "Preferred"

@@ -124,9 +124,16 @@ async def test_the_scale_subresource_reads_status_and_sets_replicas(client, crea
             "StormService",
             service_spec(replicas=2, paused=True),
             {"conditions": READY},
-            {"Replicas": 2, "Ready": "True", "Paused": True},
+            {
+                "Replicas": 2,
+                "Ready": "True",
+                "Paused": True,
+                "ReadyGroups": 0,
+                "UpdatedGroups": 0,
+                "Reason": None,
+            },
         ),
-        ("RoleSet", roleset_spec(), {"conditions": READY}, {"Ready": "True"}),
+        ("RoleSet", roleset_spec(), {"conditions": READY}, {"Ready": "True", "Placed": None, "Domain": None}),
         (
             "PodSet",
             {"podGroupSize": 2, "template": template()},
@@ -142,5 +149,6 @@ async def test_printer_columns(client, create, namespace, kind, spec, status, wa
     accept = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
     answer = await client.transport.request("GET", OUR_KINDS[kind].path(namespace), headers=accept)
     table = msgspec.json.decode(answer)
-    assert [column["name"] for column in table["columnDefinitions"]] == ["Name", *want, "Age"]
-    assert table["rows"][0]["cells"][:-1] == ["chat", *want.values()]
+    usual = [column["name"] for column in table["columnDefinitions"] if not column["priority"]]
+    assert usual == ["Name", *want, "Age"]
+    assert table["rows"][0]["cells"][: len(usual) - 1] == ["chat", *want.values()]

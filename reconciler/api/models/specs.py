@@ -252,12 +252,16 @@ class StormServiceSpec(Model):
     """Limits evictions, in whole RoleSets."""
     progress_deadline_seconds: Annotated[Int32, Field(ge=1)] | None = None
     """How long a rollout may go without another replica updated or ready before Progressing turns False.
-    Paused and frozen time does not count. By default there is no deadline."""
+    Time spent paused, frozen or draining does not count. By default there is no deadline."""
     rebalance: Rebalance | None = None
     """Move RoleSets, one at a time and successor first, to repair a spreadPolicy's skew or a Split group."""
     movable: bool | None = None
     """Whether its healthy RoleSets may be moved, successor first, to make room for a waiting group or to
     leave a cordoned node. Defaults to the controller's --movable. False also refuses `stormray move`."""
+
+    @property
+    def updates_in_place(self) -> bool:
+        return self.mode == "Pooled" or self.update_strategy.type == "InPlaceUpdate"
 
 
 class PodSetSpec(Model):

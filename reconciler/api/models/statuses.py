@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from reconciler.api.models.fields import Int32, Int64, Model, Time
+from reconciler.api.models.fields import Int32, Int64, Model, Time, stored_default
 
 
 class Condition(Model):
@@ -120,7 +120,7 @@ class RolloutProgress(Model):
     waited_seconds: Int32 = 0
     """Time without progress that passed before the last pause."""
     waiting_since: Time | None = None
-    """The last progress or resumption. Absent while the rollout is paused or frozen."""
+    """The last progress or resumption. Absent while the rollout is paused or frozen, or anything drains."""
 
 
 class StormServiceStatus(Status):
@@ -130,13 +130,14 @@ class StormServiceStatus(Status):
     """The generation that this status describes."""
     replicas: Int32 = 0
     """All RoleSets, terminating ones included."""
-    ready_replicas: Int32 = 0
+    # A printer column needs a stored default to show 0, and not a blank.
+    ready_replicas: Int32 = stored_default(0)
     """RoleSets whose roles are all ready, and that are not draining."""
     not_ready_replicas: Int32 = 0
     """RoleSets that do not count as ready, which terminating ones never do."""
     current_replicas: Int32 = 0
     """RoleSets at currentRevision."""
-    updated_replicas: Int32 = 0
+    updated_replicas: Int32 = stored_default(0)
     """RoleSets at updateRevision whose replicas are all updated."""
     updated_ready_replicas: Int32 = 0
     """RoleSets at updateRevision whose replicas are all updated and ready."""
@@ -160,6 +161,8 @@ class StormServiceStatus(Status):
     """The clock of progressDeadlineSeconds, while a rollout is under way."""
     last_move_time: Time | None = None
     """When rebalancing last began or ended a move."""
+    reason: str = ""
+    """The service's state in one word, for `kubectl get`. Programs should read the conditions."""
 
 
 class PodSetStatus(Status):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from reconciler.api import keys
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.models.statuses import Condition, PlacementCounts, RoleStatus, StormServiceStatus
+from reconciler.api.text import plural
 from reconciler.api.views import Document, View
 from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
 from reconciler.plan.roleset.snapshot import spec_if_valid
@@ -13,6 +14,8 @@ from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.stormservice.progress_deadline import advance_deadline, waited
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
+
+_TELLING = (Type.READY, Type.PROGRESSING, Type.FROZEN)
 
 
 def count_replicas(
@@ -24,13 +27,13 @@ def count_replicas(
     updated = updated_ready = ready = 0
     # However many RoleSets a service has, few differ in these.
     alike = Counter(
-        (summary_of(each.status), each.spec, each.generation, revision_of(each), each.terminating)
+        (summary_of(each.status), each.spec, each.generation, revision_of(each), _is_going(each))
         for each in rolesets
     )
     revisions: Counter[str] = Counter()
-    for (summary, encoded, generation, revision, terminating), count in alike.items():
+    for (summary, encoded, generation, revision, going), count in alike.items():
         revisions[revision] += count
-        serves = summary.ready and not terminating
+        serves = summary.ready and not going
         ready += count * serves
         # A status from before the RoleSet was rewritten calls the old template's replicas updated.
         fresh = revision == update and summary.handled_generation == generation
@@ -39,6 +42,7 @@ def count_replicas(
             sums["replicas"] += count * role.replicas
             sums["ready_replicas"] += count * role.ready_replicas
             sums["not_ready_replicas"] += count * role.not_ready_replicas
+            sums["draining_replicas"] += count * role.draining_replicas
             sums["updated_replicas"] += count * role.updated_replicas * fresh
             sums["updated_ready_replicas"] += count * role.updated_ready_replicas * fresh
         if fresh and (spec := spec_if_valid(encoded)):
@@ -89,7 +93,7 @@ def with_conditions(
         conditions = [condition(kind, True, reason, waiting), condition(Type.READY, False, reason, waiting)]
     clock = None if service else before.progress
     if service and waiting and (deadline := service.spec.progress_deadline_seconds):
-        halted = frozen or service.spec.paused
+        halted = frozen or service.spec.paused or bool(_draining(counts, rolesets))
         clock = advance_deadline(before, counts, service.budget.desired, kept, halted, now)
         if clock and waited(clock, now) > deadline:
             message = f"no progress for {deadline} s: {waiting}"
@@ -104,14 +108,54 @@ def with_conditions(
         message = "nothing is deleted or rolled until `stormray unfreeze`"
         conditions.append(condition(Type.FROZEN, True, Reason.FROZEN, message))
     timed = with_timestamps(conditions, before, now)
-    return counts.model_copy(update={"conditions": timed, "progress": clock})
+    status = counts.model_copy(update={"conditions": timed, "progress": clock})
+    return status.model_copy(update={"reason": _in_a_word(status, service, rolesets)})
+
+
+def _is_going(roleset: Document) -> bool:
+    return roleset.terminating or keys.DRAIN_REQUEST in roleset.annotations
+
+
+def _draining(counts: StormServiceStatus, rolesets: Sequence[Document]) -> str:
+    """Empty if nothing drains. Whole RoleSets come first, since the count of replicas includes theirs."""
+    groups = sum(keys.DRAIN_REQUEST in each.annotations and not each.terminating for each in rolesets)
+    count = groups or sum(role.draining_replicas for role in counts.role_statuses)
+    what = plural(count, "RoleSet" if groups else "replica")
+    return f"{what} {'is' if count == 1 else 'are'} draining" if count else ""
+
+
+def _in_a_word(
+    status: StormServiceStatus, service: ValidServiceSpec | None, rolesets: Sequence[Document]
+) -> str:
+    """What needs a user comes before what passes by itself."""
+    if service is None:
+        return "InvalidSpec"
+    reasons = {each.reason for each in status.conditions if each.type in _TELLING}
+    for reason in (Reason.DEADLINE_EXCEEDED, Reason.FAILURE, Reason.FROZEN):
+        if reason in reasons:
+            return reason
+    if status.holds(Type.READY):
+        return Reason.PARTITIONED if status.holds(Type.PARTITIONED) else Reason.READY
+    rolling = status.current_revision != status.update_revision
+    short = {s for each in rolesets if not (s := summary_of(each.status)).ready and not _is_going(each)}
+    placed = {each.placement for each in short}
+    words = (
+        "Paused" if rolling and service.spec.paused else "",
+        min((each.stranding for each in short if each.stranding), default=""),
+        next((each for each in ("Held", "Delegated") if each in placed), ""),
+        "Draining" if _draining(status, rolesets) else "",
+        "RollingOut" if rolling else "",
+        "Scaling" if status.replicas != service.budget.desired or any(s.resizing for s in short) else "",
+        "Degraded" if any(each.has_served for each in short) else "",
+    )
+    return next(filter(None, words), Reason.STARTING)
 
 
 def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
-    """The message of the first live RoleSet, by name, whose condition `kind` has that `status`."""
+    """The message of the first RoleSet, by name, that stays and whose condition `kind` has that `status`."""
     having = (each for each in rolesets if (kind, status) in summary_of(each.status).conditions)
     for roleset in sorted(having, key=lambda each: each.name):
-        if not roleset.terminating and (found := roleset_status(roleset.status).condition(kind)):
+        if not _is_going(roleset) and (found := roleset_status(roleset.status).condition(kind)):
             return f"RoleSet {roleset.name}: {found.message}"
     return ""
 
@@ -137,6 +181,7 @@ def _waiting_for(
         "the rollout is paused" if service.spec.paused and not caught_up else "",
         stranded,
         "" if capped else _first(rolesets, Type.PLACED, "False") or _first(rolesets, Type.READY, "False"),
+        _draining(counts, rolesets),
         f"{terminating} terminating" if terminating else "",
     )
     return "; ".join(filter(None, (progress, *causes)))
