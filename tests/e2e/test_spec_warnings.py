@@ -33,3 +33,15 @@ async def test_an_unlimited_surge_rolls_under_a_disruption_budget(space, fleet):
 
     await space.until(PODS, lambda pods: list(map(image_of, pods)) == ["engine:2"] * 4, timeout=30)
     await space.says("DisruptionAllowed", "WithinBudget")
+
+
+async def test_each_setting_without_effect_gets_its_own_event(space, fleet):
+    in_place = {"type": "InPlaceUpdate", "maxUnavailable": 1}
+    await space.run(service(role(stateful=True), strategy=in_place))
+
+    await space.says("SpecWarning", "BudgetIgnored: updateStrategy.maxUnavailable has no effect")
+    assert "each role's updateStrategy" in (await space.event("BudgetIgnored"))["message"]
+
+    early = {"decode": {"podReplacementPolicy": "TerminationStarted"}}
+    await space.apply(service(role(stateful=True), strategy=in_place, roleOptions=early))
+    assert "role decode" in (await space.event("FixedNames"))["message"]

@@ -7,7 +7,7 @@ from reconciler.api.views import Document
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import STORMSERVICES
 from reconciler.plan.conditions import Reason, Type
-from reconciler.plan.roleset.spec_warnings import spec_warning
+from reconciler.plan.roleset.spec_warnings import combined, service_warnings
 from reconciler.plan.stormservice.progress_deadline import waited
 from reconciler.plan.stormservice.rebalance import RebalanceState
 from reconciler.plan.stormservice.relocation import counted_rolesets, moving_condition
@@ -48,9 +48,7 @@ class ServiceReporter:
         counts = count_replicas(owner, rolesets, current, update, collisions)
         recorded = {"partitioned_replicas": shares, "last_move_time": rebalance.last_move}
         counts = counts.model_copy(update=recorded)
-        warning = spec_warning(service.template.model.spec) if service else None
-        if warning and not before.holds(warning.type):
-            self._ctx.events.warning(KIND, owner, warning.reason, warning.message)
+        warning = self._warn(owner, service, before)
         frozen = self._ctx.freeze.holds_service(owner)
         others = self.disruption, rebalance.condition, moving_condition(rolesets, self.decision), warning
         status = with_conditions(
@@ -63,6 +61,18 @@ class ServiceReporter:
                 self._requeue_after(deadline + 1 - waited(status.progress, now))
         urgent = verdict_changed(before, status) or 0 < before.observed_generation < owner.generation
         await self._statuses.write(STORMSERVICES, owner, service_status, status, urgent)
+
+    def _warn(
+        self, owner: Document, service: ValidServiceSpec | None, before: StormServiceStatus
+    ) -> Condition | None:
+        """The SpecWarning condition. Each warning that is new in it gets an event."""
+        warnings = service_warnings(service.spec) if service else []
+        stored, new = before.condition(Type.SPEC_WARNING), combined(warnings)
+        said = stored.message if stored else ""
+        for each in warnings if new and new.message != said else ():
+            if each.message not in said:
+                self._ctx.events.warning(KIND, owner, each.reason, each.message)
+        return new
 
 
 def _deadline_exceeded(status: StormServiceStatus) -> Condition | None:
