@@ -1,6 +1,6 @@
-"""Keeping the PodDisruptionBudgets of a StormService, or of a RoleSet that has none."""
+"""Keeping the PodDisruptionBudgets of a StormService, or of a RoleSet that has none, and judging others'."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,16 +11,17 @@ from reconciler.api.selectors import selects
 from reconciler.api.views import Document, as_json
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import DISRUPTION_BUDGETS
-from reconciler.plan.conditions import Reason, Type
+from reconciler.plan.conditions import Reason, Type, condition
 from reconciler.plan.pdb import PdbSpec, is_enforced, pdb_condition, pdb_roles, role_pdb, service_pdb
 from reconciler.plan.stormservice.plan import ServiceSteps
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.pdb import budget_name, disruption_budget, pod_labels
-from reconciler.render.specs import ValidRoleSetSpec
+from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 from reconciler.runtime.access.freeze import Frozen
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 
 RETRY_SECONDS = 2.0
+_WARNINGS = (Reason.OVERLAP, Reason.UNCOUNTABLE, Reason.FAILURE)
 
 
 class PdbOutcome(NamedTuple):
@@ -36,7 +37,8 @@ async def sync_service_pdbs(
 ) -> PdbOutcome:
     """Writes the service's budgets as they should be once `steps` have been taken."""
     caches, owner, service = ctx.caches, observed.owner, observed.service
-    if service.tolerance is None and not service.pdb_roles and not caches.budgets.of(owner):
+    keeps = service.tolerance is not None or service.pdb_roles or caches.budgets.of(owner)
+    if not keeps and not _has_uncountable_near(ctx, owner):
         return PdbOutcome()
     rolesets, going = caches.owned.of(owner), {each.name for each in steps.delete}
     if service.tolerance is not None:
@@ -54,13 +56,57 @@ async def sync_service_pdbs(
 async def sync_roleset_pdbs(
     ctx: ReconcileContext, requeue_after: RequeueAfter, roleset: Document, spec: ValidRoleSetSpec
 ) -> Condition | None:
-    roles = () if roleset.owner_kind == "StormService" else spec.pdb_roles
-    if not roles and not ctx.caches.budgets.of(roleset):
+    standalone = roleset.owner_kind != "StormService"
+    roles = spec.pdb_roles if standalone else ()
+    if not (roles or ctx.caches.budgets.of(roleset) or (standalone and _has_uncountable_near(ctx, roleset))):
         return None
     labels, podsets = {keys.ROLESET_NAME: roleset.name}, ctx.caches.podsets.of(roleset)
     pdbs = [role_pdb(role, labels, 1, [roleset], podsets) for role in roles]
     writer = _PdbWriter(ctx, requeue_after, "RoleSet", roleset)
     return (await writer.sync(pdbs, spec, [roleset], roleset_status(roleset.status))).condition
+
+
+def _has_uncountable_near(ctx: ReconcileContext, owner: Document) -> bool:
+    """Someone else's budget could then refuse its evictions, even if it keeps none of its own."""
+    return any(map(_is_uncountable, _foreign(ctx, owner)))
+
+
+def _foreign(ctx: ReconcileContext, owner: Document) -> list[Document]:
+    return [each for each in ctx.caches.foreign_budgets() if each.namespace == owner.namespace]
+
+
+def _is_uncountable(budget: Document) -> bool:
+    """For these, Kubernetes asks the /scale of each pod's owner, and refuses all evictions if it has none."""
+    spec = as_json(budget.spec)
+    return "maxUnavailable" in spec or isinstance(spec.get("minAvailable"), str)
+
+
+def _selecting(
+    budgets: Iterable[Document], roles: Sequence[ValidRole], rolesets: Sequence[Document]
+) -> list[str]:
+    """The names of the budgets that select pods of those roles."""
+    found = []
+    for budget in budgets:
+        # RoleSets differ in little but their names.
+        samples = rolesets if keys.ROLESET_NAME.encode() in budget.spec else rolesets[:1]
+        pods = (labels for each in samples for role in roles for labels in pod_labels(each, role))
+        selector = as_json(budget.spec).get("selector")
+        if any(selects(selector, labels) for labels in pods):
+            found.append(budget.name)
+    return sorted(found)
+
+
+def _uncountable_condition(names: Sequence[str], overlaps: bool) -> Condition:
+    problem = (
+        f"PodDisruptionBudget {', '.join(names)} has maxUnavailable or a percentage, which Kubernetes cannot "
+        "count for the pods of RoleSets, so it refuses their evictions"
+    )
+    if overlaps:
+        fix = "delete it, since disruptionTolerance keeps a budget for the same pods"
+    else:
+        fix = "delete it and set disruptionTolerance, or give it a whole number as minAvailable"
+    reason = Reason.OVERLAP if overlaps else Reason.UNCOUNTABLE
+    return condition(Type.DISRUPTION_ALLOWED, False, reason, f"{problem}; {fix}")
 
 
 class _PdbWriter:
@@ -85,9 +131,9 @@ class _PdbWriter:
         except KubeError as error:
             failure = f"the PodDisruptionBudget was not written: {error}"
             self._requeue_after(RETRY_SECONDS)
-        new = pdb_condition(pdbs, self._rivals(pdbs, spec, rolesets), failure)
+        new = self._condition(pdbs, spec, rolesets, failure)
         announced = stored.message if stored else None
-        if new and new.reason in (Reason.OVERLAP, Reason.FAILURE) and new.message != announced:
+        if new and new.reason in _WARNINGS and new.message != announced:
             self._ctx.events.warning(self._kind, self._owner, f"DisruptionBudget{new.reason}", new.message)
         written = not (failure and pdbs)
         return PdbOutcome(new, written, enforced=written and self._are_enforced(pdbs))
@@ -120,19 +166,14 @@ class _PdbWriter:
                 with suppress(Frozen):
                     await self._ctx.writer.delete(DISRUPTION_BUDGETS, budget)
 
-    def _rivals(
-        self, pdbs: Sequence[PdbSpec], spec: ValidRoleSetSpec, rolesets: Sequence[Document]
-    ) -> list[str]:
-        foreign = self._ctx.caches.foreign_budgets() if pdbs else []
-        nearby = {each.name: each for each in foreign if each.namespace == self._owner.namespace}
-        covered = {each.role for each in pdbs}
-        roles = [role for role in spec.roles.values() if covered & {"", role.name}]
-        rivals = []
-        for name, budget in sorted(nearby.items()):
-            # RoleSets differ in little but their names.
-            samples = rolesets if keys.ROLESET_NAME.encode() in budget.spec else rolesets[:1]
-            pods = (labels for each in samples for role in roles for labels in pod_labels(each, role))
-            selector = as_json(budget.spec).get("selector")
-            if any(selects(selector, labels) for labels in pods):
-                rivals.append(name)
-        return rivals
+    def _condition(
+        self, pdbs: Sequence[PdbSpec], spec: ValidRoleSetSpec, rolesets: Sequence[Document], failure: str
+    ) -> Condition | None:
+        # A service judges others' budgets for all its RoleSets.
+        foreign = [] if self._owner.owner_kind == "StormService" else _foreign(self._ctx, self._owner)
+        roles, covered = list(spec.roles.values()), {each.role for each in pdbs}
+        rivals = _selecting(foreign, [role for role in roles if covered & {"", role.name}], rolesets)
+        if not failure and (uncountable := _selecting(filter(_is_uncountable, foreign), roles, rolesets)):
+            overlapping = [name for name in uncountable if name in rivals]
+            return _uncountable_condition(overlapping or uncountable, bool(overlapping))
+        return pdb_condition(pdbs, rivals, failure)
