@@ -15,17 +15,16 @@ def install(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
 
 
 async def _install(access: Access) -> None:
-    from reconciler.api.keys import GROUP
+    from reconciler.api.crds import definitions
     from reconciler.kube.client import Client
     from reconciler.kube.install import install_crds
-    from reconciler.kube.resources import OUR_KINDS
     from stormray.common.aibrix_webhook import webhook_warnings
     from stormray.common.preflight import IMPATIENT
 
     async with Client(access, IMPATIENT) as client:
         await install_crds(client)
         warnings = await webhook_warnings(client)
-    for resource in OUR_KINDS.values():
-        typer.echo(f"{resource.plural}.{GROUP} established")
+    for crd in definitions():
+        typer.echo(f"{crd['metadata']['name']} established")
     for warning in warnings:
         typer.echo(f"warning: {printable(warning)}", err=True)

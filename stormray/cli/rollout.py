@@ -20,7 +20,7 @@ from stormray.cli.options import (
     access_of,
     service_name,
 )
-from stormray.common.terminal import printable
+from stormray.common.terminal import print_notes, printable
 
 if TYPE_CHECKING:
     from reconciler.kube.client import Client
@@ -33,7 +33,7 @@ _SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h|$)")
 Name = Annotated[str, typer.Argument(metavar="NAME", callback=service_name, help="The StormService.")]
 
 rollout = typer.Typer(
-    name="rollout", help="Follow, pause, promote or undo a StormService's rollout.", **PLAIN
+    name="rollout", help="Follow, pause, promote, restart or undo a StormService's rollout.", **PLAIN
 )
 
 
@@ -149,11 +149,49 @@ def undo(
 def promote(
     name: Name, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
-    """Finish a partitioned rollout, by removing updateStrategy.partition."""
-    from stormray.rollout import actions
+    """Finish a partitioned rollout, by removing updateStrategy.partition.
 
-    _on_service(actions.promote, name, namespace, kubeconfig, context)
+    It warns if a canary is not ready, and promotes all the same.
+    """
+    from stormray.rollout import actions
+    from stormray.status.canaries import canary_warning
+
+    async def check_and_promote(client: "Client", service: Json) -> str:
+        warning = await canary_warning(client, service)
+        await actions.promote(client, service)
+        return warning
+
+    if warning := _on_service(check_and_promote, name, namespace, kubeconfig, context):
+        typer.echo(f"warning: {printable(warning)}", err=True)
     _done(name, "promoted")
+
+
+@rollout.command()
+def restart(
+    name: Name,
+    role: Annotated[
+        list[str] | None,
+        typer.Option("--role", metavar="ROLE", help="Restart this role. Repeatable. Default: all."),
+    ] = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Replace a service's pods, by an ordinary rollout within its budgets.
+
+    Under RollingUpdate whole groups are replaced, even with --role.
+    """
+    from stormray.rollout import restart as restarting
+
+    notes = _on_service(
+        lambda client, service: restarting.restart(client, service, role or ()),
+        name,
+        namespace,
+        kubeconfig,
+        context,
+    )
+    _done(name, "restarted")
+    print_notes(notes)
 
 
 @rollout.command()

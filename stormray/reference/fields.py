@@ -8,10 +8,11 @@ from typing import NamedTuple
 from pydantic.json_schema import models_json_schema
 
 from reconciler.api.jsontypes import Json
-from reconciler.api.keys import API_VERSION
-from reconciler.api.models import limits
+from reconciler.api.keys import API_VERSION, OWN_API_VERSION
+from reconciler.api.models import limits, rules
 from reconciler.api.models.fields import Model
 from reconciler.api.models.gang_strategies import SchedulingStrategy
+from reconciler.api.models.scaler import RoleScalerSpec, RoleScalerStatus
 from reconciler.api.models.specs import PodSetSpec, RoleSetSpec, RoleSpec, StormServiceSpec
 from reconciler.api.models.spread import LabelSelector, SpreadConstraint, SpreadPolicy
 from reconciler.api.models.statuses import (
@@ -37,10 +38,12 @@ _SECTIONS: dict[type[Model], str] = {
     RoleSetStatus: "RoleSet status",
     RoleStatus: "Role status",
     PodSetStatus: "PodSet status",
+    RoleScalerSpec: "RoleScaler spec",
+    RoleScalerStatus: "RoleScaler status",
     Condition: "Condition",
 }
 _TITLES = {model.__name__: title for model, title in _SECTIONS.items()}
-_STATUSES = (StormServiceStatus, RoleSetStatus, RoleStatus, PodSetStatus, Condition)
+_STATUSES = (StormServiceStatus, RoleSetStatus, RoleStatus, PodSetStatus, RoleScalerStatus, Condition)
 
 # `kubectl explain` shows neither the controller's defaults nor its demands, so a description ends with them.
 _ENDING = re.compile(r" (?:Defaults to (.+)|Required)\.$")
@@ -49,8 +52,9 @@ _NO_EFFECT = "No effect."
 _INTRODUCTION = f"""\
 # Field reference
 
-Every field of the three kinds in `{API_VERSION}`. [Concepts](concepts.md) introduces the
-kinds, and [API](api.md) says what an edit does. In a status, most counts are left out when they are 0.
+Every field of the three kinds in `{API_VERSION}`, and of RoleScaler in `{OWN_API_VERSION}`.
+[Concepts](concepts.md) introduces the kinds, and
+[API](api.md) says what an edit does. In a status, most counts are left out when they are 0.
 The cluster has the same descriptions:
 
 ```sh
@@ -62,7 +66,24 @@ _LIMITS = {
     "Pods in a service": limits.PODS_IN_SERVICE,
     "Roles in a RoleSet": limits.ROLES,
     "Pods in a RoleSet": limits.PODS_IN_ROLESET,
+    "`matchLabels` in a service's selector": rules.MATCH_LABELS,
+    "`matchExpressions` in it": rules.MATCH_EXPRESSIONS,
+    "`values` in one of those": rules.EXPRESSION_VALUES,
+    "Entries in a `startsAfter`": rules.STARTS_AFTER,
 }
+
+_REFUSED = """\
+Beyond the types and ranges above, the API server refuses:
+
+- A role without a name, or with another role's.
+- A `selector` that does not match the template's labels.
+- A `maxSurge`, `maxUnavailable` or `partition` that is neither a whole number from 0 nor a percentage
+  such as `25%`.
+- A `scaleTargetRole`, a key of `roleOptions` or an entry of `startsAfter` that names no role.
+- `mode: Pooled` with more than 1 replica, also through `kubectl scale`.
+
+An object that was stored with such a fault can still be edited, scaled and deleted. The controller reports
+its fault, and those that the server cannot see, in the condition `ReplicaFailure`."""
 
 
 class _Field(NamedTuple):
@@ -87,6 +108,8 @@ def fields_page() -> str:
         "## Fields without effect",
         "These are accepted, so that objects written for AIBrix apply unchanged.",
         table(("In", "Fields"), idle),
+        "## What is refused",
+        _REFUSED,
         "## Limits",
         "An object that asks for more is refused before anything is created, and what runs keeps running.",
         table(("Of", "At most"), ((what, f"{most:,}") for what, most in _LIMITS.items())),

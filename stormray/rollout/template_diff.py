@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
-from reconciler.api.jsontypes import Json
+from reconciler.api.jsontypes import Json, without
+from reconciler.render.canonical import canonical
 from reconciler.render.specs import ParsedTemplate
+
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 
 def changes(old: ParsedTemplate, new: ParsedTemplate) -> list[str]:
@@ -31,7 +34,7 @@ def _in_role(old: Json, new: Json) -> Iterator[str]:
                 if name in old_images and name in new_images:
                     yield f"image {old_images[name]} -> {new_images[name]}"
             if old_rest != new_rest:
-                yield "pod template"
+                yield "restart" if _unstamped(old_rest) == _unstamped(new_rest) else "pod template"
         else:
             yield key
 
@@ -45,6 +48,14 @@ def _split(template: Json) -> tuple[Json, Json]:
     except (KeyError, TypeError):
         return {}, template
     return images, template | {"spec": spec | {"containers": bare}}
+
+
+def _unstamped(template: Json) -> object:
+    match template:
+        case {"metadata": {"annotations": dict(annotations)} as metadata}:
+            rest = metadata | {"annotations": without(annotations, RESTARTED_AT)}
+            return canonical(template | {"metadata": rest})
+    return canonical(template)
 
 
 def _differing(old: Json, new: Json) -> list[str]:

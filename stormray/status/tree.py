@@ -40,7 +40,7 @@ class StatusRow(msgspec.Struct, kw_only=True):
     # What the two numbers count: groups, pods or podsets.
     unit: str
     state: str
-    # Any of: paused, frozen, outdated, nominated, move requested, moving, successor.
+    # Any of: paused, frozen, outdated, nominated, move requested, moving, successor, draining.
     notes: list[str] = []
     # The reason of the Placed condition.
     placed: str = ""
@@ -107,6 +107,8 @@ def _group(live: LiveWorkloads, roleset: Document, move: MoveStatus | None, revi
     warning = "" if roleset.owner_kind else _warning(status)
     ready = all(role.state == "Ready" for role in roles) and bool(roles or not problem)
     state, stranded = _state(roleset, ready, problem), None if ready else status.condition(Type.STRANDED)
+    if keys.DRAIN_REQUEST in roleset.annotations and not roleset.terminating:
+        state = "Draining"
     if state == "NotReady" and stranded and stranded.reason == Reason.CANNOT_GROW:
         serving = {role.name: role.ready for role in roles}
         if all(serving.get(role.name, 0) >= role.ready_replicas for role in status.roles):
@@ -114,6 +116,7 @@ def _group(live: LiveWorkloads, roleset: Document, move: MoveStatus | None, revi
     nomination = nomination_of(roleset)
     notes = ["outdated"] if revision and roleset.labels.get(keys.SERVICE_REVISION) != revision else []
     notes += ["nominated"] if nomination else []
+    notes += ["draining"] if state != "Draining" and any(map(live.drains, pods)) else []
     if move:
         begun = "successor" if move.successor == roleset.name else "moving"
         notes.append(begun if move.successor else "move requested")
@@ -121,7 +124,7 @@ def _group(live: LiveWorkloads, roleset: Document, move: MoveStatus | None, revi
         kind="RoleSet",
         namespace=roleset.namespace,
         name=roleset.name,
-        ready=sum(pod.ready for pod in pods),
+        ready=sum(map(live.serves, pods)),
         desired=sum(max(role.replicas, 0) * role.pod_group_size for role in spec.roles),
         unit="pods",
         state=state,
@@ -146,7 +149,9 @@ def _role(
     podsets = [p for p in live.documents.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
     direct = [p for p in live.pods.get(roleset.uid, ()) if p.labels.get(keys.ROLE_NAME) == role.name]
     members = [pod for each in podsets for pod in live.pods.get(each.uid, ())]
-    ready = sum(pod.ready for pod in direct) + sum(_is_whole(live, each) for each in podsets)
+    ready = sum(map(live.serves, direct)) + sum(_is_whole(live, each) for each in podsets)
+    pods = direct + members
+    trouble, draining = _trouble(live, pods) if ready < role.replicas else "", _draining(live, pods)
     return StatusRow(
         kind="Role",
         namespace=roleset.namespace,
@@ -155,9 +160,9 @@ def _role(
         desired=max(role.replicas, 0),
         unit="podsets" if role.pod_group_size > 1 else "pods",
         state="Ready" if ready >= role.replicas else "NotReady",
-        notes=["outdated"] if outdated else [],
-        domains=_domains(live, direct + members, topology),
-        message=_trouble(direct + members) if ready < role.replicas else "",
+        notes=["outdated"] * outdated + ["draining"] * bool(draining),
+        domains=_domains(live, pods, topology),
+        message="; ".join(filter(None, (trouble, draining))),
     )
 
 
@@ -167,12 +172,12 @@ def _podset(live: LiveWorkloads, podset: Document) -> StatusRow:
         kind="PodSet",
         namespace=podset.namespace,
         name=podset.name,
-        ready=sum(pod.ready for pod in pods),
+        ready=sum(map(live.serves, pods)),
         desired=_size(podset),
         unit="pods",
         state=_state(podset, _is_whole(live, podset), problem),
         domains=_domains(live, pods, [keys.ZONE]),
-        message=problem or _trouble(pods),
+        message=problem or _trouble(live, pods) or _draining(live, pods),
     )
 
 
@@ -181,7 +186,7 @@ def _size(podset: Document) -> int:
 
 
 def _is_whole(live: LiveWorkloads, podset: Document) -> bool:
-    ready = sum(pod.ready for pod in live.pods.get(podset.uid, ()))
+    ready = sum(map(live.serves, live.pods.get(podset.uid, ())))
     return ready >= _size(podset) and not podset.terminating
 
 
@@ -195,20 +200,32 @@ def _failure(status: Status) -> str:
 
 
 def _warning(status: Status) -> str:
-    warning = status.condition(Type.SPEC_WARNING)
-    return warning.message if warning else ""
+    """Of the spec, and of someone else's disruption budget."""
+    blocking = (Reason.OVERLAP, Reason.UNCOUNTABLE)
+    return "; ".join(
+        c.message for c in status.conditions if c.type == Type.SPEC_WARNING or c.reason in blocking
+    )
 
 
-def _trouble(pods: Sequence[PodView]) -> str:
-    unready = [pod for pod in pods if not pod.ready]
+def _trouble(live: LiveWorkloads, pods: Sequence[PodView]) -> str:
+    unready = [pod for pod in pods if not pod.ready and not live.drains(pod)]
     if not unready:
         return ""
-    first = unready[0]
+    first = min(unready, key=lambda pod: not live.notes[pod.uid].trouble)
     cause = "" if first.phase == "Running" else first.phase
     cause = "terminating" if first.terminating else "unschedulable" if first.unschedulable else cause
+    detail = live.notes[first.uid].trouble
     if len(unready) == 1:
-        return f"pod {first.name} is {cause or 'not ready'}"
-    return f"{len(unready)} pods are not ready, such as {first.name}" + (f" ({cause})" if cause else "")
+        return f"pod {first.name} is {cause or 'not ready'}" + (f": {detail}" if detail else "")
+    some = f"{len(unready)} pods are not ready, such as {first.name}"
+    return some + (f" ({cause})" if cause else "") + (f": {detail}" if detail else "")
+
+
+def _draining(live: LiveWorkloads, pods: Sequence[PodView]) -> str:
+    names = [pod.name for pod in pods if live.drains(pod)]
+    if len(names) > 1:
+        return f"{len(names)} pods are draining, such as {names[0]}"
+    return f"pod {names[0]} is draining" if names else ""
 
 
 def _domains(live: LiveWorkloads, pods: Sequence[PodView], topology: Sequence[str]) -> dict[str, list[str]]:

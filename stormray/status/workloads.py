@@ -14,6 +14,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import NODES, PODS, PODSETS, ROLESETS, STORMSERVICES
 from stormray.common.connection import ScopedClient, labelled, name_of, views
+from stormray.status.pod_notes import PodNote, note_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class LiveWorkloads:
     pods: Mapping[str, Sequence[PodView]]
     # None if the user may not list nodes.
     node_labels: Mapping[str, Mapping[str, str]] | None
+    # By their pod's UID.
+    notes: Mapping[str, PodNote]
+
+    def drains(self, pod: PodView) -> bool:
+        return self.notes[pod.uid].draining
+
+    def serves(self, pod: PodView) -> bool:
+        return pod.ready and not self.drains(pod)
 
 
 async def read_workloads(scope: ScopedClient, name: str | None) -> LiveWorkloads:
@@ -46,17 +55,23 @@ async def read_workloads(scope: ScopedClient, name: str | None) -> LiveWorkloads
     if not (services or any(tops)):
         if name is not None:
             raise StormrayError(f"no StormService, RoleSet or PodSet named {name} {scope}")
-        return LiveWorkloads((), (), (), {}, {}, {})
+        return LiveWorkloads((), (), (), {}, {}, {}, {})
 
     selectors = [narrow] if narrow else [keys.ROLE_NAME, f"{keys.PODSET_NAME},!{keys.ROLE_NAME}"]
     documents: dict[str, list[Document]] = defaultdict(list)
     for document in (*rolesets, *podsets):
         documents[document.owner_uid].append(document)
     pods: dict[str, list[PodView]] = defaultdict(list)
+    notes = {}
     for selector in selectors:
-        for pod in await views(client, PODS, decode_pod, namespace, selector):
+        for pod, note in await views(client, PODS, _noted, namespace, selector):
             pods[pod.owner_uid].append(pod)
-    return LiveWorkloads(services, *tops, documents, pods, await _node_labels(client))
+            notes[pod.uid] = note
+    return LiveWorkloads(services, *tops, documents, pods, await _node_labels(client), notes)
+
+
+def _noted(raw: msgspec.Raw) -> tuple[PodView, PodNote]:
+    return decode_pod(raw), note_of(raw)
 
 
 def by_index(rolesets: Iterable[Document]) -> list[Document]:

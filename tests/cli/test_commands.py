@@ -10,7 +10,7 @@ import pytest
 import typer.main
 import yaml
 
-from reconciler.kube.resources import OUR_KINDS
+from reconciler.kube.resources import OUR_KINDS, ROLESCALERS
 from stormray.cli import COMMANDS, MODULES, app
 from stormray.cli.options import absolute_kubeconfig
 from stormray.sandbox import Sandbox
@@ -103,6 +103,6 @@ async def test_missing_crds_are_named_and_install_provides_them():
             assert "stormray install" in (await stormray(*command, "--kubeconfig", bare.kubeconfig)).complaint
         for _ in ("installs", "changes nothing"):
             outcome = await stormray("install", "--kubeconfig", bare.kubeconfig)
-            assert (outcome.status, outcome.stdout.count("established")) == (0, 3)
-            for resource in OUR_KINDS.values():
+            assert (outcome.status, outcome.stdout.count("established")) == (0, 4)
+            for resource in (*OUR_KINDS.values(), ROLESCALERS):
                 assert await bare.client.list(resource) == []

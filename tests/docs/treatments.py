@@ -64,6 +64,8 @@ TREATMENTS: dict[str, Treatment] = {
     r"stormray move": RunBy("tests/e2e/test_move.py"),
     r"stormray plan .*--without": RunBy("tests/simulate/test_capacity.py"),
     r"stormray rollout promote": RunBy("tests/e2e/test_canaries.py"),
+    r"stormray rollout restart": RunBy("tests/e2e/test_restart.py"),
+    r"stormray status .*(--watch|-w\b)": RunBy("tests/cli/test_status.py"),
     r"stormray doctor .*--hand-back": RunBy("tests/restarts/test_hand_back.py"),
     r"kubectl .*manifests/(monitoring|rayjob)": NotRun("it needs an operator's CRDs; tests/deploy has them"),
     r"kubectl .*(-k |stormray-system)": Run(spare=True),
