@@ -7,6 +7,7 @@ import pytest
 from reconciler.api.crds import definitions
 from reconciler.kube.install import install_crds
 from reconciler.kube.resources import ROLESETS, STORMSERVICES
+from tests.cli.stage import Stage
 from tests.support.manifests import BY_RACK, pod_template, role, service, three_forms
 from tests.support.shipped import ACCOUNT
 from tests.support.space import condition, image_of, uids
@@ -36,6 +37,14 @@ async def test_an_in_place_update_is_followed_without_observed_generation(space,
     pods = await space.run(service(*three_forms(image="engine:2"), strategy={"type": "InPlaceUpdate"}))
 
     assert list(map(image_of, pods)) == ["engine:2"] * 8
+
+
+async def test_a_restart_rolls_on_their_crds(space, fleet):
+    old = await space.run(service())
+
+    assert (await Stage(space.sandbox, space.name).run("rollout", "restart", "chat")).status == 0
+
+    await space.ready_pods(1, but=uids(old))
 
 
 async def test_a_repeated_role_name_is_explained_since_their_crds_accept_it(space):
