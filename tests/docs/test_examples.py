@@ -8,7 +8,7 @@ import yaml
 
 from reconciler.api.errors import InvalidSpec
 from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import OUR_KINDS
+from reconciler.kube.resources import OUR_KINDS, ROLESCALERS, STORMSERVICES, Resource
 from reconciler.render.specs import read_podset, read_roleset, read_service
 from tests.docs.pages import PAGES, Excerpt
 from tests.docs.reader import Reader
@@ -19,14 +19,24 @@ READERS = {
     "RoleSet": read_roleset,
     "PodSet": read_podset,
 }
+HPAS = Resource("autoscaling/v2", "horizontalpodautoscalers", "HorizontalPodAutoscaler")
+# The sandbox lacks the CRDs of the last two, so only their targets are checked.
+AUTOSCALERS = (HPAS.kind, "ScaledObject", "PodAutoscaler")
+SCALABLE = {(each.api_version, each.kind) for each in (STORMSERVICES, ROLESCALERS)}
 
 
 async def validate(client, document: dict) -> None:
     """A document that has only `spec` is part of a RoleSet with the roles router, prefill and decode."""
     if document.keys() == {"spec"}:
         document = roleset(*three_forms(), **document["spec"])
-    assert document.get("kind") in OUR_KINDS, "teach this test to validate such an example"
+    assert document.get("kind") in (*OUR_KINDS, *AUTOSCALERS), "teach this test to validate such an example"
     document = document | {"metadata": document["metadata"] | {"namespace": "default"}}
+    if document["kind"] in AUTOSCALERS:
+        target = document["spec"]["scaleTargetRef"]
+        assert (target["apiVersion"], target["kind"]) in SCALABLE, "its target has no /scale"
+        if document["kind"] == HPAS.kind:
+            await client.create(HPAS, document, dry_run=True, strict=True)
+        return
     stored = await client.create(OUR_KINDS[document["kind"]], document, dry_run=True, strict=True)
     READERS[document["kind"]](msgspec.json.encode(stored["spec"]))
 
@@ -61,6 +71,19 @@ async def test_a_kustomization_must_build(sandbox, tmp_path):
 async def test_a_wrong_example_is_caught(client, spec, error):
     with pytest.raises(error, match=next(iter(spec))):
         await validate(client, {"spec": spec})
+
+
+async def test_a_wrong_autoscaler_is_caught(client):
+    def hpa(kind, **fields):
+        target = {"apiVersion": STORMSERVICES.api_version, "kind": kind, "name": "chat"}
+        spec = {"scaleTargetRef": target, "maxReplicas": 2, **fields}
+        return {"apiVersion": HPAS.api_version, "kind": HPAS.kind, "metadata": {"name": "chat"}, "spec": spec}
+
+    await validate(client, hpa("StormService"))
+    with pytest.raises(AssertionError, match="no /scale"):
+        await validate(client, hpa("RoleSet"))
+    with pytest.raises(ApiError, match="minReplica"):
+        await validate(client, hpa("StormService", minReplica=1))
 
 
 def test_json_parses():
