@@ -1,4 +1,4 @@
-"""Whether the three CRDs are there, whose they are, and what would undo them."""
+"""Whether the CRDs are there, whose they are, and what would undo them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,11 +11,17 @@ from reconciler.api.text import listed
 from reconciler.kube.client import Client
 from reconciler.kube.errors import KubeError
 from reconciler.kube.install import require_crds
-from reconciler.kube.resources import CRDS
+from reconciler.kube.resources import CRDS, ROLESCALERS
 from stormray.common.connection import name_of
 from stormray.doctor.findings import Finding, Setup, Severity
 
 INSTALL = "run `stormray install`"
+# Not `stormray install`, which would also replace AIBrix's CRDs.
+_NO_SCALERS = Finding(
+    "warning",
+    f"the cluster has no CRD for {ROLESCALERS.plural}, so no role can have a scaler",
+    f"run `kubectl apply --server-side -f manifests/crds/{ROLESCALERS.plural}.yaml`, which adds only that",
+)
 
 
 async def check(client: Client, _: Setup) -> list[Finding]:
@@ -26,10 +32,14 @@ async def check(client: Client, _: Setup) -> list[Finding]:
     except StormrayError as error:
         return [Finding("failed", str(error).removesuffix(f"; {INSTALL}"), INSTALL)]
     alike: dict[tuple[Severity, str, str], list[str]] = defaultdict(list)
-    frozen = []
+    absent, frozen = [], []
     for ours in definitions():
-        for live in await client.list(CRDS, fields=f"metadata.name={name_of(ours)}"):
-            alike[_judge(ours, live)].append(ours["spec"]["names"]["plural"])
+        plural = ours["spec"]["names"]["plural"]
+        found = await client.list(CRDS, fields=f"metadata.name={name_of(ours)}")
+        if not found and plural == ROLESCALERS.plural:
+            absent = [_NO_SCALERS]
+        for live in found:
+            alike[_judge(ours, live)].append(plural)
             if (live["metadata"].get("labels") or {}).get(keys.FROZEN) == "true":
                 frozen = [Finding("warning", "the brake stops all deletions", "run `stormray unfreeze`")]
     return [
@@ -37,6 +47,7 @@ async def check(client: Client, _: Setup) -> list[Finding]:
             Finding(status, f"{', '.join(names)}: {said}", fix)
             for (status, said, fix), names in alike.items()
         ),
+        *absent,
         *frozen,
     ]
 
@@ -48,7 +59,10 @@ def _judge(ours: Json, live: Json) -> tuple[Severity, str, str]:
     has = set(_fields(served["schema"]["openAPIV3Schema"]))
     # Every version of ours leaves pod templates open, and AIBrix spells them out.
     if any(path.endswith(".containers") for path in has):
-        said = "AIBrix's, which drop Stormray's own fields, such as pin and spreadPolicy"
+        said = (
+            "AIBrix's, which drop Stormray's own fields, such as pin and spreadPolicy, "
+            "and make an HPA count pods as groups"
+        )
         return "warning", said, f"to use those, {INSTALL}, and tell whatever syncs AIBrix to skip these CRDs"
     missing = [
         path

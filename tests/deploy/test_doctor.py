@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -16,12 +17,12 @@ from reconciler.kube.leases import Lease
 from reconciler.kube.resources import CRDS, LEASES, PODS, STORMSERVICE_CRD
 from stormray.doctor import crds, ray_setup, rights, rivals, topology
 from stormray.doctor.examination import examine
-from stormray.doctor.findings import Setup
+from stormray.doctor.findings import Finding, Setup
 from stormray.sandbox import GPU, RACK, SimNode
 from tests.cli.forked import stormray
 from tests.deploy.conftest import MANAGED
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service
-from tests.support.shipped import NAME, NAMESPACE
+from tests.support.shipped import NAME, NAMESPACE, ROOT, kubectl
 from tests.support.space import Space
 from tests.support.third_party import documents
 from tests.support.waiting import eventually
@@ -47,6 +48,7 @@ async def test_missing_rights_are_named_with_their_fix_and_fail_the_command(sand
     assert (everywhere.status, everywhere.stderr) == (1, "")
     assert "; get,create,patch,delete pods; patch pods/status;" in everywhere.stdout
     assert "may not create,patch events, so it records no events" in everywhere.stdout
+    assert "patch rolescalers.stormray.dev/status, so no role can have a scaler" in everywhere.stdout
     assert "fix: apply manifests/base/rbac.yaml" in everywhere.stdout
     assert "nodes;" not in everywhere.stdout
 
@@ -80,7 +82,7 @@ async def restored(client):
 
 @pytest.mark.usefixtures("restored")
 async def test_outdated_frozen_and_missing_crds_are_told_apart(client):
-    _, older, newer = copy.deepcopy(definitions())
+    _, older, newer, _ = copy.deepcopy(definitions())
     older_spec, newer_spec = (
         each["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
         for each in (older, newer)
@@ -112,6 +114,47 @@ async def test_aibrix_crds_are_recognised_until_they_are_replaced(client):
 
     await install_crds(client)
     assert faults(await crds.check(client, Setup())) == []
+
+
+async def remove_crd(client, name):
+    async def gone():
+        return not await client.find(CRDS, None, name)
+
+    await client.delete(CRDS, None, name)
+    await eventually(gone)
+
+
+@pytest.mark.usefixtures("restored")
+async def test_the_scaler_crd_is_optional_and_its_fix_leaves_aibrix_crds_alone(sandbox, client):
+    await install_crds(client, documents("crds/aibrix/*.yaml"))
+    await remove_crd(client, "rolescalers.stormray.dev")
+    theirs, absent = await crds.check(client, Setup())
+    assert faults([absent]) == [
+        "warning: the cluster has no CRD for rolescalers, so no role can have a scaler"
+    ]
+    outcome = await stormray("doctor", "--kubeconfig", sandbox.kubeconfig)
+    assert (outcome.status, absent.fix in outcome.stdout) == (0, True)
+
+    *arguments, file = re.search("`kubectl (.+)`", absent.fix)[1].split()
+    assert (await kubectl(sandbox, *arguments, ROOT / file)).status == 0
+
+    assert await crds.check(client, Setup()) == [
+        theirs,
+        Finding("ok", "rolescalers: as this version of Stormray defines them"),
+    ]
+
+
+@pytest.mark.usefixtures("restored")
+async def test_install_replaces_aibrix_scale_selector_and_adds_the_scaler_crd(sandbox, client):
+    for name in (each["metadata"]["name"] for each in definitions()):
+        await remove_crd(client, name)
+    created = await kubectl(sandbox, "create", "-f", "-", objects=documents("crds/aibrix/*.yaml"))
+    assert created.status == 0, created.stderr
+
+    assert (await stormray("install", "--kubeconfig", sandbox.kubeconfig)).status == 0
+
+    said = "stormservices, rolesets, podsets, rolescalers: as this version of Stormray defines them"
+    assert await crds.check(client, Setup()) == [Finding("ok", said)]
 
 
 async def test_keys_that_services_name_are_compared_with_the_nodes(sandbox, client, namespace, nodes):
