@@ -11,7 +11,7 @@ import pytest
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
-from reconciler.kube.resources import NAMESPACES, OUR_KINDS, PODS, SERVICE_ACCOUNTS, Resource
+from reconciler.kube.resources import NAMESPACES, OUR_KINDS, PODS, ROLESCALERS, SERVICE_ACCOUNTS, Resource
 from stormray.sandbox import Sandbox, SimNode
 from tests.support.dumps import Desk
 from tests.support.waiting import eventually
@@ -26,7 +26,7 @@ _LANES = {
 }
 _LONG_LANES = {
     "first": {"actors", "compat", "deploy", "e2e", "ray_job", "upgrade"},
-    "second": {"api", "restarts", "sandbox", "simulate"},
+    "second": {"api", "autoscaling", "restarts", "sandbox", "simulate"},
 }
 _TESTS = Path(__file__).parent
 
@@ -89,7 +89,7 @@ async def namespace(sandbox: Sandbox, client: Client) -> AsyncIterator[str]:
     sandbox.kubelet.reset()
     await client.delete(NAMESPACES, None, name)
     # Kubernetes would take seconds over this, and would wait for finalizers that nothing will release.
-    for resource in (*OUR_KINDS.values(), PODS):
+    for resource in (*OUR_KINDS.values(), ROLESCALERS, PODS):
         await eventually(lambda resource=resource: _purge(client, resource, name))
 
 
