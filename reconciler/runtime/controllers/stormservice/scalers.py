@@ -21,10 +21,8 @@ from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfte
 from reconciler.runtime.controllers.stormservice.status import KIND
 
 RETRY_SECONDS = 5.0
-_INSTALL = (
-    "the cluster has no CRD rolescalers.stormray.dev; run `stormray install`, or apply rolescalers.yaml"
-)
-_GRANT = "the controller may not list rolescalers.stormray.dev; apply the RBAC of this release"
+_INSTALL = "the cluster has no CRD rolescalers.stormray.dev; apply manifests/crds/rolescalers.yaml"
+_GRANT = "the controller may not list rolescalers.stormray.dev; apply manifests/base/rbac.yaml"
 
 
 class Scalers:
@@ -89,7 +87,8 @@ class Scalers:
 
     async def _count(self, observed: ObservedService, role: ValidRole) -> int | None:
         cache = self._ctx.scalers.cache
-        if cache is None or cache.informer.forbidden:
+        # An informer stays `forbidden` until a whole watch has passed, but is heard from as soon as it lists.
+        if cache is None or (cache.informer.forbidden and cache.informer.heard_at is None):
             self._fail(role, Reason.NOT_INSTALLED, _GRANT if cache else _INSTALL)
             return None
         try:
