@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 from reconciler.api.keys import HOSTNAME, SERVICE_NAME, ZONE
+from reconciler.kube.resources import ROLESCALERS
+from reconciler.render.scaler import scaler_name
 from stormray.sandbox import RACK
 from stormray.simulate.virtual import facts
 from stormray.simulate.virtual.cluster import VirtualCluster
@@ -62,6 +64,7 @@ OUTCOMES = {
         spans(ZONE, groups) == [1, 1] and list(pods_by(RACK, groups, "decode").values()) == [2] * 4
     ),
     "role-in-zone": lambda groups: [len(pods_by(ZONE, groups, r)) for r in ("prefill", "decode")] == [1, 1],
+    "scaled-roles": lambda groups: list(pods_by(RACK, groups).values()) == [3, 3],
     "service-in-zone": lambda groups: list(pods_by(ZONE, groups).values()) == [6],
     "spread-groups": lambda groups: (
         spans(RACK, groups) == [1] * 4 and pods_by(ZONE, groups) == {"z1": 4, "z2": 4}
@@ -80,6 +83,17 @@ def test_an_example_is_placed_as_it_says(desk, name):
 
     assert {each["placed"] for each in groups} == {"Split" if name == "fewest-hosts" else "Planned"}
     assert OUTCOMES[name](groups), groups
+
+
+def test_each_hpa_of_the_scaled_roles_example_has_a_scaler_and_a_replica_for_every_group():
+    service, *hpas = example("scaled-roles")
+    options = service["spec"]["template"]["spec"]["roleOptions"]
+    kind = {"apiVersion": ROLESCALERS.api_version, "kind": ROLESCALERS.kind}
+
+    assert [each["spec"]["scaleTargetRef"] for each in hpas] == [
+        kind | {"name": scaler_name("scaled-roles", role)} for role in options if options[role]["scaler"]
+    ]
+    assert {each["spec"]["minReplicas"] for each in hpas} == {service["spec"]["replicas"]}
 
 
 def applied(cluster, objects):
