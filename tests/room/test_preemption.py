@@ -15,6 +15,7 @@ from tests.room.tenants import (
     urgent,
 )
 from tests.support.manifests import BY_RACK, pod_template, roleset
+from tests.support.pod_drains import FOR_EVER, draining, report_drained
 from tests.support.space import annotation, is_ready, name_of, uids
 from tests.support.waiting import eventually
 
@@ -118,3 +119,17 @@ async def test_a_standalone_roleset_loses_all_its_pods_and_waits(residents, newc
 
     await newcomers.delete(chat)
     await residents.ready_pods(4, but=uids(old))
+
+
+async def test_a_victim_drains_before_it_goes(residents, newcomers, nodes):
+    await nodes(racks("r1"))
+    await residents.start("batch", racked(engines(2, priority="low") | {"drain": FOR_EVER}))
+
+    chat = await newcomers.submit("chat", urgent("Delegate"))
+    victims = await draining(residents, 2)
+    await residents.barrier()
+    assert {annotation(pod, keys.DRAIN_CAUSE) for pod in victims} == {"Preemption"}
+    assert uids(await residents.serving()) == uids(victims)
+
+    await report_drained(residents, victims)
+    await newcomers.settled(chat)

@@ -202,3 +202,12 @@ def test_a_rollout_that_must_surge_first_needs_room_for_that(desk, level, budget
 
     assert only["fits"] == fits
     assert only["message"].startswith("no room to surge beside the running pods: needs") != fits
+
+
+def test_a_role_with_a_scaler_keeps_the_count_that_runs(desk):
+    scaled = service(
+        role(gpus=8), replicas=2, topologyPolicy=BY_RACK, roleOptions={"decode": {"scaler": True}}
+    )
+    groups = desk.groups(scaled, [*fleet(), *group("chat-a", ["z1-r1-n1", "z1-r1-n2"])])
+    assert [each["pods"] for each in groups] == [2, 2]
+    assert pods_by_node(groups[0], new=False) == {"z1-r1-n1": 1, "z1-r1-n2": 1}
