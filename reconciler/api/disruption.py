@@ -85,6 +85,8 @@ class ServiceRequest(Struct, frozen=True, omit_defaults=True):
     vacant: bool = False
     # While one is going: what all the pods of its replacement request together.
     demand: Amounts = ()
+    # Its RoleSets that a move has replaced, and that are terminating.
+    deleted: tuple[str, ...] = ()
     # Whether one of its RoleSets drains because it was preempted.
     preempted: bool = False
 

@@ -96,6 +96,8 @@ def idle_holders(state: State, priority: float, now: float) -> list[Group]:
         and group.may_start_over()
         and group not in state.clearings
         and state.priority(group) <= priority
+        # Its last pod may have been bound since it was last scheduled.
+        and group.is_short()
     ]
 
 

@@ -87,6 +87,9 @@ class Scheduler:
             expires = now + state.timing.victim
             deletion = PendingDeletion(request.namespace, "RoleSet", request.service, {request.name}, expires)
             state.mark_for_deletion(uid, deletion)
+        ordered = (each.pod.extras.draining in ("Preemption", "Move") for each in group.pods.values())
+        if group.key in state.preempted or any(ordered):
+            state.expect_termination(group.key, now)
         state.remove_group(group)
 
     def tick(self, now: float) -> set[str]:

@@ -121,6 +121,8 @@ class Orders:
         move, before = request.moving if request else None, self._moving.get(service)
         if before and (move is None or move.successor != before.successor):
             self._ended(service, before, now)
+            if request and before.order.roleset in request.deleted:
+                self._state.expect_termination((service[0], before.order.roleset), now)
         if move and service not in self._moving:
             self._moving[service] = _Move(
                 move.order, move.successor, now, frozenset(self._state.cache.draining)

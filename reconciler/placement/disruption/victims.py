@@ -60,11 +60,11 @@ class VictimSurvey:
             for victim in (*self._outgoing, *self._kept())
             if victim.priority < priority or (victim.key[0], victim.service) == service
         ]
-        found += [_whole("Partial", each) for each in idle_holders(state, priority, self._now)]
+        found += [_whole(state, "Partial", each) for each in idle_holders(state, priority, self._now)]
         for nomination in state.nominations.values():
             if nomination is not own and nomination.confirmed:
                 doomed = (state.groups.get(key) for key in nomination.preemptions)
-                found += [_whole("Freed", each) for each in doomed if each]
+                found += [_whole(state, "Freed", each) for each in doomed if each]
         return [each for each in found if each.key != group.key]
 
     @cached_property
@@ -81,7 +81,7 @@ class VictimSurvey:
             if groups and ((namespace, name) in state.successors or self._could_land(groups[0])):
                 unmovable = {*service.unready, *busy}
                 found += [
-                    _whole("Moved", each)
+                    _whole(state, "Moved", each)
                     for each in groups
                     if each.request.name not in unmovable
                     and self._resting.get(each.key, self._now) <= self._now
@@ -141,7 +141,7 @@ class VictimSurvey:
             for each in group.pods.values()
             if each.stale
         )
-        due += [each for each in given_up if not each.pod.leaving]
+        due += [each for each in given_up if each not in state.terminating]
         return [each for each in due if each.allocation and not is_replaced(each)]
 
     @cached_property
@@ -151,7 +151,7 @@ class VictimSurvey:
         for (namespace, _), service in state.service_requests.items():
             old = state.groups.get((namespace, service.moving.order.roleset)) if service.moving else None
             if old and not service.frozen:
-                found.append(_whole("Freed", old))
+                found.append(_whole(state, "Freed", old))
         return found
 
     @cached_property
@@ -172,7 +172,7 @@ class VictimSurvey:
             # Only a shard that has spoken for it would hear the order.
             if group.request.keeps_pods or (service.frozen if service else not group.request.standalone):
                 continue
-            if (victim := _whole("Preempted", group)).allocations:
+            if (victim := _whole(state, "Preempted", group)).allocations:
                 actual = (each.pod.extras.priority for each in group.pods.values())
                 victim.priority = max([state.priority(group), *actual])
                 victim.protected = bool(service and service.spare is not None and service.spare <= 0)
@@ -248,9 +248,9 @@ def is_healthy(group: Group) -> bool:
     )
 
 
-def _whole(way: Way, group: Group) -> Victim:
+def _whole(state: State, way: Way, group: Group) -> Victim:
     """Pods that are leaving already are victims of their own."""
-    leaving = {each.allocation for each in group.pods.values() if each.pod.leaving}
+    leaving = {each.allocation for each in group.pods.values() if each in state.terminating}
     held = [each for each in allocations_of([group]) if each not in leaving]
     return Victim(way, group.key, held, service=group.request.service)
 

@@ -89,6 +89,15 @@ class State:
             if not self.successors[service]:
                 del self.successors[service]
 
+    def expect_termination(self, key: Key, now: float) -> None:
+        """Counts the pods of a RoleSet that was just deleted as going, before the watch says so.
+
+        Otherwise the room that they leave would seem not to exist, and its nomination would end.
+        """
+        for tracked in self.members.get(key, {}).values():
+            if tracked.pod.node and tracked not in self.terminating:
+                tracked.since, self.terminating[tracked] = now, None
+
     def end_nomination(self, key: Key) -> None:
         """Opens the group's nominated nodes to all, if it has any."""
         if self.nominations.pop(key, None):

@@ -18,7 +18,7 @@ from reconciler.plan.roleset.placement_request import is_planned
 from reconciler.plan.roleset.status_summary import StatusView, read_view, seconds_between, summary_of
 from reconciler.plan.stormservice.plan import is_ready, keeps_pods
 from reconciler.plan.stormservice.rebalance import PATIENCE_SECONDS, rollout_halt, under_way
-from reconciler.plan.stormservice.relocation import counted_rolesets, healthy_move
+from reconciler.plan.stormservice.relocation import counted_rolesets, healthy_move, successors_of
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.metadata import revision_of
 
@@ -56,9 +56,15 @@ def service_request(
         if move and move.order and move.successor
         else None,
         patience=service.spec.progress_deadline_seconds or PATIENCE_SECONDS,
+        deleted=_moved_away(rolesets) if moves else (),
         preempted=any((asked := drain_request(e.annotations)) and asked.cause == "Preemption" for e in live),
         **rollout._asdict(),
     )
+
+
+def _moved_away(rolesets: Sequence[Document]) -> tuple[str, ...]:
+    succeeded = successors_of(rolesets)
+    return tuple(sorted(each.name for each in rolesets if each.terminating and each.name in succeeded))
 
 
 def why_no_move(observed: ObservedService, frozen: bool, may_roll: bool) -> str:

@@ -92,7 +92,9 @@ class Promise:
         lingers = any(not facts.is_active(pod) for pod in group.pods)
         if placed.get("status") == "True" and group.missing() and not lingers:
             yield f"{group} lacks {group.missing()}, and says: {placed['message']}"
-        if placed.get("status") == "False" and group.is_ready() and not self._is_rolling(group):
+        # A freeze keeps even a surplus pod that has no node.
+        kept = self._history.is_frozen(group.roleset) and _pending(group)
+        if placed.get("status") == "False" and group.is_ready() and not (self._is_rolling(group) or kept):
             yield f"{group} is whole, and says: {placed['message']}"
         stranded = condition(group.roleset, "Stranded")
         anchored = any(node_of(pod) for pod in group.pods) and (group.missing() or lingers)

@@ -134,7 +134,8 @@ def test_the_old_group_serves_again_if_its_replacement_fails_during_the_drain():
     assert (drain_starts(fleet), fleet.deleted) == ([], [])
 
 
-@pytest.mark.parametrize(("seed", "room"), [(1, False), (4, False), (2, True)])
+# In 50 a group is completed as it would be given up, and in 54 a deleted one is heard of before its pods.
+@pytest.mark.parametrize(("seed", "room"), [(4, False), (50, True), (54, True)])
 def test_random_fleets_keep_their_promises_with_the_fields_on(seed, room):
     result = run_trial(seed, 40, room=room, serving=True)
 
