@@ -21,10 +21,14 @@ from reconciler.api.errors import StormrayError, one_line
 
 FORMAT: Final = 1
 OURS: Final = "stormray"
+# The same controller, for services without a drain.
+NO_DRAIN: Final = "no-drain"
 # The contenders that a controller is measured against.
-BASELINES: Final = ("deployment", "bare", "affinity")
+BASELINES: Final = ("deployment", "bare", "affinity", NO_DRAIN)
 # The figure that reports plot as throughput.
 THROUGHPUT: Final = "pods_per_second"
+# The figure that counts lost requests. Followed by a space and a phase, it counts that phase's.
+LOST_REQUESTS: Final = "lost"
 
 Better = Literal["higher", "lower", "neither"]
 # Bounded, so that sums and ratios of what a file holds stay finite.

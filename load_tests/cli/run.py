@@ -72,7 +72,8 @@ def run(
     baselines: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME,...", help="Of deployment, bare and affinity; or none. Default: the scenario's."
+            metavar="NAME,...",
+            help="Of deployment, bare, affinity and no-drain; or none. Default: the scenario's.",
         ),
     ] = None,
     repeats: Annotated[
@@ -122,6 +123,15 @@ def run(
     node_grace: Annotated[
         float, _seconds("node-loss: the controller's flag of that name, and its --repair-after.")
     ] = Settings.node_grace,
+    drain: Annotated[
+        int,
+        typer.Option(
+            metavar="SECONDS", min=1, max=3600, help="traffic: each role's drain, and the longest request."
+        ),
+    ] = Settings.drain,
+    rate: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1000, help="traffic: requests a second to each service.")
+    ] = Settings.rate,
     json: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report here, again after every run.")
     ] = None,
@@ -149,6 +159,8 @@ def run(
         lost=lost,
         node_grace=node_grace,
         restart=restart,
+        drain=drain,
+        rate=rate,
     )
     if restart and external:
         raise StormrayError("--restart needs a controller of the harness's own; drop it, or --external")
@@ -162,7 +174,7 @@ def run(
 
     from load_tests.harness.runner import Runner
     from load_tests.report.table import print_table
-    from load_tests.results import new_report, write
+    from load_tests.results import BASELINES, LOST_REQUESTS, new_report, write
     from load_tests.targets import Choice
 
     def save() -> None:
@@ -181,3 +193,6 @@ def run(
         raise typer.Exit(128 + stopped)
     if failed := [each for each in report.runs if not each.finished]:
         raise StormrayError(f"{len(failed)} of {len(report.runs)} runs did not finish: {failed[0].problem}")
+    ours = (each.figures for each in report.runs if each.contender not in BASELINES)
+    if lost := sum(each[LOST_REQUESTS].value for each in ours if LOST_REQUESTS in each):
+        raise StormrayError(f"requests were lost although their pods had a drain: {lost:.0f} in all")

@@ -122,6 +122,8 @@ class TrialEnvironment:
             flags += ["--context", self.target.context]
         if any(scenario == "node-loss" for scenario, _ in self.trial.steps):
             flags += [f"--{each}={self.settings.node_grace}" for each in ("node-grace", "repair-after")]
+        elif any(scenario == "traffic" for scenario, _ in self.trial.steps):
+            flags += ["--max-moves", str(self.trial.size.services)]
         elif self.trial.contender == "affinity":
             # It stands for a controller that never moves a group.
             flags += ["--repair-after", "86400"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Final, Literal
 
 from load_tests.mixed_fleet import NODES_IN_RACK
-from load_tests.results import BASELINES, OURS
+from load_tests.results import NO_DRAIN, OURS
 from reconciler.api.errors import StormrayError
 
 Policy = Literal["none", "preferred", "required"]
@@ -48,10 +48,11 @@ SCENARIOS: Final = {
     for each in (
         Scenario("burst", policy="none", baselines=("deployment", "bare"), other_baselines=("affinity",)),
         Scenario("packing", nodes=1000, baselines=("affinity",), needs_simulated_nodes=True),
-        Scenario("huge", services=1, groups=250, other_baselines=BASELINES),
+        Scenario("huge", services=1, groups=250, other_baselines=("deployment", "bare", "affinity")),
         Scenario("rollout", services=50, groups=2, policy="none", baselines=("deployment",), headroom=1.5),
         Scenario("churn", services=50, groups=2, policy="none", baselines=("deployment",), headroom=2),
         Scenario("node-loss", services=100, headroom=1.5, needs_simulated_nodes=True),
+        Scenario("traffic", 6, groups=3, baselines=(NO_DRAIN,), headroom=1.5, needs_simulated_nodes=True),
         Scenario("idle", services=834, settled=True),
         Scenario("replace", services=834, settled=True),
         Scenario("crowded", services=4, needs_simulated_nodes=True),
@@ -87,6 +88,8 @@ class Settings:
     lost: float = 0.05
     node_grace: float = 2.0
     restart: bool = False
+    drain: int = 5
+    rate: int = 20
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,10 @@ def _scenario(name: str, settings: Settings) -> Scenario:
         raise StormrayError(f"{what} needs a controller that the harness starts, so not --external")
     if settings.real_nodes and scenario.needs_simulated_nodes:
         raise StormrayError(f"{name} needs simulated nodes, so not --real-nodes")
+    if name == "traffic" and 1 in settings.groups:
+        raise StormrayError("traffic takes a group from each service, so it needs --groups 2 or more")
+    if name == "traffic" and settings.policy == "none":
+        raise StormrayError("traffic moves groups, so it needs --topology preferred or required")
     return scenario
 
 
@@ -165,7 +172,7 @@ def _turns(scenario: Scenario, settings: Settings, steps: tuple[tuple[str, int],
         for name in (name for name in baselines if name in offered):
             if name == "affinity" and policy == "none":
                 raise StormrayError("the affinity baseline needs --topology preferred or required")
-            yield replace(ours, contender=name, shards=ours.shards if name == "affinity" else 0)
+            yield replace(ours, contender=name, shards=ours.shards if name in ("affinity", NO_DRAIN) else 0)
 
 
 def _sizes(scenario: Scenario, settings: Settings) -> Iterator[Size]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from load_tests.report.blocks import column_name, column_order, workload
 from load_tests.report.wording import REPLAYED, SHARDS, sizes_text
-from load_tests.results import BASELINES, THROUGHPUT, MedianRange, Run, Summary
+from load_tests.results import BASELINES, LOST_REQUESTS, THROUGHPUT, MedianRange, Run, Summary
 
 _MOST_BARS = 12
 _STEPS = 200
@@ -96,6 +96,7 @@ def charts_of(entries: Sequence[PlottedCase]) -> list[Chart]:
         _bars(largest, f"CPU by actor{at}", "seconds", _cpu),
         _bars(largest, f"Memory by actor{at}", "MiB", _memory),
         _packing(largest, f"Packing{at}"),
+        _bars(largest, f"Lost requests by phase{at}", "requests", _lost),
         _bars(largest, f"API calls{at}", "requests", _calls),
     ]
     return [chart for chart in charts if chart.series]
@@ -115,6 +116,11 @@ def _memory(run: Run) -> dict[str, float]:
 
 def _calls(run: Run) -> dict[str, float]:
     return {f"{verb} {name}": n for verb, each in run.api_calls.items() for name, n in each.items()}
+
+
+def _lost(run: Run) -> dict[str, float]:
+    named = ((*name.partition(" "), figure.value) for name, figure in run.figures.items())
+    return {phase: value for what, _, phase, value in named if what == LOST_REQUESTS and phase}
 
 
 def _total(parts: Callable[[Run], Mapping[str, float]]) -> Measure:

@@ -51,6 +51,8 @@ def test_scenarios_on_a_settled_fleet_share_it():
         ("huge", {"services": (5,)}, "--services does not apply to huge"),
         ("cold-start", {"external": True}, "not --external"),
         ("burst", {"external": True, "shards": (2,)}, "not --external"),
+        ("traffic", {"groups": (1,)}, "needs --groups 2 or more"),
+        ("traffic", {"policy": "none"}, "needs --topology"),
         ("node-loss", {"real_nodes": True}, "needs simulated nodes"),
     ],
 )
