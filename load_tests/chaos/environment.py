@@ -18,7 +18,7 @@ from load_tests.chaos.jobs import MOST_SHARDS, ControllerJobs
 from load_tests.chaos.webhook import MIRROR, mirroring
 from load_tests.chaos.workload import CRASHING, NAMESPACE, NODES, ChaosService, Edit
 from reconciler.kube.errors import ApiError, KubeError, is_transient
-from reconciler.kube.resources import STORMSERVICES
+from reconciler.kube.resources import ROLESCALERS, STORMSERVICES
 from stormray.sandbox import Sandbox
 
 POLL_SECONDS = 0.05
@@ -82,6 +82,11 @@ class ChaosEnvironment:
         if edit.verb == "delete":
             del self.wanted[service.name]
             await self.retrying(partial(client.delete, STORMSERVICES, NAMESPACE, service.name))
+        elif edit.count is not None:
+            self.wanted[service.name], patch = service, {"spec": {"replicas": edit.count}}
+            await self.retrying(
+                partial(client.patch, ROLESCALERS, NAMESPACE, service.scaler_name, patch, "scale")
+            )
         else:
             self.wanted[service.name] = service
             await self.retrying(partial(client.apply, STORMSERVICES, service.manifest(), "chaos"))
@@ -174,7 +179,7 @@ async def chaos_environment(
 
         async def observe() -> None:
             async for change in sandbox.changes():
-                observer.see(change)
+                observer.see(change, time.monotonic(), gateway.lag)
 
         async def stop_at_violation() -> None:
             while not observer.violations:

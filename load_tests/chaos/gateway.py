@@ -62,6 +62,11 @@ class Gateway(FaultProxy):
             await asyncio.sleep(TICK_SECONDS)
             self._ticks.append(time.monotonic())
 
+    @property
+    def lag(self) -> float:
+        """For how long whatever this process is handling now may have been waiting."""
+        return time.monotonic() - self._ticks[0]
+
     def arrived(self, head: Exchange) -> None:
         if is_write(head):
             self._judge(head)

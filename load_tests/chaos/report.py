@@ -46,6 +46,7 @@ def totals(results: Sequence[SeedResult], seconds: float) -> str:
         "Seeds": len(results),
         "faults": sum(len(each.recoveries) + len(each.room) for each in results),
         **room_made(results),
+        "pods drained": sum(each.drains for each in results),
         "lapsed Leases": sum(each.lapses for each in results),
         "changes judged": sum(each.changes for each in results),
         "writes judged": sum(each.writes for each in results),

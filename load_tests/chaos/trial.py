@@ -34,6 +34,8 @@ class SeedResult:
     room: list[RoomResult] = field(default_factory=list)
     # How often a process stopped working for want of a renewal: through a fault, or on a busy machine.
     lapses: int = 0
+    # Ready pods that went after a whole drain.
+    drains: int = 0
     changes: int = 0
     writes: int = 0
     # Each job's log, and the objects as they were at the end, by file name.
@@ -68,6 +70,7 @@ async def run_trial(
         if error:
             raise error from errors
     result.violations, result.changes = list(dict.fromkeys(observer.violations)), observer.changes
+    result.drains = observer.drains.completed
     return result
 
 
@@ -133,7 +136,9 @@ async def _inject(env: ChaosEnvironment, scheduled: ScheduledFault, result: Seed
 async def _settle(env: ChaosEnvironment) -> None:
     for name in [name for name in env.wanted if name.startswith("probe-")]:
         await env.edit(Edit("delete", ChaosService(name)))
-    await env.until(lambda: [*env.unconverged(), *outcome.stuck(env.cluster)])
+    await env.until(
+        lambda: [*env.unconverged(), *outcome.stuck(env.cluster), *outcome.untidy(env.cluster, env.wanted)]
+    )
     env.cluster.mark_converged()
 
 
@@ -150,6 +155,7 @@ async def _leftovers(env: ChaosEnvironment) -> list[Violation]:
     return [
         *outcome.unconverged(cluster, env.wanted),
         *outcome.stuck(cluster),
+        *outcome.untidy(cluster, env.wanted),
         *outcome.orphans(cluster, env.wanted),
         *outcome.leaks(metrics),
     ]

@@ -1,5 +1,6 @@
 """The services that are changed while the faults strike."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -46,6 +47,8 @@ _OPERATIONS: dict[str, Json] = {
     "spread": {"progressDeadlineSeconds": 3},
 }
 _FORMS: dict[str, Json] = {"router": {}, "prefill": {"stateful": True}, "decode": {"podGroupSize": 2}}
+# Each role's drain, in seconds.
+_DRAINS = ((1, 1, 1), (0, 1, 1), (0, 0, 2), ())
 # maxSurge and maxUnavailable.
 BUDGETS = ((0, 1), (1, 0), (1, 1))
 # How often each edit is chosen: for a service that has converged, and for one that may be busy.
@@ -77,6 +80,23 @@ class ChaosService:
     mirrored: bool = False
     # With the fields for drains, deadlines, start order and rebalancing that go with its placement.
     operated: bool = False
+    # The seconds of each role's drain, in the order of `roles`.
+    drains: tuple[int, ...] = ()
+    # Each is a role and its onContainerRestart.
+    on_restart: tuple[tuple[str, str], ...] = ()
+    # Its routers and its RoleSets are replaced while they terminate.
+    replaced_early: bool = False
+    # Replacements prefer the nodes that their role has run on.
+    historical: bool = False
+    mode: str = ""
+    scale_target: str = ""
+    # The role that has a RoleScaler, and the count that this must end with, if the edits tell.
+    scaler: str = ""
+    scaled_to: int | None = None
+
+    @property
+    def scaler_name(self) -> str:
+        return f"{self.name}-{self.scaler}"
 
     @property
     def crowded(self) -> bool:
@@ -85,7 +105,12 @@ class ChaosService:
 
     def spec(self) -> Json:
         budget = {"maxSurge": self.budget[0], "maxUnavailable": self.budget[1]}
-        updates = budget | ({"type": "InPlaceIfPossible"} if self.in_place else {})
+        updates: Json = budget | ({"type": "InPlaceIfPossible"} if self.in_place else {})
+        if self.historical:
+            updates |= {"replacementScheduling": {"historicalNode": {"mode": "Preferred"}}}
+        drains = {
+            name: {"drain": {"timeoutSeconds": n}} for name, n in zip(_FORMS, self.drains, strict=False) if n
+        }
         roles = [
             {
                 "name": name,
@@ -93,22 +118,41 @@ class ChaosService:
                 "updateStrategy": updates,
                 "template": self._template(name),
                 **form,
+                **drains.get(name, {}),
             }
             for (name, form), count in zip(_FORMS.items(), self.roles, strict=False)
         ]
         strategy = {"type": self.strategy, **(budget if self.strategy == "RollingUpdate" else {})}
         group: Json = {"roles": roles, "updateStrategy": self.order, **_PLACEMENTS[self.placement]}
-        if self.operated and self.placement == "rack":
-            group["roleOptions"] = {"decode": {"startsAfter": ["prefill"]}}
+        if options := self._role_options():
+            group["roleOptions"] = options
         if self.operated and self.placement == "spread":
             group["roles"] = [role | _TOLERANCE for role in roles]
+        optional = {
+            "mode": self.mode,
+            "scaleTargetRole": self.scale_target,
+            "podReplacementPolicy": "TerminationStarted" * self.replaced_early,
+        }
         return {
             "replicas": self.replicas,
             "updateStrategy": strategy | ({"partition": self.partition} if self.partition else {}),
             "selector": {"matchLabels": {"app": self.name}},
             "template": {"metadata": {"labels": {"app": self.name}}, "spec": group},
             **(_OPERATIONS.get(self.placement, {}) if self.operated else {}),
+            **{name: value for name, value in optional.items() if value},
         }
+
+    def _role_options(self) -> Json:
+        options: dict[str, Json] = defaultdict(dict)
+        if self.operated and self.placement == "rack":
+            options["decode"]["startsAfter"] = ["prefill"]
+        if self.replaced_early:
+            options["router"]["podReplacementPolicy"] = "TerminationStarted"
+        if self.scaler:
+            options[self.scaler]["scaler"] = True
+        for role, policy in self.on_restart:
+            options[role]["onContainerRestart"] = policy
+        return dict(options)
 
     def _template(self, role: str) -> Json:
         # A router needs no GPU there, so it can start where its engines cannot follow.
@@ -131,6 +175,8 @@ class Edit:
     verb: str
     # As it is afterwards, or as it was if it is deleted.
     service: ChaosService
+    # If set, this is written to the service's RoleScaler, and nothing to the service.
+    count: int | None = None
 
     def __str__(self) -> str:
         return f"{self.verb} {self.service.name}"
@@ -144,6 +190,8 @@ class EditGenerator:
         self._created = 0
         # Services that have had the crashing image in this round.
         self._stalled: set[str] = set()
+        # Those that have been scaled in this round, which changes their RoleScalers' counts too.
+        self._scaled: set[str] = set()
         first, second = random.sample(("RollingUpdate", "InPlaceUpdate"), 2)
         kinds = (("plain", first), ("plain", second), ("rack", first), ("zones", second), ("spread", first))
         self._services = [self._new(*kind) for kind in kinds]
@@ -154,10 +202,12 @@ class EditGenerator:
     def next(self) -> tuple[list[Edit], list[Edit], list[Edit]]:
         """A round's edits: its first, those in the middle of their rollouts, and those that end stalls."""
         places = range(len(self._services))
+        self._scaled.clear()
         busy, other = self._random.sample(places, 2)
         first = [*self._edit(busy, settled=True), *self._edit(other, settled=True)]
         anywhere = self._random.choice([place for place in places if place != busy])
         late = [*self._edit(busy, settled=False), *self._edit(anywhere, settled=False)]
+        late += self._autoscale(self._random.choice([at for at in places if self._services[at].scaler]))
         return first, late, [self._fix(at) for at in places if self._services[at].name in self._stalled]
 
     def _edit(self, place: int, settled: bool) -> list[Edit]:
@@ -168,10 +218,21 @@ class EditGenerator:
             return [Edit("delete", old), Edit("create", new)]
         if verb == "canary" and old.partition and self._random.random() < 0.7:
             verb = "promote"
+        if verb == "scale":
+            self._scaled.add(old.name)
         if verb == "break":
             self._stalled.add(old.name)
         new = self._services[place] = self._changed(old, verb, settled)
         return [Edit(verb, new)]
+
+    def _autoscale(self, place: int) -> list[Edit]:
+        """To between one and three replicas in each RoleSet, which need not all get the same."""
+        old = self._services[place]
+        count = self._random.choice(
+            [n for n in range(old.replicas, 3 * old.replicas + 1) if n != old.scaled_to]
+        )
+        new = self._services[place] = replace(old, scaled_to=None if old.name in self._scaled else count)
+        return [Edit("autoscale", new, count)]
 
     def _changed(self, old: ChaosService, verb: str, settled: bool) -> ChaosService:
         random, rolled = self._random, replace(old, image=old.image + 1, broken=False, partition=0)
@@ -189,8 +250,9 @@ class EditGenerator:
             case "promote":
                 return replace(old, partition=0)
             case "scale":
-                return replace(old, replicas=random.choice([n for n in (1, 2, 3) if n != old.replicas]))
-        role = random.randrange(len(old.roles))
+                replicas = random.choice([n for n in (1, 2, 3) if n != old.replicas])
+                return replace(old, replicas=replicas, scaled_to=None)
+        role = random.choice([at for at, name in enumerate(_FORMS) if name != old.scaler])
         return replace(old, roles=tuple(3 - n if at == role else n for at, n in enumerate(old.roles)))
 
     def _fix(self, place: int) -> Edit:
@@ -205,7 +267,7 @@ class EditGenerator:
         self._created += 1
         # One service always has both, since a webhook makes updates in place harder.
         both = (placement, strategy) == ("plain", "InPlaceUpdate")
-        return ChaosService(
+        service = ChaosService(
             f"{placement}-{self._created}",
             placement,
             strategy,
@@ -214,15 +276,28 @@ class EditGenerator:
             in_place=both or self._random.random() < 0.5,
             mirrored=both or self._random.random() < 0.5,
             operated=True,
+            drains=self._random.choice(_DRAINS[:-1] if both or placement == "rack" else _DRAINS),
         )
+        role, replica = self._random.choice(list(_FORMS)), (("decode", "RecreateReplica"),)
+        match placement:
+            case "plain" if both:
+                return replace(service, on_restart=replica, scale_target="prefill", historical=True)
+            case "plain":
+                return replace(service, scaler=role, replaced_early=True, mode="Replica")
+            case "rack":
+                return replace(service, on_restart=(("prefill", "RecreateGroup"),), scale_target="decode")
+            case "zones":
+                return replace(service, scaler=role, historical=True)
+        return replace(service, on_restart=replica, replaced_early=True, mode="Replica")
 
 
 def crowd(random: Random, first: bool) -> list[Edit]:
     """A round's edits of the small pool's services. They ask for five groups or six, and it holds four."""
+    drains = _DRAINS[0]
     holding = random.randint(1, 3)
     counts = {"hold": holding, "delegate": random.randint(5, 6) - holding}
     services = [
-        ChaosService(f"crowded-{placement}", placement, replicas=count, roles=(1, prefills, 1))
+        ChaosService(f"crowded-{placement}", placement, replicas=count, roles=(1, prefills, 1), drains=drains)
         for (placement, count), prefills in zip(counts.items(), (1, 2), strict=True)
     ]
     return [Edit("create" if first else "scale", each) for each in services]

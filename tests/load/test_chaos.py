@@ -34,6 +34,18 @@ def test_the_workload_edits_rollouts_under_way_and_ends_every_stall():
         assert not [edit for edit in last.values() if edit.service.broken and edit.verb != "delete"]
 
 
+@pytest.mark.parametrize("seed", range(1, 11))
+def test_every_seed_has_the_fields_for_traffic_and_scales_a_role_in_each_round(seed):
+    first, *rounds = schedule(seed, FAULTS)
+    manifests = str([edit.service.manifest() for edit in first.edits])
+    for field in (
+        *("drain", "RecreateReplica", "RecreateGroup", "TerminationStarted"),
+        *("replacementScheduling", "scaler", "mode': 'Replica", "scaleTargetRole"),
+    ):
+        assert f"'{field}'" in manifests
+    assert all(each.late_edits[-1].count for each in rounds)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     "faults",
@@ -50,4 +62,5 @@ async def test_the_controller_survives_a_short_run(faults):
     assert sorted(kind for kind, _ in result.recoveries) == sorted(faults)
     assert result.changes > 0
     assert result.writes > 0
+    assert result.drains > 0
     assert MIRROR in result.evidence["objects.jsonl"]

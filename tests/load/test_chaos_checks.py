@@ -23,6 +23,7 @@ class History:
 
     def __init__(self, service=CHAT):
         self.observer, self.service, self.bodies = Observer(), service, {}
+        self.now = 0.0
         self.cluster, self._revisions = self.observer.cluster, itertools.count(1)
         for node, rack in RACKS.items():
             self.create("Node", node, None, {}, {RACK: rack})
@@ -37,7 +38,7 @@ class History:
 
     def put(self, name, body):
         self.bodies[name] = body
-        self.observer.see(Change(next(self._revisions), name, copy.deepcopy(body)))
+        self.observer.see(Change(next(self._revisions), name, copy.deepcopy(body)), self.now)
 
     def create(self, kind, name, owner, spec, labels=None, annotations=None, ready=True):
         metadata = {"name": name, "uid": name, "generation": 1, "labels": labels or {}}
@@ -76,8 +77,11 @@ class History:
     def vanish(self, name):
         self.put(name, None)
 
-    def probe(self, name, ready):
-        running = copy.deepcopy(self.bodies[name]["spec"]["containers"])
+    def probe(self, name, ready, restarts=0):
+        running = [
+            {"name": str(at), "image": each["image"], "restartCount": 0 if at else restarts}
+            for at, each in enumerate(self.bodies[name]["spec"]["containers"])
+        ]
         self.put(
             name, self.bodies[name] | {"status": {"containerStatuses": running} | (READY if ready else {})}
         )
@@ -87,6 +91,17 @@ class History:
         self.probe(name, "conditions" in self.bodies[name]["status"])
         self.bodies[name]["spec"]["containers"][0]["image"] = image
         self.put(name, self.bodies[name])
+
+    def annotate(self, name, key, value):
+        """None removes it."""
+        annotations = self.bodies[name]["metadata"]["annotations"] | {key: value}
+        self.bodies[name]["metadata"]["annotations"] = {k: v for k, v in annotations.items() if v}
+        self.put(name, self.bodies[name])
+
+    def drain(self, *names, on=True):
+        for name in names:
+            key = "stormray.dev/drain" if self.bodies[name]["kind"] == "RoleSet" else "aibrix.ai/draining"
+            self.annotate(name, key, "true" if on else None)
 
     def lose(self, *nodes):
         for node in nodes:

@@ -68,6 +68,7 @@ class Pool(History):
     def move(self):
         self.succeed()
         self.start("s1", "b1")
+        self.drain("s0", "s0-pod")
         self.end("s0")
 
     def cordon(self, node):
@@ -86,6 +87,17 @@ def test_a_group_that_goes_before_its_successor_is_ready(reason):
     pool.succeed(reason=reason)
     pool.delete("s0")
     assert pool.found == ["move"]
+
+
+def test_a_group_that_drains_before_its_successor_is_ready():
+    (pool := Pool()).succeed()
+    pool.drain("s0")
+    assert pool.found == ["move"]
+
+
+def test_a_ready_group_of_which_only_a_pod_drains():
+    (pool := Pool()).drain("s0-pod")
+    assert pool.found == ["whole"]
 
 
 def test_a_successor_may_be_given_up_while_its_predecessor_serves():
@@ -207,7 +219,9 @@ def test_a_run_that_made_no_room_fails(monkeypatch, counts, lacking):
 @pytest.mark.long
 async def test_the_controller_survives_a_kill_between_a_move_and_a_preemption():
     wanted = ("move-and-preempt", "placement", "deleted", False)
-    this = next(e for e in room_schedule(1, 100) if (e.kind, e.target, e.point, e.withdrawn) == wanted)
+    draining = (each for each in room_schedule(1, 100) if each.scenario.residents[-1].drain)
+    this = next(e for e in draining if (e.kind, e.target, e.point, e.withdrawn) == wanted)
     result = await run_trial(1, [], ChaosTiming(lease=8, watch_timeout=8, timeout=240), print, [this])
     assert result.violations == [], "".join(text for name, text in result.evidence.items() if ".log" in name)
     assert room_made([result]) == {"moves": 1, "preemptions": 1}
+    assert result.drains >= 2

@@ -11,7 +11,10 @@ from dataclasses import dataclass, field
 from reconciler.api.jsontypes import Json
 
 AIBRIX = "stormservice.orchestration.aibrix.ai/"
-KINDS = {"StormService", "RoleSet", "PodSet", "Pod", "Service", "ControllerRevision", "Node", "PriorityClass"}
+KINDS = {
+    *("StormService", "RoleSet", "PodSet", "RoleScaler"),
+    *("Pod", "Service", "ControllerRevision", "Node", "PriorityClass"),
+}
 
 
 @dataclass(eq=False)
@@ -37,6 +40,15 @@ class ObservedObject:
     reverted_under: int = 0
     # By role, the most replicas that have been ready at once.
     most_ready: Counter[str] = field(default_factory=Counter)
+    # The revision at which its drain began, or 0. A PodSet drains with its first pod.
+    draining_at: int = 0
+    # For a RoleSet: it has been asked to drain since everything converged. Its shard may yet act on that.
+    asked_to_drain: bool = False
+    # For a PodSet: it lacked a member, and not because it was being deleted. That holds until it is ready.
+    incomplete: bool = False
+    # For a pod: a container of it has restarted by itself; and `onContainerRestart` wants it recreated.
+    crashed: bool = False
+    doomed: bool = False
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -91,6 +103,10 @@ class ObservedObject:
     def annotation(self, key: str) -> str:
         return str(self.body["metadata"].get("annotations", {}).get(key, ""))
 
+    def options(self, role: str) -> Json:
+        """A RoleSet's roleOptions."""
+        return dict(self.spec.get("roleOptions", {}).get(role, {}))
+
     def holds(self, condition: str) -> bool:
         conditions = self.status.get("conditions") or ()
         return any(each["type"] == condition and each["status"] == "True" for each in conditions)
@@ -105,11 +121,27 @@ def images_of(spec: Json) -> list[str]:
     return [container["image"].rpartition("/")[2] for container in spec["containers"]]
 
 
-def revision_of(spec: Json) -> list[tuple[int, list[str]]]:
-    """All that the workload changes in a StormService's template, or in a RoleSet."""
+def is_scaled(spec: Json, role: str) -> bool:
+    """A RoleScaler holds this role's count, according to a RoleSet's spec."""
+    return bool(spec.get("roleOptions", {}).get(role, {}).get("scaler"))
+
+
+def is_draining(body: Json) -> bool:
+    """Of a pod, or of a RoleSet that its service has asked to."""
+    annotations = body["metadata"].get("annotations", {})
+    if body["kind"] == "RoleSet":
+        return "stormray.dev/drain" in annotations
+    return bool(annotations.get("aibrix.ai/draining") == "true")
+
+
+def revision_of(spec: Json) -> list[tuple[int | None, list[str]]]:
+    """All that the workload changes in a StormService's template, or in a RoleSet, but a scaler's counts."""
     if "template" in spec:
         return revision_of(spec["template"]["spec"])
-    return [(role["replicas"], images_of(role)) for role in spec["roles"]]
+    return [
+        (None if is_scaled(spec, role["name"]) else role["replicas"], images_of(role))
+        for role in spec["roles"]
+    ]
 
 
 class ObservedCluster:
@@ -157,11 +189,17 @@ class ObservedCluster:
     def cordoned(self) -> set[str]:
         return {name for name, node in self.nodes.items() if node.spec.get("unschedulable")}
 
+    def is_taken_from_controller(self, pod: ObservedObject) -> bool:
+        """It is being evicted or preempted by Kubernetes, or its node has been down."""
+        return pod.holds("DisruptionTarget") or pod.node in self.lost
+
     def mark_converged(self) -> None:
         """Everything has converged, so past outages explain nothing from here on."""
         self.lost, self._drained, self.converged_at = self.down, self.cordoned, self.revision
         for item in self.by_key.values():
             item.hit, item.refused = False, item.refused and not item.ready
+            item.crashed = item.doomed = False
+            item.asked_to_drain = item.asked_to_drain and bool(item.draining_at)
 
     def store(self, key: str, body: Json) -> ObservedObject:
         if (item := self.by_key.get(key)) is None:
@@ -193,6 +231,7 @@ class ObservedCluster:
             for each in self.owner_chain(item):
                 each.refused = each.kind == "RoleSet"
         self._record_readiness(item)
+        self._record_drain(item)
         return item
 
     def remove(self, key: str) -> None:
@@ -201,12 +240,27 @@ class ObservedCluster:
         self._children[item.owner_uid].remove(item)
         if owner := self.owner(item):
             self._record_readiness(owner)
+            self._record_drain(owner)
 
     def _record_spec(self, item: ObservedObject) -> None:
         generation = item.body["metadata"]["generation"]
         item.specs.setdefault(generation, (self.revision, item.spec))
         handled = min(item.status.get("observedGeneration", 0), generation)
         item.specs = {number: spec for number, spec in item.specs.items() if number >= handled}
+
+    def _record_drain(self, item: ObservedObject) -> None:
+        line = list(self.owner_chain(item))
+        for each in line:
+            draining = is_draining(each.body)
+            if each.kind == "PodSet":
+                members = [pod for pod in self.children(each) if not pod.terminating]
+                draining = any(pod.draining_at for pod in self.children(each))
+                going = any(owner.terminating for owner in self.owner_chain(each))
+                short = len(members) < each.spec["podGroupSize"] and not going
+                taken = any(map(self.is_taken_from_controller, members))
+                each.incomplete = taken or short or (each.incomplete and not each.ready)
+            each.draining_at = (each.draining_at or self.revision) if draining else 0
+            each.asked_to_drain |= draining and each.kind == "RoleSet"
 
     def _record_readiness(self, item: ObservedObject) -> None:
         for each in self.owner_chain(item):

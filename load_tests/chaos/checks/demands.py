@@ -36,6 +36,14 @@ def replica_index(owner: ObservedObject, replica: ObservedObject) -> str:
     return replica.label(AIBRIX + ("pod-group-index" if owner.kind == "PodSet" else "role-replica-index"))
 
 
+def is_replaced_early(owner: ObservedObject, replica: ObservedObject) -> bool:
+    """Its replacement need not wait for it to be gone. That of a replica with a fixed name always must."""
+    if owner.kind == "StormService":
+        return owner.spec.get("podReplacementPolicy") == "TerminationStarted"
+    policy = owner.options(replica.role).get("podReplacementPolicy")
+    return policy == "TerminationStarted" and replica.kind == "Pod" and not replica_index(owner, replica)
+
+
 def demands(owner: ObservedObject, role: str) -> list[ReplicaDemand]:
     """One for each spec that the controller may still be acting on."""
     return [demand(owner.kind, since, spec, role) for since, spec in owner.specs.values()]
@@ -51,7 +59,7 @@ def demand(kind: str, since: int, spec: Json, role: str) -> ReplicaDemand:
         spec = found
     count, strategy = spec["replicas"], spec.get("updateStrategy", {})
     kept = min(strategy.get("partition", 0), count)
-    if strategy.get("type") == "InPlaceUpdate":
+    if strategy.get("type") == "InPlaceUpdate" or spec.get("mode") == "Pooled":
         return ReplicaDemand(since, count, 0, count, None, kept)
     surge, unavailable = strategy.get("maxSurge", 0), strategy.get("maxUnavailable", 0)
     floor = count - (unavailable if surge or unavailable else 1)

@@ -9,17 +9,21 @@ from load_tests.chaos.checks.cluster import (
     ObservedCluster,
     ObservedObject,
     images_of,
+    is_draining,
     revision_of,
 )
-from load_tests.chaos.checks.demands import ReplicaDemand, demands, replica_index, siblings
+from load_tests.chaos.checks.demands import ReplicaDemand, demands, is_replaced_early, replica_index, siblings
+from load_tests.chaos.checks.drains import DrainLedger
 from load_tests.chaos.checks.operations import early_start, eviction
 from load_tests.chaos.checks.partitions import departure, record_arrival
+from load_tests.chaos.checks.restarts import has_crashed, record_doom
 from load_tests.chaos.checks.room import Breach, RoomLedger, predecessor_of
 from reconciler.api.jsontypes import Json
 from stormray.sandbox import Change
 
 # With this share of the nodes down, nothing may move.
 MASS_OUTAGE = 0.55
+_DRAINED = "set draining"
 _REPLICAS = ("RoleSet", "PodSet", "Pod")
 
 
@@ -40,10 +44,12 @@ class Observer:
     def __init__(self) -> None:
         self.cluster = ObservedCluster()
         self.room = RoomLedger(self.cluster)
+        self.drains = DrainLedger(self.cluster)
         self.violations: list[Violation] = []
         self.changes = 0
 
-    def see(self, change: Change) -> None:
+    def see(self, change: Change, now: float = 0.0, lag: float = 0.0) -> None:
+        """The change was stored at most `lag` seconds before `now`."""
         cluster, body = self.cluster, change.body
         cluster.revision = change.revision
         known = cluster.by_key.get(change.key)
@@ -53,12 +59,21 @@ class Observer:
         fate = _fate(known, body) if known else ""
         if known and fate:
             self._judge_loss(known, fate)
+            self._report("drain", self.drains.taken(known, fate, now))
+        elif known and body and is_draining(body) and not (known.draining_at or known.terminating):
+            self._judge_drain(known)
         if body is None:
+            self.drains.removed(cluster.by_key[change.key])
             self.room.removed(cluster.by_key[change.key])
             cluster.remove(change.key)
             return
         unbound = known is None or not known.node
+        crashed = known is not None and has_crashed(known, body)
         item = cluster.store(change.key, body)
+        item.crashed |= crashed
+        if item.kind == "Pod" and (crashed or known is None):
+            record_doom(cluster, item)
+        self.drains.stored(item, now - lag)
         self._report_each(self.room.stored(item, new=known is None))
         if item.kind in _REPLICAS and not item.terminating and (owner := cluster.owner(item)):
             if known is None:
@@ -88,6 +103,18 @@ class Observer:
         if fate == "deleted":
             self._report("eviction", eviction(self.cluster, victim))
 
+    def _judge_drain(self, item: ObservedObject) -> None:
+        """A replica is out of service from when it drains. What drains with its owner was judged with it."""
+        owner = self.cluster.owner(item)
+        victim = owner if owner and owner.kind == "PodSet" else item
+        if victim.draining_at or (
+            victim.kind != "RoleSet" and any(each.asked_to_drain for each in self.cluster.owner_chain(victim))
+        ):
+            return
+        self._report_each(
+            self.room.drained(victim) if self.room.judges(victim) else self._taking_down(victim, _DRAINED)
+        )
+
     def _taking_down(self, victim: ObservedObject, fate: str) -> Iterator[Breach]:
         """What goes with its owner was judged when the owner was deleted."""
         cluster = self.cluster
@@ -96,10 +123,14 @@ class Observer:
             return
         if any(each.terminating for each in line) or self._is_move(victim):
             return
+        if victim.doomed and fate == "deleted":
+            return
         others = [
             each for each in siblings(cluster, line[1], victim) if each is not victim and not each.terminating
         ]
-        objections = [_objection(line[1], victim, others, each) for each in demands(line[1], victim.role)]
+        objections = [
+            _objection(line[1], victim, others, each, fate) for each in demands(line[1], victim.role)
+        ]
         if all(objections) and (last := objections[-1]):
             yield last.check, f"{victim} was {fate}{last.detail}"
 
@@ -116,7 +147,11 @@ class Observer:
 
     def _creation(self, owner: ObservedObject, new: ObservedObject) -> Iterator[str]:
         everyone = siblings(self.cluster, owner, new)
-        counted = [each for each in everyone if not self._waits_on_lost_nodes(each)]
+        counted = [
+            each
+            for each in everyone
+            if not (self._waits_on_lost_nodes(each) or (each.terminating and is_replaced_early(owner, each)))
+        ]
         moving = new.kind == "RoleSet" and (_rebalances(owner, new) or any(each.hit for each in everyone))
         moving = moving or any(_succeeds_short_group(each, everyone) for each in everyone)
         moving = moving or any(predecessor_of(self.cluster, each) for each in everyone)
@@ -185,12 +220,19 @@ def _is_repair(cluster: ObservedCluster, victim: ObservedObject) -> bool:
 
 
 def _objection(
-    owner: ObservedObject, victim: ObservedObject, others: list[ObservedObject], demand: ReplicaDemand
+    owner: ObservedObject,
+    victim: ObservedObject,
+    others: list[ObservedObject],
+    demand: ReplicaDemand,
+    fate: str,
 ) -> Violation | None:
     """Why this spec does not allow the victim to be taken down."""
     index, outdated = replica_index(owner, victim), not demand.is_met_by(victim)
     if index and int(index) >= demand.count:
         return None
+    if fate == _DRAINED:
+        # A drain that an earlier spec began may be called off at this same moment.
+        others = [each for each in others if each.draining_at <= demand.since]
     if not outdated:
         equals = [each for each in others if demand.is_met_by(each) and replica_index(owner, each) == index]
         # Without images to compare, those that a partition holds are among the equals.
@@ -202,6 +244,9 @@ def _objection(
     serving = {replica_index(owner, each) or each.uid for each in others if each.ready_at}
     # Readiness that came after the spec may have come after the decision too.
     if len(serving) >= demand.floor or index in serving or victim.first_ready_at > demand.since:
+        return None
+    # It left service under an earlier spec, and was judged by that.
+    if 0 < victim.draining_at <= demand.since:
         return None
     left = f"which leaves {owner} {len(serving)} that have been ready, and the floor is {demand.floor}"
     if victim.ready and victim.ready_at <= demand.since:

@@ -2,10 +2,12 @@
 
 from collections.abc import Container, Iterator, Mapping
 
-from load_tests.chaos.checks.cluster import ObservedCluster, ObservedObject, revision_of
+from load_tests.chaos.checks.cluster import ObservedCluster, ObservedObject, is_scaled, revision_of
 from load_tests.chaos.checks.demands import demand, replica_index
+from load_tests.chaos.checks.drains import left_draining
 from load_tests.chaos.checks.observer import Violation
 from load_tests.chaos.checks.operations import skew
+from load_tests.chaos.checks.scaling import miscounted, mislabelled
 from load_tests.chaos.workload import ChaosService
 from reconciler.api.jsontypes import Json
 from stormray.simulate.virtual.api_server import ApiServer
@@ -36,6 +38,13 @@ def unkept(cluster: ObservedCluster) -> Iterator[Violation]:
         if all(group.most_ready[role["name"]] for role in group.spec["roles"]):
             history.served.add(group.name)
     return (Violation("promise", problem) for problem in Promise(history).broken())
+
+
+def untidy(cluster: ObservedCluster, wanted: Mapping[str, ChaosService]) -> Iterator[Violation]:
+    """What would mislead a gateway or an autoscaler."""
+    yield from (Violation("draining", each) for each in left_draining(cluster))
+    yield from (Violation("scale-label", each) for each in mislabelled(cluster))
+    yield from (Violation("scaler", each) for asked in wanted.values() for each in miscounted(cluster, asked))
 
 
 def stuck(cluster: ObservedCluster) -> Iterator[Violation]:
@@ -78,9 +87,12 @@ def _service_problems(
         )
         if strays := {each.role for each in replicas} - {role["name"] for role in roles}:
             yield f"{group} has replicas of the unknown role {min(strays)}"
+        # `untidy` compares these with the RoleScaler's.
+        shares = {role["name"]: role["replicas"] for role in group.spec["roles"]}
         for role in roles:
+            share = {"replicas": shares[role["name"]]} if is_scaled(group.spec, role["name"]) else {}
             yield from _role_problems(
-                cluster, group, role, [each for each in replicas if each.role == role["name"]]
+                cluster, group, role | share, [each for each in replicas if each.role == role["name"]]
             )
     current = service.status.get("observedGeneration") == service.body["metadata"]["generation"]
     stored = service.spec["updateStrategy"].get("partition", 0), revision_of(service.spec)

@@ -56,12 +56,26 @@ class RoomLedger:
             self._nominated.setdefault(group, set()).add(said["message"].partition(": ")[0])
             self._nominated_at.setdefault(group, cluster.revision)
             self.points.setdefault("nominated", service.name)
+        if item.kind == "Pod" and item.draining_at and self.judges(item):
+            self.points.setdefault("draining", service.name)
         if old := predecessor_of(cluster, group):
             passed = {"successor-created": True, "successor-bound": item.node, "successor-ready": group.ready}
             for point in filter(passed.__getitem__, passed):
                 self.points.setdefault(point, service.name)
             if new and item is group:
                 yield from self._move_begun(service, old, json.loads(group.annotation(_MOVE)))
+
+    def drained(self, victim: ObservedObject) -> Iterator[Breach]:
+        """`victim` is as it was just before its drain began. A preemption is judged when it is deleted."""
+        cluster = self._cluster
+        line, group = list(cluster.owner_chain(victim)), _group_of(cluster, victim)
+        if group is None or not group.ready or any(each.terminating for each in line):
+            return
+        if victim is not group:
+            yield "whole", f"{victim} drains, and the rest of the ready {group} does not"
+        for each in cluster.children(line[-1]):
+            if predecessor_of(cluster, each) is victim and not (each.ready or each.terminating):
+                yield "move", f"{group} drains before its successor {each.name} is ready"
 
     def deleted(self, victim: ObservedObject) -> Iterator[Breach]:
         """`victim` is as it was just before."""

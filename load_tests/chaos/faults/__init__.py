@@ -1,7 +1,7 @@
 """Every kind of fault. Faults of different lanes overlap, and those of one lane take turns.
 
 `processes` kills and freezes the controller, `cluster` the API server and nodes, `network` disturbs watches
-and requests, and `pods` probes and terminations. `scheduled` is one fault's entry in a schedule.
+and requests, and `pods` probes, restarts and terminations. `scheduled` is one fault's entry in a schedule.
 """
 
 from load_tests.chaos.faults import cluster, network, pods, processes

@@ -1,14 +1,18 @@
 """Faults of pods, and rollouts that meet them at the worst moment."""
 
 import asyncio
+import contextlib
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from load_tests.chaos.checks.cluster import ObservedObject, revision_of
+from load_tests.chaos.checks.observer import Violation
 from load_tests.chaos.environment import ChaosEnvironment
 from load_tests.chaos.faults.scheduled import FaultAction, ScheduledFault
-from load_tests.chaos.workload import BUDGETS, CRASHING, ChaosService, Edit
+from load_tests.chaos.workload import BUDGETS, CRASHING, NAMESPACE, ChaosService, Edit
+from reconciler.kube.errors import NotFound
 from reconciler.kube.events import timestamp
 
 
@@ -40,13 +44,49 @@ async def slow_termination(env: ChaosEnvironment, scheduled: ScheduledFault) -> 
         await asyncio.sleep(scheduled.between(2, 4))
 
 
+async def restart_containers(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
+    """One container of each service restarts, whatever it is doing. Two more services must act on theirs."""
+    random = Random(scheduled.seed)
+    for name in sorted(env.wanted):
+        if ready := [pod for pod in _pods(env, name) if pod.ready]:
+            await env.retrying(partial(_restart, env, random.choice(ready)))
+    shape = ChaosService("", "rack", replicas=1, roles=(1, 1, 2), drains=(1, 1, 1))
+    services = [
+        replace(shape, name=env.extra_name("restarted"), on_restart=(("decode", policy),))
+        for policy in ("RecreateReplica", "RecreateGroup")
+    ]
+    await _converge(env, "create", services)
+    struck = [
+        random.choice([pod for pod in _pods(env, each.name) if pod.role == "decode"]) for each in services
+    ]
+    for pod in struck:
+        await env.retrying(partial(_restart, env, pod))
+
+    def left() -> list[Violation]:
+        pods = (pod for each in services for pod in _pods(env, each.name))
+        return [
+            Violation("restart", f"{pod} was not recreated") for pod in pods if pod.doomed or pod in struck
+        ]
+
+    await env.until(left)
+    for service in services:
+        await env.converged(service)
+        await env.edit(Edit("delete", service))
+
+
+async def _restart(env: ChaosEnvironment, pod: ObservedObject) -> None:
+    """Nothing happens if it has gone, or if a namesake waits for a node."""
+    with contextlib.suppress(NotFound, LookupError):
+        await env.sandbox.kubelet.restart_container(NAMESPACE, pod.name)
+
+
 async def stall_rollouts(env: ChaosEnvironment, scheduled: ScheduledFault) -> None:
     """Rollouts of RoleSets, of roles and of images in place stall on a crashing image, and pods flap."""
     budget = Random(scheduled.seed).choice(BUDGETS)
     pool = ChaosService("", strategy="InPlaceUpdate", replicas=1, roles=(2, 2, 2), budget=budget)
     shapes = (
-        ChaosService("", replicas=3, roles=(1,), budget=budget),
-        pool,
+        ChaosService("", replicas=3, roles=(1,), budget=budget, drains=(1,)),
+        replace(pool, drains=(0, 1, 1), strategy="RollingUpdate", mode="Pooled"),
         replace(pool, roles=(2, 2), budget=(0, 1), in_place=True, mirrored=True),
     )
     services = [replace(each, name=env.extra_name("stalled")) for each in shapes]
@@ -119,6 +159,7 @@ def _is_handled(env: ChaosEnvironment, service: ChaosService) -> bool:
 FAULTS: dict[str, FaultAction] = {
     "flap-pods": flap_pods,
     "slow-termination": slow_termination,
+    "restart-container": restart_containers,
     "stalled-rollout": stall_rollouts,
     "overtaken-rollout": overtake_rollouts,
 }

@@ -106,6 +106,7 @@ def _unsettled(env: ChaosEnvironment, this: RoomRound) -> Iterator[Violation]:
     yield from (Violation("futile", each) for each in env.observer.room.futile())
     yield from (Violation("end", each) for each in unfinished(cluster))
     yield from outcome.stuck(cluster)
+    yield from outcome.untidy(cluster, env.wanted)
     for service in (each for each in scenario.residents if each.movable):
         yield from _short(cluster, service)
     if scenario.waiter and not this.withdrawn:

@@ -40,6 +40,8 @@ class PoolService:
     grouped: bool = False
     # Where it is started. The nodes of the services that come later are still cordoned then.
     nodes: tuple[str, ...] = ()
+    # In seconds, or 0 for none.
+    drain: int = 0
 
     def manifest(self) -> Json:
         gpus = _GPUS // 2 if self.grouped else _GPUS
@@ -50,8 +52,9 @@ class PoolService:
             "tolerations": [{"key": _POOL, "operator": "Exists"}],
         }
         form = {"replicas": 1, "podGroupSize": 2 * self.size} if self.grouped else {"replicas": self.size}
+        drain = {"drain": {"timeoutSeconds": self.drain}} if self.drain else {}
         group = {
-            "roles": [{"name": "engine", "template": {"spec": pod}, **form}],
+            "roles": [{"name": "engine", "template": {"spec": pod}, **form, **drain}],
             "topologyPolicy": {"scope": "RoleSet", "key": RACK, "mode": "Required"},
             "whenUnplaceable": self.mode,
             "preemptionPolicy": "PreemptLowerPriority",
@@ -82,8 +85,8 @@ class Scenario:
 class _Builder:
     """Makes the scenarios of one round. `a1` is a node of the first rack, in an order of the seed's."""
 
-    def __init__(self, random: Random, number: int) -> None:
-        self._random, self._number = random, number
+    def __init__(self, random: Random, number: int, drain: int) -> None:
+        self._random, self._number, self._drain = random, number, drain
         self._racks = dict(zip("abcd", random.sample(RACKS, len(RACKS)), strict=True))
 
     def defragment(self) -> Scenario:
@@ -126,8 +129,9 @@ class _Builder:
         self, name: str, priority: str, on: str, movable: bool = False, size: int = 1
     ) -> PoolService:
         nodes, grouped = self._nodes(on), self._random.random() < 0.5
+        replicas = len(nodes) // size
         return PoolService(
-            self._name(name), priority, self._mode(), len(nodes) // size, size, movable, grouped, nodes
+            self._name(name), priority, self._mode(), replicas, size, movable, grouped, nodes, self._drain
         )
 
     def _waiter(self, replicas: int = 1) -> PoolService:
@@ -151,7 +155,7 @@ class _Builder:
 
 
 _MOVING = ("successor-created", "successor-bound", "successor-ready")
-_GOING = ("deleted", "gone")
+_GOING = ("draining", "deleted", "gone")
 # Each scenario, with the points that it passes.
 SCENARIOS: dict[str, tuple[Callable[[_Builder], Scenario], Sequence[str]]] = {
     "defragment": (_Builder.defragment, ("nominated", *_MOVING, *_GOING)),
@@ -161,6 +165,6 @@ SCENARIOS: dict[str, tuple[Callable[[_Builder], Scenario], Sequence[str]]] = {
 }
 
 
-def build_scenario(kind: str, random: Random, number: int) -> Scenario:
+def build_scenario(kind: str, random: Random, number: int, drain: int) -> Scenario:
     """`number` ends the names of its services, which are then those of no other round."""
-    return SCENARIOS[kind][0](_Builder(random, number))
+    return SCENARIOS[kind][0](_Builder(random, number, drain))

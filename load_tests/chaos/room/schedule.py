@@ -12,6 +12,9 @@ TARGETS = ("owner-shard", "waiter-shard", "placement", "job")
 _BESIDE = ("watch-410", "stale-watch", "http-5xx", "lost-answer")
 # The kill comes at most this long after its point.
 _JITTER_SECONDS = 0.1
+# A drain in which a process is killed outlasts its restart. Others are short, or absent.
+_LONG_DRAIN_SECONDS = 15
+_SHORT_DRAINS = (0, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,14 @@ def room_schedule(seed: int, passes: int, alone: bool = False) -> list[RoomRound
         withdrawn = random.choice([kind for kind in kinds if kind != "drain"])
         for kind, target in zip(kinds, targets, strict=True):
             fault = ScheduledFault(random.choice(_BESIDE), 0, random.random(), random.randrange(2**32))
+            point = random.choice(SCENARIOS[kind][1])
+            drain = _LONG_DRAIN_SECONDS if point == "draining" else random.choice(_SHORT_DRAINS)
             rounds.append(
                 RoomRound(
                     kind,
-                    build_scenario(kind, random, len(rounds)),
+                    build_scenario(kind, random, len(rounds), drain),
                     "owner-shard" if (kind, target) == ("drain", "waiter-shard") else target,
-                    random.choice(SCENARIOS[kind][1]),
+                    point,
                     delay=random.choice((0, random.uniform(0, _JITTER_SECONDS))),
                     slow=random.random() < 0.5,
                     withdrawn=kind == withdrawn,
