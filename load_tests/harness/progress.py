@@ -16,7 +16,7 @@ LOG_SECONDS = 10.0
 
 
 def title(run: Run) -> str:
-    sizes = ", ".join(f"{size} {name}" for name, size in run.sizes.items())
+    sizes = ", ".join(f"{size} {name}".replace("_", " ") for name, size in run.sizes.items())
     return f"{run.scenario}, {run.contender}, {sizes}, repeat {run.repeat + 1}"
 
 

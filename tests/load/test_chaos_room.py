@@ -219,7 +219,7 @@ def test_a_run_that_made_no_room_fails(monkeypatch, counts, lacking):
 @pytest.mark.long
 async def test_the_controller_survives_a_kill_between_a_move_and_a_preemption():
     wanted = ("move-and-preempt", "placement", "deleted", False)
-    draining = (each for each in room_schedule(1, 100) if each.scenario.residents[-1].drain)
+    draining = (each for each in room_schedule(1, 500) if each.scenario.residents[-1].drain)
     this = next(e for e in draining if (e.kind, e.target, e.point, e.withdrawn) == wanted)
     result = await run_trial(1, [], ChaosTiming(lease=8, watch_timeout=8, timeout=240), print, [this])
     assert result.violations == [], "".join(text for name, text in result.evidence.items() if ".log" in name)

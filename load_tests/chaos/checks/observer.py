@@ -230,8 +230,9 @@ def _objection(
     index, outdated = replica_index(owner, victim), not demand.is_met_by(victim)
     if index and int(index) >= demand.count:
         return None
-    if fate == _DRAINED:
-        # A drain that an earlier spec began may be called off at this same moment.
+    steady = victim.ready and victim.ready_at <= demand.since
+    if fate == _DRAINED and steady:
+        # A drain may be called off at this same moment: for a new spec, or for a replica that has failed.
         others = [each for each in others if each.draining_at <= demand.since]
     if not outdated:
         equals = [each for each in others if demand.is_met_by(each) and replica_index(owner, each) == index]
@@ -249,7 +250,7 @@ def _objection(
     if 0 < victim.draining_at <= demand.since:
         return None
     left = f"which leaves {owner} {len(serving)} that have been ready, and the floor is {demand.floor}"
-    if victim.ready and victim.ready_at <= demand.since:
+    if steady:
         return Violation("budget", f", {left}")
     # Scaling in takes unready replicas freely. A rollout does not, or a stalled one would take them all.
     return Violation("flap", f" for a lapse in readiness, {left}") if outdated else None
