@@ -459,10 +459,11 @@ spec:
                                         images and weights are cached.
                                       properties:
                                         mode:
-                                          const: Preferred
                                           default: Preferred
                                           description: 'Preferred is the only mode: a replacement goes
                                             elsewhere if those nodes are full.'
+                                          enum:
+                                          - Preferred
                                           type: string
                                       type: object
                                   type: object

@@ -21,7 +21,7 @@ SHORT_NAMES = {"StormService": "storm", "RoleSet": "rset", "PodSet": "pset", "Ro
 
 
 def _structural(node: Json, definitions: Json) -> Json:
-    """Pydantic's JSON schema in the subset that Kubernetes takes: no references, no null branches.
+    """Pydantic's JSON schema in the subset that Kubernetes takes: no references, constants or null branches.
 
     Only fields are described to users. A model's own docstring is for readers of the code, and is left out.
     """
@@ -33,6 +33,8 @@ def _structural(node: Json, definitions: Json) -> Json:
         node = without(definitions[node.pop("$ref").rpartition("/")[2]], "description") | node
     node.pop("title", None)
     node.pop("default", None)
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
     if "x-stored-default" in node:
         node["default"] = node.pop("x-stored-default")
     if "description" in node:

@@ -55,6 +55,11 @@ async def refusal(attempt) -> str:
             "recoveryPolicy: Unsupported",
             id="recovery",
         ),
+        pytest.param(
+            roleset_spec(role(updateStrategy={"replacementScheduling": {"historicalNode": {"mode": "No"}}})),
+            "historicalNode.mode: Unsupported",
+            id="history",
+        ),
         pytest.param(roleset_spec(role(podGroupSize=101)), "podGroupSize: Invalid", id="group-too-large"),
         pytest.param(roleset_spec(role(upgradeOrder=0)), "upgradeOrder: Invalid", id="upgrade-order"),
         pytest.param(
