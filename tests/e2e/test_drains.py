@@ -10,6 +10,7 @@ from stormray.sandbox import RACK, Topology
 from tests.support.evictions import enforced, evict, evict_all, grouped, tolerating
 from tests.support.manifests import BY_RACK, role, roleset, service
 from tests.support.places import domains, node_of
+from tests.support.scaling import scale, scaler_at, scalers, shared_as
 from tests.support.space import by_group, condition, is_ready, label, name_of, uids
 from tests.support.waiting import eventually
 
@@ -154,3 +155,17 @@ async def test_an_update_in_place_leaves_no_group_unprotected(space, fleet):
     await space.settled()
     assert (await enforced(space, allowed=1, healthy=6))["spec"]["minAvailable"] == 5
     assert len(await space.list(ROLESETS)) == 3
+
+
+async def test_the_budget_is_raised_before_a_scaler_adds_pods(space, fleet):
+    await space.run(tolerating(service(replicas=2, roleOptions=scalers("decode")), 1))
+    await scaler_at(space, 2)
+    await enforced(space, allowed=1, healthy=2)
+    before = len(space.writes())
+
+    await scale(space, 6, "decode")
+    await shared_as(space, [3, 3])
+
+    await enforced(space, allowed=1, healthy=6)
+    kinds = [each.resource for each in space.writes()[before:]]
+    assert kinds.index("poddisruptionbudgets") < kinds.index("rolesets")

@@ -42,7 +42,8 @@ async def sync_service_pdbs(
         return PdbOutcome()
     rolesets, going = caches.owned.of(owner), {each.name for each in steps.delete}
     if service.tolerance is not None:
-        pdbs = [service_pdb(owner.name, service, rolesets, going, {each.name for each, _ in steps.retarget})]
+        changing = {each.name for each, _ in (*steps.retarget, *steps.rescale)}
+        pdbs = [service_pdb(owner.name, service, rolesets, going, changing)]
     else:
         podsets = [each for roleset in rolesets for each in caches.pdb_podsets.of(roleset)]
         pdbs = [
