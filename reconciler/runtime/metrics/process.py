@@ -54,8 +54,9 @@ class ProcessMetrics:
 class ApiUse:
     """An actor's metrics of requests, watches and caches. It outlives the informers of each term."""
 
-    def __init__(self, actor: str, client: Client, verbs: Sequence[str]) -> None:
-        self._actor, self._transport = actor, client.transport
+    def __init__(self, actor: str, client: Client, verbs: Sequence[str], late: Sequence[str] = ()) -> None:
+        """`late` names kinds whose watches begin only once their CRDs are found. Until then they report 0."""
+        self._actor, self._transport, self._late = actor, client.transport, late
         expected = product(verbs, _EXPECTED_CODES)
         self._expected = {("POST", 201) if each == ("POST", 200) else each: 0 for each in expected}
         self._relists = 0
@@ -70,7 +71,7 @@ class ApiUse:
         """`others` are watches whose objects are in `caches` too, or hardly count."""
         self.count_relists([*caches, *others])
         now = time.monotonic()
-        cached, silence = Counter[str](), dict[str, float]()
+        cached, silence = Counter(dict.fromkeys(self._late, 0)), dict.fromkeys(self._late, 0.0)
         for informer in caches:
             cached[informer.resource.kind] += len(informer.store)
         for informer in (*caches, *others):

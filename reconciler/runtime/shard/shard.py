@@ -3,6 +3,7 @@
 import asyncio
 
 from reconciler.kube.client import Client
+from reconciler.kube.resources import ROLESCALERS
 from reconciler.runtime.config import Config
 from reconciler.runtime.leadership.lease_guard import LeaseGuard
 from reconciler.runtime.metrics.instruments import ActorReport, gauge, labelled
@@ -24,7 +25,7 @@ class Shard:
         self._lease_guard = LeaseGuard(config, index, self._client.transport.concurrency)
         self._client.transport.act_as(self._lease_guard.holder, self._lease_guard.check)
         self._process = ProcessMetrics(f"shard-{index}")
-        self._api = ApiUse(f"shard-{index}", self._client, READS + WRITES)
+        self._api = ApiUse(f"shard-{index}", self._client, READS + WRITES, [ROLESCALERS.kind])
         self._instruments = ShardInstruments()
         self._manager = self._new_manager()
 
