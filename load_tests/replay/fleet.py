@@ -130,10 +130,15 @@ class _Builder:
         tape, policy = self.tape, roleset_spec.spec.topology_policy
         roleset = decode_document(tape.load("rolesets", body))
         domain, nodes = next(self._domains[policy.key if policy else REGION])
+        labelled = False
 
         def start(pod: Json) -> bytes:
+            nonlocal labelled
             node = next(nodes)
             self._load[node] += 1
+            if not labelled and pod["metadata"]["labels"][keys.ROLE_NAME] == roleset_spec.first_engine:
+                labelled = True
+                pod["metadata"]["labels"] = pod["metadata"]["labels"] | {keys.SCALE_TARGET: "true"}
             pod = tape.stamped(pinned(pod, Pin("Node", node) if policy else None))
             return tape.load("pods", manifests.running(manifests.bound(pod, node), ready=True))
 

@@ -43,18 +43,19 @@ class ReplayScript:
     async def flap(self) -> Readings:
         pods = self._sample(self._sizes.flaps)
         unready: dict[Key, set[str]] = defaultdict(set)
+        relabels = self._relabels(pods)
         for key in pods:
             unready[self._service_of(key)].add(self._tape.objects["pods"][key].labels[keys.ROLESET_NAME])
         for ready in (False, True):
             async for key in _paced(pods, FLAPS_PER_SECOND):
                 self._tape.put("pods", manifests.running(self._tape.get("pods", key), ready))
             readings = await self._reported({key: 0 if ready else len(each) for key, each in unready.items()})
-        self._expect_writes({}, also=_STATUSES)
+        self._expect_writes({}, _STATUSES, relabels)
         return readings
 
     async def replace(self) -> Readings:
         pods, created = self._sample(self._sizes.deletions), asyncio.Queue[float]()
-        services = {self._service_of(key): 0 for key in pods}
+        services, relabels = {self._service_of(key): 0 for key in pods}, self._relabels(pods)
         self._server.on_pod = lambda pod: created.put_nowait(time.monotonic())
         with uncollected():
             async for key in _paced(pods, DELETIONS_PER_SECOND):
@@ -63,7 +64,7 @@ class ReplayScript:
                 deleted = time.monotonic()
                 self.replacement_seconds.append(await created.get() - deleted)
         readings = await self._reported(services)
-        self._expect_writes({("POST", "pods"): len(pods)}, also=_REPORTS)
+        self._expect_writes({("POST", "pods"): len(pods)}, _REPORTS, relabels)
         return readings
 
     async def burst(self) -> Readings:
@@ -84,6 +85,12 @@ class ReplayScript:
 
     def _sample(self, count: int) -> list[Key]:
         return self._tape.random.sample(list(self._tape.objects["pods"]), count)
+
+    def _relabels(self, pods: Iterable[Key]) -> int:
+        """The most patches that the scale label needs to leave these pods and return: two each way."""
+        labels = [self._tape.get("pods", key)["metadata"]["labels"] for key in pods]
+        groups = {each[keys.ROLESET_NAME] for each in labels if keys.SCALE_TARGET in each}
+        return 4 * sum(each[keys.ROLESET_NAME] in groups for each in labels)
 
     def _service_of(self, pod: Key) -> Key:
         return pod[0], self._tape.objects["pods"][pod].labels[keys.SERVICE_NAME]
@@ -115,12 +122,15 @@ class ReplayScript:
         }
         return next((f"{want} {what}, not {got}" for what, (got, want) in counts.items() if got != want), "")
 
-    def _expect_writes(self, exactly: Mapping[tuple[str, str], int], also: Iterable[tuple[str, str]]) -> None:
-        """Of those since the last step."""
+    def _expect_writes(
+        self, exactly: Mapping[tuple[str, str], int], also: Iterable[tuple[str, str]], relabels: int = 0
+    ) -> None:
+        """Of those since the last step. Up to `relabels` patches of pods are allowed besides."""
         writes = Counter(
             {call: n for call, n in self._server.calls.items() if call[0] not in ("GET", "LIST", "WATCH")}
         )
         new, self._writes = writes - self._writes, writes
+        new -= Counter({("PATCH", "pods"): relabels})
         for call in sorted((new.keys() | exactly.keys()) - set(also)):
             if new[call] != exactly.get(call, 0):
                 raise ReplayFailed(f"{new[call]} times {' '.join(call)}, not {exactly.get(call, 0)}")
