@@ -46,7 +46,7 @@ async def webhooks(client):
 @pytest.mark.usefixtures("webhooks")
 async def test_only_webhooks_that_mutate_stormservices_are_named(sandbox):
     outcome = await stormray("install", "--kubeconfig", sandbox.kubeconfig)
-    assert (outcome.status, outcome.stdout.count("established")) == (0, 3)
+    assert (outcome.status, outcome.stdout.count("established")) == (0, 4)
     assert [line.split()[:3] for line in outcome.stderr.splitlines()] == [
         ["warning:", "webhook", "exact.example.com"],
         ["warning:", "webhook", "wildcard.example.com"],
@@ -57,5 +57,5 @@ async def test_it_succeeds_without_the_right_to_list_webhooks(sandbox):
     async with FaultProxy(sandbox) as proxy:
         proxy.inject(refuse(403), resource=WEBHOOKS.plural)
         outcome = await stormray("install", "--kubeconfig", proxy.kubeconfig)
-    assert (outcome.status, outcome.stdout.count("established")) == (0, 3)
+    assert (outcome.status, outcome.stdout.count("established")) == (0, 4)
     assert outcome.stderr.startswith("warning: could not look for a webhook")

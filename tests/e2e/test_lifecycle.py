@@ -29,6 +29,7 @@ async def test_a_service_becomes_ready_pods_of_all_three_forms(space, fleet):
         **dict.fromkeys(["currentRevision", "updateRevision"], name_of(revision)),
         "observedGeneration": 1,
         "collisionCount": 0,
+        "reason": "Ready",
         "scalingTargetSelector": "storm-service-name=chat",
         "scaleSelector": "storm-service-name=chat,stormray.dev/scale-target=true",
         "roleStatuses": [{"name": name, **counts} for name in ("decode", "prefill", "router")],

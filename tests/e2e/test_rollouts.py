@@ -114,8 +114,12 @@ async def test_an_autoscaler_that_rewrites_the_roles_replaces_no_pod(space, flee
     old = await space.run(sized(2))
     groups = await space.list(ROLESETS)
 
-    for count in (3, 5, 4, 6, 3):
-        await space.patch({"spec": {"template": sized(count)["spec"]["template"]}})
+    # Once ready, pods of the same second are equally old, and a scale-in could take any of them.
+    with space.sandbox.kubelet.keep_unready(lambda pod: pod["metadata"]["uid"] not in uids(old)):
+        for count in (3, 5, 4, 6, 3):
+            await space.patch({"spec": {"template": sized(count)["spec"]["template"]}})
+        await space.barrier()
+        await space.until(PODS, lambda found: tally(found, keys.ROLE_NAME)["decode"] == 6)
     await space.settled()
 
     pods = await space.pods()

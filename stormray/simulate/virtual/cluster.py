@@ -39,7 +39,7 @@ class VirtualCluster:
         self.kubelets = Kubelets(self.api, Random(f"kubelets {seed}"))
         self.history = History(self.api)
         self.disruptions, self.scheduler.on_preempt = DisruptionLog(self.history), self._preempted
-        self.serving = ServingLog(self.history)
+        self.traffic = ServingLog(self.history)
         self.controller = Controller(
             self.api, self._observe, self.timing, NODE_GRACE, Random(f"names {seed}")
         )
@@ -69,7 +69,7 @@ class VirtualCluster:
         )
         # After a refusal, a shard's back-off has to run out first.
         ends = begun, api.refuses_until + LONGEST_SECONDS, *self.controller.stalled_until.values()
-        while api.now < max(api.changed_at, *ends) + quiet or self._avoids_a_node() or self.serving.is_busy():
+        while api.now < max(api.changed_at, *ends) + quiet or self._avoids_a_node() or self.traffic.is_busy():
             if api.now > begun + _LONGEST_UNREST:
                 raise Violation(f"the controller is still changing things after {_LONGEST_UNREST:g} s")
             self.run(1)
@@ -105,7 +105,7 @@ class VirtualCluster:
 
     def _observe(self, verb: str, item: Json, why: str) -> None:
         informed = self.api.now >= max(self.controller.stalled_until.values())
-        for problem in self.serving.check_write(verb, item, why, informed):
+        for problem in self.traffic.check_write(verb, item, why, informed):
             raise Violation(f"{verb} {item['kind']} {name_of(item)}: {problem}")
         if verb == "change" or item["kind"] == "RoleScaler":
             return

@@ -56,7 +56,7 @@ def run_trial(
                         cluster.disruptions.owed.clear()
             cluster.settle()
             promise = Promise(cluster.history)
-            for problem in chain(promise.broken(), cluster.disruptions.in_vain(), cluster.serving.broken()):
+            for problem in chain(promise.broken(), cluster.disruptions.in_vain(), cluster.traffic.broken()):
                 raise Violation(problem)
             result.rounds, result.waiting = result.rounds + 1, result.waiting + len(promise.short)
         # A loop that has reached its longest back-off would pass for quiet above.
@@ -66,7 +66,7 @@ def run_trial(
     except Exception:
         result.failure = _report(seed, traceback.format_exc(), cluster)
     result.moves, result.preemptions = cluster.disruptions.moves, cluster.disruptions.preemptions
-    result.drained = cluster.serving.drained
+    result.drained = cluster.traffic.drained
     return result
 
 

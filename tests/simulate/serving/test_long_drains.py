@@ -95,7 +95,7 @@ def test_a_move_for_a_waiting_group_outlasts_its_drain(mode):
     fleet.settle()
 
     assert (fleet.racks_of("chat"), fleet.racks_of("small")) == (["r0"], ["r1"])
-    assert (fleet.deleted, fleet.serving.drained, fleet.lowest["small"]) == (["small"], 1, 1)
+    assert (fleet.deleted, fleet.traffic.drained, fleet.lowest["small"]) == (["small"], 1, 1)
 
 
 @MODES
@@ -114,7 +114,7 @@ def test_a_rollout_in_a_full_cluster_waits_for_its_own_drains(mode, level):
     fleet.set_image("chat", "engine:2")
     fleet.settle()
 
-    assert (fleet.ready()["chat"], fleet.serving.drained) == (1, 2)
+    assert (fleet.ready()["chat"], fleet.traffic.drained) == (1, 2)
     assert fleet.deleted == (["chat"] if level == "RollingUpdate" else [])
 
 
