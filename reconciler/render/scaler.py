@@ -18,6 +18,11 @@ def scaler_name(service: str, role: str) -> str:
     return f"{service}-{role}" if valid else names.fit(f"{service}-{role}", "scaler")
 
 
+def first_share(role: ValidRole) -> int:
+    """Each RoleSet's count of a role that runs nowhere yet. An HPA leaves a count of 0 alone for ever."""
+    return role.budget.desired if "replicas" in role.spec.model_fields_set else 1
+
+
 def role_scaler(service: View, role: str, replicas: int, rolesets: int) -> Json:
     labels = {keys.SERVICE_NAME: service.name, keys.ROLE_NAME: role}
     name, annotations = scaler_name(service.name, role), {keys.SCALED_FOR: str(rolesets)}

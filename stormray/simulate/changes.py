@@ -17,6 +17,7 @@ from reconciler.api.placement import GroupRequest
 from reconciler.plan.roleset.placement_request import first_request
 from reconciler.plan.roleset.snapshot import Snapshot
 from reconciler.render import names
+from reconciler.render.scaler import first_share
 from reconciler.render.specs import read_roleset
 from reconciler.runtime.config import Config
 from stormray.inventory.snapshot import ClusterSnapshot
@@ -48,7 +49,10 @@ def change_of(workload: Workload, cluster: ClusterSnapshot, config: Config) -> W
     admissions = cluster.admissions.get(workload.document.namespace, {})
 
     def whole(name: str, index: int) -> GroupRequest:
-        counts = {role: held.get(name, min(held.values())) for role, held in scaled.items() if held}
+        counts = {
+            role: held.get(name, min(held.values(), default=first_share(workload.roleset_spec.roles[role])))
+            for role, held in scaled.items()
+        }
         roleset = workload.roleset(name, index, counts)
         spec = read_roleset(roleset.spec) if counts else workload.roleset_spec
         return first_request(roleset, spec, config.defaults, _NOTHING, admissions)

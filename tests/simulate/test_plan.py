@@ -211,3 +211,9 @@ def test_a_role_with_a_scaler_keeps_the_count_that_runs(desk):
     groups = desk.groups(scaled, [*fleet(), *group("chat-a", ["z1-r1-n1", "z1-r1-n2"])])
     assert [each["pods"] for each in groups] == [2, 2]
     assert pods_by_node(groups[0], new=False) == {"z1-r1-n1": 1, "z1-r1-n2": 1}
+
+
+def test_a_new_role_with_a_scaler_and_no_replicas_has_one_in_each_group(desk):
+    uncounted = {key: value for key, value in role(gpus=8).items() if key != "replicas"}
+    scaled = service(uncounted, replicas=2, roleOptions={"decode": {"scaler": True}})
+    assert [each["pods"] for each in desk.groups(scaled, fleet())] == [1, 1]

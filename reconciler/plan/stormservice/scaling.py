@@ -22,7 +22,7 @@ from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.stormservice.plan import ServiceSteps, keeps_pods
 from reconciler.plan.stormservice.relocation import successors_of
 from reconciler.plan.stormservice.snapshot import ObservedService
-from reconciler.render.scaler import scaled_roles_of, scaled_roles_patch, scaler_selector
+from reconciler.render.scaler import first_share, scaled_roles_of, scaled_roles_patch, scaler_selector
 from reconciler.render.specs import ValidRole, ValidServiceSpec
 
 
@@ -36,25 +36,39 @@ class Member(NamedTuple):
     key: str | int
     # What it has now. None for a new one.
     replicas: int | None = None
+    ready: int = 0
 
 
 def share_out(total: int, desired: int, members: Sequence[Member]) -> dict[str | int, int]:
     """`total` divided evenly among `desired` RoleSets, with the remainder going to the lowest indexes.
 
     A RoleSet that has a part of the remainder keeps it, and a replacement takes over its predecessor's,
-    so that no pod is deleted in one group only to be created in another.
+    so that no pod is deleted in one group only to be created in another. Those that a scale-in leaves
+    over never grow, however long their deletion is held back. A role's last replica that serves stays
+    until another does, even as one too many.
     """
     base, remainder = divmod(total, max(desired, 1))
     ordered = _in_order(members)
     counted, surplus = ordered[:desired], ordered[desired:]
-    larger = [each for each in counted if (each.replicas or 0) > base][:remainder]
+    larger = [each for each in counted if (each.replicas or 0) > base]
+    # A canary that is left without replicas would pass for ready, and its rollout would go on.
+    if base or not any(each.outgoing for each in members):
+        larger.sort(key=lambda each: each.ready <= base)
+    larger = larger[:remainder]
     larger += [each for each in counted if each.replicas is None][: remainder - len(larger)]
     left = max(remainder - len(larger) - (desired - len(counted)), 0)
     taken = {each.key for each in larger}
     others = sorted((each for each in counted if each.key not in taken), key=lambda each: each.position)
     taken |= {each.key for each in others[:left]}
     taken |= {each.key for each in surplus if remainder and (each.replicas or 0) > base}
-    return {each.key: base + (each.key in taken) for each in members}
+    serving = [each.key for each in ordered if each.ready and each.replicas]
+    if total and not base and taken.isdisjoint(serving):
+        taken.update(serving[:1])
+    shares = {each.key: base + (each.key in taken) for each in members}
+    for each in surplus:
+        if each.replicas is not None and not (desired and each.outgoing):
+            shares[each.key] = min(shares[each.key], each.replicas)
+    return shares
 
 
 def _in_order(members: Sequence[Member]) -> list[Member]:
@@ -67,7 +81,7 @@ def running_count(observed: ObservedService, role: ValidRole) -> int:
     counts = [
         each.replicas or 0 for each in _in_order(_members(observed, role.name, ServiceSteps()))[:desired]
     ]
-    return sum(counts) + (desired - len(counts)) * min(counts, default=role.budget.desired)
+    return sum(counts) + (desired - len(counts)) * min(counts, default=first_share(role))
 
 
 def scaler_count(observed: ObservedService, role: ValidRole, scaler: Document) -> tuple[int, int]:
@@ -96,7 +110,9 @@ def count_without_scaler(observed: ObservedService, role: ValidRole) -> int | No
 
 def excess(service: ValidServiceSpec, totals: Mapping[str, int]) -> str:
     """How these counts break the limits on size. Empty if they do not."""
-    desired, roles = max(service.budget.desired, 1), service.template.valid_spec.roles.values()
+    desired, roles = service.budget.desired, service.template.valid_spec.roles.values()
+    if not desired:
+        return ""
     shares = ((role, -(-totals.get(role.name, role.budget.desired * desired) // desired)) for role in roles)
     pods = sum(role.size * share for role, share in shares)
     try:
@@ -109,9 +125,9 @@ def excess(service: ValidServiceSpec, totals: Mapping[str, int]) -> str:
 
 def with_shares(steps: ServiceSteps, observed: ObservedService) -> ServiceSteps:
     """The steps with each RoleSet's counts, and with the rewrites of those whose counts are wrong."""
-    if not (observed.totals or any(keys.SCALED_ROLES in each.annotations for each in observed.rolesets)):
+    counts = _without_their_scalers(observed, steps)
+    if not (counts or observed.totals or any(keys.SCALED_ROLES in r.annotations for r in observed.rolesets)):
         return steps
-    counts: dict[str | int, dict[str, int]] = {}
     for role, total in observed.totals.items():
         members = _members(observed, role, steps)
         for key, share in share_out(total, observed.service.budget.desired, members).items():
@@ -121,6 +137,24 @@ def with_shares(steps: ServiceSteps, observed: ObservedService) -> ServiceSteps:
         if patch := _rescaling(observed, roleset, counts.get(roleset.name, {})):
             rescale.append((roleset, patch))
     return replace(steps, counts=counts, rescale=tuple(rescale))
+
+
+def _without_their_scalers(observed: ObservedService, steps: ServiceSteps) -> dict[str | int, dict[str, int]]:
+    """The counts of RoleSets to be made at an earlier revision, for roles that had scalers only then.
+
+    That revision's `replicas` were never used. They get what the other RoleSets have instead.
+    """
+    template, scaled = observed.service.template.valid_spec.roles, observed.service.scaled_roles
+    still_scaled, counts = {role.name for role in scaled}, dict[str | int, dict[str, int]]()
+    for revision, index in steps.create:
+        for name, options in revision.template.model.spec.role_options.items():
+            if not options.scaler or name in still_scaled:
+                continue
+            if name in template:
+                counts.setdefault(index, {})[name] = template[name].budget.desired
+            elif others := _members(observed, name, ServiceSteps()):
+                counts.setdefault(index, {})[name] = min(each.replicas or 0 for each in others)
+    return counts
 
 
 def _staying(observed: ObservedService, steps: ServiceSteps) -> list[Document]:
@@ -140,7 +174,8 @@ def _members(observed: ObservedService, role: str, steps: ServiceSteps) -> list[
         if own or roleset.name in retargeted:
             outgoing = roleset.name in replaced or not keeps_pods(roleset, observed.revisions)
             position = index_in(roleset.annotations, keys.ROLESET_INDEX) or 0
-            members.append(Member(outgoing, position, roleset.name, own.budget.desired if own else None))
+            replicas = own.budget.desired if own else None
+            members.append(Member(outgoing, position, roleset.name, replicas, _ready_in(roleset, role)))
     new = (index for revision, index in steps.create if role in revision.template.pod_templates)
     return members + [Member(False, index, index) for index in new]
 
@@ -209,6 +244,11 @@ def _readiness(
 
 def _cannot_grow(roleset: Document, role: str) -> bool:
     summary, spec = summary_of(roleset.status), spec_if_valid(roleset.spec)
-    ready = sum(each.ready_replicas for each in summary.roles if each.name == role)
-    short = spec is not None and role in spec.roles and ready < spec.roles[role].budget.desired
+    short = (
+        spec is not None and role in spec.roles and _ready_in(roleset, role) < spec.roles[role].budget.desired
+    )
     return short and (Type.PLACED, "False") in summary.conditions
+
+
+def _ready_in(roleset: Document, role: str) -> int:
+    return sum(each.ready_replicas for each in summary_of(roleset.status).roles if each.name == role)
