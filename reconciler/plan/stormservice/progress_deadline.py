@@ -1,5 +1,7 @@
 """The clock of `progressDeadlineSeconds`. It lives in the status, so a restart does not reset it."""
 
+import math
+
 from reconciler.api.models.statuses import RolloutProgress, StormServiceStatus
 from reconciler.plan.conditions import Type
 from reconciler.plan.roleset.status_summary import seconds_between
@@ -10,11 +12,18 @@ def waited(clock: RolloutProgress, now: str) -> int:
 
 
 def advance_deadline(
-    before: StormServiceStatus, counts: StormServiceStatus, desired: int, kept: int, halted: bool, now: str
+    before: StormServiceStatus,
+    counts: StormServiceStatus,
+    desired: int,
+    kept: int,
+    halted: bool,
+    now: str,
+    reach: float = math.inf,
 ) -> RolloutProgress | None:
     """The clock of a service that is not settled. None if the cause is no rollout.
 
-    `kept` is how many of the `desired` RoleSets may stay on the current revision.
+    `kept` is how many of the `desired` RoleSets may stay on the current revision. `reach` is how many
+    replicas scalers leave to those on the update revision.
     """
     clock = before.progress
     if clock is None and not _begins(before, counts, desired, kept):
@@ -28,7 +37,10 @@ def advance_deadline(
             since = clock.waiting_since or now
         # A crash loop raises neither mark. After a scale-in the old ones could be out of reach.
         if before.observed_generation == counts.observed_generation:
-            updated, ready = max(updated, clock.updated_replicas), max(ready, clock.updated_ready_replicas)
+            updated = max(updated, clock.updated_replicas)
+            # A scaler's scale-in lowers only this mark, so unready pods that it adds again are no progress.
+            if clock.updated_ready_replicas <= reach:
+                ready = max(ready, clock.updated_ready_replicas)
     return RolloutProgress(
         revision=counts.update_revision,
         updated_replicas=updated,

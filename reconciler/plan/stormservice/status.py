@@ -1,5 +1,6 @@
 """A StormService's status, from those of its RoleSets."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -94,7 +95,8 @@ def with_conditions(
     clock = None if service else before.progress
     if service and waiting and (deadline := service.spec.progress_deadline_seconds):
         halted = frozen or service.spec.paused or bool(_draining(counts, rolesets))
-        clock = advance_deadline(before, counts, service.budget.desired, kept, halted, now)
+        reach = _replicas_at(update, rolesets) if service.scaled_roles else math.inf
+        clock = advance_deadline(before, counts, service.budget.desired, kept, halted, now, reach)
         if clock and waited(clock, now) > deadline:
             message = f"no progress for {deadline} s: {waiting}"
             late = condition(Type.PROGRESSING, False, Reason.DEADLINE_EXCEEDED, message)
@@ -110,6 +112,11 @@ def with_conditions(
     timed = with_timestamps(conditions, before, now)
     status = counts.model_copy(update={"conditions": timed, "progress": clock})
     return status.model_copy(update={"reason": _in_a_word(status, service, rolesets)})
+
+
+def _replicas_at(revision: str, rolesets: Sequence[Document]) -> int:
+    specs = (spec_if_valid(each.spec) for each in rolesets if revision_of(each) == revision)
+    return sum(role.budget.desired for spec in specs if spec for role in spec.roles.values())
 
 
 def _is_going(roleset: Document) -> bool:

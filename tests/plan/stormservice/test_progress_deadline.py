@@ -5,9 +5,11 @@ from msgspec.structs import replace
 
 from reconciler.api.models.statuses import StormServiceStatus
 from reconciler.plan.stormservice.status import count_replicas, with_conditions
-from tests.api.builders import SERVICE, service
-from tests.plan.builders import stamp
-from tests.plan.stormservice.test_plan import V2, rolesets
+from reconciler.render.scaler import with_counts
+from reconciler.render.service import roleset
+from tests.api.builders import SERVICE, document, service
+from tests.plan.builders import reported, stamp
+from tests.plan.stormservice.test_plan import NEW, OLD, V2, rolesets
 
 
 def verdicts(*moments):
@@ -75,3 +77,28 @@ def test_lowering_a_partition_starts_the_clock_and_scaling_does_not(edit, text, 
         status = with_conditions(counts, given, rolesets(groups), "", status, stamp(0))
 
     assert (status.progress is not None) is runs
+
+
+@pytest.mark.parametrize(
+    ("moments", "late"),
+    [
+        pytest.param(
+            [(0, 9, "oo?n"), (10, 2, "oo?n"), (50, 2, "oonn"), (100, 2, "o?nn")], False, id="moving"
+        ),
+        pytest.param([(0, 9, "ooo?"), (10, 2, "ooo?"), (50, 9, "ooo?"), (61, 2, "ooo?")], True, id="stalled"),
+    ],
+)
+def test_a_scaler_neither_hides_progress_nor_passes_for_it(moments, late):
+    """A moment is a time, each group's share, and the groups: old, starting or new."""
+    status, spec = StormServiceStatus(), V2 | {"roleOptions": {"decode": {"scaler": True}}}
+    given = service(spec, replicas=4, progressDeadlineSeconds=60)
+    for second, share, text in moments:
+        bodies = (roleset(SERVICE, f"g{i}", i, 4, OLD if c == "o" else NEW, OLD) for i, c in enumerate(text))
+        groups = [
+            reported(document(with_counts(body, {"decode": share})), letter != "?")
+            for body, letter in zip(bodies, text, strict=True)
+        ]
+        counts = count_replicas(SERVICE, groups, "old", "new", 0)
+        status = with_conditions(counts, given, groups, "", status, stamp(second))
+
+    assert (status.reason == "ProgressDeadlineExceeded") == late
