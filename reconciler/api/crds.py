@@ -161,6 +161,8 @@ def definitions() -> list[Json]:
                 _column("Desired", "integer", ".spec.replicas"),
                 _column("Current", "integer", ".status.replicas"),
                 _column("Ready", "integer", ".status.readyReplicas"),
+                _of_condition("Reason", "Ready", "reason"),
+                wide,
             ],
             scale={
                 "specReplicasPath": ".spec.replicas",

@@ -74,6 +74,9 @@ def _service(live: LiveWorkloads, service: Json) -> StatusRow:
     moves = moves_among(rolesets)
     groups = [_group(live, each, moves.get(each.name), progress.revision) for each in rolesets]
     ready = sum(group.state in ("Ready", Reason.CANNOT_GROW) for group in groups)
+    status = service_status(msgspec.json.encode(service.get("status") or {}))
+    waits = "; ".join(filter(None, (progress.message, why_move_waits(service))))
+    unscaled = status.condition(Type.SCALABLE)
     return StatusRow(
         kind="StormService",
         namespace=progress.namespace,
@@ -84,8 +87,7 @@ def _service(live: LiveWorkloads, service: Json) -> StatusRow:
         state="NotReady" if progress.state == "Ready" and ready < progress.desired else progress.state,
         notes=["paused"] * (is_paused(service) and progress.state != "Paused")
         + ["frozen"] * is_frozen(service),
-        message="; ".join(filter(None, (progress.message, why_move_waits(service))))
-        or _warning(service_status(msgspec.json.encode(service.get("status") or {}))),
+        message="; ".join(filter(None, (waits or _warning(status), unscaled.message if unscaled else ""))),
         children=groups,
     )
 

@@ -63,3 +63,15 @@ async def test_the_category_and_the_short_names_cover_every_kind(sandbox, client
         outcome = await kubectl(sandbox, "get", "-n", namespace, names, "-o", "name")
         kinds = sorted(line.partition(".")[0] for line in outcome.stdout.splitlines())
         assert (kinds, outcome.stderr) == (["podset", "rolescaler", "roleset", "stormservice"], "")
+
+
+async def test_a_scaler_shows_why_it_is_short(sandbox, client, namespace):
+    scaler = manifest("RoleScaler", {"replicas": 4}, namespace=namespace) | {"apiVersion": OWN_API_VERSION}
+    await client.create(ROLESCALERS, scaler)
+    short = {"type": "Ready", "status": "False", "reason": "CannotGrow", "message": "rack r1 is full"}
+    status = {"replicas": 3, "readyReplicas": 3, "conditions": [short]}
+    await client.patch(ROLESCALERS, namespace, "chat", {"status": status}, "status")
+
+    row = await shown(sandbox, namespace, "rscaler", "-o", "wide")
+
+    assert (row["READY"], row["REASON"], row["MESSAGE"]) == ("3", "CannotGrow", "rack r1 is full")

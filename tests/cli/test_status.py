@@ -200,3 +200,15 @@ async def test_watch_prints_each_change_through_an_outage_until_interrupted(stag
             status = await process.wait()
 
     assert (status, output.read_text().count("first news")) == (130, 1)
+
+
+@pytest.mark.parametrize("state", ["Ready", "Progressing"])
+async def test_it_says_that_a_scaler_is_not_being_used(stage, state):
+    await stage.apply(role(), replicas=0)
+    conditions = [
+        {"type": state, "status": "True", "message": "waiting" * (state != "Ready")},
+        {"type": "Scalable", "status": "False", "message": "role engine is not scaled"},
+    ]
+    await stage.report(state, conditions=conditions)
+
+    assert "role engine is not scaled" in (await stage.run("status")).stdout

@@ -188,3 +188,16 @@ async def test_a_role_grows_in_its_groups_rack_and_says_where_there_is_no_room(s
     pods = await space.ready_pods(6)
     assert uids(old) < uids(pods)
     assert sorted(map(sorted, domains(space, pods, RACK).values())) == [["r1"], ["r2"]]
+
+
+async def test_a_scaler_says_that_an_invalid_service_does_not_follow_it(space, fleet):
+    await space.run(service(**ON))
+    await scaler_at(space, 1)
+    await space.apply(service(role(template={"spec": {}}), **ON))
+    await space.says("ReplicaFailure", "containers")
+
+    await scale(space, 2, "decode")
+
+    await space.says("Ready", "StormService chat is not valid", "chat-decode", ROLESCALERS)
+    await space.apply(service(**ON))
+    await scaler_at(space, 2)

@@ -68,7 +68,8 @@ class ServiceReconciler:
             self.close()
             self._ctx.events.warning(KIND, owner, "InvalidSpec", str(invalid))
             await for_each(called_off(self._ctx.caches.owned.of(owner)), partial(self._drain, owner))
-            return await reporter.write(owner, None, str(invalid))
+            await reporter.write(owner, None, str(invalid))
+            return await self._scalers.report_invalid(owner)
         try:
             await self._headless.sync(owner)
             observed, rejection = await self._observe(owner, service)

@@ -16,7 +16,7 @@ from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.scaler import role_scaler, scaler_name
 from reconciler.render.specs import ValidRole
 from reconciler.runtime.access.freeze import Frozen
-from reconciler.runtime.access.status_writer import StatusWriter
+from reconciler.runtime.access.status_writer import StatusWriter, with_condition
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.stormservice.status import KIND
 
@@ -80,6 +80,14 @@ class Scalers:
                 status = scaling.scaler_status(observed, role, scaler, why, before, timestamp())
                 urgent = before.observed_generation != scaler.generation
                 await self._statuses.write(ROLESCALERS, scaler, stored_status, status, urgent)
+
+    async def report_invalid(self, owner: Document) -> None:
+        why = f"StormService {owner.name} is not valid, so this count is not being used"
+        for scaler in self._owned(owner):
+            status = with_condition(
+                stored_status(scaler.status), condition(Type.READY, False, Reason.FAILURE, why)
+            )
+            await self._statuses.write(ROLESCALERS, scaler, stored_status, status, urgent=True)
 
     def _owned(self, owner: Document) -> list[Document]:
         cache = self._ctx.scalers.cache
