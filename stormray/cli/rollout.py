@@ -141,6 +141,7 @@ def undo(
     if undone.changed:
         changes = f" ({', '.join(undone.changes)})" if undone.changes else ""
         _done(name, f"rolled back to revision {undone.revision}{changes}")
+        print_notes(undone.notes)
     else:
         _done(name, f"skipped rollback (current template already matches revision {undone.revision})")
 

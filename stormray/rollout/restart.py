@@ -11,6 +11,7 @@ from reconciler.api.text import listed, plural
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import STORMSERVICES
+from reconciler.plan.conditions import Reason
 from reconciler.render.specs import ValidServiceSpec, read_service
 from stormray.common.connection import name_of, namespace_of
 from stormray.rollout.actions import is_frozen, require_unpaused
@@ -97,6 +98,8 @@ def _consequences(service: Json, spec: ValidServiceSpec, roles: Collection[str])
         too = f", so the pods of {listed(others)} restart too" if others else ""
         limits = f"at most {budget.unavailable} of {budget.desired} unavailable and {budget.surge} extra"
         yield f"RollingUpdate replaces whole groups, with {limits}{too}"
+        if (service.get("status") or {}).get("reason") == Reason.CANNOT_GROW:
+            yield "a group cannot grow to its size, so its replacement may not fit; lower the role's count"
     if spec.partition:
         held = f"{spec.partition} of {plural(budget.desired, 'group')}"
         yield f"the partition holds back {held} until `stormray rollout promote {name}`"

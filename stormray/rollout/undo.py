@@ -1,9 +1,11 @@
 """Going back to an earlier revision of a StormService's template."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
+from reconciler.api.text import plural
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import STORMSERVICES
@@ -23,6 +25,7 @@ class UndoResult:
     # False if the template was that revision's already.
     changed: bool
     changes: list[str]
+    notes: tuple[str, ...] = ()
 
 
 async def undo(client: Client, service: Json, number: int | None) -> UndoResult:
@@ -45,7 +48,21 @@ async def undo(client: Client, service: Json, number: int | None) -> UndoResult:
     if is_same(target.template, present):
         return UndoResult(target.number, False, [])
     await _replace_template(client, service, target.template)
-    return UndoResult(target.number, True, changes(present, target.template) if present else [])
+    if present is None:
+        return UndoResult(target.number, True, [])
+    notes = tuple(_lost_scalers(present, target.template))
+    return UndoResult(target.number, True, changes(present, target.template), notes)
+
+
+def _lost_scalers(present: ParsedTemplate, restored: ParsedTemplate) -> Iterator[str]:
+    before, after = (
+        {name for name, options in each.model.spec.role_options.items() if options.scaler}
+        for each in (present, restored)
+    )
+    for role in restored.model.spec.roles:
+        if role.name in before - after:
+            count = plural(role.replicas, "replica")
+            yield f"that revision has no scaler for {role.name}, which returns to {count} in each group now"
 
 
 async def _replace_template(client: Client, service: Json, template: ParsedTemplate) -> None:

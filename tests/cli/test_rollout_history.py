@@ -127,3 +127,13 @@ async def test_changes_between_templates(client, namespace, roles, said):
         ).template
 
     assert changes(await stored(role("a"), role("b")), await stored(*roles)) == said
+
+
+async def test_undo_says_that_it_turns_a_scaler_off(stage):
+    await stage.revise(1, engine("engine:1"))
+    scaled = {"spec": {"template": {"spec": {"roleOptions": {"engine": {"scaler": True}}}}}}
+    await stage.sandbox.client.patch(STORMSERVICES, stage.namespace, "chat", scaled)
+
+    said = (await stage.run("rollout", "undo", "chat")).stderr
+
+    assert "no scaler for engine, which returns to 1 replica in each group" in said

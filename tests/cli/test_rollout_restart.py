@@ -120,3 +120,10 @@ async def test_it_says_that_a_frozen_service_waits(stage, client):
     assert (
         "nothing restarts until `stormray unfreeze`" in (await stage.run("rollout", "restart", "chat")).stderr
     )
+
+
+async def test_it_says_that_a_group_that_cannot_grow_may_not_come_back(stage):
+    await stage.apply(role())
+    await stage.report("Progressing", reason="CannotGrow")
+
+    assert "its replacement may not fit" in (await stage.run("rollout", "restart", "chat")).stderr
