@@ -37,14 +37,16 @@ class Member(NamedTuple):
     # What it has now. None for a new one.
     replicas: int | None = None
     ready: int = 0
+    # Whether it may be deleted as soon as placement has answered.
+    undecided: bool = False
 
 
 def share_out(total: int, desired: int, members: Sequence[Member]) -> dict[str | int, int]:
     """`total` divided evenly among `desired` RoleSets, with the remainder going to the lowest indexes.
 
     A RoleSet that has a part of the remainder keeps it, and a replacement takes over its predecessor's,
-    so that no pod is deleted in one group only to be created in another. Those that a scale-in leaves
-    over never grow, however long their deletion is held back. A role's last replica that serves stays
+    so that no pod is deleted in one group only to be created in another. Those that a scale-in is about to
+    delete do not grow, and at 0 RoleSets none does. A role's last replica that serves stays
     until another does, even as one too many.
     """
     base, remainder = divmod(total, max(desired, 1))
@@ -66,7 +68,7 @@ def share_out(total: int, desired: int, members: Sequence[Member]) -> dict[str |
         taken.update(serving[:1])
     shares = {each.key: base + (each.key in taken) for each in members}
     for each in surplus:
-        if each.replicas is not None and not (desired and each.outgoing):
+        if each.replicas is not None and (not desired or (each.undecided and not each.outgoing)):
             shares[each.key] = min(shares[each.key], each.replicas)
     return shares
 
@@ -175,7 +177,8 @@ def _members(observed: ObservedService, role: str, steps: ServiceSteps) -> list[
             outgoing = roleset.name in replaced or not keeps_pods(roleset, observed.revisions)
             position = index_in(roleset.annotations, keys.ROLESET_INDEX) or 0
             replicas = own.budget.desired if own else None
-            members.append(Member(outgoing, position, roleset.name, replicas, _ready_in(roleset, role)))
+            ready, undecided = _ready_in(roleset, role), roleset.name in steps.undecided
+            members.append(Member(outgoing, position, roleset.name, replicas, ready, undecided))
     new = (index for revision, index in steps.create if role in revision.template.pod_templates)
     return members + [Member(False, index, index) for index in new]
 

@@ -1,5 +1,7 @@
 """How the count of a RoleScaler is shared among RoleSets."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -51,8 +53,7 @@ def shared(total, desired, text):
         pytest.param(5, 2, "3 2x new", [3, 2, 2], id="a-successor-without-one"),
         pytest.param(5, 2, "2x", [2], id="a-vacancy-keeps-its-remainder"),
         pytest.param(10, 2, "3x 2 2", [5, 5, 5], id="a-surge-grows-too"),
-        pytest.param(3, 1, "3 2 2", [3, 2, 2], id="what-a-scale-in-leaves-over-does-not"),
-        pytest.param(6, 0, "2 2 2x", [2, 2, 2], id="nor-does-any-at-zero"),
+        pytest.param(6, 0, "2 2 2x", [2, 2, 2], id="none-grows-at-zero"),
     ],
 )
 def test_shares(total, desired, text, counts):
@@ -125,3 +126,14 @@ def test_a_group_that_returns_at_a_revision_whose_scaler_has_gone_is_like_the_ot
     steps = with_shares(ServiceSteps(create=((OLD, 2),)), observe(spec, 5, 4))
 
     assert steps.counts == {2: {"decode": count}}
+
+
+@pytest.mark.parametrize(
+    ("undecided", "count"), [({"o0", "o1", "o2"}, 2), (set(), 3)], ids=["tied", "frozen"]
+)
+def test_a_group_that_a_scale_in_is_about_to_delete_does_not_grow(undecided, count):
+    observed = replace(observe(UNCOUNTED, 3, 2, 2), service=service(UNCOUNTED), totals={"decode": 3})
+
+    steps = with_shares(ServiceSteps(undecided=frozenset(undecided)), observed)
+
+    assert [each["decode"] for each in steps.counts.values()] == [3, count, count]
