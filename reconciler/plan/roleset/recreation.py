@@ -189,8 +189,20 @@ def _by_scope(observed: ObservedRoleSet) -> dict[str, list[tuple[ValidRole, PodV
     found = defaultdict(list)
     for role, pod in restarted_pods(observed):
         replica = "/".join(slot_of(pod.labels).split("/")[:2])
-        found[_GROUP if role.on_restart == "RecreateGroup" else replica].append((role, pod))
+        whole = role.on_restart == "RecreateGroup" and not _is_on_trial(observed, role, pod)
+        found[_GROUP if whole else replica].append((role, pod))
     return found
+
+
+def _is_on_trial(observed: ObservedRoleSet, role: ValidRole, pod: PodView) -> bool:
+    """Whether it runs a new template beside replicas that have served on an earlier one.
+
+    Recreating those would bring them to a template that may be what crashes, outside the rollout's budget.
+    """
+    replicas = observed.snapshot.replicas(role)
+    return any(each.updated and view.uid in (pod.uid, pod.owner_uid) for view, each in replicas) and any(
+        each.has_been_ready and not (each.updated or each.terminating) for _, each in replicas
+    )
 
 
 def _targets(observed: ObservedRoleSet, key: str, culprits: Sequence[PodView]) -> tuple[str, ...]:

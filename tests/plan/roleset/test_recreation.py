@@ -7,7 +7,7 @@ from reconciler.api import keys
 from reconciler.plan.roleset.recreation import FORGET_SECONDS, plan_recreations
 from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from tests.api.builders import ROLESET, valid_spec
-from tests.plan.builders import members, podset
+from tests.plan.builders import members, pod, podset, snapshot
 from tests.support.manifests import role
 
 ENGINE = role(size=2)
@@ -76,3 +76,16 @@ def test_a_pod_that_lingers_holds_the_others_back_for_a_while(later, ends):
     steps = plan(replace(FIRST, terminating=True, grace=30), now=1000 + later, stored=stored)
 
     assert bool(steps.annotation) == ends
+
+
+@pytest.mark.parametrize(
+    ("culprit", "others", "going"),
+    [("new", "old", ["a"]), ("new", "new", ["a", "b"]), ("old", "old", ["a", "b"])],
+)
+def test_a_new_version_that_crashes_spares_the_group_that_it_is_to_replace(culprit, others, going):
+    versions = {"old": role(replicas=2), "new": role(replicas=2, image="engine:2")}
+    spec = valid_spec(versions["new"], roleOptions={"decode": {"onContainerRestart": "RecreateGroup"}})
+    crashed = replace(restarted(pod(versions[culprit], "a")), annotations={keys.RESTARTS_SEEN: "0"})
+    observed = ObservedRoleSet(ROLESET, spec, snapshot(crashed, pod(versions[others], "b")), planned=False)
+
+    assert [each.name for each in plan_recreations(observed, True, 1000).delete] == going
