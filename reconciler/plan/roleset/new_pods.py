@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from reconciler.api import keys
 from reconciler.api.jsontypes import Json, without
 from reconciler.api.pins import Pin
+from reconciler.api.selectors import is_label_value
 from reconciler.plan.roleset.new_replicas import NewReplica
 from reconciler.plan.roleset.node_history import stored_history
 from reconciler.plan.roleset.recreation import slot_of, stored_recreations
@@ -35,7 +36,9 @@ class PodFinisher:
             metadata = metadata | {"labels": without(labels, keys.SCALE_TARGET)}
         if role.on_restart != "Ignore":
             metadata = metadata | {"annotations": metadata["annotations"] | {keys.RESTARTS_SEEN: "0"}}
-        spec = preferring(pod["spec"], self._preferred_nodes(role, labels, pin))
+        # The API server accepts any value in a preference, and kube-scheduler then fails to score the pod.
+        nodes = [each for each in self._preferred_nodes(role, labels, pin) if is_label_value(each)]
+        spec = preferring(pod["spec"], nodes)
         return pinned(pod | {"metadata": metadata, "spec": spec}, pin, role.nesting)
 
     def _preferred_nodes(self, role: ValidRole, labels: Mapping[str, str], pin: Pin | None) -> list[str]:
