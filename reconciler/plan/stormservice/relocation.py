@@ -87,6 +87,7 @@ def moving_condition(rolesets: Sequence[Document], decision: ServiceDecision) ->
     if (move := healthy_move(rolesets)) and move.order and move.successor:
         ready = summary_of(move.successor.status).ready
         until = "a freeze or its disruption budget lets it" if ready else f"{move.successor.name} is Ready"
+        until = "it has drained" if keys.DRAIN_REQUEST in move.roleset.annotations else until
         message = f"moving {move.roleset.name} {move.order.why}; it goes once {until}"
         return condition(Type.MOVING, True, move.order.reason, message)
     return condition(Type.MOVING, False, Reason.WAITING, decision.waiting) if decision.waiting else None

@@ -92,6 +92,9 @@ def test_a_move_for_a_waiting_group_outlasts_its_drain(mode):
     fleet.start_watching()
 
     fleet.serve("chat", pods=2, whenUnplaceable=mode)
+    fleet.run_until(lambda: drain_starts(fleet))
+    fleet.run(5)
+    assert fleet.says("small", "Moving").endswith("it goes once it has drained")
     fleet.settle()
 
     assert (fleet.racks_of("chat"), fleet.racks_of("small")) == (["r0"], ["r1"])
