@@ -1,5 +1,6 @@
 """Pods finish their requests before the controller removes them."""
 
+import asyncio
 import re
 
 import pytest
@@ -135,3 +136,50 @@ async def test_a_dropped_role_keeps_its_timeout(space, fleet):
 
     await report_drained(space, going)
     await space.ready_pods(1)
+
+
+@pytest.mark.parametrize("by", ["rollout", "user"])
+async def test_a_timeout_of_zero_hurries_a_group_that_drains(space, fleet, by):
+    old = await space.run(service(role(size=2, drain=FOR_EVER)))
+    image = "engine:2" if by == "rollout" else "engine:1"
+    await space.apply(service(role(size=2, image=image, drain=FOR_EVER)))
+    if by == "user":
+        await space.delete(label(old[0], keys.ROLESET_NAME), ROLESETS)
+    await draining(space, 2)
+
+    await space.apply(service(role(size=2, image=image, drain={"timeoutSeconds": 0})))
+
+    await space.ready_pods(2, but=uids(old))
+
+
+@pytest.mark.parametrize("by", ["scale-in", "user"])
+async def test_a_deleted_podset_joins_the_drain_of_its_group(space, fleet, by):
+    old = await space.run(service(role(size=2, drain=FOR_EVER)))
+    await space.delete(label(old[0], keys.PODSET_NAME), PODSETS)
+    await draining(space, 2)
+
+    if by == "user":
+        await space.delete(label(old[0], keys.ROLESET_NAME), ROLESETS)
+    else:
+        await space.patch({"spec": {"replicas": 0}})
+    await space.until(PODS, lambda pods: {annotation(pod, keys.DRAIN_SCOPE) for pod in pods} == {"RoleSet"})
+    since = await space.mark()
+    await asyncio.sleep(2.5)
+
+    assert await space.mark() == since
+    assert sum(map(is_ready, await space.pods())) == 2
+    await report_drained(space, old)
+    await space.until(PODS, lambda pods: not uids(pods) & uids(old))
+
+
+@pytest.mark.parametrize("resource", [STORMSERVICES, ROLESETS], ids=["service", "roleset"])
+async def test_pods_that_are_orphaned_during_a_drain_serve_again(space, fleet, resource):
+    old = await space.run(service(role("prefill", drain=FOR_EVER), role(size=2)))
+    await space.patch({"spec": {"replicas": 0}})
+    await draining(space, 3)
+    [owner] = await space.list(resource)
+
+    await space.delete(name_of(owner), resource, propagation="Orphan")
+    await space.until(resource, lambda found: not found)
+
+    await space.until(PODS, lambda pods: uids(pods) == uids(old) and not any(map(drain_keys, pods)))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from reconciler.api import keys
-from reconciler.api.jsontypes import Json
+from reconciler.api.jsontypes import Json, without
 from reconciler.api.models.parse import roleset_status
 from reconciler.api.pods.drain import (
     DRAIN_ANNOTATIONS,
@@ -20,6 +20,7 @@ from reconciler.api.pods.drain import (
     DrainScope,
     drain_annotations,
     drain_request,
+    drains_alone,
     is_draining,
 )
 from reconciler.api.views import Document, PodView, View
@@ -85,6 +86,9 @@ def drain_together(
         if pod.uid not in starts and keys.DRAINED in pod.annotations:
             # It speaks of an earlier drain, and the pod has had traffic since.
             wanted[keys.DRAINED] = None
+        if why == ("Deleted", "Replica") and pod.uid in starts and not drains_alone(pod.annotations):
+            # Its group drains too, and that drain would write these back.
+            wanted = without(wanted, keys.DRAIN_REASON, keys.DRAIN_CAUSE, keys.DRAIN_SCOPE)
         if changes := {key: value for key, value in wanted.items() if pod.annotations.get(key) != value}:
             marks.append((pod, changes))
     return DrainSteps(tuple(marks), remaining=remaining)
@@ -112,9 +116,13 @@ def drain_replica(
     return drain_together(pods, seconds, (cause, "Replica"), lost, now)
 
 
-def drain_group(roleset: Document, snapshot: Snapshot, lost: Container[str], now: float) -> DrainSteps:
+def group_request(roleset: Document) -> DrainRequest:
     """The drain that a RoleSet's service has asked for, or else that of one which a user has deleted."""
-    request = drain_request(roleset.annotations) or DrainRequest("Deleted", dict(timeouts_of(roleset)))
+    return drain_request(roleset.annotations) or DrainRequest("Deleted", dict(timeouts_of(roleset)))
+
+
+def drain_group(roleset: Document, snapshot: Snapshot, lost: Container[str], now: float) -> DrainSteps:
+    request = group_request(roleset)
     pods = snapshot.all_pods if request.seconds else ()
     return drain_together(pods, request.seconds, (request.cause, "RoleSet"), lost, now)
 

@@ -16,13 +16,15 @@ from reconciler.api.views import Document
 from reconciler.plan.roleset.drain import timeouts_of
 from reconciler.plan.stormservice.plan import ServiceSteps
 from reconciler.plan.stormservice.snapshot import ObservedService
+from reconciler.render.specs import ValidServiceSpec
 
 
 def with_drains(steps: ServiceSteps, observed: ObservedService) -> ServiceSteps:
     """The steps with only those deletions that need no drain, or have had it."""
     delete, drain = [], list[tuple[Document, DrainRequest | None]]()
     for roleset in steps.delete:
-        request = DrainRequest(steps.causes.get(roleset.name, "ScaleIn"), _timeouts(observed, roleset))
+        seconds = newest_timeouts(observed.service, roleset)
+        request = DrainRequest(steps.causes.get(roleset.name, "ScaleIn"), seconds)
         if request.seconds and request != drain_request(roleset.annotations):
             drain.append((roleset, request))
         elif not request.seconds or keys.DRAINED in roleset.annotations:
@@ -46,8 +48,8 @@ def request_annotations(request: DrainRequest | None) -> Json:
     }
 
 
-def _timeouts(observed: ObservedService, roleset: Document) -> dict[str, int]:
+def newest_timeouts(service: ValidServiceSpec, roleset: Document) -> dict[str, int]:
     """Those of the present template, which an outgoing RoleSet never gets, and its own for other roles."""
-    template = observed.service.template.valid_spec
+    template = service.template.valid_spec
     own = {name: each for name, each in timeouts_of(roleset).items() if name not in template.roles}
     return own | template.drain_seconds

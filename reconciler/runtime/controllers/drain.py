@@ -3,16 +3,19 @@ an owner that a user has deleted.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from reconciler.api import keys
+from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.pods.drain import drain_request, is_draining
-from reconciler.api.views import Document, PodView, View
+from reconciler.api.views import Document, PodView, View, decode_document
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, ROLESETS, STORMSERVICES
 from reconciler.plan.roleset import drain
 from reconciler.plan.roleset.drain import DrainSteps
+from reconciler.plan.stormservice.drain import newest_timeouts, request_annotations
+from reconciler.render.specs import read_service
 from reconciler.runtime.access.parallel import for_each
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 
@@ -48,7 +51,14 @@ def announce_drained(ctx: ReconcileContext, roleset: View, pods: Iterable[PodVie
 
 async def follow_request(ctx: ReconcileContext, requeue_after: RequeueAfter, roleset: Document) -> None:
     """Drains the whole group if its service has asked for that, and answers once that is over."""
-    if drain_request(roleset.annotations) is None or ctx.freeze.holds(roleset):
+    if drain_request(roleset.annotations) is None:
+        return
+    if roleset.owner_kind != "StormService":
+        # It was orphaned, or copied from one that drained. Nobody would delete it or call the drain off.
+        withdrawal = {"metadata": {"annotations": request_annotations(None)}}
+        await ctx.writer.patch(ROLESETS, roleset, withdrawal, unchanged=True)
+        return
+    if ctx.freeze.holds(roleset):
         return
     snapshot = ctx.caches.group(roleset)
     steps = drain.drain_group(roleset, snapshot, ctx.caches.outage.lost, time.time())
@@ -66,29 +76,57 @@ async def drain_before_teardown(ctx: ReconcileContext, kind: str, owner: Documen
 
     One that the controller deleted has drained already, so this concerns those that a user deleted.
     """
-    caches, now = ctx.caches, time.time()
+    caches = ctx.caches
     roleset = caches.owner_of(owner) if kind == "PodSet" else owner
-    if not isinstance(roleset, Document) or "orphan" in owner.finalizers:
+    if kind == "StormService" or not isinstance(roleset, Document):
         return 0
-    if kind == "PodSet" and not roleset.terminating and (seconds := drain.timeouts_of(roleset)):
-        pods = caches.pods.of(owner)
-        steps = drain.drain_replica(owner, pods, seconds, "Deleted", caches.outage.lost, now)
-    elif kind == "RoleSet" and owner.owner_kind == "StormService":
-        pods = caches.group(owner).all_pods
-        steps = drain.drain_group(owner, caches.group(owner), caches.outage.lost, now)
-    else:
-        return 0
-    if ctx.freeze.holds(owner):
+    await apply_drain(ctx, roleset, drain.release(_orphaned_pods(ctx, kind, owner)))
+    pods = caches.pods.of(owner) if kind == "PodSet" else caches.group(owner).all_pods
+    if "orphan" in owner.finalizers or ctx.freeze.holds(owner):
         await apply_drain(ctx, roleset, drain.release(pods))
         return 0
-    if not steps.remaining:
-        announce_drained(
-            ctx, roleset, [pod for pod in pods if pod.annotations.get(keys.DRAIN_CAUSE) == "Deleted"]
-        )
+    if roleset.terminating:
+        steps = await _drain_with_group(ctx, roleset, pods)
+    else:
+        seconds = drain.group_request(roleset).seconds
+        steps = drain.drain_replica(owner, pods, seconds, "Deleted", caches.outage.lost, time.time())
+    if steps is None:
         return 0
-    if kind == "RoleSet":
-        service = await ctx.verbs.find_view(STORMSERVICES, owner.namespace, owner.owner_name)
-        if service is None or service.terminating or service.uid != owner.owner_uid:
-            return 0
     await apply_drain(ctx, roleset, steps)
+    if not (steps.remaining or (kind == "PodSet" and roleset.terminating)):
+        announce_drained(ctx, roleset, filter(_drains_as_deleted, pods))
     return min(steps.remaining, _SERVICE_CHECK_SECONDS)
+
+
+async def _drain_with_group(
+    ctx: ReconcileContext, roleset: Document, pods: Sequence[PodView]
+) -> DrainSteps | None:
+    """For pods of a terminating RoleSet, which no edit reaches. None if it has no service to drain for."""
+    if roleset.owner_kind != "StormService":
+        return None
+    request = drain.group_request(roleset)
+
+    def steps(seconds: Mapping[str, int]) -> DrainSteps:
+        lost = ctx.caches.outage.lost
+        return drain.drain_together(pods, seconds, (request.cause, "RoleSet"), lost, time.time())
+
+    if not (any(map(_drains_as_deleted, pods)) or (request.seconds and steps(request.seconds).remaining)):
+        return drain.NO_DRAIN
+    found = await ctx.verbs.find(STORMSERVICES, roleset.namespace, roleset.owner_name)
+    service = decode_document(found) if found else None
+    if service is None or service.terminating or service.uid != roleset.owner_uid:
+        return None
+    try:
+        return steps(newest_timeouts(read_service(service.spec), roleset))
+    except InvalidSpec:
+        return steps(request.seconds)
+
+
+def _drains_as_deleted(pod: PodView) -> bool:
+    return pod.active and pod.annotations.get(keys.DRAIN_CAUSE) == "Deleted"
+
+
+def _orphaned_pods(ctx: ReconcileContext, kind: str, owner: View) -> Iterator[PodView]:
+    """Those that it has let go of. Nothing would end their drains later."""
+    for _, orphan in ctx.caches.orphans((kind, owner.namespace, owner.name)):
+        yield from [orphan] if isinstance(orphan, PodView) else ctx.caches.pods.of(orphan)
