@@ -13,7 +13,8 @@ from reconciler.kube.resources import NAMESPACES, PODS, ROLESETS, SERVICE_ACCOUN
 from tests.restarts.conftest import gauge
 from tests.support.command import paused
 from tests.support.manifests import BY_RACK, pod_template, role, roleset, service
-from tests.support.space import is_ready, uids
+from tests.support.pod_drains import FOR_EVER, draining
+from tests.support.space import is_ready, label, uids
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.long
@@ -184,3 +185,15 @@ async def test_a_terminating_namespace_is_reported(space, fleet, controller):
 
             await space.says("ReplicaFailure", "being terminated")
             assert all(map(is_ready, await space.pods()))
+
+
+async def test_a_group_whose_pods_cannot_be_annotated_says_why_it_does_not_drain(space, fleet, controller):
+    async with controller():
+        [pod] = await space.run(service(role(drain=FOR_EVER)))
+        async with policy(space, "UPDATE"):
+            await loaded(space)
+            await space.patch({"spec": {"replicas": 0}})
+
+            await space.says("ReplicaFailure", "not today", label(pod, keys.ROLESET_NAME), ROLESETS)
+            assert all(map(is_ready, await space.pods()))
+        await draining(space, 1)

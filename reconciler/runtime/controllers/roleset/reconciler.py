@@ -58,15 +58,16 @@ class RoleSetReconciler:
 
     async def reconcile(self, roleset: Document) -> None:
         self._uid = roleset.uid
-        await follow_request(self._ctx, self._requeue_after, roleset)
         try:
             spec = self._read(roleset)
+            await follow_request(self._ctx, self._requeue_after, roleset)
             if await adoption.recognise(self._ctx, roleset, spec):
                 self._requeue_after(0.1)
                 return
             failure = await self._manage(roleset, spec)
         except InvalidSpec as invalid:
             self.close()
+            await follow_request(self._ctx, self._requeue_after, roleset)
             if drain_request(roleset.annotations) is None:
                 await apply_drain(self._ctx, roleset, release(self._ctx.caches.group(roleset).all_pods))
             await self._reporter.write(roleset, None, str(invalid), "InvalidSpec")
