@@ -152,9 +152,8 @@ class DisruptionController:
         request, kept = state.service_requests.get(service), state.successors.get(service, {})
         rolling = [name for name, each in kept.items() if each.rollout][: request.incoming if request else 0]
         for name, each in list(kept.items()):
-            if each.rollout and any(
-                pod.allocation for pod in state.members.get((service[0], name), {}).values()
-            ):
+            outgoing = each.rollout and request is not None and name in request.outgoing
+            if outgoing and _frees_more(state, (service[0], name), now):
                 each.expires = now + state.timing.spare
             moving = (
                 request is not None and request.moving is not None and request.moving.order.roleset == name
@@ -176,3 +175,9 @@ class DisruptionController:
             self._state.end_nomination(key)
             self._on_fault(group.request, error)
             return None
+
+
+def _frees_more(state: State, roleset: Key, now: float) -> bool:
+    """Whether one of the RoleSet's pods holds capacity, and can still be expected to go."""
+    holding = (each for each in state.members.get(roleset, {}).values() if each.allocation)
+    return any(not each.pod.terminating or now < each.overdue_at(state.timing) for each in holding)

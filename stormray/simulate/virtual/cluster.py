@@ -69,7 +69,7 @@ class VirtualCluster:
         )
         # After a refusal, a shard's back-off has to run out first.
         ends = begun, api.refuses_until + LONGEST_SECONDS, *self.controller.stalled_until.values()
-        while api.now < max(api.changed_at, *ends) + quiet or self._avoids_a_node() or self.traffic.is_busy():
+        while api.now < max(api.changed_at, *ends) + quiet or self._is_waiting():
             if api.now > begun + _LONGEST_UNREST:
                 raise Violation(f"the controller is still changing things after {_LONGEST_UNREST:g} s")
             self.run(1)
@@ -96,6 +96,19 @@ class VirtualCluster:
         return self.apply(
             {"kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [main], "nodeName": node}},
             namespace,
+        )
+
+    def _is_waiting(self) -> bool:
+        """Whether one of the controller's longer waits has yet to run out."""
+        return self._avoids_a_node() or self._keeps_for_a_rollout() or self.traffic.is_busy()
+
+    def _keeps_for_a_rollout(self) -> bool:
+        """What a rollout frees is kept for a minute, also from a group that could use it."""
+        recent = self.api.now < self.api.changed_at + self.timing.spare + self.timing.repair_after
+        return recent and any(
+            service["status"]["currentRevision"] != service["status"]["updateRevision"]
+            for service in self.api.list("StormService")
+            if service.get("status", {}).get("updateRevision")
         )
 
     def _avoids_a_node(self) -> bool:

@@ -3,6 +3,7 @@
 import pytest
 
 from stormray.simulate.virtual import facts
+from stormray.simulate.virtual.nodes import UNREACHABLE
 from tests.simulate.room.fleet import MODES, Fleet
 
 ONE_DOWN = {"updateStrategy": {"maxUnavailable": 1}}
@@ -179,3 +180,21 @@ def test_a_restart_keeps_a_rollouts_capacity_while_a_pod_takes_45_s_to_stop(mode
     fleet.settle(longer=60)
 
     assert fleet.ready() == {"prod": groups}
+
+
+@pytest.mark.parametrize("lost", [True, False])
+def test_a_predecessor_that_never_finishes_terminating_keeps_no_capacity(lost):
+    fleet = Fleet(r0=2, r1=1)
+    fleet.serve_in("r0", "prod", pods=2, spec=ONE_DOWN)
+    fleet.serve("other")
+    fleet.settle()
+    fleet.serve("waiter")
+    fleet.set_image("prod", "engine:2")
+    fleet.run_until(lambda: any(map(facts.is_terminating, fleet.api.list("Pod"))))
+
+    fleet.slow_to_stop(r0n0=10**6)
+    if lost:
+        fleet.set_taints("r0n0", [{"key": UNREACHABLE, "effect": "NoSchedule"}])
+    fleet.run(120 if lost else 450)
+
+    assert fleet.nodes_of("waiter") == ["r0n1"]
