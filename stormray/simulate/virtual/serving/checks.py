@@ -25,7 +25,7 @@ class ServingLog:
         """Unless the controller is `informed`, a watch has stalled, and a ready pod may seem unready."""
         uid = item["metadata"].get("uid", "")
         if (verb, item["kind"]) == ("change", "Pod") and annotation(item, DRAINING):
-            self._since.setdefault(uid, self._api.now)
+            self._since.setdefault(uid, self._api.now if facts.is_ready(item) else self._began_beside(item))
         elif (verb, item["kind"]) == ("change", "Pod"):
             self._since.pop(uid, None)
         withdrawn = item["kind"] == "Pod" and why and "preempted for" not in why
@@ -39,6 +39,14 @@ class ServingLog:
             if waited <= (timeout := self._timeout(group, pod)) and timeout and not annotation(pod, DRAINED):
                 yield f"pod {name_of(pod)} is ready, and has drained for {waited:g} of {timeout} s"
             self.drained += bool(timeout)
+
+    def _began_beside(self, pod: Json) -> float:
+        """A pod that joins its group's drain before it is ready gets no request, so it adds no time."""
+        group = label(pod, "roleset-name")
+        peers = (each for each in self._api.list("Pod") if label(each, "roleset-name") == group)
+        return min(
+            (self._since.get(each["metadata"]["uid"], self._api.now) for each in peers), default=self._api.now
+        )
 
     def _serving_pods(self, group: Group, doomed: Json) -> list[Json]:
         """Those that go with it. An owner is judged once, and a broken replica serves nobody."""
