@@ -103,3 +103,5 @@ async def test_services_that_were_stored_while_the_list_had_no_key_stay_editable
             await client.patch(STORMSERVICES, "default", name, {"spec": {"replicas": 0}})
             mended = written(kind, "default", role())["spec"]
             assert roles_of(await client.patch(STORMSERVICES, "default", name, {"spec": mended}))[0]["name"]
+        await apply(box, written(kind, "default", autoscaled("engine:2")))
+        assert await counts(client, kind, "default") == {"decode": 5}
