@@ -29,6 +29,7 @@ from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
 from reconciler.plan.roleset.status import may_serve
 from reconciler.plan.roleset.status_summary import summary_of
 from reconciler.plan.stormservice.drain import with_drains
+from reconciler.plan.stormservice.outgrown import sparing_outgrown
 from reconciler.plan.stormservice.plan import NO_ORDERS, ServiceSteps, is_ready, plan_service
 from reconciler.plan.stormservice.snapshot import Health, ObservedService
 from reconciler.render.specs import podset_outline
@@ -164,6 +165,7 @@ def safe_service_steps(
     adds the `health` of the steps' `unverified` RoleSets, by name, and plans again until there are none.
     """
     steps = plan_service(observed, health, limits.may_roll, limits.chosen, limits.decision or NO_ORDERS)
+    steps = sparing_outgrown(steps, observed)
     planned = {each.name for each in steps.delete}
     # Packing is worth a question to placement, but not a wait for one that is silent. Spread is.
     request, revisions = limits.request, observed.revisions

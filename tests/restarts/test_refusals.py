@@ -195,5 +195,6 @@ async def test_a_group_whose_pods_cannot_be_annotated_says_why_it_does_not_drain
             await space.patch({"spec": {"replicas": 0}})
 
             await space.says("ReplicaFailure", "not today", label(pod, keys.ROLESET_NAME), ROLESETS)
+            await space.says("ReplicaFailure", "not today")
             assert all(map(is_ready, await space.pods()))
         await draining(space, 1)

@@ -148,6 +148,7 @@ def plan_service(
         going = [replica for replica in replicas if replica.name in deleted]
         coming = [revisions.known[name] for name in split.missing[: len(plan.create)]]
         coming += [revisions.update] * (len(plan.create) - len(coming))
+        replaced = outgoing.difference(split.held) if replacing else replaced
         outdated -= {*split.held, move.roleset.name} if move else split.held
     elif rolling or (revisions.current is revisions.update and not outdated):
         plan = plan_interchangeable(replicas, budget, budget.desired if replacing else 0)

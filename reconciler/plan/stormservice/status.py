@@ -12,11 +12,13 @@ from reconciler.api.views import Document, View
 from reconciler.plan.conditions import Reason, Type, condition, with_timestamps
 from reconciler.plan.roleset.snapshot import spec_if_valid
 from reconciler.plan.roleset.status_summary import summary_of
+from reconciler.plan.stormservice.outgrown import is_outgrown
 from reconciler.plan.stormservice.progress_deadline import advance_deadline, waited
 from reconciler.render.metadata import revision_of
 from reconciler.render.specs import ValidServiceSpec
 
 _TELLING = (Type.READY, Type.PROGRESSING, Type.FROZEN)
+_SPARED = "each stays until its replacement is ready, so add room for a surge or lower its RoleScaler's count"
 
 
 def count_replicas(
@@ -159,10 +161,14 @@ def _in_a_word(
 
 
 def _first(rolesets: Sequence[Document], kind: str, status: str) -> str:
-    """The message of the first RoleSet, by name, that stays and whose condition `kind` has that `status`."""
+    """The message of the first RoleSet, by name, whose condition `kind` has that `status`.
+
+    Of one that is going, only a failure during its drain counts, since that can hold the drain up.
+    """
     having = (each for each in rolesets if (kind, status) in summary_of(each.status).conditions)
     for roleset in sorted(having, key=lambda each: each.name):
-        if not _is_going(roleset) and (found := roleset_status(roleset.status).condition(kind)):
+        skipped = roleset.terminating if kind == Type.REPLICA_FAILURE else _is_going(roleset)
+        if not skipped and (found := roleset_status(roleset.status).condition(kind)):
             return f"RoleSet {roleset.name}: {found.message}"
     return ""
 
@@ -183,8 +189,10 @@ def _waiting_for(
     progress = f"{counts.updated_ready_replicas} of {desired - kept} RoleSets are updated and ready"
     capped = sum(summary_of(each.status).stranding == Reason.CANNOT_GROW for each in rolesets)
     stranded = _first(rolesets, Type.STRANDED, "False") or _first(rolesets, Type.STRANDED, "True")
+    outgrown = any(is_outgrown(each) and revision_of(each) != counts.update_revision for each in rolesets)
     causes = (
         f"{capped} are available at their earlier size" if capped else "",
+        _SPARED if outgrown and not service.spec.updates_in_place else "",
         "the rollout is paused" if service.spec.paused and not caught_up else "",
         stranded,
         "" if capped else _first(rolesets, Type.PLACED, "False") or _first(rolesets, Type.READY, "False"),
