@@ -3,9 +3,10 @@
 import pytest
 
 from reconciler.kube.errors import KubeError
-from reconciler.kube.resources import EVENTS, PODS, PODSETS, ROLESETS, Resource
+from reconciler.kube.resources import PODS, PODSETS, ROLESETS, Resource
+from tests.support.invalid import each_is_explained
 from tests.support.manifests import BY_RACK, pod_template, podset, role, roleset, service
-from tests.support.space import condition, image_of, uids
+from tests.support.space import image_of, uids
 from tests.support.waiting import eventually
 
 QUOTAS = Resource("v1", "resourcequotas", "ResourceQuota")
@@ -26,21 +27,7 @@ async def test_an_invalid_service_is_explained_and_its_neighbour_is_served(space
 
     with pytest.raises(KubeError, match=r"roles\[1\]: Duplicate value"):
         await space.apply(service(role(), role()))
-    for problem, manifest in INVALID.items():
-        await space.apply(manifest)
-        found = await space.says("ReplicaFailure", problem)
-        assert (condition(found, "Ready")["status"], found["status"]["readyReplicas"]) == ("False", 1)
-    await space.barrier()
-
-    await space.until(
-        EVENTS,
-        lambda events: all(
-            any(each["reason"] == "InvalidSpec" and problem in each["message"] for each in events)
-            for problem in INVALID
-        ),
-    )
-    assert uids(await space.run(service())) == uids(old)
-    assert not condition(await space.get(), "ReplicaFailure")
+    await each_is_explained(space, INVALID, old)
 
 
 async def test_invalid_rolesets_and_podsets_are_explained(space, fleet):

@@ -4,13 +4,13 @@ import pytest
 
 from reconciler.kube.errors import ApiError
 from reconciler.kube.install import install_crds
-from reconciler.kube.resources import EVENTS, OUR_KINDS, ROLESETS, STORMSERVICES
+from reconciler.kube.resources import OUR_KINDS, ROLESETS, STORMSERVICES
 from stormray.sandbox import Sandbox
 from tests.api import builders
 from tests.api.faults import GROUPS, SERVICES, lenient_definitions
 from tests.support.evictions import with_spec
+from tests.support.invalid import each_is_explained
 from tests.support.manifests import manifest, role, roleset, service
-from tests.support.space import condition, uids
 from tests.support.waiting import eventually
 
 INVALID = {
@@ -56,21 +56,7 @@ async def test_the_controller_explains_them_and_keeps_what_runs(space, fleet, co
 
         await space.apply(roleset(role(updateStrategy={"maxSurge": "lots"})))
         await space.says("ReplicaFailure", "spec.roles[0].updateStrategy.maxSurge", "solo", ROLESETS)
-        for problem, body in INVALID.items():
-            await space.apply(body)
-            found = await space.says("ReplicaFailure", problem)
-            assert (condition(found, "Ready")["status"], found["status"]["readyReplicas"]) == ("False", 1)
-        await space.barrier()
-
-        await space.until(
-            EVENTS,
-            lambda events: all(
-                any(each["reason"] == "InvalidSpec" and problem in each["message"] for each in events)
-                for problem in INVALID
-            ),
-        )
-        assert uids(await space.run(service())) == uids(old)
-        assert not condition(await space.get(), "ReplicaFailure")
+        await each_is_explained(space, INVALID, old)
 
 
 async def test_they_stay_editable_once_the_rules_are_in_force(space):
