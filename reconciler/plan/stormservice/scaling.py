@@ -41,13 +41,18 @@ class Member(NamedTuple):
     undecided: bool = False
 
 
-def share_out(total: int, desired: int, members: Sequence[Member]) -> dict[str | int, int]:
+def share_out(
+    total: int, desired: int, members: Sequence[Member], leaving: Sequence[int] = ()
+) -> dict[str | int, int]:
     """`total` divided evenly among `desired` RoleSets, with the remainder going to the lowest indexes.
 
     A RoleSet that has a part of the remainder keeps it, and a replacement takes over its predecessor's,
     so that no pod is deleted in one group only to be created in another. Those that a scale-in is about to
     delete do not grow, and at 0 RoleSets none does. A role's last replica that serves stays
     until another does, even as one too many.
+
+    `leaving` has the counts of those that drain or are about to be deleted. No RoleSet that runs grows for
+    their part of the remainder yet: it would turn unready, and so take away the budget for that deletion.
     """
     base, remainder = divmod(total, max(desired, 1))
     ordered = _in_order(members)
@@ -58,7 +63,8 @@ def share_out(total: int, desired: int, members: Sequence[Member]) -> dict[str |
         larger.sort(key=lambda each: each.ready <= base)
     larger = larger[:remainder]
     larger += [each for each in counted if each.replicas is None][: remainder - len(larger)]
-    left = max(remainder - len(larger) - (desired - len(counted)), 0)
+    withheld = max(desired - len(counted), sum(count > base for count in leaving))
+    left = max(remainder - len(larger) - withheld, 0)
     taken = {each.key for each in larger}
     others = sorted((each for each in counted if each.key not in taken), key=lambda each: each.position)
     taken |= {each.key for each in others[:left]}
@@ -131,8 +137,8 @@ def with_shares(steps: ServiceSteps, observed: ObservedService) -> ServiceSteps:
     if not (counts or observed.totals or any(keys.SCALED_ROLES in r.annotations for r in observed.rolesets)):
         return steps
     for role, total in observed.totals.items():
-        members = _members(observed, role, steps)
-        for key, share in share_out(total, observed.service.budget.desired, members).items():
+        members, leaving = _members(observed, role, steps), _leaving(observed, role, steps)
+        for key, share in share_out(total, observed.service.budget.desired, members, leaving).items():
             counts.setdefault(key, {})[role] = share
     retargeted, rescale = {each.name for each, _ in steps.retarget}, []
     for roleset in (each for each in _staying(observed, steps) if each.name not in retargeted):
@@ -165,6 +171,13 @@ def _staying(observed: ObservedService, steps: ServiceSteps) -> list[Document]:
         each.name for each in observed.rolesets if keys.DRAIN_REQUEST in each.annotations
     } & steps.undecided
     return [each for each in observed.rolesets if not each.terminating and each.name not in going]
+
+
+def _leaving(observed: ObservedService, role: str, steps: ServiceSteps) -> list[int]:
+    staying = {each.name for each in _staying(observed, steps)}
+    going = (each for each in observed.rolesets if not each.terminating and each.name not in staying)
+    specs = (spec_if_valid(each.spec) for each in going)
+    return [spec.roles[role].budget.desired for spec in specs if spec and role in spec.roles]
 
 
 def _members(observed: ObservedService, role: str, steps: ServiceSteps) -> list[Member]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from reconciler.api.models.statuses import StormServiceStatus
 from reconciler.plan.stormservice.plan import ServiceSteps
@@ -137,3 +138,16 @@ def test_a_group_that_a_scale_in_is_about_to_delete_does_not_grow(undecided, cou
     steps = with_shares(ServiceSteps(undecided=frozenset(undecided)), observed)
 
     assert [each["decode"] for each in steps.counts.values()] == [3, count, count]
+
+
+@pytest.mark.parametrize(("terminating", "counts"), [(False, [1, 1, 1]), (True, [2, 1, 1])])
+def test_a_remainder_passes_on_only_once_its_holder_has_been_deleted(terminating, counts):
+    """A group that grew for it during the drain would be unready, which would call the drain off again."""
+    observed = replace(observe(UNCOUNTED, 2, 1, 1, 1), totals={"decode": 4})
+    holder, *others = observed.rolesets
+    if terminating:
+        observed = replace(observed, rolesets=[structs.replace(holder, terminating=True), *others])
+
+    steps = with_shares(ServiceSteps(delete=() if terminating else (holder,)), observed)
+
+    assert [each["decode"] for each in steps.counts.values()] == counts
