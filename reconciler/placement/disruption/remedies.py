@@ -31,8 +31,23 @@ def goals_of(state: State, group: Group) -> list[Goal]:
     stuck = group.shortage.stuck if group.shortage else None
     if stuck is None or request.standalone or (request.required_key and is_service_wide(request)):
         return ["InPlace"]
+    if _awaits_its_turn(state, group):
+        return ["InPlace"] if stuck.no_successor else []
     # One whose successor fits is about to move, and only needs that room kept.
     return ["InPlace", "Successor"] if stuck.no_successor else ["Successor"]
+
+
+def _awaits_its_turn(state: State, group: Group) -> bool:
+    """Whether its service, which moves one group at a time, moves another first or has room made for that."""
+    names, namespace = state.service_of(group).names, group.request.namespace
+    for each in (state.groups[namespace, name] for name in names if name != group.request.name):
+        replaces = each.request.succeeds
+        if replaces in names and replaces != group.request.name and not each.request.has_been_ready:
+            return True
+        stuck = each.shortage and each.shortage.stuck
+        if stuck and each.key in state.nominations and group.key not in state.nominations:
+            return True
+    return False
 
 
 def may_act_for(state: State, group: Group, now: float) -> bool:

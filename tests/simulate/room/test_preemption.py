@@ -186,6 +186,22 @@ def test_a_serving_group_preempts_for_a_successor_when_its_own_rack_is_too_small
     assert (fleet.racks_of("big"), fleet.deleted) == (["r1"], ["old", "big"])
 
 
+def test_the_groups_of_a_service_preempt_for_successors_in_turn():
+    """It moves one at a time, so room for a second successor would stand idle, or be lost again."""
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve("big", pods=2, groups=2, **PREEMPTS)
+    fleet.settle()
+    fleet.add(r2=2, r3=2)
+    fleet.serve("old", pods=2, groups=2, priority="low")
+    fleet.start_watching()
+
+    for name in ("r0n1", "r1n1"):
+        fleet.set_taints(name, [{"key": "broken", "effect": "NoExecute"}])
+    fleet.settle(longer=30)
+
+    assert (fleet.racks_of("big"), fleet.deleted) == (["r2", "r3"], ["old", "big", "old", "big"])
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("parts", [("shard",), ("placement",), ("shard", "placement")], ids="+".join)
 def test_a_crash_before_any_write_costs_no_second_victim(parts):
