@@ -10,7 +10,7 @@ from stormray.simulate.virtual import facts
 from stormray.simulate.virtual.facts import condition, label, name_of, namespace_of, node_of
 from stormray.simulate.virtual.groups import PODSET, Group, History
 from stormray.simulate.virtual.nodes import UNREACHABLE, priority_of
-from stormray.simulate.virtual.room.checks import may_preempt
+from stormray.simulate.virtual.room.checks import REQUESTED, may_preempt
 from stormray.simulate.virtual.search import Unit, domains_of, fits
 
 _SUSPICIOUS_SHARE = 0.55
@@ -92,8 +92,11 @@ class Promise:
         lingers = any(not facts.is_active(pod) for pod in group.pods)
         if placed.get("status") == "True" and group.missing() and not lingers:
             yield f"{group} lacks {group.missing()}, and says: {placed['message']}"
-        # A freeze keeps even a surplus pod that has no node.
-        kept = self._history.is_frozen(group.roleset) and _pending(group)
+        # A freeze keeps even a surplus replica that lacks a node or its members.
+        surplus = any(
+            role.get("notReadyReplicas") for role in group.roleset.get("status", {}).get("roles", ())
+        )
+        kept = self._history.is_frozen(group.roleset) and (_pending(group) or surplus)
         if placed.get("status") == "False" and group.is_ready() and not (self._is_rolling(group) or kept):
             yield f"{group} is whole, and says: {placed['message']}"
         stranded = condition(group.roleset, "Stranded")
@@ -161,6 +164,9 @@ class Promise:
         if needed > max(self._api.quota_left(namespace_of(group.roleset)) + freed, 0):
             return False
         free = self._free(gone) | dict.fromkeys(self._nominated(group), 0)
+        if afresh and group.is_ready() and facts.annotation(group.roleset, REQUESTED) == "true":
+            # Its successor must keep off the nodes that it was asked to leave.
+            free |= dict.fromkeys(map(node_of, group.bound), 0)
         # A frozen group keeps even a stale pin, and kube-scheduler would give it what is freed there.
         for pod in (pod for each in self.short if self._history.is_frozen(each.roleset) for pod in each.pods):
             if gone and not node_of(pod) and (planned := facts.planned_node(pod)) in free:

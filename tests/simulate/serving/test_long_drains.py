@@ -138,7 +138,10 @@ def test_the_old_group_serves_again_if_its_replacement_fails_during_the_drain():
 
 
 # In 50 a group is completed as it would be given up, and in 54 a deleted one is heard of before its pods.
-@pytest.mark.parametrize(("seed", "room"), [(4, False), (67, False), (72, False), (50, True), (54, True)])
+@pytest.mark.parametrize(
+    ("seed", "room"),
+    [(4, False), (67, False), (72, False), (221, False), (50, True), (232, True), (54, True)],
+)
 def test_random_fleets_keep_their_promises_with_the_fields_on(seed, room):
     result = run_trial(seed, 40, room=room, serving=True)
 

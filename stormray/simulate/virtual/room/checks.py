@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from reconciler.api.jsontypes import Json
@@ -24,6 +25,8 @@ class DisruptionLog:
         self.moves = self.preemptions = 0
         # The groups for which something was disrupted since the cluster last changed.
         self.owed: set[str] = set()
+        # By service, how many of its RoleSets were preempted and have yet to be replaced.
+        self._victims = Counter[str]()
         # When each successor was created.
         self._moved_at: dict[str, float] = {}
 
@@ -33,16 +36,28 @@ class DisruptionLog:
         if preemptor := _PREEMPTOR.search(why):
             self.preemptions += 1
             victim = groups[facts.label(item, "roleset-name") or name_of(item)]
+            self._victims[victim.service] += item["kind"] == "RoleSet"
             yield from self._preempted(victim, groups.get(preemptor[1]), informed)
         elif (verb, item["kind"]) == ("create", "RoleSet") and annotation(item, MOVE):
             self.moves += 1
             yield from self._begun(item, groups, informed)
+        elif (verb, item["kind"]) == ("create", "RoleSet") and self._replaces_a_victim(item):
+            # It arrives as a user's new group would, and goes before those of a lower priority.
+            rank = max(priority_of(self._api, role["template"]["spec"]) for role in item["spec"]["roles"])
+            self.owed -= {
+                name for name in self.owed & groups.keys() if priority(self._history, groups[name]) < rank
+            }
         elif (verb, item["kind"]) == ("delete", "RoleSet") and " was moved " in why and informed:
             successors = (
                 each for each in groups.values() if annotation(each.roleset, SUCCEEDS) == name_of(item)
             )
             if not any(each.is_ready() for each in successors):
                 yield "its move lowers its service's ready groups"
+
+    def _replaces_a_victim(self, roleset: Json) -> bool:
+        service = facts.label(roleset, "storm-service-name")
+        self._victims[service] -= (replaces := self._victims[service] > 0)
+        return replaces
 
     def in_vain(self) -> Iterator[str]:
         """Once all is quiet: the groups that do not run although room was made for them."""
@@ -75,10 +90,14 @@ class DisruptionLog:
             yield f"it succeeds {old}, which is not movable"
         if service["spec"].get("paused") or self._history.is_frozen(successor):
             yield "its service is paused or frozen"
-        live = {name for name, each in groups.items() if not facts.is_terminating(each.roleset)}
+        live = {name: each for name, each in groups.items() if not facts.is_terminating(each.roleset)}
+        siblings = [each for each in live.values() if each.service == old.service]
+        # A repair whose group became Ready again has ended, though its successor still names that group.
+        surplus = len(siblings) > service["spec"]["replicas"]
         if any(
-            groups[name].service == old.service and annotation(groups[name].roleset, SUCCEEDS) in live
-            for name in live
+            annotation(each.roleset, SUCCEEDS) in live
+            and (surplus or annotation(each.roleset, MOVE) or not each.is_ready())
+            for each in siblings
         ):
             yield "its service has another move under way"
         if order["reason"] == "Defragment":
