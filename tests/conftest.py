@@ -11,7 +11,15 @@ import pytest
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
-from reconciler.kube.resources import NAMESPACES, OUR_KINDS, PODS, ROLESCALERS, SERVICE_ACCOUNTS, Resource
+from reconciler.kube.resources import (
+    LEASES,
+    NAMESPACES,
+    OUR_KINDS,
+    PODS,
+    ROLESCALERS,
+    SERVICE_ACCOUNTS,
+    Resource,
+)
 from stormray.sandbox import Sandbox, SimNode
 from tests.support.dumps import Desk
 from tests.support.waiting import eventually
@@ -91,6 +99,8 @@ async def namespace(sandbox: Sandbox, client: Client) -> AsyncIterator[str]:
     # Kubernetes would take seconds over this, and would wait for finalizers that nothing will release.
     for resource in (*OUR_KINDS.values(), ROLESCALERS, PODS):
         await eventually(lambda resource=resource: _purge(client, resource, name))
+    # One that a killed or cut-off controller left held would compete with a later test's job.
+    await client.delete(LEASES, "default", f"stormray.ns.{name}")
 
 
 @pytest.fixture

@@ -166,11 +166,17 @@ class LeaseLock:
         self.until, self._ours = 0.0, None
         if self._may_hold:
             with contextlib.suppress(KubeError):
-                # A renewal that was cancelled may have landed, so the last answer cannot be trusted.
-                lease = await self._leases.read(*self._key)
-                if lease and lease.holder == self._holder:
-                    await self._leases.vacate(lease)
+                # A renewal that was cancelled may have landed, or may land between the read and the write.
+                try:
+                    await self._vacate_if_ours()
+                except Conflict:
+                    await self._vacate_if_ours()
                 self._may_hold = False
+
+    async def _vacate_if_ours(self) -> None:
+        lease = await self._leases.read(*self._key)
+        if lease and lease.holder == self._holder:
+            await self._leases.vacate(lease)
 
     def _renewed(self, lease: Lease | None, annotations: Mapping[str, str]) -> Json:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

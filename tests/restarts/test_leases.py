@@ -9,6 +9,7 @@ import pytest
 from load_tests.chaos.proxy import FaultProxy, hang, hold, refuse
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import WIDEST, ConcurrencyLimit
+from reconciler.kube.leases import Leases
 from reconciler.kube.resources import LEASES, NAMESPACES
 from reconciler.runtime.config import Config
 from reconciler.runtime.leadership.election import Election
@@ -179,3 +180,21 @@ async def test_a_shard_without_its_lease_writes_nothing_and_resumes_by_itself(sp
         assert len(proxy.seen("create", "pods")) == before
         outage.undo()
         await space.settled()
+
+
+async def test_a_lease_is_released_although_a_cancelled_renewal_lands_meanwhile(
+    config, client, namespace, monkeypatch
+):
+    vacate, late = Leases.vacate, [{"metadata": {"annotations": {"renewed": "late"}}}]
+
+    async def after_the_renewal(self, lease):
+        if late:
+            await client.patch(LEASES, *lease.key, late.pop())
+        return await vacate(self, lease)
+
+    election = Election(config(None))
+    async with running(election.run()):
+        await eventually(lambda: election.leading)
+        monkeypatch.setattr(Leases, "vacate", after_the_renewal)
+
+    assert [each["spec"]["holderIdentity"] for each in await client.list(LEASES, namespace)] == [""]
