@@ -25,6 +25,8 @@ MOVING = {
 PATCHING = ("inplace-mid", "inplace-mid-stateful")
 # One is paused, one's pods are not valid, and one's fit no node.
 UNFINISHED = {"paused", "neuron-pool", "vllm-ascend-job"}
+# The takeover costs the API server over half a minute of processor time, which other tests compete for.
+PATIENCE = 240
 
 
 async def load(space, items):
@@ -67,16 +69,18 @@ async def test_settled_pods_are_kept_and_rollouts_finish_within_their_budgets(sp
     )
     await load(space, items)
     old = await space.until(
-        PODS, lambda pods: all(is_ready(pod) for pod in pods if "nodeName" in pod["spec"])
+        PODS, lambda pods: all(is_ready(pod) for pod in pods if "nodeName" in pod["spec"]), timeout=PATIENCE
     )
     revisions, since = await space.list(REVISIONS), await space.mark()
 
     async with Controller(space.sandbox.controller_kubeconfig, "--namespace", space.name) as controller:
-        await space.until(ROLESETS, lambda found: all(condition(each, "Reconciled") for each in found))
+        await space.until(
+            ROLESETS, lambda found: all(condition(each, "Reconciled") for each in found), timeout=PATIENCE
+        )
         await nodes([SimNode("new", {"pool": "new"})])
         for each in await space.list(STORMSERVICES):
             if name_of(each) not in UNFINISHED:
-                await space.settled(name_of(each))
+                await space.settled(name_of(each), timeout=PATIENCE)
         await space.barrier()
         pods = await space.pods()
     assert "Traceback" not in controller.log

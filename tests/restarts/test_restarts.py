@@ -112,3 +112,14 @@ async def test_a_group_whose_status_lags_is_not_deleted_as_unready(space, fleet,
         await space.settled()
 
     assert space.extremes(since, by_group) == (3, 4)
+
+
+async def test_a_ready_controller_starts_no_watch_for_its_first_service(space, controller):
+    """What it listed only then would be missing from that service's first reconcile."""
+    async with controller(3):
+        before = len(space.requests())
+        await space.barrier()
+        await space.run(service(role(replicas=0)))
+    assert [
+        each for each in space.requests()[before:] if "labelSelector=&" in each.uri and each.verb == "list"
+    ] == []

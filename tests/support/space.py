@@ -236,10 +236,13 @@ class Space:
                 await self.patch(poke, name_of(each), resource)
         await self.barrier()
         # The barrier's own events, and its teardown's lists of unlabelled children, do not carry its name.
+        # A watch is renewed by the clock, whatever is reconciled.
         return [
             each
             for each in self.requests()[before:]
-            if each.resource != "events" and "labelSelector=!" not in unquote(each.uri)
+            if each.resource != "events"
+            and each.verb != "watch"
+            and "labelSelector=!" not in unquote(each.uri)
         ]
 
     def writes(self):

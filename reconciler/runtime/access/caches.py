@@ -118,9 +118,8 @@ class Caches:
         self.revisions = self.add(resources.REVISIONS, decode_revision, self.has_owner)
         self.headless = self.add(resources.SERVICES, decode_document, self.has_owner)
         self.budgets = self.add(resources.DISRUPTION_BUDGETS, decode_document, self.has_owner)
-        # Everyone's, which are watched only once this shard keeps a budget that they might overlap.
-        self.all_budgets: Cache[Document] | None = None
-        self._keeps_budgets = asyncio.Event()
+        # Everyone's, since another owner's can overlap ours or refuse our pods' evictions.
+        self.all_budgets = self.add(resources.DISRUPTION_BUDGETS, decode_document, label="")
         # The PodSets that this shard's disruption budgets count, whichever shard reconciles them.
         self.pdb_podsets = self.add(resources.PODSETS, decode_document, label=keys.BUDGET_SLOT)
         # Orphaned PodSets that this shard's RoleSets may adopt. Until then they stand alone, on any shard.
@@ -222,16 +221,8 @@ class Caches:
         return self._last_group[1]
 
     def foreign_budgets(self) -> list[Document]:
-        """Others' PodDisruptionBudgets. Empty until they are listed, which requeues our budgets' owners."""
-        self._keeps_budgets.set()
-        return self.all_budgets.store.by("owner", "") if self.all_budgets else []
-
-    async def watch_all_budgets(self, on_listed: Callable[[], None]) -> None:
-        await self._keeps_budgets.wait()
-        cache = self.all_budgets = self.add(resources.DISRUPTION_BUDGETS, decode_document, label="")
-        async with asyncio.TaskGroup() as tasks:
-            await start_informers(tasks, cache.informer)
-            on_listed()
+        """Others' PodDisruptionBudgets."""
+        return self.all_budgets.store.by("owner", "")
 
     def _may_linger(self, pod: View) -> bool:
         return isinstance(pod, PodView) and pod.grace != 0 and self.has_owner(pod)
@@ -257,7 +248,7 @@ class Caches:
         """Returns once all are synced. Owners go first, so a child that an owner had is never missed."""
         levels: tuple[list[Cache[Any]], ...] = (
             [self.services],
-            [self.rolesets, self.owned, self.revisions, self.headless, self.budgets],
+            [self.rolesets, self.owned, self.revisions, self.headless, self.budgets, self.all_budgets],
             [self.podsets, self.pdb_podsets, self.claimed],
             [self.pods],
         )

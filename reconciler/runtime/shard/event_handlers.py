@@ -118,16 +118,13 @@ class EventHandlers:
             children = sum(caches.pods.store.count("owner", each.uid) for each in owners)
         return self._limiter.charge(key, children, time.monotonic())
 
-    def budget_owners(self, namespace: str | None = None) -> None:
-        for budget in self._caches.budgets.store:
-            if namespace in (None, budget.namespace):
-                self._owner_of(budget, urgent=False)
-
     def _foreign_budget(self, old: View | None, new: View | None) -> None:
         """Only its spec can make it overlap ours."""
         view = new or old
         if view and not view.owner_kind and not (old and new and old.generation == new.generation):
-            self.budget_owners(view.namespace)
+            for budget in self._caches.budgets.store:
+                if budget.namespace == view.namespace:
+                    self._owner_of(budget, urgent=False)
 
     def _on_pdb_podset(self, podset: View | None) -> None:
         if podset and (service := podset.labels.get(keys.SERVICE_NAME)):

@@ -100,7 +100,6 @@ class Manager:
             await self.caches.start(tasks)
             await start_informers(tasks, *self._freeze.informers)
             await start_optional_kinds(tasks, context.scalers, *context.pod_groups.kinds.values())
-            tasks.create_task(self.caches.watch_all_budgets(self._handlers.budget_owners), name="budgets")
             tasks.create_task(context.placement.run(), name="placement client")
             for _ in range(WORKERS):
                 tasks.create_task(self._workers.work(), name="worker")
