@@ -23,6 +23,9 @@ def planner(
     ] = None,
     service_groups: Annotated[int, typer.Option(min=1, help="Groups in each service that spreads.")] = 100,
     batch: Annotated[int, typer.Option(min=1, help="Groups in each call of the batched pass.")] = 64,
+    dra: Annotated[
+        bool, typer.Option("--dra", help="Run each case with GPUs that are claimed through DRA too.")
+    ] = False,
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Runs of each case.")] = 3,
     seed: Annotated[int, typer.Option(help="Chooses the groups and their order.")] = 1,
     json: Annotated[Path | None, typer.Option(help="Write the report to this file.", dir_okay=False)] = None,
@@ -34,7 +37,9 @@ def planner(
 
     report = new_report()
     workloads = [
-        PlannerWorkload(racks, seed, each, service_groups) for each in dict.fromkeys(spread or Spreading)
+        PlannerWorkload(racks, seed, each, service_groups, claims)
+        for each in dict.fromkeys(spread or Spreading)
+        for claims in dict.fromkeys((False, dra))
     ]
     requests = {each: each.requests() for each in workloads}
     for repeat in range(repeats):

@@ -69,6 +69,9 @@ def run(
             help="Give each StormService a disruption budget, a deadline, a start order and rebalance.",
         ),
     ] = False,
+    dra: Annotated[
+        bool, typer.Option("--dra", help="On a sandbox, publish the GPUs by DRA and have pods claim them.")
+    ] = False,
     baselines: Annotated[
         str | None,
         typer.Option(
@@ -161,9 +164,12 @@ def run(
         restart=restart,
         drain=drain,
         rate=rate,
+        dra=dra,
     )
     if restart and external:
         raise StormrayError("--restart needs a controller of the harness's own; drop it, or --external")
+    if dra and (target != "sandbox" or kubeconfig):
+        raise StormrayError("--dra needs a sandbox of the harness's own; drop --target and --kubeconfig")
     trials = plan(scenarios, settings)
     if json:
         check_writable(json)
@@ -183,7 +189,7 @@ def run(
 
     logging.basicConfig(level=logging.ERROR)
     report = new_report()
-    choice = Choice(target, kubeconfig, context, allow_existing, kind_name, real_nodes)
+    choice = Choice(target, kubeconfig, context, allow_existing, kind_name, real_nodes, dra)
     try:
         stopped = run_until_signalled(Runner(settings, report, save).run(trials, choice))
     finally:

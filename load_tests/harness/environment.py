@@ -13,7 +13,7 @@ from load_tests.harness.contenders import contender
 from load_tests.harness.controller import ControllerReading, MeteredController
 from load_tests.harness.plan import Settings, Trial
 from load_tests.harness.pods import PodTracker, decode_pod
-from load_tests.harness.workload import LoadService, Manifests
+from load_tests.harness.workload import LoadService, Manifests, claim_template
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK
 from load_tests.targets import Target
 from load_tests.targets.leftovers import Leftovers, find_leftovers, remove_leftovers
@@ -22,7 +22,7 @@ from reconciler.api.errors import StormrayError
 from reconciler.api.views import View, decode_view
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.store import Store
-from reconciler.kube.resources import LEASES, NAMESPACES, PODS, SERVICE_ACCOUNTS
+from reconciler.kube.resources import CLAIM_TEMPLATES, LEASES, NAMESPACES, PODS, SERVICE_ACCOUNTS
 from stormray.sandbox import Topology
 
 POLL_SECONDS = 0.02
@@ -55,10 +55,10 @@ class TrialEnvironment:
         self.target, self.trial, self.settings = target, trial, settings
         self.namespace = f"stormray-load-{target.run_id}-{secrets.token_hex(2)}"
         self.contender = contender(
-            trial.contender, Manifests(target, self.namespace, trial.policy, trial.operations)
+            trial.contender, Manifests(target, self.namespace, trial.policy, trial.operations, settings.dra)
         )
         racks, prefix = trial.size.nodes // NODES_IN_RACK, f"{self.namespace.removeprefix('stormray-')}-"
-        self.nodes = Topology(1, racks, NODES_IN_RACK, GPUS_ON_NODE, prefix=prefix).build()
+        self.nodes = Topology(1, racks, NODES_IN_RACK, GPUS_ON_NODE, prefix=prefix, dra=settings.dra).build()
         self.pods = PodTracker()
         self.phase = "starting"
         # The controller before it had any work, and the CPU seconds that each actor then used a second.
@@ -98,6 +98,8 @@ class TrialEnvironment:
         # Emptying the last trial's namespace would count as this one's work.
         await self.poll(self._is_clear)
         await client.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        for gpus in range(1, GPUS_ON_NODE + 1) if self.settings.dra else ():
+            await client.create(CLAIM_TEMPLATES, claim_template(self.namespace, gpus))
         if self.trial.shards:
             await self.start_controller()
         if self.nodes:

@@ -90,6 +90,7 @@ class Settings:
     restart: bool = False
     drain: int = 5
     rate: int = 20
+    dra: bool = False
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ class Runner:
     def _blank(self, trial: Trial, scenario: str, repeat: int) -> Run:
         size = trial.size
         sizes = {"services": size.services, "pods": size.pods, "nodes": size.nodes, "shards": trial.shards}
+        sizes["dra"] = int(self._settings.dra)
         return Run(
             scenario=scenario,
             contender=trial.contender,

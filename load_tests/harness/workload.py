@@ -8,7 +8,9 @@ from load_tests.targets import Target
 from load_tests.targets.target import PAUSE_IMAGE
 from reconciler.api.jsontypes import Json
 from reconciler.api.keys import API_VERSION
+from reconciler.kube.resources import CLAIM_TEMPLATES
 from stormray.sandbox import GPU, RACK
+from stormray.sandbox.topology import GPU_DRIVER
 
 # The roles' pods are alike, so that one Deployment can stand for a whole service.
 SIX_PODS: GroupShape = (RoleShape("prefill", 4, 1), RoleShape("decode", 2, 1))
@@ -39,6 +41,23 @@ class LoadService:
         return self.groups * sum(role.replicas * role.group_size * role.gpus for role in self.shape)
 
 
+def claim_template(namespace: str, gpus: int) -> Json:
+    """It has a selector, which every GPU of the sandbox passes."""
+    enough = f'device.capacity["{GPU_DRIVER}"].memory.compareTo(quantity("80Gi")) >= 0'
+    exactly = {"deviceClassName": GPU_DRIVER, "count": gpus, "selectors": [{"cel": {"expression": enough}}]}
+    return {
+        "apiVersion": CLAIM_TEMPLATES.api_version,
+        "kind": CLAIM_TEMPLATES.kind,
+        "metadata": {"name": f"gpus-{gpus}", "namespace": namespace},
+        "spec": {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}}},
+    }
+
+
+def claiming(gpus: int) -> Json:
+    """The part of a pod spec that claims from a `claim_template`."""
+    return {"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": f"gpus-{gpus}"}]}
+
+
 def uniform_fleet(size: Size) -> list[LoadService]:
     return [LoadService(f"load-{number}", size.groups) for number in range(size.services)]
 
@@ -51,6 +70,8 @@ class Manifests:
     namespace: str
     policy: Policy
     operations: bool = False
+    # Whether pods claim their GPUs from the templates of `claim_template`.
+    dra: bool = False
 
     def storm_service(self, service: LoadService, pinned: bool = True) -> Json:
         roles = [
@@ -113,6 +134,8 @@ class Manifests:
         }
         if not self.target.cluster.real_nodes:
             engine["resources"] = {"requests": {"cpu": "4", "memory": "32Gi"}, "limits": {GPU: gpus}}
+        if self.dra:
+            engine["resources"] = {"requests": engine["resources"]["requests"], "claims": [{"name": "gpus"}]}
         labels = self._labels(service) | {"release": str(service.release), "gpus": str(gpus)}
         return {
             "metadata": {"labels": labels},
@@ -120,5 +143,6 @@ class Manifests:
                 "containers": [engine],
                 "nodeSelector": self.target.node_selector,
                 "tolerations": self.target.tolerations,
+                **(claiming(gpus) if self.dra else {}),
             },
         }

@@ -21,7 +21,7 @@ __all__ = ["RUN_LABEL", "Choice", "Target", "kubeconfig_for", "open_target"]
 def open_target(choice: Choice) -> AbstractAsyncContextManager[Target]:
     """On leaving, also by cancellation, the simulated nodes and the namespaces with the run's label go."""
     if (kubeconfig := kubeconfig_for(choice)) is None:
-        return sandbox_target()
+        return sandbox_target(choice.dra)
     name = "kind" if choice.target == "kind" else "existing"
     return existing_target(name, kubeconfig, choice.context, choice.real_nodes)
 

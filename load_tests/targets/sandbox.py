@@ -12,8 +12,8 @@ BASELINE_CONTROLLERS = ("deployment-controller", "replicaset-controller")
 
 
 @contextlib.asynccontextmanager
-async def sandbox_target() -> AsyncIterator[Target]:
-    box = Sandbox(crds=True, controllers=BASELINE_CONTROLLERS, flags=RAISED)
+async def sandbox_target(dra: bool = False) -> AsyncIterator[Target]:
+    box = Sandbox(crds=True, controllers=BASELINE_CONTROLLERS, flags=RAISED, dra=dra)
     async with box, alongside(box.run_forever()):
         yield Target(
             client=box.client,

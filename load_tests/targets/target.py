@@ -43,6 +43,8 @@ class Choice:
     allow_existing: bool = False
     kind_name: str = "stormray-load"
     real_nodes: bool = False
+    # Whether a sandbox stands in for NVIDIA's DRA driver.
+    dra: bool = False
 
 
 @dataclass(kw_only=True)

@@ -25,6 +25,10 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
+  # Placement counts DRA devices, and those that claims hold.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
   # For the brake, which is a label on a CRD, and to see which gang schedulers are installed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -82,6 +86,9 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.godel.kubewharf.io]
     resources: [podgroups]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [events]

@@ -198,6 +198,21 @@ spec:
                   spec:
                     description: The spec of each RoleSet.
                     properties:
+                      computeDomain:
+                        description: One NVIDIA ComputeDomain for the RoleSet, through which its GPU pods
+                          share NVLink across nodes. No two such RoleSets share a node. A change replaces
+                          the GPU pods.
+                        properties:
+                          claimName:
+                            description: The name under which pods claim their channel, in resourceClaims
+                              and in their GPU containers.
+                            maxLength: 63
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - claimName
+                        type: object
                       pin:
                         description: 'What planned pods are tied to: their Node, their Domain, or None.
                           Auto is Node, except on Karpenter''s nodes. Defaults to the controller''s --pin.'

@@ -52,6 +52,11 @@ class Extras(Struct, frozen=True, gc=False, kw_only=True):
     # Our hash of its template, if its label holds another controller's.
     adopted_hash: str = ""
     priority: int = 0
+    # The ResourceClaimTemplates that it names, and whether one is that of a ComputeDomain of ours.
+    resource_claims: tuple[str, ...] = ()
+    compute_domain: bool = False
+    # What quotas charge for it, once the engine has put DRA devices among its requests.
+    charged: Amounts | None = None
     # The rest is kept only while it is unbound.
     required_nodes: tuple[NodeSelector, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -86,6 +91,10 @@ class ClusterPod(ClusterView, frozen=True):
     @property
     def terminating(self) -> bool:
         return self.extras.terminating
+
+    @property
+    def charged(self) -> Amounts:
+        return self.requests if self.extras.charged is None else self.extras.charged
 
     @property
     def leaving(self) -> bool:
@@ -256,6 +265,8 @@ def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:
         anti_affinity=tuple([term.carried_by(meta.namespace, {}) for term in spec.required_anti_affinity()]),
         adopted_hash=meta.annotation(keys.ADOPTED_HASH),
         priority=spec.priority or 0,
+        resource_claims=spec.claim_templates() if spec.resource_claims else (),
+        compute_domain=keys.COMPUTE_DOMAIN in meta.labels,
         required_nodes=spec.required_nodes() if unbound else (),
         tolerations=spec.tolerations if unbound else (),
         nominated_node=status.nominated_node_name if unbound else "",

@@ -89,6 +89,8 @@ class ServiceRequest(Struct, frozen=True, omit_defaults=True):
     deleted: tuple[str, ...] = ()
     # Whether one of its RoleSets drains because it was preempted.
     preempted: bool = False
+    # Beside `demand`: by ResourceClaimTemplate, how many claims those pods make.
+    claims: Amounts = ()
 
 
 class ServiceDecision(Struct, frozen=True):

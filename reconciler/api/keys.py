@@ -118,6 +118,13 @@ DRAIN_SCOPE: Final = "stormray.dev/drain-scope"
 RESTARTS_SEEN: Final = "stormray.dev/restarts-seen"
 # Annotation on a RoleSet: what onContainerRestart is recreating or has lately recreated, as JSON.
 RECREATIONS: Final = "stormray.dev/recreations"
+# Label on a pod that claims from a ComputeDomain: a hash of that one's namespace and name.
+COMPUTE_DOMAIN: Final = "stormray.dev/compute-domain"
+# What the name of a ComputeDomain's claim template adds to that of its RoleSet.
+CHANNEL_SUFFIX: Final = "-compute-domain-channel"
+
+# The DeviceClass from which NVIDIA's driver has a ComputeDomain's pods claim their channels.
+CHANNEL_CLASS: Final = "compute-domain-default-channel.nvidia.com"
 
 # Kubernetes' annotation on a pod, which counts on a RoleSet too: a scale-in takes the lowest first.
 DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"

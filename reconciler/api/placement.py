@@ -162,6 +162,11 @@ class GroupRequest(Struct, frozen=True):
         return Pin("None") if self.pin == "None" else Pin("Delegated", labels=tuple(domains.items()))
 
     @property
+    def needs_pins(self) -> bool:
+        """Whether it has a spread policy or nesting, which Kubernetes cannot express."""
+        return bool(self.spread) or any(role.nesting for role in self.roles.values())
+
+    @property
     def spreads(self) -> bool:
         """Whether where it may go depends on how many others are where."""
         return bool(self.spread or [role for role in self.roles.values() if role.shape.spread])

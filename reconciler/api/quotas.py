@@ -11,6 +11,18 @@ from reconciler.api.pods.scheduling_rules import Requirement, Selector, matches
 from reconciler.api.pods.shape import Shape
 from reconciler.api.pods.spec import Quantities, Wire
 
+CLAIM_COUNT = "count/resourceclaims.resource.k8s.io"
+_CLASS_DEVICES = ".deviceclass.resource.k8s.io/devices"
+
+
+def class_quota(device_class: str) -> str:
+    """The entry of a quota that limits the devices which are claimed from a class."""
+    return device_class + _CLASS_DEVICES
+
+
+def is_claim_quota(key: str) -> bool:
+    return key == CLAIM_COUNT or key.endswith(_CLASS_DEVICES)
+
 
 class QuotaLimit(NamedTuple):
     """One entry of a quota, in the units of `Amounts`."""
@@ -25,7 +37,8 @@ class QuotaLimit(NamedTuple):
 
     def charge(self, shape: Shape) -> int:
         """What one such pod uses of it."""
-        return dict(shape.limits if self.of_limits else shape.requests).get(self.resource, 0)
+        requests = shape.requests if shape.charged is None else shape.charged
+        return dict(shape.limits if self.of_limits else requests).get(self.resource, 0)
 
 
 class Quota(ClusterView, frozen=True):
@@ -91,7 +104,7 @@ def _resource_of(key: str) -> str:
     """The resource of a pod that an entry limits. Empty if it is about other objects."""
     if key in ("pods", "count/pods"):
         return "pods"
-    if key in _COMPUTE or key.startswith("hugepages-"):
+    if key in _COMPUTE or key.startswith("hugepages-") or is_claim_quota(key):
         return key
     kind, _, resource = key.partition(".")
     # Kubernetes accepts `limits.` before any other resource, and charges nothing to it.

@@ -37,6 +37,12 @@ DISRUPTION_BUDGETS = Resource("policy/v1", "poddisruptionbudgets", "PodDisruptio
 LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses", "PriorityClass", namespaced=False)
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "runtimeclasses", "RuntimeClass", namespaced=False)
+_DRA = "resource.k8s.io/v1"
+RESOURCE_SLICES = Resource(_DRA, "resourceslices", "ResourceSlice", namespaced=False)
+DEVICE_CLASSES = Resource(_DRA, "deviceclasses", "DeviceClass", namespaced=False)
+RESOURCE_CLAIMS = Resource(_DRA, "resourceclaims", "ResourceClaim")
+CLAIM_TEMPLATES = Resource(_DRA, "resourceclaimtemplates", "ResourceClaimTemplate")
+COMPUTE_DOMAINS = Resource("resource.nvidia.com/v1beta1", "computedomains", "ComputeDomain")
 CRDS = Resource(
     "apiextensions.k8s.io/v1", "customresourcedefinitions", "CustomResourceDefinition", namespaced=False
 )
@@ -47,3 +53,4 @@ ROLESCALERS = Resource(OWN_API_VERSION, "rolescalers", "RoleScaler")
 STORMSERVICE_CRD = f"stormservices.{GROUP}"
 
 OUR_KINDS = {resource.kind: resource for resource in (STORMSERVICES, ROLESETS, PODSETS)}
+DRA_KINDS = (RESOURCE_SLICES, DEVICE_CLASSES, RESOURCE_CLAIMS, CLAIM_TEMPLATES)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from reconciler.api.cluster_views import ClusterPod, ClusterView, Node
+from reconciler.api.device_views import DEVICE_VIEWS
 from reconciler.api.disruption import ServiceDecision, ServiceRequest
 from reconciler.api.placement import (
     Decision,
@@ -17,6 +18,7 @@ from reconciler.api.placement import (
 from reconciler.api.quotas import Quota
 from reconciler.placement.cluster.timeouts import Timing
 from reconciler.placement.cycle.delegation import Deferrals
+from reconciler.placement.cycle.device_order import DeviceOrder
 from reconciler.placement.cycle.scheduler import Scheduler
 from reconciler.placement.diagnostics.explain import explanation
 from reconciler.placement.diagnostics.stats import Stats, stats_of
@@ -24,7 +26,8 @@ from reconciler.placement.disruption.controller import DisruptionController
 from reconciler.placement.disruption.orders import DisruptionCounts
 from reconciler.placement.disruption.rebalance import Rebalancer
 from reconciler.placement.disruption.scale_in import choose
-from reconciler.placement.groups.events import observe_node, observe_pod
+from reconciler.placement.groups.device_events import DeviceEvents
+from reconciler.placement.groups.device_requests import DeviceRequests
 from reconciler.placement.groups.quota import observe_quota
 from reconciler.placement.groups.state import State
 
@@ -42,7 +45,8 @@ class Engine:
     With `on_fault`, a group that raises is reported to it and held until it asks again, and no other suffers.
     Without, the exception reaches the caller. With `defer_delegation`, the pins of delegated pods are held
     back while pinned pods are on their way to their nodes, as a live cluster needs. `max_moves` limits the
-    healthy groups that move at once; None is 5% of the groups, and at least 1.
+    healthy groups that move at once; None is 5% of the groups, and at least 1. An `advisory` engine
+    answers questions and has no shards: it finds a place even for pods whose claims it cannot fully model.
     """
 
     def __init__(
@@ -51,8 +55,12 @@ class Engine:
         on_fault: Callable[[GroupRequest, Exception], None] | None = None,
         defer_delegation: bool = False,
         max_moves: int | None = None,
+        advisory: bool = False,
     ) -> None:
-        self._state = State(timing)
+        self._state, self._now = State(timing), 0.0
+        self._catalog, self._device_events = self._state.cache.resolver.devices, DeviceEvents(self._state)
+        self._devices = DeviceRequests(self._state, self._device_events, advisory)
+        self._device_order = DeviceOrder(self._state)
         self._disruptions = DisruptionController(self._state, max_moves, on_fault)
         self._scheduler = Scheduler(self._state, on_fault, self._disruptions.post_filter)
         self._startup, self._by_uid = self._scheduler.startup, self._scheduler.by_uid
@@ -60,15 +68,27 @@ class Engine:
 
     def observe(self, old: ClusterView | None, new: ClusterView | None, now: float) -> None:
         """Takes in one change of a watched object."""
-        view, self._disruptions.changed = new or old, True
+        view, self._disruptions.changed, self._now = new or old, True, now
         if isinstance(view, ClusterPod):
-            observe_pod(self._state, view, new is not None, now)
+            self._device_events.observe_pod(view, new is not None, now)
         elif isinstance(view, Node):
-            observe_node(self._state, view, new is not None)
+            self._device_events.observe_node(view, new is not None)
+        elif isinstance(view, DEVICE_VIEWS):
+            self._catalog.set_visible(True)
+            self._device_events.observe(view, new is not None)
         elif isinstance(view, Quota):
             observe_quota(self._state, view, new is not None)
         elif view is not None:
             self._state.cache.set_reference(view, new is not None)
+
+    def observe_device_api(self, readable: bool) -> None:
+        """Takes in whether DRA's objects can be read. Observing one implies that they can."""
+        self._catalog.set_visible(readable)
+
+    def foresee(self, requests: Sequence[GroupRequest], now: float) -> None:
+        """Evaluates the claims of requests that it may never get, for a reader of `state`."""
+        self._devices.sync(now)
+        self._devices.admit(requests, now)
 
     def observe_progress(self, reached: int, expected: int, now: float) -> None:
         """Takes in the version that the watch of pods has `reached`, and the newest that a shard has seen.
@@ -79,16 +99,19 @@ class Engine:
 
     def restore(self, stored: Sequence[StoredGroup], now: float) -> None:
         """Takes in what an earlier engine left in the cluster: after the nodes, and before any request."""
+        self._devices.sync(now)
         self._disruptions.restore(stored, now)
 
     def decide_service(self, request: ServiceRequest, now: float) -> ServiceDecision:
         """The moves and preemptions that a service's shard should make. `tick` names it when they change."""
         self._state.memo.clear()
+        request = self._devices.admit_service(request, now)
         self._scheduler.accept_service(request, now)
         return self._disruptions.accept(request, now)
 
     def remedy(self, uid: str, now: float) -> Remedy | None:
         """The moves and preemptions that would place a waiting group, if any would. It changes nothing."""
+        self._devices.sync(now)
         group = self._by_uid.get(uid)
         return self._disruptions.remedy(group, now) if group else None
 
@@ -97,11 +120,18 @@ class Engine:
         self._startup.begin(now)
         self._begin_call(now)
         self._disruptions.changed = True
-        asked = {request.uid: self._scheduler.accept(request, now) for request in requests}
+        asked = {
+            request.uid: self._scheduler.accept(request, now)
+            for request in self._devices.admit(requests, now)
+        }
         self._scheduler.run([group for uid, group in asked.items() if self._by_uid.get(uid) is group], now)
         self._scheduler.woken.difference_update(asked)
         decisions = {uid: group.decision or _SUPERSEDED for uid, group in asked.items()}
         if self._defers:
+            if self._catalog.resources.has_sets:
+                decisions = {
+                    uid: self._device_order.filter(asked[uid], e, now) for uid, e in decisions.items()
+                }
             return {
                 uid: self._deferrals.filter(uid, each, self.promised, now) for uid, each in decisions.items()
             }
@@ -136,6 +166,7 @@ class Engine:
 
     def explain(self, uid: str, now: float) -> Explanation:
         """Why a group is where it is, or what it lacks. It changes nothing."""
+        self._devices.sync(now)
         group = self._by_uid.get(uid)
         if group is None or group.decision is None:
             return Explanation(("placement has not been asked about it",), ())
@@ -146,6 +177,7 @@ class Engine:
         self._disruptions.release(uid, now)
         self._scheduler.release(uid, now)
         self._deferrals.forget(uid)
+        self._devices.release(uid)
 
     def tick(self, now: float) -> set[str]:
         """The groups and services whose decision has changed since their shard last heard."""
@@ -153,11 +185,12 @@ class Engine:
         services = self._disruptions.tick(now, self._startup.holds_back(now))
         groups = self._scheduler.tick(now)
         self._disruptions.changed |= bool(groups)
-        return groups.union(services, self._deferrals.due(self.promised, now))
+        return groups.union(services, self._deferrals.due(self.promised, now), self._device_order.due(now))
 
     @property
     def state(self) -> State:
         """All that it knows, for readers that change nothing."""
+        self._devices.sync(self._now)
         return self._state
 
     @property
@@ -166,7 +199,7 @@ class Engine:
         return self._state.cache.assumed - self._scheduler.parked
 
     def stats(self) -> Stats:
-        return stats_of(self._state, self._scheduler)
+        return stats_of(self.state, self._scheduler)
 
     @property
     def disruptions(self) -> DisruptionCounts:
@@ -174,6 +207,7 @@ class Engine:
         return self._disruptions.counts
 
     def _begin_call(self, now: float) -> None:
+        self._devices.sync(now)
         self._scheduler.faulty.clear()
         self._disruptions.begin_call()
         self._state.memo.clear()

@@ -18,7 +18,14 @@ Rule = TypeVar("Rule", PodTerm, SpreadRule)
 # What neither a pin, kube-scheduler nor a queueing system changes in a pod's spec.
 _AS_ADMITTED = (
     *("containers", "initContainers", "resources", "overhead", "activeDeadlineSeconds"),
-    *("tolerations", "nodeSelector", "priorityClassName", "runtimeClassName", "schedulerName"),
+    *(
+        "tolerations",
+        "nodeSelector",
+        "priorityClassName",
+        "runtimeClassName",
+        "schedulerName",
+        "resourceClaims",
+    ),
 )
 
 
@@ -82,6 +89,7 @@ def admitted(template: Shape, admission: Shape | None) -> Shape:
         anti_affinity=template.anti_affinity + admission.anti_affinity,
         preferred_pods=template.preferred_pods + admission.preferred_pods,
         spread=template.spread + admission.spread,
+        channel=template.channel,
         unmodelled=tuple(dict.fromkeys(template.unmodelled + admission.unmodelled)),
     )
 

@@ -46,6 +46,8 @@ def _named(kind: str, view: View) -> tuple[str, str]:
         case "PodGroup":
             owner_kind, name = by("PodSet" if keys.PODSET_NAME in labels else "RoleSet")
             return owner_kind, name if name == view.name else ""
+        case "ComputeDomain" if labels.get(keys.ROLESET_NAME) == view.name:
+            return by("RoleSet")
         case "ControllerRevision" if isinstance(view, RevisionView) and keys.REVISION_HASH in labels:
             template = read_revision(view.data)
             if template and template.model.spec.roles:

@@ -196,4 +196,4 @@ def replacing_form(spec: RoleSetSpec) -> Json:
             {key: role_form.get(key) for key in kept} | {"type": role.update_strategy.type}
             for role, role_form in zip(spec.roles, form["roles"], strict=True)
         ],
-    }
+    } | ({"computeDomain": form["computeDomain"]} if spec.compute_domain else {})

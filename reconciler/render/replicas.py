@@ -16,6 +16,7 @@ from reconciler.api.selectors import is_dns_label
 from reconciler.api.views import View
 from reconciler.render import gangs, names, spread
 from reconciler.render.affinity import Term, colocation_term, with_term
+from reconciler.render.compute_domain import in_domain_of
 from reconciler.render.metadata import RESERVED, child_metadata, manifest, record_of, service_of
 from reconciler.render.specs import ValidRole, ValidRoleSetSpec
 
@@ -98,11 +99,16 @@ def _with_variables(spec: Json, field: str, variables: dict[str, str], reserved:
     return spec | {field: containers}
 
 
+def template_of(roleset: View, role: ValidRole) -> Json:
+    """The role's pod template as it is for one RoleSet."""
+    return in_domain_of(roleset, role.spec.template) if role.in_compute_domain else role.spec.template
+
+
 def _role_spec(
     roleset: View, roleset_spec: ValidRoleSetSpec, role: ValidRole, values: dict[str, str]
 ) -> Json:
     variables = {name: values[key] for name, key in ROLE_VARIABLES.items() if key in values}
-    spec = _with_variables(role.spec.template["spec"], "containers", variables, ROLE_VARIABLES)
+    spec = _with_variables(template_of(roleset, role)["spec"], "containers", variables, ROLE_VARIABLES)
     service = service_of(roleset)
     peers = {keys.SERVICE_NAME: service} if service else {keys.ROLESET_NAME: roleset.name}
     constraints = spread.constraints_of(roleset_spec.spec, role.spec)
@@ -139,7 +145,7 @@ def direct_pod(
     address = address or Address(role.hash, name)
     labels, annotations = _identity(roleset, role, index)
     inherited = {key: roleset.labels[key] for key in ("name", "previous-owner") if key in roleset.labels}
-    template = role.spec.template.get("metadata", {})
+    template = template_of(roleset, role).get("metadata", {})
     metadata = child_metadata(
         "RoleSet",
         roleset,
@@ -182,7 +188,7 @@ def podset(
     )
     spec = {
         "podGroupSize": role.size,
-        "template": role.spec.template | {"spec": _role_spec(roleset, roleset_spec, role, values)},
+        "template": template_of(roleset, role) | {"spec": _role_spec(roleset, roleset_spec, role, values)},
         "stateful": role.spec.stateful or None,
         "recoveryPolicy": role.recovery,
         "schedulingStrategy": role.spec.scheduling_strategy and role.spec.scheduling_strategy.to_json(),

@@ -1,6 +1,7 @@
 """Specs that have been checked, with their hashes and budgets worked out once."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from weakref import WeakValueDictionary
@@ -24,10 +25,10 @@ from reconciler.api.models.specs import (
     RoleSpec,
     StormServiceSpec,
 )
-from reconciler.api.pods.requests import is_accelerator
 from reconciler.api.selectors import selects
 from reconciler.api.views import as_json
 from reconciler.render import canonical
+from reconciler.render.compute_domain import asks_for_accelerators, with_claim
 from reconciler.render.spread import generation_of
 from reconciler.render.validation.pod_template import check_label_value, check_labels, check_pod_template
 from reconciler.render.validation.start_order import check_start_order
@@ -56,6 +57,8 @@ class ValidRole:
     on_restart: RestartPolicy = "Ignore"
     # Whether its terminating pods are replaced without waiting for them to be gone.
     replaces_early: bool = False
+    # Whether its pods claim from their RoleSet's ComputeDomain. `spec` then has the claim.
+    in_compute_domain: bool = False
 
     @cached_property
     def name(self) -> str:
@@ -79,12 +82,11 @@ class ValidRole:
 
     @property
     def uses_accelerators(self) -> bool:
-        resources = (each.get("resources") for each in self.spec.template["spec"]["containers"])
-        amounts = (
-            each.get(kind) for each in resources if isinstance(each, dict) for kind in ("limits", "requests")
-        )
-        asked = (item for each in amounts if isinstance(each, dict) for item in each.items())
-        return any(is_accelerator(name) and amount not in (0, "0") for name, amount in asked)
+        return any(map(asks_for_accelerators, self.spec.template["spec"]["containers"]))
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self.spec.template["spec"].get("resourceClaims"))
 
     def tolerance(self, desired: int) -> int | None:
         """How many of `desired` replicas evictions may take down. None if they are not limited."""
@@ -119,8 +121,11 @@ class ValidRoleSetSpec:
 
     @cached_property
     def first_engine(self) -> str:
-        """The first role that asks for accelerators, or else the first. One without replicas comes last."""
-        ranked = sorted(self.roles.values(), key=lambda r: (not r.budget.desired, not r.uses_accelerators))
+        """The first role that asks for accelerators, else for claims, else the first. One at 0 comes last."""
+        ranked = sorted(
+            self.roles.values(),
+            key=lambda r: (not r.budget.desired, not r.uses_accelerators, not r.has_claims),
+        )
         return ranked[0].name if ranked else ""
 
     @cached_property
@@ -163,6 +168,11 @@ def validate_roleset_spec(spec: RoleSetSpec, path: str = "spec") -> ValidRoleSet
             raise InvalidSpec(f"{here}.name", problem, "give each role its own name")
         check_label_value(role.name, f"{here}.name")
         hashes = _hashes(msgspec.json.encode(role.template), role.pod_group_size, f"{here}.template")
+        written = role.template
+        if spec.compute_domain:
+            claiming = with_claim(written, spec.compute_domain.claim_name, f"{here}.template")
+            role = role.model_copy(update={"template": claiming})
+            hashes = _hashes(msgspec.json.encode(claiming), role.pod_group_size, f"{here}.template")
         options = spec.role_options.get(role.name, _NO_OPTIONS)
         interchangeable = role.pod_group_size == 1 and not role.stateful
         roles[role.name] = ValidRole(
@@ -177,6 +187,7 @@ def validate_roleset_spec(spec: RoleSetSpec, path: str = "spec") -> ValidRoleSet
             options.colocate,
             options.on_container_restart,
             interchangeable and options.pod_replacement_policy == "TerminationStarted",
+            role.template is not written,
         )
         roles[role.name].tolerance(0)
     for name in sorted(spec.role_options.keys() - roles.keys()):
@@ -235,9 +246,12 @@ class ParsedTemplate:
     @cached_property
     def pod_templates(self) -> dict[str, str]:
         """A digest of each role's, by its name."""
+        roles = self.model.spec.roles
+        if self.model.spec.compute_domain:
+            with suppress(InvalidSpec):
+                roles = [role.spec for role in self.shared_valid_spec.roles.values()]
         return {
-            role.name: canonical.digest(canonical.canonical_pod_template(role.template), 32)
-            for role in self.model.spec.roles
+            role.name: canonical.digest(canonical.canonical_pod_template(role.template), 32) for role in roles
         }
 
 

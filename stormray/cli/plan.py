@@ -51,7 +51,8 @@ def plan(
             "--file",
             "-f",
             metavar="FILE",
-            help="StormServices and RoleSets, or - for standard input. Other kinds are skipped, with a note. "
+            help="StormServices and RoleSets, or - for standard input. Their claim templates and device "
+            "classes count too. Other kinds are skipped, with a note. "
             "May be repeated. Only --without needs none.",
         ),
     ] = None,
@@ -89,6 +90,7 @@ def plan(
     from stormray.common.connection import connect
     from stormray.common.manifests import read_manifests
     from stormray.common.tables import as_json
+    from stormray.inventory.devices import applied_to, missing_kinds
     from stormray.inventory.dump import read_dump
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster, read_specs
     from stormray.simulate.admission import read_admissions
@@ -108,7 +110,7 @@ def plan(
         async with connect(access_of(kubeconfig, context), namespace) as scope:
             if scope.namespace and not namespace:
                 workloads = workloads_of(manifests, scope.namespace, insist=False)
-            cluster = await read_cluster(scope.client)
+            cluster = applied_to(await read_cluster(scope.client), given, scope.namespace or "default")
             await read_specs(scope.client, cluster, scope.namespace)
             samples = [each.roleset("sample", 0) for each in workloads]
             displaced = cluster.rolesets_on(nodes_with(cluster.nodes, labels))
@@ -116,15 +118,15 @@ def plan(
             return cluster, workloads
 
     try:
-        manifests, notes = (
-            select([each for file in files for each in read_manifests(file)]) if files else ([], [])
-        )
+        given = [each for file in files for each in read_manifests(file)]
+        manifests, notes = select(given) if files else ([], [])
         # A mistake in the file is reported before a slow read of the cluster, and without a cluster.
         workloads = workloads_of(manifests, namespace or "default", insist=namespace is not None)
         if cluster_file is None:
             cluster, workloads = asyncio.run(read(workloads))
         else:
-            cluster = read_dump(cluster_file)
+            cluster = applied_to(read_dump(cluster_file), given, namespace or "default")
+            cluster.notes += missing_kinds(cluster, any(each.has_claims for each in workloads))
         lost = nodes_with(cluster.nodes, labels)
         results = simulate_plan(cluster, workloads, config, lost, headroom)
     except StormrayError as error:

@@ -81,6 +81,7 @@ def simulate(
     from stormray.common.connection import connect
     from stormray.common.manifests import read_manifests
     from stormray.common.tables import as_json
+    from stormray.inventory.devices import applied_to, missing_kinds
     from stormray.inventory.dump import read_dump
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
     from stormray.simulate.admission import read_admissions
@@ -101,7 +102,8 @@ def simulate(
         starvation_after=starvation_after,
         max_moves=max_moves,
     )
-    manifests, notes = select([each for file in files for each in read_manifests(file)])
+    given = [each for file in files for each in read_manifests(file)]
+    manifests, notes = select(given)
 
     def read_files(default: str) -> tuple[list[Workload], list[Change]]:
         workloads = workloads_of(manifests, namespace or default, insist=namespace is not None)
@@ -110,14 +112,16 @@ def simulate(
     async def read_live() -> tuple[list[Workload], list[Change], ClusterSnapshot]:
         async with connect(access_of(kubeconfig, context), namespace) as scope:
             workloads, history = read_files(scope.namespace or "default")
-            cluster = await read_cluster(scope.client)
+            cluster = applied_to(await read_cluster(scope.client), given, scope.namespace or "default")
             await read_admissions(scope.client, cluster, [each.roleset("sample", 0) for each in workloads])
             return workloads, history, cluster
 
     if cluster_file is None:
         workloads, history, cluster = asyncio.run(read_live())
     else:
-        (workloads, history), cluster = read_files("default"), read_dump(cluster_file)
+        workloads, history = read_files("default")
+        cluster = applied_to(read_dump(cluster_file), given, namespace or "default")
+        cluster.notes += missing_kinds(cluster, any(each.has_claims for each in workloads))
     outcome = replay(cluster, workloads, history, config, start_seconds, _progress())
     outcome.notes[:0] = notes
     if output == "json":

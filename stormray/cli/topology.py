@@ -52,9 +52,10 @@ def topology(
     context: Context = None,
 ) -> None:
     """Draw zones, racks and nodes, with their GPUs and the groups on them."""
-    from reconciler.kube.resources import NODES, PODS
+    from reconciler.kube.resources import DRA_KINDS, NODES, PODS
     from stormray.common.connection import connect
     from stormray.common.tables import as_json
+    from stormray.inventory.devices import missing_kinds
     from stormray.inventory.dump import read_dump
     from stormray.inventory.snapshot import ClusterSnapshot, read_cluster
     from stormray.topology.html import page_of
@@ -69,9 +70,10 @@ def topology(
     async def read() -> tuple[ClusterSnapshot, set[str]]:
         async with connect(access_of(kubeconfig, context), None, everywhere=True) as scope:
             in_use = set() if asked else await policy_keys(scope.client)
-            return await read_cluster(scope.client, (NODES, PODS)), in_use
+            return await read_cluster(scope.client, (NODES, PODS, *DRA_KINDS)), in_use
 
     cluster, in_use = asyncio.run(read()) if cluster_file is None else (read_dump(cluster_file), set())
+    cluster.notes += missing_kinds(cluster, claiming=False)
     levels = checked_levels(cluster.nodes, asked) or default_levels(cluster.nodes, in_use)
     tree = topology_tree(cluster, levels, None if all_namespaces else namespace)
     if html is not None:

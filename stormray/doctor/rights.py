@@ -57,6 +57,7 @@ NEEDS = (
     Need("cluster", resources.PRIORITY_CLASSES, _WATCH),
     Need("cluster", resources.RUNTIME_CLASSES, _WATCH),
     Need("cluster", resources.QUOTAS, _WATCH, otherwise="a quota can leave groups partial"),
+    *(Need("cluster", each, _WATCH, otherwise="DRA devices are not counted") for each in resources.DRA_KINDS),
     Need("cluster", resources.CRDS, _WATCH),
     Need("cluster", resources.LEASES, ("list",), otherwise="it misses a rival whose Leases are elsewhere"),
     Need("leases", resources.LEASES, ("get", "list", "create", "update")),
@@ -79,6 +80,7 @@ NEEDS = (
         Need("services", Resource(each.api_version, "podgroups", "PodGroup"), _KEEP, "", "it makes no gangs")
         for each in SCHEDULERS
     ),
+    Need("services", resources.COMPUTE_DOMAINS, _KEEP, otherwise="no group can have a computeDomain"),
     Need("services", resources.EVENTS, ("create", "patch"), otherwise="it records no events"),
 )
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from reconciler.api import keys
-from reconciler.api.cluster_views import Node, decode_node
+from reconciler.api.cluster_views import Node
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.specs import RoleSetSpec
 from reconciler.api.pods.requests import is_accelerator
@@ -13,11 +13,12 @@ from reconciler.api.text import listed, plural
 from reconciler.api.views import decode_document
 from reconciler.kube.client import Client
 from reconciler.kube.errors import NotFound
-from reconciler.kube.resources import NODES, ROLESETS, STORMSERVICES
+from reconciler.kube.resources import DRA_KINDS, NODES, ROLESETS, STORMSERVICES
 from reconciler.placement.cluster.topology import NodeTopology
 from reconciler.render.specs import read_roleset, read_service
 from stormray.common.connection import views
 from stormray.doctor.findings import Finding, Setup
+from stormray.inventory.snapshot import read_cluster
 from stormray.topology.levels import default_levels
 
 # For each label key: the objects that name it, and whether each cannot do without it.
@@ -25,7 +26,8 @@ Uses = dict[str, dict[str, bool]]
 
 
 async def check(client: Client, setup: Setup) -> list[Finding]:
-    return judge(await views(client, NODES, decode_node), await _uses(client, setup.namespace))
+    cluster = await read_cluster(client, (NODES, *DRA_KINDS))
+    return judge(cluster.with_devices().nodes, await _uses(client, setup.namespace))
 
 
 def judge(nodes: Sequence[Node], uses: Uses) -> list[Finding]:

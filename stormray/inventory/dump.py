@@ -13,6 +13,7 @@ from reconciler.api.jsontypes import Json
 from reconciler.api.models.parse import without_nulls
 from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.views import Document, decode_document
+from reconciler.kube.resources import Resource
 from stormray.common.manifests import MAX_BYTES, ManifestError, decode_text, parse_manifests, read_bytes
 from stormray.common.yaml_documents import BadDocument
 from stormray.inventory.dump_items import dumped_items
@@ -86,8 +87,7 @@ def _cluster_of(objects: Iterable[tuple[Json, _Blame]], source: str) -> ClusterS
                 raise blame(f"kind is {body['kind']}; write {meant}", "kind")
             skipped[body["kind"]] += 1
             continue
-        namespace = (body["metadata"].get("namespace") or "default") if resource.namespaced else ""
-        view = _view(body | {"metadata": body["metadata"] | {"namespace": namespace}}, blame)
+        view = view_of(resource, body, "default", blame)
         if isinstance(view, Node) and not view.allocatable:
             raise blame("status.allocatable is missing, so the node has no size", "status.allocatable")
         found[resource.kind, view.namespace, view.name] = view
@@ -116,8 +116,10 @@ def _document(body: Json, blame: _Blame) -> Document:
         raise blame(f"{field} is not valid ({problem})", field) from None
 
 
-def _view(body: Json, blame: _Blame) -> ClusterView:
-    decode = DECODERS[_KINDS[body["apiVersion"], body["kind"]]]
+def view_of(resource: Resource, body: Json, namespace: str, blame: _Blame) -> ClusterView:
+    """`namespace` is for an object that should have one and names none."""
+    own = (body["metadata"].get("namespace") or namespace) if resource.namespaced else ""
+    body, decode = body | {"metadata": body["metadata"] | {"namespace": own}}, DECODERS[resource]
     try:
         try:
             return decode(msgspec.json.encode(body))
@@ -138,7 +140,9 @@ def _bad_quantities(value: Any, path: str) -> Iterator[str]:
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from _bad_quantities(item, f"{path}.{key}".lstrip("."))
-    elif any(f".{key}." in f".{path}" for key in ("allocatable", "requests", "limits", "overhead")):
+    elif any(
+        f".{key}." in f".{path}" for key in ("allocatable", "requests", "limits", "overhead", "capacity")
+    ):
         try:
             parse_quantity(value)
         except ValueError:

@@ -7,13 +7,16 @@ from msgspec import Raw, structs
 
 from reconciler.api import cluster_views, keys
 from reconciler.api.cluster_views import ClusterPod, ClusterView, Node
+from reconciler.api.device_views import DEVICE_VIEWS, ResourceClaim
 from reconciler.api.pods.shape import Shape
-from reconciler.api.quotas import Quota, decode_quota
+from reconciler.api.quotas import Quota, decode_quota, is_claim_quota
 from reconciler.api.views import Document, decode_document
 from reconciler.kube import resources
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Forbidden, NotFound
-from reconciler.kube.resources import NODES, PODS, ROLESETS, STORMSERVICES, Resource
+from reconciler.kube.resources import DRA_KINDS, NODES, PODS, ROLESETS, STORMSERVICES, Resource
+from reconciler.placement.engine import Engine
+from reconciler.runtime.placement import device_watches
 from stormray.common.connection import views
 
 DECODERS: dict[Resource, Callable[[bytes | Raw], ClusterView]] = {
@@ -24,6 +27,7 @@ DECODERS: dict[Resource, Callable[[bytes | Raw], ClusterView]] = {
     resources.PRIORITY_CLASSES: cluster_views.decode_priority_class,
     resources.RUNTIME_CLASSES: cluster_views.decode_runtime_class,
     resources.QUOTAS: decode_quota,
+    **device_watches.DECODERS,
 }
 
 
@@ -33,7 +37,7 @@ class ClusterSnapshot:
 
     nodes: list[Node] = field(default_factory=list)
     pods: list[ClusterPod] = field(default_factory=list)
-    # Claims, volumes, classes and quotas.
+    # Claims, volumes, classes, quotas and DRA's objects.
     catalog: list[ClusterView] = field(default_factory=list)
     # What the reader should know about how complete this is.
     notes: list[str] = field(default_factory=list)
@@ -45,6 +49,8 @@ class ClusterSnapshot:
     unlisted: str = ""
     # Whether it was read from a file.
     dumped: bool = False
+    # Whether DRA's objects were listed, even if there are none.
+    devices_readable: bool = False
 
     def add(self, view: ClusterView) -> None:
         if isinstance(view, Node):
@@ -61,14 +67,33 @@ class ClusterSnapshot:
         return [each for each in self.rolesets if (each.namespace, each.name) in names]
 
     def without(self, pods: Iterable[ClusterPod]) -> "ClusterSnapshot":
-        """A copy, with the same list of notes, in which these pods have gone and use no quota."""
+        """A copy, with the same list of notes, in which these pods and their claims have gone."""
         names = {(pod.namespace, pod.name) for pod in pods}
-        gone = [pod for pod in self.pods if (pod.namespace, pod.name) in names]
+        limits = (one for each in self.catalog if isinstance(each, Quota) for one in each.limits)
+        charged = self.with_devices() if names and any(is_claim_quota(each.key) for each in limits) else self
+        gone = [pod for pod in charged.pods if (pod.namespace, pod.name) in names]
+        kept = (
+            e for e in self.catalog if not (isinstance(e, ResourceClaim) and (e.namespace, e.pod) in names)
+        )
         return replace(
             self,
             pods=[pod for pod in self.pods if (pod.namespace, pod.name) not in names],
-            catalog=[quota_without(each, gone) if isinstance(each, Quota) else each for each in self.catalog],
+            catalog=[quota_without(each, gone) if isinstance(each, Quota) else each for each in kept],
         )
+
+    def with_devices(self) -> "ClusterSnapshot":
+        """A copy for reading, whose nodes and pods have their DRA devices among their resources.
+
+        A claim that is no one pod's is among the pods.
+        """
+        if not any(isinstance(each, DEVICE_VIEWS) for each in self.catalog):
+            return self
+        engine = Engine()
+        for view in (*self.catalog, *self.nodes, *self.pods):
+            engine.observe(None, view, 0.0)
+        state = engine.state
+        nodes = [state.cache.table.get(each.name) or each for each in self.nodes]
+        return replace(self, nodes=nodes, pods=[e.pod for pods in state.pods.values() for e in pods.values()])
 
 
 def quota_without(quota: Quota, removed: Sequence[ClusterPod]) -> Quota:
@@ -79,22 +104,28 @@ def quota_without(quota: Quota, removed: Sequence[ClusterPod]) -> Quota:
     pods = [pod for pod in removed if pod.namespace == quota.namespace and not pod.finished]
     limits = []
     for each in quota.limits if pods else ():
-        freed = sum(dict(pod.requests).get(each.resource, 0) for pod in pods)
+        freed = sum(dict(pod.charged).get(each.resource, 0) for pod in pods)
         limits.append(each._replace(used=0 if quota.scopes or each.of_limits else max(each.used - freed, 0)))
     return structs.replace(quota, limits=tuple(limits)) if pods else quota
 
 
 async def read_cluster(client: Client, kinds: Iterable[Resource] = DECODERS) -> ClusterSnapshot:
     """Without nodes or pods every answer would be wrong. The other kinds only refine it."""
-    cluster = ClusterSnapshot()
+    cluster, listed = ClusterSnapshot(), set[Resource]()
     for resource in kinds:
         try:
             for view in await views(client, resource, DECODERS[resource]):
                 cluster.add(view)
+            listed.add(resource)
         except ApiError as error:
+            if error.code == 404 and resource in DRA_KINDS:
+                continue
             if error.code != 403 or resource in (NODES, PODS):
                 raise
             cluster.notes.append(f"you may not list {resource.plural}, so they are not taken into account")
+    cluster.devices_readable = listed.issuperset(DRA_KINDS)
+    if not cluster.devices_readable:
+        cluster.catalog = [each for each in cluster.catalog if not isinstance(each, DEVICE_VIEWS)]
     return cluster
 
 

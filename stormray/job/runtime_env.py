@@ -15,6 +15,7 @@ PACKAGES = ("actors", "reconciler", "stormray")
 # What `stormray run` imports, besides Ray. The other dependencies serve other commands.
 LIBRARIES = (
     "aiohttp",
+    "cel-expr-python",
     "jsonpatch",
     "jsonpointer",
     "kubernetes-asyncio",
@@ -24,6 +25,7 @@ LIBRARIES = (
     "psutil",
     "pydantic",
     "pyyaml",
+    "semver",
     "tenacity",
     "typer",
 )

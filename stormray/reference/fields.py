@@ -22,6 +22,7 @@ from reconciler.api.models.statuses import (
     RoleStatus,
     StormServiceStatus,
 )
+from reconciler.api.selectors import LABEL_KEY_PATTERN
 from stormray.reference.markdown import bounds, code, link, prose, table
 
 # The fields of any other model are listed where it is used.
@@ -162,7 +163,8 @@ def _type(node: Json) -> str:
     if isinstance(values := node.get("additionalProperties"), dict):
         return f"map of {_type(values)}"
     if "pattern" in node:
-        return f"label key, {bounds(node['minLength'], node['maxLength'])} characters"
+        kind = "label key" if node["pattern"] == LABEL_KEY_PATTERN else "DNS label"
+        return f"{kind}, {bounds(node['minLength'], node['maxLength'])} characters"
     if node.get("format") == "date-time":
         return "time"
     return ", ".join(filter(None, (node["type"], bounds(node.get("minimum"), node.get("maximum")))))

@@ -4,7 +4,7 @@
 - `control_plane` runs etcd and Kubernetes' programs, which `binaries/` finds, with the credentials of
   `identity`. `processes` and `guard` make sure that they end with their parent.
 - `topology` describes nodes, `nodes` registers them, and `kubelet/` reports on their pods. `drains` cordons
-  and evicts.
+  and evicts, and `dra` stands in for NVIDIA's DRA driver.
 - `audit` reads the API server's audit log, and `journal` every change from etcd.
 """
 
@@ -14,10 +14,11 @@ from stormray.sandbox.errors import SandboxError
 from stormray.sandbox.identity import ADMIN, CONTROLLER
 from stormray.sandbox.journal import Change
 from stormray.sandbox.kubelet.controls import Rule
-from stormray.sandbox.topology import GPU, RACK, SimNode, Topology
+from stormray.sandbox.topology import CLIQUE, GPU, RACK, SimNode, Topology
 
 __all__ = [
     "ADMIN",
+    "CLIQUE",
     "CONTROLLER",
     "GPU",
     "RACK",

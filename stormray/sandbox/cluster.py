@@ -6,11 +6,14 @@ import logging
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from typing import Any, NoReturn, Self
 
+from reconciler.api.crds import definitions
 from reconciler.api.errors import one_line
 from reconciler.api.jsontypes import Json
 from reconciler.kube.access import Access
 from reconciler.kube.client import Client
 from reconciler.kube.install import install_crds
+from reconciler.kube.resources import DEVICE_CLASSES
+from stormray.sandbox import dra as driver
 from stormray.sandbox import journal as etcd_journal
 from stormray.sandbox.audit import AuditLog, Request
 from stormray.sandbox.binaries import ensure_binaries
@@ -40,6 +43,7 @@ class Sandbox:
     `crds` is True for Stormray's, or the definitions to install instead. They go in before
     kube-controller-manager starts, whose garbage collector finds later ones only after 30 s.
     `controllers` names more of that program's controllers, and `flags` adds flags by program.
+    `dra` stands in for NVIDIA's DRA driver. It is implied if one of the first nodes has `dra_gpus`.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class Sandbox:
         journal: bool = False,
         controllers: Iterable[str] = (),
         flags: Flags | None = None,
+        dra: bool = False,
     ) -> None:
         self._first_nodes = list(nodes)
         self._crds = crds
@@ -61,6 +66,13 @@ class Sandbox:
         if journal:
             for program, needed in etcd_journal.FLAGS.items():
                 self._flags[program] = {**needed, **self._flags.get(program, {})}
+        self._dra = dra or any(node.dra_gpus for node in self._first_nodes)
+        if self._dra:
+            self._controllers.append(driver.CONTROLLER)
+            for program in SERVERS[1:]:
+                own = self._flags.get(program, {})
+                gates = ",".join(filter(None, (driver.FEATURE_GATE, str(own.get("feature-gates", "")))))
+                self._flags[program] = {**own, "feature-gates": gates}
         if unknown := sorted(self._flags.keys() - set(SERVERS)):
             raise SandboxError(f"the sandbox runs no {unknown[0]}; it takes flags for {', '.join(SERVERS)}")
         self._stack = contextlib.AsyncExitStack()
@@ -157,8 +169,16 @@ class Sandbox:
         self.kubelet = Kubelet(node_client)
         self.simulated = Nodes(node_client, self.kubelet)
         self._supervise("kubelet", self.kubelet.run())
-        if self._crds:
-            await install_crds(self.client, None if self._crds is True else list(self._crds))
+        crds = definitions() if self._crds is True else list(self._crds or ())
+        if self._dra and driver.COMPUTE_DOMAIN_CRD["metadata"]["name"] not in [
+            e["metadata"]["name"] for e in crds
+        ]:
+            crds.append(driver.COMPUTE_DOMAIN_CRD)
+        await install_crds(self.client, crds)
+        if self._dra:
+            for device_class in driver.device_classes():
+                await self.client.create(DEVICE_CLASSES, device_class)
+            self._supervise("DRA driver", driver.make_channel_templates(node_client))
         await self.add_nodes(self._first_nodes)
         await plane.start_controllers(self._controllers)
         if _NODE_LIFECYCLE.intersection(self._controllers):

@@ -12,8 +12,9 @@ from reconciler.api.jsontypes import Json
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Conflict, KubeError, NotFound
 from reconciler.kube.events import timestamp
-from reconciler.kube.resources import LEASES, NODES, PODS
+from reconciler.kube.resources import LEASES, NODES, PODS, RESOURCE_SLICES
 from stormray.sandbox.concurrently import for_each
+from stormray.sandbox.dra import slices_of
 from stormray.sandbox.kubelet import Kubelet, pod_status
 from stormray.sandbox.kubelet.bound_pod import BoundPod, decode_pod
 from stormray.sandbox.kubelet.controls import Rule
@@ -51,6 +52,8 @@ class Nodes:
         self.by_name[node.name], self._uids[node.name] = node, live["metadata"]["uid"]
         self._heard[node.name] = time.monotonic()
         self._kubelet.serve(node.name)
+        for published in slices_of(node):
+            await self._client.raw.create(RESOURCE_SLICES, published)
         # Admission adds this taint. The node lifecycle controller would lift it, but it is rate limited.
         taints = live["spec"].get("taints", [])
         kept = [taint for taint in taints if taint["key"] != _NOT_READY or taint in node.taints]
@@ -63,6 +66,8 @@ class Nodes:
         async def delete(name: str) -> None:
             await self._client.delete(NODES, None, name)
             self._kubelet.leave(name)
+            for published in slices_of(self.by_name[name]) if name in self.by_name else ():
+                await self._client.delete(RESOURCE_SLICES, None, published["metadata"]["name"])
             for known in (self.by_name, self._uids, self._heard):
                 known.pop(name, None)
             if name in self._leased:

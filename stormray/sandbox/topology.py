@@ -10,6 +10,9 @@ from stormray.sandbox.binaries import KUBERNETES_VERSION
 
 RACK: Final = "stormray.dev/rack"
 GPU: Final = "nvidia.com/gpu"
+# The name of NVIDIA's DRA driver and of its class of GPUs, and its label for the nodes that share NVLink.
+GPU_DRIVER: Final = "gpu.nvidia.com"
+CLIQUE: Final = "nvidia.com/gpu.clique"
 
 # Generous, so that GPUs run out first unless a test says otherwise.
 DEFAULT_RESOURCES: Final = {"cpu": "192", "memory": "2Ti", "ephemeral-storage": "8Ti", "pods": "110"}
@@ -27,6 +30,8 @@ class SimNode:
     unschedulable: bool = False
     # Without the labels for its system and architecture, most DaemonSets leave it alone.
     platform_labels: bool = True
+    # The GPUs that it publishes in a ResourceSlice.
+    dra_gpus: int = 0
 
     def manifest(self, now: str) -> Json:
         labels = {HOSTNAME: self.name, **(_PLATFORM if self.platform_labels else {})}
@@ -72,14 +77,22 @@ class Topology:
     resources: Mapping[str, str | int] = field(default_factory=dict)
     # Put before every zone, rack and node name, so that two fleets can share a sandbox.
     prefix: str = ""
+    # Whether the GPUs are published by DRA, and not in `allocatable`. Each rack is then a clique too.
+    dra: bool = False
 
     def build(self) -> list[SimNode]:
-        resources = {**({GPU: self.gpus} if self.gpus else {}), **self.resources}
+        resources = {**({GPU: self.gpus} if self.gpus and not self.dra else {}), **self.resources}
+        racks = (RACK, CLIQUE) if self.dra else (RACK,)
         return [
             SimNode(
                 f"{self.prefix}z{zone}-r{rack}-n{node}",
-                {ZONE: f"{self.prefix}z{zone}", RACK: f"{self.prefix}r{rack}", **self.labels},
+                {
+                    ZONE: f"{self.prefix}z{zone}",
+                    **dict.fromkeys(racks, f"{self.prefix}r{rack}"),
+                    **self.labels,
+                },
                 resources,
+                dra_gpus=self.gpus * self.dra,
             )
             for zone in range(1, self.zones + 1)
             for rack in range((zone - 1) * self.racks + 1, zone * self.racks + 1)

@@ -117,7 +117,9 @@ def _group_result(
     status = roleset_status(roleset.status)
     recorded, planned = status.condition("Placed"), _is_planned(roleset, config)
     result = simulator.explained(request, simulator.result_of(request, planned))
-    if result.placed == "Unplanned":
+    if result.placed == "Unplanned" and planned and request.pin != "None":
+        result = replace(result, reasons=[result.message], nearest=[])
+    elif result.placed == "Unplanned":
         why = "its pin is None" if planned else "it has no placement policy"
         result = replace(result, reasons=[f"{why}, so kube-scheduler chooses its nodes"], nearest=[])
     if result.fits and (missing := sum(each.pods for each in result.assignments if each.new)):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from reconciler.api import keys
 from reconciler.api.placement import GroupRequest
 from reconciler.api.text import listed, plural
+from reconciler.placement.groups.device_requests import has_unmodelled_claims
 from reconciler.plan.roleset.placement_request import is_planned
 from reconciler.plan.roleset.spec_warnings import spec_warning
 from reconciler.runtime.config import Config
@@ -83,6 +84,12 @@ def simulate_plan(
         planned, owner = is_planned(workload.roleset_spec, config.defaults), workload.document
         groups = groups_of(change.requests, planned)
         result = _result(workload.kind, owner.namespace, owner.name, _notes(workload, change, groups), groups)
+        if (
+            result.fits
+            and change.requests
+            and has_unmodelled_claims(simulator.engine.state, change.requests[0])
+        ):
+            result.notes.append("its claims are not modelled in full, so it may not fit although it seems to")
         if headroom and not result.fits:
             result.headroom = Headroom(0, 0, next(each.message for each in groups if not each.fits))
         elif headroom:

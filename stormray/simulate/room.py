@@ -35,7 +35,9 @@ def add_remedies(
 
     The simulator is of no further use.
     """
-    if not (waiting := [(request, result) for request, result in waiting if request.pin != "None"]):
+    if not (
+        waiting := [(request, result) for request, result in waiting if not simulator.is_unpinned(request)]
+    ):
         return
     search = _RemedySearch(simulator, cluster, running, [request for request, _ in waiting])
     search.run()
@@ -142,7 +144,9 @@ class _RemedySearch:
         services = sorted({_service(each.whole) for each in groups if not each.whole.standalone})
         self._requests = {key: found for key in services if (found := running.service(key))}
         # A group that is not described or not pinned could not be placed again.
-        rooted = {_service(each.whole) for each in groups if not each.described or each.whole.pin == "None"}
+        rooted = {
+            _service(each.whole) for each in groups if not each.described or simulator.is_unpinned(each.whole)
+        }
         for key in rooted & self._requests.keys():
             self._requests[key] = replace(self._requests[key], movable=False)
         self._fixed = [

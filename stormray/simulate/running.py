@@ -180,7 +180,13 @@ def _holding(key: Key, service: str, pods: Sequence[ClusterPod]) -> GroupRequest
     counts = Counter(pod.labels.get(keys.ROLE_NAME, "") for pod in pods if pod.node or pod.planned_node)
     roles = {
         role: RoleDemand(
-            counts[role], Shape(pod.requests, priority_class=_class_name(pod.extras.priority)), {}
+            counts[role],
+            Shape(
+                pod.requests,
+                priority_class=_class_name(pod.extras.priority),
+                claim_templates=pod.extras.resource_claims,
+            ),
+            {},
         )
         for role, pod in by_role.items()
     }

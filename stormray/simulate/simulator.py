@@ -12,7 +12,9 @@ from reconciler.api.placement import Decision, GroupRequest, NearestDomain, Reba
 from reconciler.api.pods.scheduling_rules import NodeTerm
 from reconciler.api.quotas import Quota
 from reconciler.placement.engine import Engine, Timing
+from reconciler.placement.groups.device_requests import has_unmodelled_claims
 from reconciler.placement.groups.simulation import successor_of
+from reconciler.placement.groups.state import State
 from stormray.inventory.snapshot import ClusterSnapshot, quota_without
 from stormray.simulate.remedy import GroupRemedy
 from stormray.status.disruptions import MoveStatus, NominationStatus
@@ -61,6 +63,12 @@ class GroupResult(Struct, kw_only=True):
         return list(dict.fromkeys(each.node for each in self.assignments))
 
 
+def gpus_of(state: State, request: GroupRequest) -> int:
+    """The accelerators of the whole group, with those that it claims."""
+    roles = request.roles.values()
+    return sum(role.pods * gpus_in(state.pod_info(request, role.shape).shape.requests) for role in roles)
+
+
 class Simulator:
     """An engine that has decided all the requests, and can then be asked about each.
 
@@ -68,7 +76,8 @@ class Simulator:
     """
 
     def __init__(self, cluster: ClusterSnapshot, requests: Sequence[GroupRequest]) -> None:
-        self.engine = Engine(_TIMING)
+        self.engine = Engine(_TIMING, advisory=True)
+        self.engine.observe_device_api(cluster.devices_readable)
         self._labels = {node.name: node.labels for node in cluster.nodes}
         self._quotas = [each for each in cluster.catalog if isinstance(each, Quota)]
         self._members: dict[tuple[str, str], dict[str, ClusterPod]] = defaultdict(dict)
@@ -98,11 +107,13 @@ class Simulator:
                 self._members[group][pod.name] = pod
 
     def delete_pods(self, pods: Sequence[ClusterPod], gives_quota_back: bool = True) -> None:
+        state = self.engine.state
+        counted = [found.pod if (found := state.pod(pod.namespace, pod.name)) else pod for pod in pods]
         for pod in pods:
             self.engine.observe(pod, None, NOW)
             self._members[pod.namespace, pod.labels.get(keys.ROLESET_NAME, "")].pop(pod.name, None)
         for index, quota in enumerate(self._quotas if gives_quota_back else ()):
-            if (relieved := quota_without(quota, pods)) is not quota:
+            if (relieved := quota_without(quota, counted)) is not quota:
                 self._quotas[index] = relieved
                 self.engine.observe(quota, relieved, NOW)
 
@@ -129,6 +140,12 @@ class Simulator:
         nodes = {name: pin.node for name, pin in decision.pins.items()}
         return decision.placed and all(pod.surge or nodes.get(pod.name) for pod in request.wanted)
 
+    def is_unpinned(self, request: GroupRequest) -> bool:
+        """Whether the controller would leave its nodes to kube-scheduler, as asked or for its claims."""
+        return request.pin == "None" or (
+            has_unmodelled_claims(self.engine.state, request) and not request.needs_pins
+        )
+
     def decision(self, request: GroupRequest) -> Decision:
         return self._decisions[request.uid]
 
@@ -143,14 +160,14 @@ class Simulator:
         ]
         counts = Counter(place for place in places if place[0])
         assignments = [PodsOnNode(node, role, pods, new) for (node, role, new), pods in counts.items()]
-        unplanned = fits and (not planned or request.pin == "None")
+        unplanned = fits and (not planned or self.is_unpinned(request))
         return GroupResult(
             name=request.name,
             fits=fits,
             placed="Unplanned" if unplanned else decision.reason,
             message=decision.text,
             pods=sum(role.pods for role in request.roles.values()),
-            gpus=sum(role.pods * gpus_in(role.shape.requests) for role in request.roles.values()),
+            gpus=gpus_of(self.engine.state, request),
             domains=self._domains(decision, assignments),
             assignments=sorted(assignments, key=lambda each: (natural(each.node), each.role, each.new)),
         )

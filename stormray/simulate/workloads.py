@@ -19,6 +19,7 @@ from reconciler.render.scaler import with_counts
 from reconciler.render.specs import ValidRoleSetSpec, ValidServiceSpec, read_roleset, read_service
 from reconciler.runtime.config import Config
 from stormray.common.manifests import Manifest, ManifestError
+from stormray.inventory.devices import APPLIED
 from stormray.inventory.validation import check_object, check_pod_spec, meant_kind
 
 _KINDS = ("StormService", "RoleSet")
@@ -44,6 +45,10 @@ class Workload:
         """Whether a new pod template brings new RoleSets, and not new pods in the present ones."""
         return self.service is not None and self.service.spec.update_strategy.type == "RollingUpdate"
 
+    @property
+    def has_claims(self) -> bool:
+        return any(role.has_claims for role in self.roleset_spec.roles.values())
+
     def roleset(self, name: str, index: int, counts: Mapping[str, int] | None = None) -> Document:
         """`counts` are those of the roles that have scalers."""
         if self.service is None:
@@ -56,7 +61,7 @@ class Workload:
 
 
 def select(manifests: Sequence[Manifest]) -> tuple[list[Manifest], list[str]]:
-    """Those that can be planned, and a note on the others."""
+    """Those that can be planned, and a note on those that play no part."""
     services = {each.name for each in manifests if each.kind == "StormService"}
     chosen: list[Manifest] = []
     skipped: dict[str, Counter[str]] = defaultdict(Counter)
@@ -66,6 +71,8 @@ def select(manifests: Sequence[Manifest]) -> tuple[list[Manifest], list[str]]:
             raise each.error(f"apiVersion is {version}; write {keys.API_VERSION}", "apiVersion")
         if version == keys.API_VERSION and (meant := meant_kind(each.kind, _KINDS)):
             raise each.error(f"kind is {each.kind}; write {meant}", "kind")
+        if (version, each.kind) in APPLIED and any(one.kind in _KINDS for one in manifests):
+            continue
         if each.kind not in _KINDS:
             skipped[each.source][each.kind] += 1
         elif each.kind == "RoleSet" and _service_of(each) in services:

@@ -79,6 +79,7 @@ def natural(name: str) -> list[tuple[str, int]]:
 
 def topology_tree(cluster: ClusterSnapshot, levels: Sequence[str], namespace: str | None = None) -> Area:
     """Only the groups of `namespace` are named. Every pod's GPUs count."""
+    cluster = cluster.with_devices()
     pods_by_node: dict[str, list[ClusterPod]] = defaultdict(list)
     for pod in cluster.pods:
         # As for the planner, a pod that is pinned and not yet bound is assumed on its node.

@@ -78,7 +78,9 @@ class _Fleet:
     def __init__(self, env: TrialEnvironment, pods: Store[ServingPod], drain: int, random: Random) -> None:
         self._env, self._pods, self._drain, self._random = env, pods, drain, random
         self._client, self._namespace = env.target.client, env.namespace
-        self._manifests = Manifests(env.target, env.namespace, env.trial.policy, env.trial.operations)
+        self._manifests = Manifests(
+            env.target, env.namespace, env.trial.policy, env.trial.operations, env.settings.dra
+        )
         size = env.trial.size
         self.services = [ServedModel(number, size.groups) for number in range(size.services)]
 

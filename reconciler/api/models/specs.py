@@ -142,6 +142,13 @@ class RoleOptions(Model):
     RecreateGroup all those of the RoleSet, preferring the same nodes. Defaults to Ignore."""
 
 
+class ComputeDomain(Model):
+    """The settings of the NVIDIA ComputeDomain that each RoleSet gets."""
+
+    claim_name: Annotated[str, Field(min_length=1, max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
+    """The name under which pods claim their channel, in resourceClaims and in their GPU containers."""
+
+
 class RoleSetSpec(Model):
     """The spec of a RoleSet: one group of roles that serve, and are placed, together."""
 
@@ -174,6 +181,9 @@ class RoleSetSpec(Model):
     preemption_policy: PreemptionPolicy | None = None
     """Whether a group that fits nowhere may preempt whole groups of a lower priority, if its PriorityClass
     allows that too. Defaults to PreemptLowerPriority under Delegate, and to Never under Hold."""
+    compute_domain: ComputeDomain | None = None
+    """One NVIDIA ComputeDomain for the RoleSet, through which its GPU pods share NVLink across nodes. No two
+    such RoleSets share a node. A change replaces the GPU pods."""
     role_options: dict[str, RoleOptions] = Field(default_factory=dict)
     """Further settings by role name. They stand apart because autoscalers rewrite roles."""
 

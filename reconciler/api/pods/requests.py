@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -11,7 +12,11 @@ from reconciler.api.encoded import interner
 from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.pods.spec import Container, PodSpec, Quantities, Resources
 
-_ACCELERATOR = re.compile(r"/.*(gpu|tpu|npu|xpu|mig-|neuron|gaudi|ascend)", re.I)
+_WORDS = "gpu|tpu|npu|xpu|neuron|gaudi|ascend"
+# An extended resource, or the devices of a DRA driver. A `vfio` device is a GPU that is published twice.
+_ACCELERATOR = re.compile(
+    rf"[^ ]*/[^ ]*({_WORDS}|mig-)[^ ]*|([^ /:]*[.-])?({_WORDS})[.-][^ /:]*(:(?!vfio$)[^ ]*)?", re.I
+)
 
 # Sorted by resource name. CPU is in thousandths, everything else in whole units, rounded up.
 Amounts = tuple[tuple[str, int], ...]
@@ -26,6 +31,14 @@ _shared = interner(4096)
 
 def amounts(quantities: Quantities) -> Amounts:
     return _shared(tuple(sorted(_whole(name, _thousandths(value)) for name, value in quantities.items())))
+
+
+def summed(*parts: Iterable[tuple[str, int]]) -> Amounts:
+    """By resource, the sum of all the parts' amounts, where that is above 0."""
+    total: dict[str, int] = {}
+    for name, amount in chain(*parts):
+        total[name] = total.get(name, 0) + amount
+    return tuple(sorted([(name, min(amount, LARGEST)) for name, amount in total.items() if amount > 0]))
 
 
 def requests_of(spec: PodSpec, running: Mapping[str, Quantities] = {}, infeasible: bool = False) -> Amounts:
@@ -138,5 +151,6 @@ def _thousandths(value: str | float) -> int:
         return math.ceil(max(0.0, min(number, LARGEST)) * 1000)
 
 
+@lru_cache(maxsize=1024)
 def is_accelerator(resource: str) -> bool:
-    return _ACCELERATOR.search(resource) is not None
+    return _ACCELERATOR.fullmatch(resource) is not None

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from reconciler.api import keys
 from reconciler.api.jsontypes import Json
 from reconciler.api.pods.quantity import parse_quantity
 from reconciler.api.pods.requests import Amounts, HostPort, host_ports_of, limits_of, requests_of
@@ -45,6 +46,22 @@ class Shape(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     # What only a quota reads: its limits, and whether it has an `activeDeadlineSeconds`.
     limits: Amounts = ()
     has_deadline: bool = False
+    # Its ResourceClaimTemplates, with that of its ComputeDomain apart, and the ResourceClaims that it names.
+    claim_templates: tuple[str, ...] = ()
+    channel: str = ""
+    shared_claims: tuple[str, ...] = ()
+    # The engine fills these in for a pod with DRA devices: what a node must have, free or not, for its
+    # devices to be the right ones, and what quotas charge in place of `requests`.
+    offered: Amounts = ()
+    charged: Amounts | None = None
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (*self.claim_templates, self.channel) if self.channel else self.claim_templates
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self.claim_templates or self.channel or self.shared_claims)
 
 
 class _ClaimSource(Wire):
@@ -81,7 +98,6 @@ class _Constraint(Wire):
 
 class _Template(PodSpec):
     volumes: tuple[_Volume, ...] = ()
-    resource_claims: tuple[Present, ...] = ()
     topology_spread_constraints: tuple[_Constraint, ...] = ()
     priority_class_name: str = ""
     runtime_class_name: str = ""
@@ -99,6 +115,8 @@ def shape_of(pod_spec: Json) -> Shape:
     affinity = spec.affinity or Affinity()
     preferred = (*_preferred(affinity.pod_affinity, 1), *_preferred(affinity.pod_anti_affinity, -1))
     named = NodeTerm(match_fields=(Requirement("metadata.name", "In", (spec.node_name,)),))
+    templates = spec.claim_templates()
+    channel = next((each for each in templates if each.endswith(keys.CHANNEL_SUFFIX)), "")
     return Shape(
         requests=requests_of(spec),
         host_ports=host_ports_of(spec),
@@ -115,6 +133,9 @@ def shape_of(pod_spec: Json) -> Shape:
         spread=tuple(each.frozen() for each in spec.topology_spread_constraints),
         limits=limits_of(spec),
         has_deadline=spec.active_deadline_seconds is not None,
+        claim_templates=tuple(each for each in templates if each != channel),
+        channel=channel,
+        shared_claims=tuple(name for each in spec.resource_claims if (name := each.resource_claim_name)),
     )
 
 
@@ -124,7 +145,9 @@ def _preferred(affinity: PodAffinity | None, sign: int) -> Iterator[PodTerm]:
 
 
 def _unmodelled(spec: _Template, affinity: Affinity) -> Iterator[str]:
-    if spec.resource_claims:
+    if not all(
+        each.resource_claim_name or each.resource_claim_template_name for each in spec.resource_claims
+    ):
         yield "resource claims"
     if any(volume.ephemeral for volume in spec.volumes):
         yield "an ephemeral volume claim"

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from reconciler.api import keys
 from reconciler.api.pods.scheduling_rules import (
     NodePreference,
     NodeSelector,
@@ -123,6 +124,13 @@ class Present(Wire):
     """An object of which only the presence matters."""
 
 
+class PodClaim(Wire):
+    """An entry of a pod's `resourceClaims`."""
+
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire):
     """The fields of a pod spec that decide where the pod can run."""
 
@@ -138,6 +146,10 @@ class PodSpec(Wire):
     scheduling_gates: tuple[Present, ...] = ()
     scheduler_name: str = ""
     priority: int | None = None
+    resource_claims: tuple[PodClaim, ...] = ()
+
+    def claim_templates(self) -> tuple[str, ...]:
+        return tuple([name for each in self.resource_claims if (name := each.resource_claim_template_name)])
 
     def required_nodes(self) -> tuple[NodeSelector, ...]:
         """`nodeSelector` and required node affinity, as selectors that must all hold."""
@@ -150,5 +162,8 @@ class PodSpec(Wire):
         return tuple(found)
 
     def required_anti_affinity(self) -> tuple[PodTerm, ...]:
-        anti = self.affinity.pod_anti_affinity if self.affinity else None
-        return tuple(term for each in anti.required for term in each.frozen()) if anti else ()
+        """Without the term that keeps ComputeDomains apart, for which placement has a faster rule."""
+        if (anti := self.affinity.pod_anti_affinity if self.affinity else None) is None:
+            return ()
+        terms = (term for each in anti.required for term in each.frozen())
+        return tuple(term for term in terms if [e.key for e in term.selector] != [keys.COMPUTE_DOMAIN] * 2)

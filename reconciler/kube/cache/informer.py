@@ -15,7 +15,7 @@ from reconciler.api.backoff import backoff
 from reconciler.api.views import View, decode_view
 from reconciler.kube.cache.store import Key, Store, T
 from reconciler.kube.client import Client
-from reconciler.kube.errors import Forbidden, Gone, KubeError, Unreachable, refusal, retry_after
+from reconciler.kube.errors import Forbidden, Gone, KubeError, NotFound, Unreachable, refusal, retry_after
 from reconciler.kube.resources import Resource
 from reconciler.kube.verbs import PAGE_SIZE, ListMeta, metadata_only
 
@@ -58,9 +58,13 @@ class Informer(Generic[T]):
         doubt: Callable[[T], bool] = lambda item: False,
         page_size: int = PAGE_SIZE,
         without_right: str = "",
+        may_be_unserved: bool = False,
     ) -> None:
-        """`without_right` makes the kind optional, and says what is lost while it may not be listed."""
-        self._without_right, self.forbidden = without_right, False
+        """`without_right` makes the kind optional, and says what is lost while it may not be listed.
+
+        With `may_be_unserved`, a server that does not have the kind counts as one that forbids it.
+        """
+        self._without_right, self._may_be_unserved, self.forbidden = without_right, may_be_unserved, False
         self.resource, self.decode, self.store = resource, decode, store
         self.synced = asyncio.Event()
         self.relists = 0
@@ -77,6 +81,11 @@ class Informer(Generic[T]):
         self._resume_from = ""
         # How long the server asked us to stay away after the last list or watch.
         self._retry_after = 0.0
+
+    @property
+    def is_refused(self) -> bool:
+        """It stays `forbidden` until a whole watch has passed, but is heard from as soon as it lists."""
+        return self.forbidden and self.heard_at is None
 
     def assume(self, item: T) -> None:
         """Store an object that was just written or read live."""
@@ -116,6 +125,10 @@ class Informer(Generic[T]):
             if isinstance(error, Gone) or "Too large resource version" in str(error):
                 self._resume_from = ""
             elif isinstance(error, Forbidden) and self._without_right:
+                if not self.forbidden:
+                    log.warning("may not list and watch %s, so %s", self.resource.plural, self._without_right)
+                self._do_without()
+            elif isinstance(error, NotFound) and self._may_be_unserved:
                 self._do_without()
             else:
                 log.warning("watching %s: %s", self.resource.plural, error)
@@ -124,8 +137,6 @@ class Informer(Generic[T]):
 
     def _do_without(self) -> None:
         """Goes on as if there were no such objects, and asks again now and then."""
-        if not self.forbidden:
-            log.warning("may not list and watch %s, so %s", self.resource.plural, self._without_right)
         self.forbidden, self._resume_from, self._retry_after = True, "", FORBIDDEN_SECONDS
         self.heard_at = None
         for item in self.store:

@@ -14,6 +14,9 @@ from reconciler.placement.cluster.node_health import DRAINING, has_taint
 from reconciler.placement.cluster.pod_index import PodIndex
 from reconciler.placement.cluster.pod_info import PodInfoResolver
 
+# A column of the table that counts up. No resource has a space in its name.
+_MEMBERS = "members of ComputeDomains"
+
 
 def ports_conflict(one: HostPort, other: HostPort) -> bool:
     return one[:2] == other[:2] and (one[2] == other[2] or not one[2] or not other[2])
@@ -60,10 +63,11 @@ class ClusterCache:
     def swap(self, before: Allocation, after: Allocation) -> None:
         """Removes one allocation and adds another, which is cheaper where both take the same capacity."""
         old, new = before.pod, after.pod
-        if (before.node, old.requests, old.extras.host_ports) != (
+        if (before.node, old.requests, old.extras.host_ports, old.extras.compute_domain) != (
             after.node,
             new.requests,
             new.extras.host_ports,
+            new.extras.compute_domain,
         ):
             self.remove(before)
             self.add(after)
@@ -116,6 +120,10 @@ class ClusterCache:
                         column[row] += sum(ports_conflict(port, used) for used in allocation.host_ports)
         return self._conflicts[port]
 
+    def compute_domain_members(self) -> Ints:
+        """By row, how many allocations are in a ComputeDomain, as a live view."""
+        return self.table.free(_MEMBERS)
+
     def _apply(self, allocation: Allocation, step: int) -> None:
         """Puts the allocation in (+1) or takes it out (-1), and raises no event."""
         table = self.table
@@ -125,6 +133,8 @@ class ClusterCache:
         if (row := table.row.get(allocation.node)) is None:
             return
         table.take(row, allocation.pod.requests, step)
+        if allocation.pod.extras.compute_domain:
+            table.take(row, ((_MEMBERS, -1),), step)
         for used in allocation.pod.extras.host_ports:
             for port, column in self._conflicts.items():
                 if ports_conflict(port, used):

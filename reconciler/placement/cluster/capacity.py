@@ -13,8 +13,8 @@ from reconciler.placement.cluster.topology import Domains, NodeTopology
 _REPLAYED = 256
 
 # What decides which nodes a pod may use, as the arguments of `NodeTopology.usable`.
-Access = tuple[tuple[NodeSelector, ...], tuple[Toleration, ...]]
-ANY_NODE: Access = ((), (Toleration(operator="Exists"),))
+Access = tuple[tuple[NodeSelector, ...], tuple[Toleration, ...], Amounts]
+ANY_NODE: Access = ((), (Toleration(operator="Exists"),), ())
 
 
 class _Totals:

@@ -34,4 +34,7 @@ def _holder(allocation: Allocation, namespace: str) -> str:
         return f"StormService {service}"
     if roleset := allocation.labels.get(keys.ROLESET_NAME):
         return f"RoleSet {roleset}"
+    if " " in allocation.name:
+        # A claim that counts as a pod of its own is named with its kind.
+        return allocation.name
     return f"pod {allocation.name}" if allocation.name else "the successor of a RoleSet"

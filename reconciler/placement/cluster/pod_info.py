@@ -1,4 +1,4 @@
-"""A shape completed with what the cluster adds to it: classes and bound volumes."""
+"""A shape completed with what the cluster adds to it: classes, bound volumes and devices."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Claim, ClusterView, PriorityClass, RuntimeClass, Volume
-from reconciler.api.pods.requests import is_accelerator
+from reconciler.api.pods.requests import is_accelerator, summed
 from reconciler.api.pods.scheduling_rules import NodeSelector, NodeTerm, equalities
 from reconciler.api.pods.shape import Shape
 from reconciler.placement.cluster.capacity import Access
+from reconciler.placement.devices.catalog import Demand, DeviceCatalog
+from reconciler.placement.devices.resources import Counted
 
 _RESOLVED = 2048
 _RECENT_SHAPES = 512
+# No node offers this.
+_NOWHERE = (("what does not exist", 1),)
 
 
 class Devices(NamedTuple):
@@ -38,6 +42,10 @@ class PodInfo:
     devices: Devices
     # Whether its PriorityClass lets it preempt.
     preempts: bool = True
+    # A template or a class that its claims name and that does not exist. It completes "role x ...".
+    missing: str = ""
+    # Whether its claims may keep it out of any domain that is chosen for it.
+    unpinned: bool = False
 
     @property
     def selectors(self) -> tuple[NodeSelector, ...]:
@@ -56,6 +64,8 @@ class PodInfoResolver:
         self._resolved: dict[tuple[str, Shape], PodInfo] = {}
         # By id, since comparing a shape with an equal one is slow. Holding it keeps the id from being reused.
         self._recent: dict[int, tuple[Shape, PodInfo]] = {}
+        self._recent_in: dict[tuple[str, int], tuple[Shape, PodInfo]] = {}
+        self.devices = DeviceCatalog()
 
     def put(self, view: ClusterView, present: bool) -> None:
         if (views := self._views.get(type(view))) is None:
@@ -63,35 +73,62 @@ class PodInfoResolver:
         views[key := (view.namespace if isinstance(view, Claim) else "", view.name)] = view
         if not present:
             del views[key]
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops what it has resolved, because something that it was resolved from has changed."""
         self._resolved.clear()
         self._recent.clear()
+        self._recent_in.clear()
 
     def resolve(self, namespace: str, shape: Shape) -> PodInfo:
-        if (known := self._recent.get(id(shape))) is not None:
+        if known := self._recent.get(id(shape)) or self._recent_in.get((namespace, id(shape))):
             return known[1]
-        info = self._resolve(namespace, shape)
-        if not shape.claims:
-            if len(self._recent) >= _RECENT_SHAPES:
-                self._recent.clear()
+        namespaced = shape.claims or shape.templates
+        if (info := self._resolved.get(key := (namespace if namespaced else "", shape))) is None:
+            if len(self._resolved) >= _RESOLVED:
+                self._resolved.clear()
+            info = self._resolved[key] = self._resolve(namespace, shape)
+        if len(self._recent) + len(self._recent_in) >= _RECENT_SHAPES:
+            self._recent.clear()
+            self._recent_in.clear()
+        if namespaced:
+            self._recent_in[namespace, id(shape)] = shape, info
+        else:
             self._recent[id(shape)] = shape, info
         return info
 
     def _resolve(self, namespace: str, shape: Shape) -> PodInfo:
-        key = (namespace if shape.claims else "", shape)
-        if (info := self._resolved.get(key)) is None:
-            if len(self._resolved) >= _RESOLVED:
-                self._resolved.clear()
-            admitted = self._with_runtime(shape)
-            full = self._with_volumes(namespace, admitted)
-            volumes = full.required_nodes[len(admitted.required_nodes) :]
-            requests = dict(full.requests)
-            scarce = next(filter(is_accelerator, requests), "")
-            size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
-            devices = Devices(scarce, size[0], (full.required_nodes, full.tolerations))
-            found = self._priority_class(shape)
-            priority, preempts = (found.value, found.preempts) if found else (0, True)
-            info = self._resolved[key] = PodInfo(full, priority, scarce, size, volumes, devices, preempts)
-        return info
+        admitted = self._with_runtime(shape)
+        mounted = self._with_volumes(namespace, admitted)
+        volumes = mounted.required_nodes[len(admitted.required_nodes) :]
+        full, demand = self._with_devices(namespace, mounted)
+        requests = dict(full.requests)
+        scarce = next(filter(is_accelerator, requests), demand.counted.scarce)
+        size = (requests.get(scarce, 0), requests.get("cpu", 0), requests.get("memory", 0))
+        devices = Devices(scarce, size[0], (full.required_nodes, full.tolerations, full.offered))
+        found = self._priority_class(shape)
+        priority, preempts = (found.value, found.preempts) if found else (0, True)
+        # Where claims cannot be read, the accelerators of a device plugin still tell domains apart.
+        unpinned = full.unmodelled != mounted.unmodelled and (self.devices.visible or not scarce)
+        return PodInfo(full, priority, scarce, size, volumes, devices, preempts, demand.missing, unpinned)
+
+    def _with_devices(self, namespace: str, shape: Shape) -> tuple[Shape, Demand]:
+        extended = tuple([each for each in shape.requests if self.devices.serves(each[0])])
+        if not (extended or shape.has_claims):
+            return shape, Demand(Counted())
+        demand = self.devices.demand(namespace, extended, shape.templates)
+        shared = [f"a shared claim, {name}" for name in shape.shared_claims if self.devices.visible]
+        completed = replace(
+            shape,
+            requests=summed(
+                (each for each in shape.requests if each not in extended), demand.counted.requests
+            ),
+            offered=_NOWHERE if demand.missing else demand.counted.offered,
+            unmodelled=tuple(dict.fromkeys((*shape.unmodelled, *demand.counted.unmodelled, *shared))),
+            charged=summed(shape.requests, self.devices.charges(namespace, extended, shape.templates)),
+        )
+        return completed, demand
 
     def _priority_class(self, shape: Shape) -> PriorityClass | None:
         classes: dict[tuple[str, str], PriorityClass] = self._views[PriorityClass]

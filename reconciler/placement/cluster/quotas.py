@@ -27,7 +27,7 @@ class NamespaceQuotas:
     def count(self, pod: ClusterPod, step: int) -> None:
         """Counts a pod in (+1) or out (-1)."""
         if not (pod.finished or pod.terminating):
-            for name, amount in pod.requests:
+            for name, amount in pod.charged:
                 self._requested[name] += step * amount
 
     def claim(self, owner: Hashable, demand: Demand) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from reconciler.api.cluster_views import Node
+from reconciler.api.pods.requests import Amounts
 from reconciler.api.pods.scheduling_rules import (
     NodeSelector,
     NodeTerm,
@@ -164,11 +165,19 @@ class NodeTopology:
             self._unknown[key] = f"no node has the label {key}" + (similar and f" (similar: {similar})")
         return self._unknown.get(key, "")
 
-    def usable(self, selectors: tuple[NodeSelector, ...], tolerations: tuple[Toleration, ...]) -> Mask:
-        """The nodes that are both `selected` and `tolerated`."""
+    def usable(
+        self, selectors: tuple[NodeSelector, ...], tolerations: tuple[Toleration, ...], offered: Amounts = ()
+    ) -> Mask:
+        """The nodes that are `selected`, `tolerated` and `offering`."""
         return self.mask(
-            (selectors, tolerations), lambda: self.selected(selectors) & self.tolerated(tolerations)
+            (selectors, tolerations, offered),
+            lambda: self.selected(selectors) & self.tolerated(tolerations) & self.offering(offered),
         )
+
+    def offering(self, offered: Amounts) -> Mask:
+        """The nodes that have at least these amounts, free or not."""
+        masks = (self.allocatable(name) >= amount for name, amount in offered)
+        return self.mask(("offering", offered), lambda: reduce(np.logical_and, masks, self.present))
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         """The rows without a hard taint that these do not tolerate."""

@@ -15,6 +15,7 @@ from reconciler.placement.groups.group import FitMessage, Group
 from reconciler.placement.groups.location import current_domains, draining_around, replicas_of
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.attempt import Attempt
+from reconciler.placement.solver.fit_error_message import missing_objects
 from reconciler.placement.solver.relaxations import loosest
 from reconciler.placement.spread.policy import SpreadPolicyFilter, is_plainly_even, kept_together
 
@@ -117,11 +118,21 @@ def _not_placed(
         fit = _fit_message(state, group, group.held(), now)
         return "Held", "; ".join(filter(None, (fit.text, group.not_delegated))) or "waits for its turn", fit
     if group.unmanaged:
-        return "Delegated", "pin is None, so kube-scheduler places the pods", fit
+        return "Delegated", _why_unmanaged(state, group), fit
     if group.failures.faults >= state.timing.max_failures:
         return "Delegated", "left to kube-scheduler after repeated failures of pinned pods", fit
     fit = _fit_message(state, group, delegated, now)
     return "Delegated", fit.text or "left to kube-scheduler", fit
+
+
+def _why_unmanaged(state: State, group: Group) -> str:
+    request = group.request
+    infos = {name: state.pod_info(request, role.shape) for name, role in request.roles.items() if role.pods}
+    reasons = (
+        f"role {name} has {' and '.join(e.shape.unmodelled)}" for name, e in infos.items() if e.unpinned
+    )
+    text = f"{next(reasons, 'pin is None')}, so kube-scheduler places the pods"
+    return "; ".join(filter(None, (text, missing_objects(state, request, infos))))
 
 
 def _placed(
@@ -217,8 +228,8 @@ def _caveats(state: State, group: Group, domains: dict[str, list[str]]) -> str:
             named.append(role.nesting.key)
         for rule in role.shape.spread:
             named.append(rule.key)
-        reasons = state.pod_info(request, role.shape).shape.unmodelled
-        if reasons and request.pin in ("Auto", "Node"):
+        info = state.pod_info(request, role.shape)
+        if (reasons := info.shape.unmodelled) and (info.unpinned or request.pin in ("Auto", "Node")):
             text += f"; role {name} is not pinned to nodes because it has {' and '.join(reasons)}"
     for key in dict.fromkeys(named):
         if unknown := state.topology.unknown_key(key):

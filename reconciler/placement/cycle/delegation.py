@@ -16,7 +16,7 @@ from reconciler.placement.groups.colocation import colocation_domains, colocatio
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import replicas_of
 from reconciler.placement.groups.state import State
-from reconciler.placement.solver.fit_error_message import role_outside_domains
+from reconciler.placement.solver.fit_error_message import missing_objects, role_outside_domains
 from reconciler.placement.spread.policy import (
     SpreadPolicyFilter,
     contradiction,
@@ -33,6 +33,8 @@ def delegated(state: State, group: Group, pods: list[PendingPod]) -> dict[str, P
     request = group.request
     if request.pin == "None":
         return {pod.name: Pin("None") for pod in pods}
+    if missing_objects(state, request, {pod.role for pod in pods}):
+        return "not delegated, because kube-scheduler could not bind it either"
     if role_outside_domains(state, request):
         return "not delegated, because its other pods would hold their nodes in vain"
     outer = {role: _outer(state, group, role) for role in {pod.role for pod in pods}}

@@ -95,7 +95,7 @@ def _objection(state: State, group: Group, tracked: TrackedPod) -> str:
         # Where kube-scheduler is preempting for it, the other pods are about to go.
         rivals = () if pod.nominated_node else _LASTING
         if why := check_pin(
-            state.cache, PinnedPod(allocation, (pod.required_nodes, pod.extras.tolerations), rivals)
+            state.cache, PinnedPod(allocation, (pod.required_nodes, pod.extras.tolerations, ()), rivals)
         ):
             return why
         domain = state.cache.table.label(allocation.node, key)

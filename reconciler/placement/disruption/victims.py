@@ -181,7 +181,10 @@ class VictimSurvey:
 
     @cached_property
     def _foreign(self) -> list[Victim]:
-        """The running pods that placement does not place, unless they belong to a frozen service."""
+        """The running pods that placement does not place, unless they belong to a frozen service.
+
+        kube-scheduler frees no DRA devices by preempting, so the pods that have some are left out too.
+        """
         state, found = self._state, []
         for namespace, pods in state.pods.items():
             for tracked in pods.values():
@@ -191,6 +194,7 @@ class VictimSurvey:
                     or tracked.allocation.status is not BOUND
                     or pod.pin
                     or pod.leaving
+                    or pod.extras.charged is not None
                 ):
                     continue
                 service = state.service_requests.get((namespace, pod.labels.get(keys.SERVICE_NAME, "")))

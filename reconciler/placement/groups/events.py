@@ -182,8 +182,8 @@ def _counts_alike(before: ClusterPod | AssumedPod, after: ClusterPod) -> bool:
         and before.labels is after.labels
         and (
             old is new
-            or (old.host_ports, old.anti_affinity, old.adopted_hash)
-            == (new.host_ports, new.anti_affinity, new.adopted_hash)
+            or (old.host_ports, old.anti_affinity, old.adopted_hash, old.compute_domain)
+            == (new.host_ports, new.anti_affinity, new.adopted_hash, new.compute_domain)
         )
     )
 

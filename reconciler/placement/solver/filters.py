@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, Node
 from reconciler.api.pods.scheduling_rules import PodTerm, untolerated
 from reconciler.placement.cluster.allocations import Allocation, AllocationStatus, AssumedPod
@@ -20,6 +21,7 @@ from reconciler.placement.cluster.cache import ClusterCache, ports_conflict
 from reconciler.placement.cluster.capacity import Access
 from reconciler.placement.cluster.domain_counts import DomainCounts
 from reconciler.placement.cluster.topology import HARD_EFFECTS
+from reconciler.placement.devices.resources import offered_text
 from reconciler.placement.solver.pod_classes import PodClass
 
 _AnyPod = PodClass | ClusterPod | AssumedPod
@@ -130,6 +132,32 @@ class NodeAffinity(Filter):
         return f"no node matches the node selector, node affinity or volumes of role {pods.role}"
 
 
+class DynamicResources(Filter):
+    """The node must have the devices that the pod's claims select. `NodeResourcesFit` counts them."""
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return bool(pods.info.shape.offered)
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        return cache.table.topology.offering(pods.info.shape.offered)[rows]
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        if all(dict(node.allocatable).get(name, 0) >= amount for name, amount in pinned.access[2]):
+            return ""
+        return f"node {node.name} no longer has the devices that the pod claims"
+
+    def no_node(self, cache: ClusterCache, pods: PodClass) -> str:
+        topology, shape = cache.table.topology, pods.info.shape
+        selected = topology.selected(shape.required_nodes)
+        if (selected & self.passes(cache, pods, EVERY)).any():
+            return ""
+        for name, amount in shape.offered:
+            if (most := int(topology.allocatable(name).max(where=selected, initial=0))) < amount:
+                has = f"more than {most}" if most else "any"
+                return f"no node for role {pods.role} has {has} {offered_text(name)}"
+        return f"no node has all the devices that role {pods.role} claims"
+
+
 class RecentFailures(Filter):
     """A group keeps off a node for a while after one of its pods has failed there."""
 
@@ -189,6 +217,32 @@ class NodePorts(Filter):
         for port in pinned.allocation.host_ports:
             if any(ports_conflict(port, used) for each in _rivals(cache, pinned) for used in each.host_ports):
                 return f"a host port is taken on node {node.name}"
+        return ""
+
+
+class ComputeDomains(Filter):
+    """A node can be in only one ComputeDomain, so a group that has one keeps off the nodes of others."""
+
+    reason = "other ComputeDomains"
+    reads_other_pods = True
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return pods.extras.compute_domain
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        others, row = cache.compute_domain_members().copy(), cache.table.row
+        for each in cache.pod_index.of_group(pods.namespace, pods.labels[keys.ROLESET_NAME]):
+            others[row[each.node]] -= each.pod.extras.compute_domain
+        return np.asarray(others[rows] == 0)
+
+    def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
+        def group(each: Allocation) -> tuple[str, str | None]:
+            return each.namespace, each.labels.get(keys.ROLESET_NAME)
+
+        own = pinned.allocation
+        rivals = _rivals(cache, pinned) if own.pod.extras.compute_domain else ()
+        if any(each.pod.extras.compute_domain and group(each) != group(own) for each in rivals):
+            return f"node {node.name} is in another ComputeDomain"
         return ""
 
 
@@ -272,10 +326,12 @@ FILTERS: tuple[Filter, ...] = (
     TopologyLabels(),
     TaintToleration(),
     NodeAffinity(),
+    DynamicResources(),
     RecentFailures(),
     VacatedNodes(),
     NominatedNodes(),
     NodePorts(),
+    ComputeDomains(),
     _RESOURCES := NodeResourcesFit(),
     PodAntiAffinity(),
     ExistingPodsAntiAffinity(),

@@ -1,6 +1,6 @@
 """Why pods did not fit, and the words for it in a `Placed` condition."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -13,6 +13,7 @@ from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
 from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.domain_counts import by_population
 from reconciler.placement.cluster.holders import holders_of
+from reconciler.placement.devices.resources import EXCLUSIVE
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.filters import CHANGING_AS_PODS_LAND, FILTERS, filter_nodes, fit_count
@@ -35,6 +36,8 @@ class FitError(Struct, frozen=True):
         self, state: State, group: Group, policies: Sequence[SpreadPolicyFilter]
     ) -> tuple[str, str]:
         """`worded`, with what the group's policies had ruled out beforehand."""
+        if missing := missing_objects(state, group.request, {each.role for each in self.classes}):
+            return missing, ""
         if outside := role_outside_domains(state, group.request):
             return outside
         if self.classes[0].role in group.request.exempt:
@@ -51,10 +54,13 @@ class FitError(Struct, frozen=True):
 
     def worded(self, cache: ClusterCache) -> tuple[str, str]:
         """What is short, and the advice: any node at all, else a resource, else nodes for some pods."""
+        for pods in (each for each in self.classes if each.info.missing):
+            return f"role {pods.role} {pods.info.missing}", ""
         area = _Area(cache, self.key, self.domains, self.classes[0].within, self.classes)
         demand = total_requests((each, each.count) for each in self.classes)
         names = sorted(
-            demand, key=lambda name: (not is_accelerator(name), "/" not in name, name == "pods", name)
+            (name for name in demand if not name.startswith(EXCLUSIVE)),
+            key=lambda name: (not is_accelerator(name), _is_standard(name), name == "pods", name),
         )
         needs = {name: f"needs {amount_text(name, demand[name])} {name}{area.where}" for name in names}
         if obstacle := self._no_node(cache):
@@ -106,9 +112,8 @@ class FitError(Struct, frozen=True):
             for each in areas:
                 best, count = each.best(counts)
                 if count < pods.count:
-                    size = ", ".join(
-                        f"{amount_text(n, a)} {n}" for n, a in pods.info.shape.requests if n != "pods"
-                    )
+                    asked = (each for each in pods.info.shape.requests if not each[0].startswith(EXCLUSIVE))
+                    size = ", ".join(f"{amount_text(n, a)} {n}" for n, a in asked if n != "pods")
                     what = f"{plural(pods.count, 'pod')} of role {pods.role}" + (size and f" ({size} each)")
                     has = f"{best} has room for {count}{self._ruled_out(cache, each)}"
                     return f"needs room for {what}{each.where}; {has}"
@@ -182,6 +187,19 @@ class _Area:
             inside: Mask = self._domains.of_row == self._domains.number[self._own]
             return self._within & inside
         return self._within
+
+
+def _is_standard(resource: str) -> bool:
+    """Whether it is neither an extended resource nor one that counts DRA devices."""
+    return not any(sign in resource for sign in "/. ")
+
+
+def missing_objects(state: State, request: GroupRequest, roles: Container[str]) -> str:
+    """Names the first claim template or device class that one of the roles needs and that does not exist."""
+    for name, role in request.roles.items():
+        if name in roles and (missing := state.pod_info(request, role.shape).missing):
+            return f"role {name} {missing}"
+    return ""
 
 
 def role_outside_domains(state: State, request: GroupRequest) -> tuple[str, str] | None:

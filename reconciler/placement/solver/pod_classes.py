@@ -133,7 +133,11 @@ def pod_classes_of(
                 name,
                 state.pod_info(request, shape),
                 labels,
-                Extras(host_ports=shape.host_ports, anti_affinity=anti_affinity),
+                Extras(
+                    host_ports=shape.host_ports,
+                    anti_affinity=anti_affinity,
+                    compute_domain=bool(shape.channel),
+                ),
                 _carried(shape.preferred_pods, namespace, labels),
                 kept=returning.get(name, {}),
                 peers=peers.setdefault(name, {}),

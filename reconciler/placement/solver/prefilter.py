@@ -109,6 +109,7 @@ def usable_domains(topology: NodeTopology, domains: Domains, shapes: Sequence[Sh
     """
     selected, tolerated = among.copy(), among.copy()
     for shape in shapes:
-        selected &= domains.reached_by(topology.selected(shape.required_nodes))[:-1]
-        tolerated &= domains.reached_by(topology.usable(shape.required_nodes, shape.tolerations))[:-1]
+        nodes, offered = shape.required_nodes, shape.offered
+        selected &= domains.reached_by(topology.usable(nodes, ANY_NODE[1], offered))[:-1]
+        tolerated &= domains.reached_by(topology.usable(nodes, shape.tolerations, offered))[:-1]
     return tolerated if tolerated.any() else selected

@@ -107,7 +107,8 @@ class GroupSkew:
         def among(nodes: Mask) -> Mask:
             found = self._having(nodes)
             for info, _ in demand:
-                found &= self._having(nodes & topology.usable(info.selectors, info.shape.tolerations))
+                usable = topology.usable(info.selectors, info.shape.tolerations, info.shape.offered)
+                found &= self._having(nodes & usable)
             domains = topology.intersections(tuple(dict.fromkeys(filter(None, (self.policy.key, inner)))))
             large = found & self._having(
                 nodes & _large_enough(topology, domains, nodes, demand)[domains.of_row]
@@ -144,7 +145,7 @@ def _large_enough(
     passed, total = np.arange(domains.unlabelled + 1) < domains.unlabelled, Counter[str]()
     anywhere = np.zeros_like(nodes)
     for info, pods in demand:
-        usable = nodes & topology.usable(info.selectors, info.shape.tolerations)
+        usable = nodes & topology.usable(info.selectors, info.shape.tolerations, info.shape.offered)
         each = np.minimum.reduce([topology.allocatable(name) // n for name, n in info.shape.requests])
         passed &= domains.total(each * usable) >= pods
         anywhere |= usable

@@ -1,6 +1,5 @@
 """What a StormService tells placement, which orders its moves and preemptions and keeps a rollout's room."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from reconciler.api.disruption import MoveUnderWay, ServiceRequest, nodes_in
 from reconciler.api.pins import PlacementDefaults
 from reconciler.api.placement import StoredGroup
 from reconciler.api.pods.drain import drain_request
-from reconciler.api.pods.requests import Amounts
+from reconciler.api.pods.requests import Amounts, summed
 from reconciler.api.pods.shape import shape_of
 from reconciler.api.views import Document
 from reconciler.plan.conditions import Reason, Type
@@ -21,9 +20,6 @@ from reconciler.plan.stormservice.rebalance import PATIENCE_SECONDS, rollout_hal
 from reconciler.plan.stormservice.relocation import counted_rolesets, healthy_move, successors_of
 from reconciler.plan.stormservice.snapshot import ObservedService
 from reconciler.render.metadata import revision_of
-
-# A larger number would keep the message that it shares with others from being encoded.
-_LARGEST = 2**63 - 1
 
 
 def service_request(
@@ -107,6 +103,7 @@ class _Rollout(NamedTuple):
     floor: int | None = None
     vacant: bool = False
     demand: Amounts = ()
+    claims: Amounts = ()
 
 
 def _rollout(observed: ObservedService, rolesets: Sequence[Document], may_roll: bool) -> _Rollout:
@@ -131,21 +128,23 @@ def _rollout(observed: ObservedService, rolesets: Sequence[Document], may_roll: 
         vacant = len(revisions.known) > 1 and incoming > refused
         # Outside a rollout the exact count is of no use, and would change the request with every new group.
         incoming = incoming and service.budget.desired
-    floor, demand = (
+    floor, (demand, claims) = (
         service.budget.floor if left > kept else None,
-        _demand(observed) if left < len(outgoing) else (),
+        _demand(observed) if left < len(outgoing) else ((), ()),
     )
-    return _Rollout(tuple(sorted(outgoing)), incoming, floor, vacant, demand)
+    return _Rollout(tuple(sorted(outgoing)), incoming, floor, vacant, demand, claims)
 
 
-def _demand(observed: ObservedService) -> Amounts:
-    total = Counter[str]()
+def _demand(observed: ObservedService) -> tuple[Amounts, Amounts]:
+    """What the pods of one RoleSet request together, and how many claims they make from each template."""
+    requests, claims = list[tuple[str, int]](), list[tuple[str, int]]()
     for role in observed.service.template.valid_spec.roles.values():
         # A RoleSet reports a malformed template, and none of its pods is placed.
         with suppress(ValueError):
-            for resource, amount in shape_of(role.spec.template["spec"]).requests:
-                total[resource] += amount * observed.share(role) * role.size
-    return tuple(sorted((resource, min(amount, _LARGEST)) for resource, amount in total.items()))
+            shape, pods = shape_of(role.spec.template["spec"]), observed.share(role) * role.size
+            requests += ((resource, amount * pods) for resource, amount in shape.requests)
+            claims += ((name, pods) for name in shape.claim_templates)
+    return summed(requests), summed(claims)
 
 
 def _spare(observed: ObservedService, live: Sequence[Document]) -> int | None:

@@ -39,3 +39,4 @@ class ReconcileContext:
     random: Random
     shapes: AdmittedShapes
     scalers: OptionalKind
+    compute_domains: OptionalKind

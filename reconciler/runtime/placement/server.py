@@ -8,7 +8,6 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -43,6 +42,7 @@ from reconciler.placement.engine import Engine, Timing
 from reconciler.plan.stormservice.placement_request import stored_groups
 from reconciler.runtime.config import Config
 from reconciler.runtime.log_context import about
+from reconciler.runtime.placement.device_watches import Decoder, DeviceWatches
 from reconciler.runtime.placement.metrics import PlacementInstruments, PlacementMetrics
 from reconciler.runtime.placement.protocol import (
     PlacementAnswer,
@@ -61,8 +61,7 @@ TICK_SECONDS = 0.05
 POLL_SECONDS = 10.0
 CATCH_UP_SECONDS = 5.0
 
-_Decoder = Callable[[bytes | Raw], views.ClusterView]
-_WATCHED: dict[Resource, _Decoder] = {
+_WATCHED: dict[Resource, Decoder] = {
     resources.NODES: views.decode_node,
     resources.PODS: views.decode_cluster_pod,
     resources.CLAIMS: views.decode_claim,
@@ -75,7 +74,7 @@ _WATCHED: dict[Resource, _Decoder] = {
 _OPTIONAL = {resources.QUOTAS: "a quota can leave groups partial; apply manifests/base/rbac.yaml"}
 
 
-def _decode(kind: str, decode: _Decoder, raw: bytes | Raw) -> views.ClusterView:
+def _decode(kind: str, decode: Decoder, raw: bytes | Raw) -> views.ClusterView:
     """Anyone can create a pod, so one that cannot be read becomes a bare view, kept from the engine."""
     try:
         return decode(raw)
@@ -113,6 +112,10 @@ class PlacementServer:
             )
             for each, decode in _WATCHED.items()
         }
+        self._devices = DeviceWatches(
+            client, partial(partial, _decode), self._observe, self._engine.observe_device_api
+        )
+        self.informers |= self._devices.informers
         self._subscriptions = Subscriptions()
         self._arrivals: asyncio.Queue[tuple[PlacementCall, asyncio.Future[PlacementAnswer]]] = asyncio.Queue()
         self._outages, self._outage = NodeHealth(config.node_grace), Outage()
@@ -129,6 +132,7 @@ class PlacementServer:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._decide(), name="decide")
                 await start_informers(tasks, *self.informers.values())
+                self._devices.review()
                 self._engine.restore(await self._read_stored(), time.monotonic())
                 self._restored = True
                 await self._tick()
@@ -298,5 +302,6 @@ class PlacementServer:
                 self._release(uid, now)
             self._review_nodes(now)
             self._observe_progress(now)
+            self._devices.review()
             for uid in self._engine.tick(now):
                 self._subscriptions.wake(uid)

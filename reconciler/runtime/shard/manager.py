@@ -15,7 +15,7 @@ from reconciler.kube.cache.informer import start_informers
 from reconciler.kube.cache.workqueue import WorkQueue
 from reconciler.kube.client import Client
 from reconciler.kube.events import Recorder
-from reconciler.kube.resources import ROLESCALERS
+from reconciler.kube.resources import COMPUTE_DOMAINS, ROLESCALERS
 from reconciler.render.metadata import service_of
 from reconciler.runtime.access.admission_check import AdmissionCheck
 from reconciler.runtime.access.admitted_shapes import AdmittedShapes
@@ -76,6 +76,9 @@ class Manager:
             Random(),
             AdmittedShapes(client.raw, writer),
             OptionalKind(client, caches, ROLESCALERS, handlers.services, "no role can have a scaler"),
+            OptionalKind(
+                client, caches, COMPUTE_DOMAINS, handlers.everything, "no group can have a computeDomain"
+            ),
         )
         self._rivals = Rivals(client, self.context, self.queue)
         self._workers = Workers(self.context, self.queue, handlers, self._rivals, instruments)
@@ -99,7 +102,9 @@ class Manager:
                     tasks.create_task(context.events.send(context.verbs), name="events")
             await self.caches.start(tasks)
             await start_informers(tasks, *self._freeze.informers)
-            await start_optional_kinds(tasks, context.scalers, *context.pod_groups.kinds.values())
+            await start_optional_kinds(
+                tasks, context.scalers, context.compute_domains, *context.pod_groups.kinds.values()
+            )
             tasks.create_task(context.placement.run(), name="placement client")
             for _ in range(WORKERS):
                 tasks.create_task(self._workers.work(), name="worker")

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, Extras
+from reconciler.api.device_views import ResourceClaim
 from reconciler.api.pins import Pin
 from reconciler.api.placement import GroupRequest
 from reconciler.api.pods.requests import Amounts
@@ -39,8 +40,14 @@ class _Resident(NamedTuple):
 class Pods:
     """Creates, binds and deletes pods. The engine must know the nodes already."""
 
-    def __init__(self, engine: Engine, samples: Iterable[GroupRequest]) -> None:
-        """`samples` has a request of each service."""
+    def __init__(
+        self,
+        engine: Engine,
+        samples: Iterable[GroupRequest],
+        claims: dict[tuple[str, str], list[ResourceClaim]],
+    ) -> None:
+        """`samples` has a request of each service, and `claims` those of the pods that may be kept."""
+        self._claims = claims
         self._engine, self._state = engine, engine.state
         self._table, self._topology = self._state.cache.table, self._state.topology
         self._free: dict[str, Ints] = {}
@@ -61,13 +68,19 @@ class Pods:
         # The GPUs that the services could use beside other owners' pods, and those that they hold.
         self.fleet = sum(int(self._topology.allocatable(each)[self._usable].sum()) for each in resources)
         self.allocated = self.preempted = 0
+        # So far the engine's only pods are the claims that are no pod's own.
+        for each in (each for pods in self._state.pods.values() for each in pods.values()):
+            if each.pod.node in self._table.row:
+                self._count(each.pod, None, 1)
 
     def keep(self, pod: ClusterPod, slot: Slot | None, now: float) -> None:
         """Takes in a pod that was bound before the replay."""
+        for view in (*self._claims.get((pod.namespace, pod.name), ()), pod):
+            self._engine.observe(None, view, now)
+        pod = self._engine.state.pods[pod.namespace][pod.name].pod
         if slot:
             slot.pod = pod
         self._count(pod, slot, 1)
-        self._engine.observe(None, pod, now)
 
     def create(self, slot: Slot, pin: Pin | None, now: float) -> None:
         info, wanted, request = self._info(slot), slot.wanted, slot.group.template.sample
@@ -80,6 +93,9 @@ class Pods:
                 [each.carried_by(request.namespace, wanted.labels) for each in info.shape.anti_affinity]
             ),
             priority=info.priority,
+            resource_claims=info.shape.templates,
+            compute_domain=bool(info.shape.channel),
+            charged=info.shape.charged,
         )
         slot.pin = pin
         pod = ClusterPod(*identity, wanted.labels, info.shape.requests, "", False, kind, planned, extras)
@@ -105,7 +121,8 @@ class Pods:
         else:
             del self._pending[slot]
             self._untried.pop(slot, None)
-        self._engine.observe(pod, None, now)
+        for view in (pod, *self._claims.pop((pod.namespace, pod.name), ())):
+            self._engine.observe(view, None, now)
 
     def schedule(self, now: float) -> list[Group]:
         """Binds the pending pods that fit, by priority and then age. Returns the groups that this changes."""
@@ -161,7 +178,11 @@ class Pods:
     def _make_way(self, pod: ClusterPod, changed: list[Group], now: float) -> str:
         """The pod's planned node, once the fewest pods of the lowest priorities have been preempted there."""
         node, priority = pod.planned_node, pod.extras.priority
-        lower = [e for e in self._on[node].values() if not e.pod.pin and e.pod.extras.priority < priority]
+        lower = [
+            e
+            for e in self._on[node].values()
+            if not e.pod.pin and e.pod.extras.priority < priority and e.pod.extras.charged is None
+        ]
         if not self._fits(pod.requests, node, lower):
             return ""
         for each in sorted(lower, key=lambda each: (-each.pod.extras.priority, -gpus_in(each.pod.requests))):

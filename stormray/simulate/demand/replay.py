@@ -10,7 +10,9 @@ from itertools import count
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod
 from reconciler.api.placement import Decision
+from reconciler.api.text import listed
 from reconciler.placement.engine import Engine, Timing
+from reconciler.placement.groups.device_requests import has_unmodelled_claims
 from reconciler.runtime.config import Config
 from stormray.inventory.snapshot import ClusterSnapshot
 from stormray.simulate.demand.groups import Group, Template
@@ -19,7 +21,8 @@ from stormray.simulate.demand.ledger import Ledger
 from stormray.simulate.demand.outcome import Outcome
 from stormray.simulate.demand.pods import Pods
 from stormray.simulate.demand.service import Service
-from stormray.simulate.demand.start import catalog_of, omissions, running_groups, running_pods
+from stormray.simulate.demand.start import catalog_of, claims_by_pod, omissions, running_groups, running_pods
+from stormray.simulate.simulator import gpus_of
 from stormray.simulate.workloads import Workload
 
 # The engine is ticked this soon after a change, and then ever less often while anything waits.
@@ -53,7 +56,8 @@ class _Replay:
     ) -> None:
         # No shard has yet to ask again, and nobody reads why a group waits.
         timing = Timing(recovery=0, message=1e9, starvation_after=config.starvation_after)
-        self._engine, self._now = Engine(timing, max_moves=config.max_moves), 0.0
+        self._engine, self._now = Engine(timing, max_moves=config.max_moves, advisory=True), 0.0
+        self._engine.observe_device_api(cluster.devices_readable)
         self._start_seconds, self._serial = start_seconds, count(1)
         for view in (*catalog_of(cluster), *sorted(cluster.nodes, key=lambda node: node.name)):
             self._engine.observe(None, view, self._now)
@@ -62,9 +66,11 @@ class _Replay:
         for workload in served:
             admissions = cluster.admissions.get(workload.document.namespace, {})
             template = Template(workload, config.defaults, admissions)
-            self._services[template.key] = Service(workload, template, config.defaults)
+            self._engine.foresee([template.sample], self._now)
+            gpus = gpus_of(self._engine.state, template.sample)
+            self._services[template.key] = Service(workload, template, config.defaults, gpus)
         templates = [each.template for each in self._services.values()]
-        self._pods = Pods(self._engine, [each.sample for each in templates])
+        self._pods = Pods(self._engine, [each.sample for each in templates], claims_by_pod(cluster))
         self._by_uid: dict[str, Service | Group] = {each.owner.uid: each for each in self._services.values()}
         # What is to be reconciled, and the groups that will be Ready, the soonest first.
         self._due_services = dict.fromkeys(self._services.values())
@@ -80,6 +86,10 @@ class _Replay:
         for pod in (pod for pods in running.values() for pod in pods):
             self._pods.keep(pod, None, self._now)
         self._notes = [*cluster.notes, *omissions(cluster, workloads, templates, replaced)]
+        if names := [e.key[1] for e in templates if has_unmodelled_claims(self._engine.state, e.sample)]:
+            self._notes.append(
+                f"the claims of {listed(names)} are not modelled in full, so fewer groups may fit"
+            )
 
     def run(self, history: Sequence[Change], progress: Callable[[float], object]) -> Outcome:
         origin, step, fleet = history[0].seconds, step_of(history), self._pods.fleet

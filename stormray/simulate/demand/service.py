@@ -22,7 +22,6 @@ from stormray.simulate.demand.history import scaled
 from stormray.simulate.demand.ledger import Account
 from stormray.simulate.virtual.services import with_choice
 from stormray.simulate.workloads import Workload
-from stormray.topology.tree import gpus_in
 
 _NO_STATUS = StormServiceStatus()
 
@@ -30,14 +29,16 @@ _NO_STATUS = StormServiceStatus()
 class Service:
     """One service, whose template never changes."""
 
-    def __init__(self, workload: Workload, template: Template, defaults: PlacementDefaults) -> None:
+    def __init__(
+        self, workload: Workload, template: Template, defaults: PlacementDefaults, gpus: int
+    ) -> None:
+        """`gpus` are those of one group."""
         assert workload.service is not None
         self.owner, self.template, self._defaults = workload.document, template, defaults
         self._spec = workload.service
         revision = Revision(self.owner.name, 1, self._spec.template)
         self._revisions = Revisions(revision, revision, {revision.name: revision})
         self.groups: dict[str, Group] = {}
-        gpus = sum(role.pods * gpus_in(role.shape.requests) for role in template.sample.roles.values())
         self.account = Account(*template.key, gpus, wanted=workload.groups)
 
     def scale(self, replicas: int) -> None:

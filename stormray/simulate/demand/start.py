@@ -8,6 +8,7 @@ from msgspec import structs
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod, ClusterView, PriorityClass
+from reconciler.api.device_views import ResourceClaim
 from reconciler.api.quotas import Quota
 from reconciler.api.text import listed, plural
 from reconciler.runtime.config import Config
@@ -19,13 +20,27 @@ from stormray.simulate.workloads import Workload
 
 
 def catalog_of(cluster: ClusterSnapshot) -> list[ClusterView]:
-    """Its quotas forget what was used, which the engine then counts from the pods' requests."""
+    """Its quotas forget what was used, which the engine then counts from the pods' requests.
+
+    The pods' own claims are left out, since they come and go with those.
+    """
 
     def unused(quota: Quota) -> Quota:
         kept = (each._replace(used=0) for each in quota.limits if not (quota.scopes or each.of_limits))
         return structs.replace(quota, limits=tuple(kept))
 
-    return [unused(each) if isinstance(each, Quota) else each for each in cluster.catalog]
+    own = {claim for claims in claims_by_pod(cluster).values() for claim in claims}
+    kept = (each for each in cluster.catalog if not (isinstance(each, ResourceClaim) and each in own))
+    return [unused(each) if isinstance(each, Quota) else each for each in kept]
+
+
+def claims_by_pod(cluster: ClusterSnapshot) -> dict[tuple[str, str], list[ResourceClaim]]:
+    """By the namespace and name of a pod of the cluster, the claims that are its alone."""
+    pods, found = {(pod.namespace, pod.name) for pod in cluster.pods}, defaultdict(list)
+    for each in cluster.catalog:
+        if isinstance(each, ResourceClaim) and (each.namespace, each.pod) in pods:
+            found[each.namespace, each.pod].append(each)
+    return dict(found)
 
 
 def running_pods(cluster: ClusterSnapshot) -> dict[tuple[str, str], list[ClusterPod]]:

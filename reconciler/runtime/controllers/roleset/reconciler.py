@@ -31,6 +31,7 @@ from reconciler.runtime.access.admission_check import VERDICT_SECONDS
 from reconciler.runtime.access.admitted_shapes import REFRESH_SECONDS
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers import adoption
+from reconciler.runtime.controllers.compute_domain import sync_compute_domain
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.drain import apply_drain, follow_request
 from reconciler.runtime.controllers.pdb import sync_roleset_pdbs
@@ -95,6 +96,7 @@ class RoleSetReconciler:
         ctx, snapshot = self._ctx, self._ctx.caches.group(roleset)
         trouble = await ctx.pod_groups.sync(KIND, roleset, outer_gangs(roleset, spec))
         dropped = await ctx.admission.dropped_fields(roleset, spec)
+        dropped = dropped or await sync_compute_domain(ctx, roleset, spec, snapshot)
         rejection = await self._rejection(roleset, spec, snapshot)
         if dropped or rejection:
             self._requeue_after(VERDICT_SECONDS)

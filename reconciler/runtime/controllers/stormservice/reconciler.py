@@ -33,6 +33,7 @@ from reconciler.runtime.access.caches import Cache
 from reconciler.runtime.access.parallel import for_each, for_each_task, gather_all, slow_start
 from reconciler.runtime.access.slot_labeller import slot_patch
 from reconciler.runtime.access.writer import NameTaken, StaleCache
+from reconciler.runtime.controllers.compute_domain import why_no_compute_domain
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.pdb import sync_service_pdbs
 from reconciler.runtime.controllers.scale_in import plan_with_choice
@@ -136,6 +137,8 @@ class ServiceReconciler:
         ):
             return ""
         spec, name = service.template.valid_spec, names.fit(f"{owner.name}-roleset", "sample")
+        if why := why_no_compute_domain(self._ctx, spec):
+            return why
         sample = roleset_body(observed, revisions.update, name, 0)
         check = self._ctx.admission
         if objection := await check.rejection((owner.uid, revisions.update.name), ROLESETS, lambda: sample):

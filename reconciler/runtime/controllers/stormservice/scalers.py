@@ -95,8 +95,7 @@ class Scalers:
 
     async def _count(self, observed: ObservedService, role: ValidRole) -> int | None:
         cache = self._ctx.scalers.cache
-        # An informer stays `forbidden` until a whole watch has passed, but is heard from as soon as it lists.
-        if cache is None or (cache.informer.forbidden and cache.informer.heard_at is None):
+        if cache is None or cache.informer.is_refused:
             self._fail(role, Reason.NOT_INSTALLED, _GRANT if cache else _INSTALL)
             return None
         try:

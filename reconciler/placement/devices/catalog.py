@@ -1,0 +1,219 @@
+"""The cluster's slices, classes and claim templates, and what they make of a pod's claims."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reconciler.api import keys
+from reconciler.api.device_views import (
+    CLAIM_DEVICES,
+    ClaimTemplate,
+    DeviceClass,
+    DeviceRequest,
+    ResourceSlice,
+)
+from reconciler.api.pods.requests import Amounts, summed
+from reconciler.api.quotas import CLAIM_COUNT, class_quota
+from reconciler.placement.devices.inventory import Inventory, Pool, Selection
+from reconciler.placement.devices.resources import Counted, DeviceResources, Need
+from reconciler.placement.devices.selectors import DeviceSelector
+
+# A namespace and a name.
+_Key = tuple[str, str]
+# Any class can be asked for as an extended resource under this prefix.
+_IMPLICIT = "deviceclass.resource.kubernetes.io/"
+# Selections that no pod uses any more are dropped only beyond this many, since that sorts every device anew.
+_KEPT = 32
+_UNSEEN = "resource claims"
+
+
+class Demand(NamedTuple):
+    """What a pod's claims, and those of its extended resources that DRA serves, ask for."""
+
+    counted: Counted
+    # The first thing that it names and that does not exist. It completes "role x ...".
+    missing: str = ""
+
+
+class Changes(NamedTuple):
+    """What must be counted again after a refresh."""
+
+    everything: bool
+    nodes: set[str]
+    pools: set[Pool]
+    templates: set[_Key]
+
+
+class DeviceCatalog:
+    """What is known of the cluster's devices. Changes take effect with `refresh`, which is due when `stale`.
+
+    It evaluates only the selectors that pods use, so a template that nobody names costs nothing. A demand
+    that brings a new selector is provisional, and makes the catalog stale.
+    """
+
+    def __init__(self) -> None:
+        self.inventory, self.resources = Inventory(), DeviceResources()
+        # Whether DRA's objects can be read at all.
+        self.visible = self.stale = False
+        # Whether a ComputeDomain's template may be one that will only exist once its RoleSet does.
+        self.foresees_channels = False
+        self.classes: dict[str, DeviceClass] = {}
+        self._templates: dict[_Key, ClaimTemplate] = {}
+        # By extended resource, how many nodes have it from a device plugin.
+        self._plugins = Counter[str]()
+        self._selectors: dict[str, DeviceSelector] = {}
+        # Each with whether it takes all devices: those that are counted, and those that demands have used.
+        self._known: set[tuple[Selection, bool]] = set()
+        self._used: set[tuple[Selection, bool]] = set()
+        self._named: set[_Key] = set()
+        self._changed: set[_Key] = set()
+        self._reselect = self._recount = False
+        self._demands: dict[object, Demand] = {}
+
+    @property
+    def evaluations(self) -> int:
+        """How often the selectors in use have been evaluated."""
+        return sum(each.evaluations for each in self._selectors.values())
+
+    def set_visible(self, visible: bool) -> None:
+        if visible != self.visible:
+            self.visible = visible
+            self.stale = self._recount = True
+
+    def put(self, view: ResourceSlice | DeviceClass | ClaimTemplate, present: bool) -> None:
+        self.stale = True
+        if isinstance(view, ResourceSlice):
+            self.inventory.put(view, present)
+        elif isinstance(view, DeviceClass):
+            self.classes[view.name], self._reselect = view, True
+            if not present:
+                del self.classes[view.name]
+        else:
+            self._templates[key := (view.namespace, view.name)] = view
+            if not present:
+                del self._templates[key]
+            if key in self._named:
+                self._named.remove(key)
+                self._changed.add(key)
+
+    def count_plugins(self, allocatable: Amounts, step: int) -> None:
+        """Counts a node's own resources in (+1) or out (-1)."""
+        for name, amount in allocatable:
+            if amount and "/" in name:
+                self._plugins[name] += step
+                if name in self.resources.extended and (self._plugins[name] > 0) != (
+                    name in self.resources.plugins
+                ):
+                    self.stale = True
+
+    def refresh(self) -> Changes:
+        extended, profiles = self._extended(), set(self.inventory.profiles)
+        if everything := self._reselect or not self._used <= self._known:
+            self._select(extended)
+        nodes, pools = self.inventory.refresh()
+        plugins = frozenset(name for name in extended if self._plugins[name] > 0)
+        everything |= (
+            self._recount or profiles != set(self.inventory.profiles) or plugins != self.resources.plugins
+        )
+        if everything:
+            whole = {selection for selection, takes_all in self._known if takes_all}
+            self.resources = DeviceResources(self.inventory.profiles, extended, plugins, whole)
+            self._used, self._named = set(), set()
+        changes = Changes(everything, nodes, pools, self._changed)
+        if everything or self._changed:
+            self._demands.clear()
+        self.stale = self._reselect = self._recount = False
+        self._changed = set()
+        return changes
+
+    def serves(self, resource: str) -> bool:
+        """Whether DRA may serve this extended resource."""
+        return resource in self.resources.extended or (self.visible and resource.startswith(_IMPLICIT))
+
+    def demand(self, namespace: str, extended: Amounts, templates: tuple[str, ...]) -> Demand:
+        """`extended` are requests that it `serves`, and `templates` are those that the pod's claims name."""
+        if not self.visible:
+            return Demand(Counted(unmodelled=(_UNSEEN,)))
+        if (known := self._demands.get(key := (namespace if templates else "", extended, templates))) is None:
+            known = self._demands[key] = self._demand(namespace, extended, templates)
+        return known
+
+    def _demand(self, namespace: str, extended: Amounts, templates: tuple[str, ...]) -> Demand:
+        needs = [Need(self._serving(name), amount, name) for name, amount in extended]
+        unmodelled, missing = list[str](), list[str]()
+        for name in templates:
+            self._named.add((namespace, name))
+            if (template := self._templates.get((namespace, name)) or self._foreseen(name)) is None:
+                missing.append(_missing_template(name))
+                continue
+            own = [
+                Need(Selection(each.device_class, each.selectors), each.amount) for each in template.requests
+            ]
+            needs += own
+            unmodelled += template.unmodelled + _too_large(own)
+        absent = [
+            each.selection.device_class for each in needs if each.selection.device_class not in self.classes
+        ]
+        missing += (f"claims DeviceClass {name}, which does not exist" for name in absent)
+        needs = [each for each in needs if each.selection.device_class in self.classes]
+        used = {(each.selection, each.amount is None) for each in needs}
+        self._used |= used
+        if used <= self._known:
+            counted = self.resources.count(needs)
+            counted = counted._replace(unmodelled=tuple(dict.fromkeys([*unmodelled, *counted.unmodelled])))
+        else:
+            self.stale, counted = True, Counted(unmodelled=(_UNSEEN,))
+        return Demand(counted, next(iter(missing), ""))
+
+    def charges(self, namespace: str, extended: Amounts, templates: tuple[str, ...]) -> Amounts:
+        """What quotas charge for such a pod's claims. It gets none for what a device plugin may serve."""
+        plugins = self.resources.plugins
+        devices = [(self._serving(name).device_class, n) for name, n in extended if name not in plugins]
+        claims = len(templates) + bool(devices)
+        for name in templates:
+            template = self._templates.get((namespace, name))
+            devices += template.charged if template else ()
+        return summed([(CLAIM_COUNT, claims)], [(class_quota(name), amount) for name, amount in devices])
+
+    def _serving(self, extended: str) -> Selection:
+        return self.resources.extended.get(extended) or Selection(extended.removeprefix(_IMPLICIT))
+
+    def _foreseen(self, name: str) -> ClaimTemplate | None:
+        """The template that NVIDIA's driver would make for a ComputeDomain."""
+        if not (self.foresees_channels and name.endswith(keys.CHANNEL_SUFFIX)):
+            return None
+        if keys.CHANNEL_CLASS not in self.classes:
+            return ClaimTemplate("", name, "", "", ())
+        return ClaimTemplate("", name, "", "", (DeviceRequest(keys.CHANNEL_CLASS, (), 1),))
+
+    def _extended(self) -> dict[str, Selection]:
+        """Of the classes that name one resource, Kubernetes takes the newest, then the first by name."""
+        naming = sorted((e for e in self.classes.values() if e.extended_resource), key=lambda e: e.name)
+        naming.sort(key=lambda each: each.created, reverse=True)
+        return {each.extended_resource: Selection(each.name) for each in reversed(naming)}
+
+    def _select(self, extended: dict[str, Selection]) -> None:
+        kept = self._known if len(self._known) < _KEPT else set()
+        self._known = kept | self._used | {(each, False) for each in extended.values()}
+        expressions = {
+            each: self.classes[each.device_class].selectors + each.selectors
+            for each, _ in self._known
+            if each.device_class in self.classes
+        }
+        texts = {text for each in expressions.values() for text in each}
+        self._selectors = {text: self._selectors.get(text) or DeviceSelector(text) for text in texts}
+        self.inventory.select(
+            {each: [self._selectors[text] for text in own] for each, own in expressions.items()}
+        )
+
+
+def _missing_template(name: str) -> str:
+    if name.endswith(keys.CHANNEL_SUFFIX):
+        return f"waits for NVIDIA's driver to make ResourceClaimTemplate {name} for its ComputeDomain"
+    return f"names ResourceClaimTemplate {name}, which does not exist"
+
+
+def _too_large(claim: Sequence[Need]) -> tuple[str, ...]:
+    if sum(each.amount or 1 for each in claim) <= CLAIM_DEVICES:
+        return ()
+    return (f"a claim for more than the {CLAIM_DEVICES} devices that Kubernetes allows",)

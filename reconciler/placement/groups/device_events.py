@@ -1,0 +1,199 @@
+"""The handlers of DRA's watch events, which count devices among nodes' resources and pods' requests."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from reconciler.api.cluster_views import ClusterPod, Extras, Node
+from reconciler.api.device_views import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
+from reconciler.api.encoded import interner
+from reconciler.api.pods.requests import Amounts, summed
+from reconciler.api.quotas import is_claim_quota
+from reconciler.placement.devices.catalog import Changes
+from reconciler.placement.devices.inventory import DeviceKind, Pool
+from reconciler.placement.groups.events import observe_node, observe_pod
+from reconciler.placement.groups.group import Key
+from reconciler.placement.groups.state import State
+
+# Nothing preempts a claim, and no quota counts it as a pod.
+_STAND_IN = Extras(priority=2**31 - 1, charged=())
+_shared = interner(4096)
+
+
+class DeviceEvents:
+    """Passes nodes and pods on to the engine with their devices counted, and again when those change.
+
+    A pod counts the devices of its claims once they are allocated, and until then what its templates ask
+    for. A claim that is no one pod's counts as a pod of its own. Changes take effect with `flush`.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._state, self._catalog = state, state.cache.resolver.devices
+        # As the API server has them.
+        self._nodes: dict[str, Node] = {}
+        # The allocated claims, and their keys by their pod and by the pools of their devices.
+        self._claims: dict[Key, ResourceClaim] = {}
+        self._of_pod: dict[Key, set[Key]] = {}
+        self._in_pool: dict[Pool, set[Key]] = {}
+        # The claims whose pod has ended, the oldest first, with until when their deallocation is expected.
+        self._releasing: dict[Key, float] = {}
+        # The pods that are counted by their templates.
+        self._unallocated: set[Key] = set()
+        self._stale_claims: set[Key] = set()
+        self._stale_pods: set[Key] = set()
+
+    def observe_node(self, node: Node, present: bool) -> None:
+        if before := self._nodes.pop(node.name, None):
+            self._catalog.count_plugins(before.allocatable, -1)
+        if present:
+            self._nodes[node.name] = node
+            self._catalog.count_plugins(node.allocatable, 1)
+        observe_node(self._state, self._with_devices(node) if self._catalog.visible else node, present)
+
+    def observe_pod(self, pod: ClusterPod, present: bool, now: float) -> None:
+        if not (self._catalog.classes or self._claims or pod.extras.resource_claims or self._unallocated):
+            observe_pod(self._state, pod, present, now)
+            return
+        key = pod.namespace, pod.name
+        for claim in map(self._claims.__getitem__, self._of_pod.get(key, ())):
+            own = claim.namespace, claim.name
+            if claim.pod_uid == pod.uid and (pod.finished or not present):
+                tracked = self._state.pod(*key)
+                if tracked and tracked.pod.uid == pod.uid and not tracked.pod.finished:
+                    self._releasing[own] = now + self._state.timing.lag
+            elif self._is_holder(pod, claim) and self._state.pod(*_stand_in(own)) is None:
+                continue
+            self._stale_claims.add(own)
+        self._unallocated.discard(key)
+        observe_pod(self._state, self._counted(pod) if present else pod, present, now)
+
+    def observe(
+        self, view: ResourceSlice | DeviceClass | ClaimTemplate | ResourceClaim, present: bool
+    ) -> None:
+        if not isinstance(view, ResourceClaim):
+            self._catalog.put(view, present)
+            return
+        key = view.namespace, view.name
+        before, after = self._claims.pop(key, None), view if present and view.devices else None
+        if before:
+            self._index(before, False)
+        if after:
+            self._claims[key] = after
+            self._index(after, True)
+        if before or after:
+            self._stale_claims.add(key)
+        # Its pod is taken out of `reservedFor` first, but is still its owner.
+        if not (before and after and before.pod_uid == after.pod_uid):
+            self._releasing.pop(key, None)
+
+    def is_due(self, now: float) -> bool:
+        expired = bool(self._releasing) and next(iter(self._releasing.values())) <= now
+        return self._catalog.stale or expired or bool(self._stale_claims or self._stale_pods)
+
+    def flush(self, now: float) -> Changes:
+        """Passes on all that has changed. It may leave more to do, if a pod has brought a new selector."""
+        state, catalog = self._state, self._catalog
+        changes = catalog.refresh() if catalog.stale else Changes(False, set(), set(), set())
+        while self._releasing and self._releasing[key := next(iter(self._releasing))] <= now:
+            del self._releasing[key]
+            self._stale_claims.add(key)
+        for name in self._nodes if changes.everything else changes.nodes & self._nodes.keys():
+            observe_node(state, self._with_devices(self._nodes[name]), True)
+        if changes.everything:
+            self._stale_claims.update(self._claims)
+            self._stale_pods.update(
+                (pod.namespace, pod.name)
+                for pod in (each.pod for pods in state.pods.values() for each in pods.values())
+                if catalog.classes or pod.extras.resource_claims or pod.extras.charged is not None
+            )
+        for pool in changes.pools:
+            self._stale_claims.update(self._in_pool.get(pool, ()))
+        if changes.templates:
+            self._stale_pods |= self._unallocated
+        claims, self._stale_claims = sorted(self._stale_claims), set()
+        self._stale_pods.update((key[0], claim.pod) for key in claims if (claim := self._claims.get(key)))
+        pods, self._stale_pods = sorted(self._stale_pods), set()
+        for key in pods:
+            if (tracked := state.pod(*key)) and tracked.pod.extras is not _STAND_IN:
+                self._unallocated.discard(key)
+                if (counted := self._counted(tracked.pod)) is not tracked.pod:
+                    observe_pod(state, counted, True, now)
+        for key in claims:
+            self._sync_stand_in(key, now)
+        return changes
+
+    def _index(self, claim: ResourceClaim, present: bool) -> None:
+        pod = claim.namespace, claim.pod
+        self._stale_pods.add(pod)
+        for index, keys in ((self._of_pod, {pod}), (self._in_pool, {each[:2] for each in claim.devices})):
+            for key in keys:
+                members = index.setdefault(key, set())
+                (members.add if present else members.discard)((claim.namespace, claim.name))
+                if not members:
+                    del index[key]
+
+    def _with_devices(self, node: Node) -> Node:
+        catalog = self._catalog
+        allocatable = catalog.resources.allocatable(catalog.inventory.profile(node.name), node.allocatable)
+        return node if allocatable == node.allocatable else replace(node, allocatable=allocatable)
+
+    def _counted(self, pod: ClusterPod) -> ClusterPod:
+        """The pod with its devices among its requests. It may have been counted before."""
+        catalog, extras, key = self._catalog, pod.extras, (pod.namespace, pod.name)
+        own = pod.requests
+        if extras.charged is not None:
+            own = tuple([each for each in extras.charged if not is_claim_quota(each[0])])
+        extended = self._served_by_dra(own, pod.node or pod.planned_node)
+        held = [c for each in self._of_pod.get(key, ()) if self._is_holder(pod, c := self._claims[each])]
+        requests, charged = own, None
+        if catalog.visible and (extended or held or extras.resource_claims):
+            devices = catalog.resources.held(kind for claim in held for kind in self._locate(claim)[1])
+            if len(held) < len(extras.resource_claims) + bool(extended) and _holds_a_node(pod):
+                self._unallocated.add(key)
+                demand = catalog.demand(pod.namespace, extended, extras.resource_claims)
+                devices |= Counter(dict(demand.counted.requests))
+            rest = [each for each in own if each not in extended]
+            requests = _shared(summed(rest, devices.items()))
+            charged = _shared(summed(own, catalog.charges(pod.namespace, extended, extras.resource_claims)))
+        if (requests, charged) == (pod.requests, extras.charged):
+            return pod
+        return replace(pod, requests=requests, extras=_shared(replace(extras, charged=charged)))
+
+    def _served_by_dra(self, requests: Amounts, node: str) -> Amounts:
+        """A node's device plugin comes first."""
+        extended = [each for each in requests if self._catalog.serves(each[0])]
+        own = dict(self._nodes[node].allocatable) if extended and node in self._nodes else {}
+        return tuple([each for each in extended if not own.get(each[0])])
+
+    def _is_holder(self, pod: ClusterPod, claim: ResourceClaim) -> bool:
+        """Whether the pod's own allocation counts the claim's devices."""
+        node = pod.node or pod.planned_node
+        return claim.pod_uid == pod.uid and not pod.finished and self._locate(claim)[0] in (node, "")
+
+    def _locate(self, claim: ResourceClaim) -> tuple[str, list[DeviceKind]]:
+        """The node of the claim's devices and their kinds, as far as they are published as one node's."""
+        found = [each for each in map(self._catalog.inventory.find, claim.devices) if each and each[0]]
+        return (found[0][0], [kind for _, kind in found]) if found else ("", [])
+
+    def _sync_stand_in(self, key: Key, now: float) -> None:
+        state, claim = self._state, self._claims.get(key)
+        tracked = state.pod(key[0], claim.pod) if claim else None
+        if claim and key not in self._releasing and not (tracked and self._is_holder(tracked.pod, claim)):
+            node, kinds = self._locate(claim)
+            if requests := summed(self._catalog.resources.held(kinds).items()):
+                identity = *_stand_in(key), claim.uid, claim.version
+                observe_pod(
+                    state, ClusterPod(*identity, {}, requests, node, True, "", "", _STAND_IN), True, now
+                )
+                return
+        if before := state.pod(*_stand_in(key)):
+            observe_pod(state, before.pod, False, now)
+
+
+def _stand_in(claim: Key) -> Key:
+    """No pod has a space in its name."""
+    return claim[0], f"ResourceClaim {claim[1]}"
+
+
+def _holds_a_node(pod: ClusterPod) -> bool:
+    return not pod.finished and bool(pod.node or pod.planned_node or pod.nominated_node)

@@ -1,0 +1,115 @@
+"""What the cluster's devices mean for the groups that claim them: their demand, and whether they get pins."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from msgspec.structs import replace
+
+from reconciler.api.disruption import ServiceRequest
+from reconciler.api.pins import PinMode
+from reconciler.api.placement import GroupRequest
+from reconciler.api.pods.requests import summed
+from reconciler.api.pods.shape import Shape
+from reconciler.placement.devices.catalog import Changes
+from reconciler.placement.groups.device_events import DeviceEvents
+from reconciler.placement.groups.quota import update_claim
+from reconciler.placement.groups.state import State
+
+
+class DeviceRequests:
+    """Keeps the groups' requests in step with the devices.
+
+    A group whose claims are not modelled is treated as if it had `pin: None`: any domain that we chose for
+    it could be one where kube-scheduler finds no devices. An `advisory` engine still chooses one.
+    """
+
+    def __init__(self, state: State, events: DeviceEvents, advisory: bool) -> None:
+        self._state, self._events, self._advisory = state, events, advisory
+        self._catalog = state.cache.resolver.devices
+        self._catalog.foresees_channels = advisory
+        # By UID, the pin that a group has asked for, where it has been given another.
+        self._asked: dict[str, PinMode] = {}
+
+    def sync(self, now: float) -> None:
+        """Brings the nodes, the pods and the groups up to date. No transaction may be open."""
+        while self._events.is_due(now):
+            changes = self._events.flush(now)
+            if changes.everything or changes.templates:
+                self._state.cache.resolver.forget()
+                self._review(changes)
+
+    def admit(self, requests: Sequence[GroupRequest], now: float) -> Sequence[GroupRequest]:
+        """The requests, each with the pin that it gets. The selectors that they use are evaluated first."""
+        catalog = self._catalog
+        if not (catalog.classes or self._asked or any(map(_has_claims, requests))):
+            return requests
+        while True:
+            admitted = [self._pinned(each, each.pin) for each in requests]
+            if not catalog.stale:
+                return admitted
+            self.sync(now)
+
+    def admit_service(self, request: ServiceRequest, now: float) -> ServiceRequest:
+        """The request, with the devices of its claims in its demand."""
+        catalog = self._catalog
+        while True:
+            self.sync(now)
+            demand = Counter(dict(request.demand))
+            for template, pods in request.claims:
+                for name, amount in catalog.demand(request.namespace, (), (template,)).counted.requests:
+                    demand[name] += amount * pods
+            if not catalog.stale:
+                return replace(request, demand=summed(demand.items())) if request.claims else request
+
+    def release(self, uid: str) -> None:
+        self._asked.pop(uid, None)
+
+    def _review(self, changes: Changes) -> None:
+        state = self._state
+        for group in state.groups.values():
+            request = group.request
+            named = {(request.namespace, name) for each in _shapes(request) for name in each.templates}
+            served = (self._catalog.serves(name) for each in _shapes(request) for name, _ in each.requests)
+            concerned = named or request.uid in self._asked or any(served)
+            if not (concerned if changes.everything else named & changes.templates):
+                continue
+            group.request = self._pinned(request, self._asked.get(request.uid, request.pin))
+            if group.request.pin != request.pin:
+                group.cancel(state.cache, group.reservations)
+            update_claim(state, group)
+            group.needs_validation, group.fit_message = True, None
+            state.dirty[group] = None
+        state.cache.events.capacity_freed = True
+
+    def _pinned(self, request: GroupRequest, asked: PinMode) -> GroupRequest:
+        pod_info, pin = self._state.pod_info, asked
+        for shape in _shapes(request):
+            pod_info(request, shape)
+        if asked != "None" and has_unmodelled_claims(self._state, request):
+            pin = "Domain" if request.needs_pins or self._advisory else "None"
+        self._asked.pop(request.uid, None)
+        if pin != asked:
+            self._asked[request.uid] = asked
+        return request if pin == request.pin else replace(request, pin=pin)
+
+
+def has_unmodelled_claims(state: State, request: GroupRequest) -> bool:
+    """Whether a role that shares the group's domains has claims that could rule out any of them."""
+    together = (role for name, role in request.roles.items() if role.pods and name not in request.exempt)
+    return any(state.pod_info(request, role.shape).unpinned for role in together)
+
+
+def _shapes(request: GroupRequest) -> Iterator[Shape]:
+    """A PodSet's members may have an older template than their role."""
+    roles = request.roles
+    older = (
+        pod.shape
+        for pod in request.wanted
+        if pod.role not in roles or pod.shape.templates != roles[pod.role].shape.templates
+    )
+    return chain((role.shape for role in roles.values()), older)
+
+
+def _has_claims(request: GroupRequest) -> bool:
+    return any(role.shape.has_claims for role in request.roles.values())

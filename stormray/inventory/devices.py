@@ -1,0 +1,37 @@
+"""DRA's objects in a snapshot: counting their devices, adding a file's, and saying which are missing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from reconciler.api.device_views import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
+from reconciler.kube.resources import CLAIM_TEMPLATES, DEVICE_CLASSES
+from stormray.common.manifests import Manifest
+from stormray.inventory.dump import view_of
+from stormray.inventory.snapshot import ClusterSnapshot
+
+# What a file of workloads may bring along.
+APPLIED = {(each.api_version, each.kind): each for each in (CLAIM_TEMPLATES, DEVICE_CLASSES)}
+
+
+def applied_to(cluster: ClusterSnapshot, manifests: Iterable[Manifest], namespace: str) -> ClusterSnapshot:
+    """A copy with the file's claim templates and device classes. `namespace` is for those that name none."""
+    found = {}
+    for each in manifests if cluster.dumped or cluster.devices_readable else ():
+        if resource := APPLIED.get((each.body["apiVersion"], each.kind)):
+            view = view_of(resource, each.body, namespace, each.error)
+            found[type(view), view.namespace, view.name] = view
+    kept = [each for each in cluster.catalog if (type(each), each.namespace, each.name) not in found]
+    return replace(cluster, catalog=[*kept, *found.values()])
+
+
+def missing_kinds(cluster: ClusterSnapshot, claiming: bool) -> Sequence[str]:
+    """A note if a dump lacks what it takes to count devices. `claiming` if a workload has claims."""
+    running = any(pod.node and pod.extras.resource_claims and not pod.finished for pod in cluster.pods)
+    present = set(map(type, cluster.catalog))
+    needed = {"resourceslices": ResourceSlice, "deviceclasses": DeviceClass}
+    needed |= {"resourceclaims": ResourceClaim} if running else {}
+    needed |= {"resourceclaimtemplates": ClaimTemplate} if claiming else {}
+    absent = [name for name, kind in needed.items() if kind not in present]
+    if not (cluster.dumped and absent and (claiming or running)):
+        return []
+    return [f"DRA devices are not counted in full; add {','.join(absent)} to the dump"]
