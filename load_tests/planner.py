@@ -167,13 +167,17 @@ def _fill(workload: PlannerWorkload, requests: Sequence[GroupRequest], batch: in
             began = time.process_time()
             decisions = engine.decide(asked, now)
             done.calls.append(time.process_time() - began)
-            placed = [each for each in asked if decisions[each.uid].pins]
+            placed = [each for each in asked if _is_pinned(decisions[each.uid])]
             done.groups += len(placed)
             done.pods += sum(len(each.wanted) for each in placed)
             done.afterwards += _run_pods(engine, placed, decisions, now, done.allocated)
         return done
     finally:
         gc.unfreeze()
+
+
+def _is_pinned(decision: Decision) -> bool:
+    return {each.kind for each in decision.pins.values()} == {"Node"}
 
 
 def _run_pods(

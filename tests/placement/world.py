@@ -26,6 +26,7 @@ from reconciler.api.pods.shape import shape_of
 from reconciler.placement.engine import Engine, Timing
 from reconciler.render.affinity import pinned
 from tests.placement.builders import GPU, RoleSet, spec
+from tests.support.devices import view_of
 
 TIMING = Timing()
 
@@ -52,6 +53,15 @@ class World:
         new = decode_node(encode(raw))
         self.engine.observe(self.nodes.get(new.name), new, self.now)
         self.nodes[new.name] = new
+
+    def put(self, *objects: Json) -> None:
+        """Adds or replaces objects of DRA's kinds, in the namespace `ns`."""
+        for each in objects:
+            self.engine.observe(None, view_of(each, "ns"), self.now)
+
+    def drop(self, *objects: Json) -> None:
+        for each in objects:
+            self.engine.observe(view_of(each, "ns"), None, self.now)
 
     def taint(self, name: str, effect: str = "NoSchedule") -> None:
         self.put_node(self._raw[f"node/{name}"] | {"spec": {"taints": [{"key": "broken", "effect": effect}]}})
@@ -230,7 +240,9 @@ class World:
 
     def free(self, node: str) -> int:
         bound = (pod for pod in self.pods.values() if pod.node == node and not pod.finished)
-        return dict(self.nodes[node].allocatable)[GPU] - sum(dict(pod.requests).get(GPU, 0) for pod in bound)
+        return dict(self.nodes[node].allocatable).get(GPU, 0) - sum(
+            dict(pod.requests).get(GPU, 0) for pod in bound
+        )
 
     def members(self, group: str) -> list[ClusterPod]:
         return [pod for pod in self.pods.values() if pod.labels.get(keys.ROLESET_NAME) == group]

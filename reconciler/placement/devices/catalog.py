@@ -171,6 +171,7 @@ class DeviceCatalog:
         devices = [(self._serving(name).device_class, n) for name, n in extended if name not in plugins]
         claims = len(templates) + bool(devices)
         for name in templates:
+            self._named.add((namespace, name))
             template = self._templates.get((namespace, name))
             devices += template.charged if template else ()
         return summed([(CLAIM_COUNT, claims)], [(class_quota(name), amount) for name, amount in devices])

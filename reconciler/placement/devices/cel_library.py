@@ -16,13 +16,8 @@ from reconciler.api.pods.quantity import parse_quantity
 
 Typed = dict[str, str]
 
-_BOOL, _DOUBLE, _DYN, _INT, _STRING = (
-    cel.Type.BOOL,
-    cel.Type.DOUBLE,
-    cel.Type.DYN,
-    cel.Type.INT,
-    cel.Type.STRING,
-)
+_BOOL, _DOUBLE, _INT, _STRING = cel.Type.BOOL, cel.Type.DOUBLE, cel.Type.INT, cel.Type.STRING
+_TYPED = cel.Type.Map(_STRING, _STRING)
 
 
 def quantity(value: Fraction | str) -> Typed:
@@ -78,25 +73,26 @@ def _succeeds(parse: Callable[..., object]) -> Callable[..., bool]:
 
 # By name: the result's type, each overload's parameters, and the implementation.
 _Functions = dict[str, tuple[cel.Type, list[list[cel.Type]], Callable[..., Any]]]
+_OPERANDS = [[_TYPED, _TYPED], [_TYPED, _INT]]
 _GLOBAL: _Functions = {
-    "quantity": (_DYN, [[_STRING]], lambda text: quantity(parse_quantity(text))),
+    "quantity": (_TYPED, [[_STRING]], lambda text: quantity(parse_quantity(text))),
     "isQuantity": (_BOOL, [[_STRING]], _succeeds(parse_quantity)),
-    "semver": (_DYN, [[_STRING], [_STRING, _BOOL]], version),
+    "semver": (_TYPED, [[_STRING], [_STRING, _BOOL]], version),
     "isSemver": (_BOOL, [[_STRING], [_STRING, _BOOL]], _succeeds(version)),
 }
 _MEMBERS: _Functions = {
-    "compareTo": (_INT, [[_DYN, _DYN]], _compare),
-    "isGreaterThan": (_BOOL, [[_DYN, _DYN]], lambda one, other: _compare(one, other) > 0),
-    "isLessThan": (_BOOL, [[_DYN, _DYN]], lambda one, other: _compare(one, other) < 0),
-    "add": (_DYN, [[_DYN, _DYN]], lambda one, other: quantity(_number(one) + _number(other))),
-    "sub": (_DYN, [[_DYN, _DYN]], lambda one, other: quantity(_number(one) - _number(other))),
-    "sign": (_INT, [[_DYN]], lambda one: _sign(_number(one))),
-    "isInteger": (_BOOL, [[_DYN]], _is_integer),
-    "asInteger": (_INT, [[_DYN]], _as_integer),
-    "asApproximateFloat": (_DOUBLE, [[_DYN]], lambda one: float(_number(one))),
-    "major": (_INT, [[_DYN]], lambda one: _version(one).major),
-    "minor": (_INT, [[_DYN]], lambda one: _version(one).minor),
-    "patch": (_INT, [[_DYN]], lambda one: _version(one).patch),
+    "compareTo": (_INT, [[_TYPED, _TYPED]], _compare),
+    "isGreaterThan": (_BOOL, [[_TYPED, _TYPED]], lambda one, other: _compare(one, other) > 0),
+    "isLessThan": (_BOOL, [[_TYPED, _TYPED]], lambda one, other: _compare(one, other) < 0),
+    "add": (_TYPED, _OPERANDS, lambda one, other: quantity(_number(one) + _number(other))),
+    "sub": (_TYPED, _OPERANDS, lambda one, other: quantity(_number(one) - _number(other))),
+    "sign": (_INT, [[_TYPED]], lambda one: _sign(_number(one))),
+    "isInteger": (_BOOL, [[_TYPED]], _is_integer),
+    "asInteger": (_INT, [[_TYPED]], _as_integer),
+    "asApproximateFloat": (_DOUBLE, [[_TYPED]], lambda one: float(_number(one))),
+    "major": (_INT, [[_TYPED]], lambda one: _version(one).major),
+    "minor": (_INT, [[_TYPED]], lambda one: _version(one).minor),
+    "patch": (_INT, [[_TYPED]], lambda one: _version(one).patch),
 }
 
 
@@ -106,8 +102,8 @@ def _environment() -> cel.Env:
         cel.FunctionDecl(
             name,
             [
-                cel.Overload(f"{name}/{len(each)}", result, each, table is _MEMBERS, call)
-                for each in overloads
+                cel.Overload(f"{name}/{n}", result, each, table is _MEMBERS, call)
+                for n, each in enumerate(overloads)
             ],
         )
         for table in (_GLOBAL, _MEMBERS)
@@ -120,7 +116,7 @@ def _environment() -> cel.Env:
         ext_strings.ExtStrings(),
     ]
     return cel.NewEnv(
-        variables={"device": cel.Type.Map(_STRING, _DYN)}, extensions=extensions, functions=functions
+        variables={"device": cel.Type.Map(_STRING, cel.Type.DYN)}, extensions=extensions, functions=functions
     )
 
 

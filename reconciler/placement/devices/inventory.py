@@ -83,11 +83,11 @@ class Inventory:
                 continue
             pools.add(pool)
             for devices, step in ((before, -1), (after, 1)):
-                for node, kind in devices.values():
+                for (node, kind), count in Counter(devices.values()).items():
                     if node not in nodes:
                         nodes.add(node)
                         self.profiles[self.profile(node)] -= 1
-                    self._on.setdefault(node, Counter())[kind] += step
+                    self._on.setdefault(node, Counter())[kind] += step * count
         for node in nodes:
             if kinds := +self._on.pop(node):
                 self._on[node] = kinds

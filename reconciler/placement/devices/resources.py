@@ -155,7 +155,10 @@ class DeviceResources:
         )
 
     def _sort(self, kind: DeviceKind, whole: Collection[Selection]) -> None:
-        reasons = [(each, f"a selector of {described(each)} that fails ({why})") for each, why in kind.failed]
+        reasons = [
+            (each, f"a selector for class {each.device_class} that fails ({why})")
+            for each, why in kind.failed
+        ]
         for selection in kind.matched:
             if kind.counted:
                 self._kinds.setdefault(selection, set()).add(kind)

@@ -1,6 +1,7 @@
 """The handlers of DRA's watch events, which count devices among nodes' resources and pods' requests."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,15 +10,29 @@ from reconciler.api.device_views import ClaimTemplate, DeviceClass, ResourceClai
 from reconciler.api.encoded import interner
 from reconciler.api.pods.requests import Amounts, summed
 from reconciler.api.quotas import is_claim_quota
-from reconciler.placement.devices.catalog import Changes
-from reconciler.placement.devices.inventory import DeviceKind, Pool
+from reconciler.placement.devices.catalog import Changes, DeviceCatalog
+from reconciler.placement.devices.inventory import Pool
 from reconciler.placement.groups.events import observe_node, observe_pod
 from reconciler.placement.groups.group import Key
 from reconciler.placement.groups.state import State
 
 # Nothing preempts a claim, and no quota counts it as a pod.
 _STAND_IN = Extras(priority=2**31 - 1, charged=())
+_MEMOIZED = 4096
 _shared = interner(4096)
+
+
+class _Inputs(NamedTuple):
+    """All that decides how a pod is counted, beside the catalog."""
+
+    charged: Amounts
+    # Its node's own.
+    allocatable: Amounts
+    namespace: str
+    templates: tuple[str, ...]
+    # What each of its allocated claims takes.
+    held: tuple[Amounts, ...]
+    holds_node: bool
 
 
 class DeviceEvents:
@@ -39,6 +54,8 @@ class DeviceEvents:
         self._releasing: dict[Key, float] = {}
         # The pods that are counted by their templates.
         self._unallocated: set[Key] = set()
+        self._located: dict[Key, tuple[str, Amounts]] = {}
+        self._counts: dict[_Inputs, tuple[Amounts, Amounts | None, bool]] = {}
         self._stale_claims: set[Key] = set()
         self._stale_pods: set[Key] = set()
 
@@ -77,6 +94,7 @@ class DeviceEvents:
         before, after = self._claims.pop(key, None), view if present and view.devices else None
         if before:
             self._index(before, False)
+            self._located.pop(key, None)
         if after:
             self._claims[key] = after
             self._index(after, True)
@@ -108,10 +126,14 @@ class DeviceEvents:
             )
         for pool in changes.pools:
             self._stale_claims.update(self._in_pool.get(pool, ()))
-        if changes.templates:
+        if changes.everything or changes.templates:
+            self._counts.clear()
             self._stale_pods |= self._unallocated
         claims, self._stale_claims = sorted(self._stale_claims), set()
-        self._stale_pods.update((key[0], claim.pod) for key in claims if (claim := self._claims.get(key)))
+        for key in claims:
+            if claim := self._claims.get(key):
+                self._located.pop(key, None)
+                self._stale_pods.add((claim.namespace, claim.pod))
         pods, self._stale_pods = sorted(self._stale_pods), set()
         for key in pods:
             if (tracked := state.pod(*key)) and tracked.pod.extras is not _STAND_IN:
@@ -139,48 +161,47 @@ class DeviceEvents:
 
     def _counted(self, pod: ClusterPod) -> ClusterPod:
         """The pod with its devices among its requests. It may have been counted before."""
-        catalog, extras, key = self._catalog, pod.extras, (pod.namespace, pod.name)
-        own = pod.requests
-        if extras.charged is not None:
-            own = tuple([each for each in extras.charged if not is_claim_quota(each[0])])
-        extended = self._served_by_dra(own, pod.node or pod.planned_node)
-        held = [c for each in self._of_pod.get(key, ()) if self._is_holder(pod, c := self._claims[each])]
-        requests, charged = own, None
-        if catalog.visible and (extended or held or extras.resource_claims):
-            devices = catalog.resources.held(kind for claim in held for kind in self._locate(claim)[1])
-            if len(held) < len(extras.resource_claims) + bool(extended) and _holds_a_node(pod):
-                self._unallocated.add(key)
-                demand = catalog.demand(pod.namespace, extended, extras.resource_claims)
-                devices |= Counter(dict(demand.counted.requests))
-            rest = [each for each in own if each not in extended]
-            requests = _shared(summed(rest, devices.items()))
-            charged = _shared(summed(own, catalog.charges(pod.namespace, extended, extras.resource_claims)))
+        extras, key, node = pod.extras, (pod.namespace, pod.name), pod.node or pod.planned_node
+        claims = [self._claims[each] for each in self._of_pod.get(key, ())]
+        held = tuple([self._locate(each)[1] for each in claims if self._is_holder(pod, each)])
+        inputs = _Inputs(
+            pod.charged,
+            self._nodes[node].allocatable if node in self._nodes else (),
+            pod.namespace,
+            extras.resource_claims,
+            held,
+            not extras.finished and bool(node or extras.nominated_node),
+        )
+        if (known := self._counts.get(inputs)) is None:
+            if len(self._counts) >= _MEMOIZED:
+                self._counts.clear()
+            known = self._counts[inputs] = _count(self._catalog, inputs)
+        requests, charged, by_templates = known
+        if by_templates:
+            self._unallocated.add(key)
         if (requests, charged) == (pod.requests, extras.charged):
             return pod
         return replace(pod, requests=requests, extras=_shared(replace(extras, charged=charged)))
 
-    def _served_by_dra(self, requests: Amounts, node: str) -> Amounts:
-        """A node's device plugin comes first."""
-        extended = [each for each in requests if self._catalog.serves(each[0])]
-        own = dict(self._nodes[node].allocatable) if extended and node in self._nodes else {}
-        return tuple([each for each in extended if not own.get(each[0])])
-
     def _is_holder(self, pod: ClusterPod, claim: ResourceClaim) -> bool:
         """Whether the pod's own allocation counts the claim's devices."""
         node = pod.node or pod.planned_node
-        return claim.pod_uid == pod.uid and not pod.finished and self._locate(claim)[0] in (node, "")
+        return claim.pod_uid == pod.uid and not pod.extras.finished and self._locate(claim)[0] in (node, "")
 
-    def _locate(self, claim: ResourceClaim) -> tuple[str, list[DeviceKind]]:
-        """The node of the claim's devices and their kinds, as far as they are published as one node's."""
-        found = [each for each in map(self._catalog.inventory.find, claim.devices) if each and each[0]]
-        return (found[0][0], [kind for _, kind in found]) if found else ("", [])
+    def _locate(self, claim: ResourceClaim) -> tuple[str, Amounts]:
+        """The node of the claim's devices and what they take of it, as far as they are published."""
+        if (known := self._located.get(key := (claim.namespace, claim.name))) is None:
+            found = [each for each in map(self._catalog.inventory.find, claim.devices) if each and each[0]]
+            held = self._catalog.resources.held(kind for _, kind in found)
+            known = self._located[key] = found[0][0] if found else "", _shared(summed(held.items()))
+        return known
 
     def _sync_stand_in(self, key: Key, now: float) -> None:
         state, claim = self._state, self._claims.get(key)
         tracked = state.pod(key[0], claim.pod) if claim else None
         if claim and key not in self._releasing and not (tracked and self._is_holder(tracked.pod, claim)):
-            node, kinds = self._locate(claim)
-            if requests := summed(self._catalog.resources.held(kinds).items()):
+            node, requests = self._locate(claim)
+            if requests:
                 identity = *_stand_in(key), claim.uid, claim.version
                 observe_pod(
                     state, ClusterPod(*identity, {}, requests, node, True, "", "", _STAND_IN), True, now
@@ -195,5 +216,16 @@ def _stand_in(claim: Key) -> Key:
     return claim[0], f"ResourceClaim {claim[1]}"
 
 
-def _holds_a_node(pod: ClusterPod) -> bool:
-    return not pod.finished and bool(pod.node or pod.planned_node or pod.nominated_node)
+def _count(catalog: DeviceCatalog, pod: _Inputs) -> tuple[Amounts, Amounts | None, bool]:
+    """A pod's requests, its `Extras.charged`, and whether some of its claims are yet to be allocated."""
+    own = tuple([each for each in pod.charged if not is_claim_quota(each[0])])
+    # A node's device plugin comes first.
+    extended = tuple([e for e in own if catalog.serves(e[0]) and not dict(pod.allocatable).get(e[0])])
+    if not (catalog.visible and (extended or pod.held or pod.templates)):
+        return own, None, False
+    devices = Counter(dict(summed(*pod.held)))
+    if by_templates := pod.holds_node and len(pod.held) < len(pod.templates) + bool(extended):
+        devices |= Counter(dict(catalog.demand(pod.namespace, extended, pod.templates).counted.requests))
+    requests = summed((each for each in own if each not in extended), devices.items())
+    charged = summed(own, catalog.charges(pod.namespace, extended, pod.templates))
+    return requests, charged, by_templates or len(pod.held) < len(pod.templates)

@@ -21,7 +21,9 @@ from reconciler.placement.solver.filters import (
 from reconciler.placement.solver.pod_classes import pod_classes_of
 from tests.placement.builders import HOST, RACK, RoleSet, apart, racks, role
 from tests.placement.world import World
+from tests.support.devices import claims, device, device_class, exactly, resource_slice, template
 
+CHANNEL = "g" + keys.CHANNEL_SUFFIX
 PORT = [{"name": "main", "ports": [{"containerPort": 80, "hostPort": 80}]}]
 
 
@@ -31,6 +33,7 @@ def some_fields(chance):
         "containers": PORT,
         "nodeSelector": {RACK: "r1"},
         "tolerations": [{"operator": "Exists"}],
+        "resourceClaims": chance.choice([claims("nic"), claims(CHANNEL)]),
     }
     return {name: value for name, value in options.items() if chance.random() < 0.35}
 
@@ -38,11 +41,14 @@ def some_fields(chance):
 def verdicts(seed):
     """For each node and filter: whether it would place a pod there, and its objection to a pin there."""
     chance, world = Random(seed), World(racks([8, 8], [8, 8], [8, 4]))
+    world.put(device_class("nic", "true"), template("nic", exactly(1, of="nic")), template(CHANNEL))
+    world.put(*(resource_slice(name, [device("nic")]) for name in world.nodes if chance.random() < 0.6))
     for number, name in enumerate(world.nodes):
         if chance.random() < 0.3:
             world.taint(name, chance.choice(["NoSchedule", "NoExecute", "PreferNoSchedule"]))
         if chance.random() < 0.5:
             labels = {keys.ROLE_NAME: chance.choice("wx")}
+            labels |= {keys.COMPUTE_DOMAIN: "theirs"} if chance.random() < 0.5 else {}
             world.stranger(f"other-{number}", name, chance.choice([2, 4]), labels, **some_fields(chance))
     # It is too large to be given anything.
     world.ask(RoleSet("g", {"w": role(99, 6, **some_fields(chance)), "z": role(1, 9)}))
@@ -64,7 +70,7 @@ def verdicts(seed):
                 yield (
                     each,
                     each not in passes or passes[each][row],
-                    each.objection(cache, pinned, world.nodes[name]),
+                    each.objection(cache, pinned, cache.table.at(row)),
                 )
 
 

@@ -1,0 +1,325 @@
+"""Devices are capacity: which are free, for whom, and what a message says of them."""
+
+import itertools
+from random import Random
+
+import pytest
+
+from reconciler.api import keys
+from reconciler.api.quotas import CLAIM_COUNT, Quota, QuotaLimit, class_quota
+from reconciler.placement.diagnostics.stats import gpus_by_pool
+from reconciler.placement.engine import Engine
+from tests.placement.builders import GPU, RoleSet, group, role
+from tests.placement.devices.clusters import EIGHT, bind, claiming, cluster, free
+from tests.placement.world import TIMING, nodes_of
+from tests.support.devices import (
+    A100,
+    ATTRIBUTES,
+    DRIVER,
+    H100,
+    allocated,
+    claims,
+    device,
+    device_class,
+    exactly,
+    gpus,
+    resource_slice,
+    template,
+)
+
+MIXED = ["H100", "H100", "A100", "A100"]
+
+
+@pytest.mark.parametrize("hold", [True, False])
+def test_a_group_is_pinned_to_the_nodes_that_have_its_devices(hold):
+    decision = cluster([[], []], [[], []], [EIGHT, EIGHT], [[], []]).ask(claiming("g", 2, "8", hold=hold))
+    assert (decision.message, nodes_of(decision)) == ("placed in rack r2", ["r2n0", "r2n1"])
+    assert {pin.kind for pin in decision.pins.values()} == {"Node"}
+
+
+def test_a_selector_chooses_the_rack_and_a_message_counts_only_its_devices():
+    world = cluster([["A100"] * 8, ["A100"] * 8], [EIGHT])
+    world.put(template("h", exactly(4, H100)))
+    assert nodes_of(world.ask(claiming("first", 1, "h"))) == ["r1n0"]
+    assert (
+        world.ask(claiming("next", 2, "h")).message
+        == f"needs 8 {DRIVER} in one rack; the best, r1, has 4 free"
+    )
+
+
+@pytest.mark.parametrize(
+    ("request_", "obstacle"),
+    [
+        (exactly(1, A100), f"no node for role w has any devices of class {DRIVER} where {A100}"),
+        (exactly(9), f"no node for role w has more than 8 devices of class {DRIVER}"),
+    ],
+)
+def test_devices_that_no_node_has_are_named(request_, obstacle):
+    world = cluster([EIGHT, EIGHT])
+    world.put(template("t", request_))
+    assert world.ask(claiming("g", 1, "t")).message.endswith(obstacle)
+    # An autoscaler may add such a node.
+    assert world.ask(claiming("d", 1, "t", hold=False)).reason == "Delegated"
+
+
+def test_selectors_are_evaluated_once_for_each_kind_of_device():
+    world = cluster(*[[EIGHT, ["A100"] * 8]] * 20)
+    world.put(template("h", exactly(1, H100)), template("unused", exactly(1, f'{ATTRIBUTES}.uuid == "x"')))
+    assert len(world.ask(claiming("g", 8, "h")).pins) == 8
+    # The class's once, and the request's for each of the two products.
+    assert world.engine.state.cache.resolver.devices.evaluations == 3
+
+
+@pytest.mark.parametrize(
+    "users", [(), (("unknown", "u"),), (("a", "a"), ("b", "b"))], ids=["no pod", "unseen pod", "shared"]
+)
+def test_devices_that_a_claim_holds_are_not_free_until_it_is_deallocated(users):
+    world = cluster([EIGHT])
+    world.stranger("a", "r0n0", 0)
+    world.put(theirs := allocated("theirs", "r0n0", range(6), *users))
+
+    decision = world.ask(claiming("g", 1, "4"))
+    assert decision.text.endswith("has 2 free; the rest is held by ResourceClaim theirs; free or add 2 there")
+
+    world.put(theirs | {"status": {}})
+    assert world.engine.tick(0) == {"g"}
+    assert nodes_of(world.ask(world.groups["g"])) == ["r0n0"]
+
+
+def test_admin_access_holds_nothing():
+    world, monitor = cluster([EIGHT]), allocated("monitor", "r0n0", range(8))
+    for each in monitor["status"]["allocation"]["devices"]["results"]:
+        each["adminAccess"] = True
+    world.put(monitor)
+    assert free(world) == 8
+
+
+@pytest.mark.parametrize("order", itertools.permutations(["claim", "bind", "restart"]), ids="-".join)
+def test_a_pod_and_its_claim_count_once_in_whichever_order_they_are_seen(order):
+    world = cluster([EIGHT])
+    world.act(claiming("g", 1, "4"))
+    known = [device_class(), template("4", exactly(4)), gpus("r0n0", *EIGHT)]
+    for step in order:
+        assert free(world) == 4
+        if step == "claim":
+            known.append(allocated("c", "r0n0", range(4), ("g-w-0", world.pods["g-w-0"].uid)))
+            world.put(known[-1])
+        elif step == "bind":
+            world.change("g-w-0", spec={"nodeName": "r0n0"})
+        else:
+            world.restart()
+            world.put(*reversed(known))
+    assert free(world) == 4
+
+
+def test_a_running_pod_keeps_what_it_was_given_although_its_template_changes():
+    world = cluster([EIGHT])
+    world.act(claiming("g", 1, "4"))
+    bind(world, "g-w-0", "r0n0", range(4))
+    world.put(template("4", exactly(8)))
+    assert free(world) == 4
+    world.drop(template("4"))
+    assert free(world) == 4
+
+
+@pytest.mark.parametrize("hold", [True, False])
+def test_a_replacement_returns_to_its_node_while_the_old_claim_is_still_allocated(hold):
+    world = cluster([EIGHT])
+    world.act(ours := claiming("g", 1, "8", hold=hold))
+    bind(world, "g-w-0", "r0n0", range(8))
+    ours.has_been_ready = True
+    world.ask(ours, claiming("waiting", 1, "8", service="other"))
+
+    world.remove("g-w-0")
+
+    assert [(pin.kind, pin.node) for pin in world.ask(ours).pins.values()] == [("Node", "r0n0")]
+    assert world.ask(world.groups["waiting"]).pins == {}
+
+
+def test_a_claim_that_outlives_its_pod_holds_its_devices():
+    world = cluster([EIGHT])
+    world.stranger("theirs", "r0n0", 0)
+    world.put(allocated("c", "r0n0", range(8), ("theirs", "theirs")))
+    world.remove("theirs")
+    assert free(world) == 8
+    world.engine.tick(TIMING.lag)
+    assert free(world) == 0
+
+
+def test_only_the_newest_generation_of_a_pool_counts():
+    world = cluster([[]])
+    world.put(gpus("r0n0", *EIGHT, name="old"), new := gpus("r0n0", "H100", "H100", name="new", generation=2))
+    world.put(allocated("theirs", "r0n0", [1, 7]))
+    assert free(world) == 1
+    world.drop(new)
+    assert free(world) == 6
+
+
+def test_a_pin_goes_stale_when_its_devices_are_withdrawn():
+    world = cluster([EIGHT], [EIGHT])
+    world.act(ours := claiming("g", 1, "8"))
+    world.drop(gpus("r0n0"))
+    world.ask(ours)
+    world.now += TIMING.misfit
+    assert [each.name for each in world.ask(ours).stale] == ["g-w-0"]
+
+
+def test_two_classes_of_the_same_devices_promise_each_once():
+    world = cluster([EIGHT])
+    world.put(device_class("hopper", H100), template("h", exactly(6, of="hopper")))
+    assert world.ask(claiming("first", 1, "h")).placed
+    assert not world.ask(claiming("second", 1, "4")).placed
+    assert world.ask(claiming("third", 1, "2")).placed
+
+
+def test_on_a_node_with_two_products_a_message_names_the_one_that_is_short():
+    world = cluster([MIXED])
+    world.put(template("h", exactly(1, H100)), allocated("theirs", "r0n0", [0]))
+    assert world.ask(claiming("g", 2, "h")).message == (
+        f"needs 2 devices of class {DRIVER} where {H100} in one rack; the best, r0, has 1 free"
+    )
+
+
+def can_be_matched(wanted, devices):
+    """Whether each of the sets can be given a device of its own, by trying."""
+    if not wanted:
+        return True
+    options = {kind for kind in devices if kind in wanted[0]}
+    rests = (devices[: devices.index(kind)] + devices[devices.index(kind) + 1 :] for kind in options)
+    return any(can_be_matched(wanted[1:], rest) for rest in rests)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_groups_are_admitted_exactly_while_every_request_can_have_devices_of_its_own(seed):
+    chance = Random(seed)
+    products = [chance.choice("abcd") for _ in range(7)]
+    world, taken = cluster([products]), chance.sample(range(7), chance.randrange(3))
+    world.put(allocated("theirs", "r0n0", taken))
+    left, promised = [each for number, each in enumerate(products) if number not in taken], []
+    asked = [
+        [
+            (chance.randint(1, 2), chance.sample("abcd", chance.randint(1, 3)))
+            for _ in range(chance.randint(1, 2))
+        ]
+        for _ in range(6)
+    ]
+    for number, requests in enumerate(asked):
+        world.put(
+            template(f"t{number}", *(exactly(n, f"{ATTRIBUTES}.productName in {of}") for n, of in requests))
+        )
+    for number, requests in enumerate(asked):
+        wanted = promised + [of for count, of in requests for _ in range(count)]
+        fits = can_be_matched(wanted, left)
+        world.act(claiming(f"g{number}", 1, f"t{number}"))
+        assert world.decisions[f"g{number}"].placed == fits, (left, promised, requests)
+        promised = wanted if fits else promised
+
+
+def test_a_pod_that_takes_any_device_is_created_after_a_choosier_one_has_its_own():
+    world = cluster()
+    world.engine = Engine(TIMING, defer_delegation=True)
+    world.put_node(cluster([[]])._raw["node/r0n0"])
+    world.put(
+        device_class(), gpus("r0n0", *MIXED), template("2", exactly(2)), template("h", exactly(2, H100))
+    )
+    roles = {name: role(1, 0, resourceClaims=claims(each)) for name, each in (("any", "2"), ("choosy", "h"))}
+    world.act(ours := RoleSet("g", roles))
+    world.act(ours)
+    assert list(world.pods) == ["g-choosy-0"]
+
+    bind(world, "g-choosy-0", "r0n0", [0, 1])
+
+    assert "g" in world.engine.tick(0)
+    assert list(world.ask(ours).pins) == ["g-any-0"]
+
+
+@pytest.mark.parametrize("sizes", [(8, 8, 8), (8, 4, 2)], ids=["alike", "differing"])
+def test_all_takes_a_node_of_which_no_device_is_held_or_promised(sizes):
+    world = cluster([["H100"] * each for each in sizes])
+    world.put(template("all", exactly("All")), allocated("theirs", "r0n0", [7]))
+    (first,) = nodes_of(world.ask(claiming("first", 1, "all")))
+    (second,) = nodes_of(world.ask(claiming("second", 1, "all")))
+    assert {first, second} == {"r0n1", "r0n2"}
+    assert nodes_of(world.ask(claiming("small", 7, "1"))) == ["r0n0"] * 7
+    assert not world.ask(claiming("more", 1, "1")).placed
+    assert "exclusive" not in world.ask(claiming("third", 1, "all")).text
+
+
+def test_all_finds_nothing_on_a_node_without_such_devices():
+    world = cluster([[], ["A100"]])
+    world.put(template("all", exactly("All", H100)))
+    assert not world.ask(claiming("g", 1, "all")).placed
+
+
+def test_an_extended_resource_comes_from_the_plugin_or_from_dra_and_counts_once():
+    world = cluster([EIGHT, 8], extended=GPU)
+    assert free(world) == 16
+    world.act(group("g", 2, 6))
+    assert sorted(pod.planned_node for pod in world.pods.values()) == ["r0n0", "r0n1"]
+    by_dra = next(name for name, pod in world.pods.items() if pod.planned_node == "r0n0")
+
+    bind(world, by_dra, "r0n0", range(6))
+
+    assert free(world) == 4
+    # A claim competes with it for the same devices, and cannot use the plugin's.
+    assert world.ask(claiming("c", 2, "2")).message == f"needs 4 {GPU} in one rack; the best, r0, has 2 free"
+
+
+def test_a_node_that_publishes_its_gpus_both_ways_has_them_once():
+    world = cluster([8], extended=GPU)
+    world.put(gpus("r0n0", *EIGHT))
+    assert free(world) == 8
+
+
+def test_a_second_extended_resource_of_the_same_devices_adds_none():
+    world = cluster([EIGHT], extended=GPU)
+    world.put(device_class("hopper", H100, extended="z.example.com/gpu"))
+    limits = {"containers": [{"name": "main", "resources": {"limits": {"z.example.com/gpu": 6}}}]}
+    assert world.ask(RoleSet("z", {"w": role(1, 0, **limits)})).placed
+    assert free(world) == 2
+    assert not world.ask(group("g", 1, 4)).placed
+
+
+def test_without_a_class_that_serves_it_an_extended_resource_is_only_the_plugins():
+    assert not cluster([EIGHT]).ask(group("g", 1, 1)).placed
+
+
+def test_metrics_count_gpus_and_no_other_devices():
+    world = cluster([EIGHT, 4])
+    others = [device("mig-0", type="mig"), device("vfio-0", type="vfio")]
+    world.put(
+        resource_slice("r0n0", others, name="more"),
+        resource_slice("r0n0", [device("nic")], driver="input.example.com"),
+    )
+    world.ask(claiming("g", 1, "2"))
+    pools = gpus_by_pool(world.engine.state, keys.ZONE)
+    assert {name: (each.total, each.free) for (name, _), each in pools.items()} == {
+        DRIVER: (8, 6),
+        f"{DRIVER}:mig": (1, 1),
+        GPU: (4, 4),
+    }
+
+
+def quota(key, hard):
+    return Quota("ns", "gpus", "q", "1", (QuotaLimit(key, key.removeprefix("requests."), False, hard, 0),))
+
+
+@pytest.mark.parametrize("hold", [True, False])
+@pytest.mark.parametrize(("key", "hard", "needs"), [(class_quota(DRIVER), 12, 8), (CLAIM_COUNT, 3, 2)])
+def test_a_quota_on_claims_is_given_out_in_whole_groups(hold, key, hard, needs):
+    world = cluster([EIGHT, EIGHT])
+    world.engine.observe(None, quota(key, hard), 0)
+    world.act(claiming("first", 2, "4", hold=hold))
+    decision = world.ask(claiming("second", 2, "4", hold=hold))
+    assert decision.pins == {}
+    assert decision.message.startswith(
+        f"needs {needs} {key} of ResourceQuota gpus, which has {hard - needs} of"
+    )
+
+
+def test_a_quota_on_the_extended_resource_is_not_charged_for_claims():
+    world = cluster([EIGHT, EIGHT], extended=GPU)
+    world.engine.observe(None, quota(f"requests.{GPU}", 8), 0)
+    world.act(claiming("claims", 1, "8"))
+    assert world.ask(group("limits", 1, 8)).placed
+    assert "ResourceQuota" in world.ask(group("more", 1, 1)).message
