@@ -127,8 +127,8 @@ spec:
                 type: integer
               scaleTargetRole:
                 description: The role whose first pod stands for each RoleSet in /scale, and so whose
-                  metrics an HPA reads. Defaults to the first role that asks for accelerators, or else
-                  the first.
+                  metrics an HPA reads. Defaults to the first role that asks for accelerators, else the
+                  first that has a claim, else the first.
                 type: string
               selector:
                 description: Must match the template's labels. A service manages only the RoleSets that

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from reconciler.api.device_views import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
+from reconciler.api.errors import InvalidSpec
+from reconciler.api.models.parse import without_nulls
 from reconciler.kube.resources import CLAIM_TEMPLATES, DEVICE_CLASSES
 from stormray.common.manifests import Manifest
 from stormray.inventory.dump import view_of
 from stormray.inventory.snapshot import ClusterSnapshot
+from stormray.inventory.validation import check_claim_template
 
 # What a file of workloads may bring along.
 APPLIED = {(each.api_version, each.kind): each for each in (CLAIM_TEMPLATES, DEVICE_CLASSES)}
@@ -19,6 +22,11 @@ def applied_to(cluster: ClusterSnapshot, manifests: Iterable[Manifest], namespac
     for each in manifests if cluster.dumped or cluster.devices_readable else ():
         if resource := APPLIED.get((each.body["apiVersion"], each.kind)):
             view = view_of(resource, each.body, namespace, each.error)
+            if resource is CLAIM_TEMPLATES:
+                try:
+                    check_claim_template(without_nulls(each.body))
+                except InvalidSpec as invalid:
+                    raise each.error(str(invalid), invalid.field) from None
             found[type(view), view.namespace, view.name] = view
     kept = [each for each in cluster.catalog if (type(each), each.namespace, each.name) not in found]
     return replace(cluster, catalog=[*kept, *found.values()])

@@ -34,7 +34,9 @@ _POD_FIELDS = (
     "tolerations",
     "topologySpreadConstraints",
 )
+_REQUEST_FIELDS = ("deviceClassName", "selectors", "allocationMode", "count")
 _NEAR = 0.88
+_NEAR_SHORT = 0.75
 _NEAR_KIND = 0.85
 
 
@@ -60,6 +62,16 @@ def check_pod_spec(spec: Json, path: str) -> None:
                 )
             if isinstance(resources := container.get("resources"), dict):
                 _check_known(resources, ("limits", "requests", "claims"), f"{here}.resources")
+
+
+def check_claim_template(body: Json) -> None:
+    """Near misses of what is read of a ResourceClaimTemplate, whose types have been checked."""
+    claim, path = body["spec"]["spec"], "spec.spec.devices"
+    _check_known(claim, ("devices",), "spec.spec")
+    _check_known(devices := claim.get("devices", {}), ("requests", "constraints", "config"), path)
+    for index, request in enumerate(devices.get("requests", ())):
+        _check_known(request, ("name", "exactly", "firstAvailable"), here := f"{path}.requests[{index}]")
+        _check_near_misses(request.get("exactly", {}), _REQUEST_FIELDS, f"{here}.exactly", _NEAR_SHORT)
 
 
 def meant_kind(written: str, kinds: Collection[str]) -> str:
@@ -111,7 +123,7 @@ def _check_known(value: Json, known: Collection[str], path: str) -> None:
         raise InvalidSpec(f"{path}.{key}".lstrip("."), "is not a field", fix)
 
 
-def _check_near_misses(value: Json, known: Collection[str], path: str) -> None:
+def _check_near_misses(value: Json, known: Collection[str], path: str, near: float = _NEAR) -> None:
     for key in value:
-        if key not in known and (close := difflib.get_close_matches(key, known, 1, _NEAR)):
+        if key not in known and (close := difflib.get_close_matches(key, known, 1, near)):
             raise InvalidSpec(f"{path}.{key}", "is not a field", f"did you mean {close[0]}?")

@@ -11,7 +11,7 @@ from reconciler.render.scaler import scaler_name
 from stormray.sandbox import RACK
 from stormray.simulate.virtual import facts
 from stormray.simulate.virtual.cluster import VirtualCluster
-from tests.support.dumps import fleet
+from tests.support.dumps import dra_fleet, fleet
 from tests.support.shipped import MANIFESTS
 
 LABELS = {each["metadata"]["name"]: each["metadata"]["labels"] for each in fleet()}
@@ -59,6 +59,7 @@ OUTCOMES = {
     "fewest-hosts": lambda groups: spans(HOSTNAME, groups) == [2, 2],
     "group-in-rack": lambda groups: spans(RACK, groups) == [1, 1, 1],
     "movable": lambda groups: spans(RACK, groups) == [1, 1, 1],
+    "nvlink-clique": lambda groups: spans(RACK, groups) == [1, 1] and spans(HOSTNAME, groups) == [2, 2],
     "priorities": lambda groups: spans(RACK, groups) == [1] * 6,
     "nested-domains": lambda groups: (
         spans(ZONE, groups) == [1, 1] and list(pods_by(RACK, groups, "decode").values()) == [2] * 4
@@ -79,7 +80,8 @@ OUTCOMES = {
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in MANIFESTS.glob("examples/*.yaml")))
 def test_an_example_is_placed_as_it_says(desk, name):
-    groups = [group for each in desk.answers(example(name), fleet() + WEIGHTS) for group in each["groups"]]
+    cluster = dra_fleet() if name == "nvlink-clique" else fleet() + WEIGHTS
+    groups = [group for each in desk.answers(example(name), cluster) for group in each["groups"]]
 
     assert {each["placed"] for each in groups} == {"Split" if name == "fewest-hosts" else "Planned"}
     assert OUTCOMES[name](groups), groups

@@ -11,6 +11,7 @@ from reconciler.api import keys
 from reconciler.render.canonical import role_hash
 from stormray.cli import main
 from stormray.sandbox import GPU, SimNode, Topology
+from stormray.sandbox.dra import device_classes, slices_of
 from tests.support.command import Outcome
 from tests.support.manifests import pod_template
 
@@ -22,6 +23,12 @@ def node(sim: SimNode) -> dict:
 def fleet(**sizes) -> list[dict]:
     """By default two zones of two racks of two nodes, with eight GPUs each."""
     return [node(each) for each in Topology(**sizes).build()]
+
+
+def dra_fleet(**sizes) -> list[dict]:
+    """The same with the GPUs in ResourceSlices, and their classes."""
+    nodes = Topology(**sizes, dra=True).build()
+    return [*map(node, nodes), *(one for each in nodes for one in slices_of(each)), *device_classes()]
 
 
 def pod(name, on, gpus=8, labels=None, namespace="default", phase="Running", **metadata) -> dict:

@@ -245,7 +245,7 @@ class StormServiceSpec(Model):
     updates it in place whatever updateStrategy.type says. It is never defaulted."""
     scale_target_role: str = ""
     """The role whose first pod stands for each RoleSet in /scale, and so whose metrics an HPA reads. Defaults
-    to the first role that asks for accelerators, or else the first."""
+    to the first role that asks for accelerators, else the first that has a claim, else the first."""
     pod_replacement_policy: PodReplacementPolicy | None = None
     """TerminationStarted replaces a RoleSet without waiting for it to be gone. That is the default if every
     role has it in roleOptions, and otherwise TerminationComplete is."""
