@@ -34,6 +34,8 @@ class Node(ClusterView, frozen=True):
     # With those that the control plane is about to add for a cordoned or unready node.
     taints: tuple[Taint, ...]
     allocatable: Amounts
+    # Whether DRA may serve an extended resource that it lists as 0, as a removed device plugin leaves it.
+    zero_is_absent: bool = True
 
 
 class Extras(Struct, frozen=True, gc=False, kw_only=True):
@@ -174,10 +176,15 @@ class _ContainerStatus(Wire):
     resources: Resources | None = None
 
 
+class _NodeInfo(Wire):
+    kubelet_version: str = ""
+
+
 class _Status(Wire):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
     allocatable: Quantities = field(default_factory=dict)
+    node_info: _NodeInfo | None = None
     nominated_node_name: str = ""
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
@@ -241,7 +248,11 @@ def decode_node(raw: bytes | Raw) -> Node:
     implied = _CORDONED if spec.unschedulable else None, _UNREADY.get(status.condition("Ready").status)
     taints = dict.fromkeys((*spec.taints, *(Taint(key, "NoSchedule") for key in implied if key)))
     meta = node.metadata
-    return Node(*meta.identity(), shared_labels(meta.labels), tuple(taints), amounts(status.allocatable))
+    # No kubelet is newer than its scheduler, and only that of 1.34 takes a 0 for a device plugin's.
+    old = status.node_info is not None and status.node_info.kubelet_version.startswith("v1.34.")
+    return Node(
+        *meta.identity(), shared_labels(meta.labels), tuple(taints), amounts(status.allocatable), not old
+    )
 
 
 def decode_cluster_pod(raw: bytes | Raw) -> ClusterPod:

@@ -14,6 +14,7 @@ from reconciler.api.pods.spec import Present, Wire
 
 # The most devices that one claim can be allocated.
 CLAIM_DEVICES = 32
+PARTITIONABLE = "partitionable devices"
 
 # A driver, a pool and a device's name.
 DeviceId = tuple[str, str, str]
@@ -33,7 +34,7 @@ class Device(Struct, frozen=True, gc=False):
 
     name: str
     attributes: tuple[Attribute, ...]
-    # Why it cannot be counted as one node's own. It completes "the pod has a claim for ...".
+    # Why counting it is not enough to know that it is free. It completes "the pod has a claim for ...".
     unmodelled: str = ""
     tainted: bool = False
 
@@ -57,11 +58,21 @@ class DeviceClass(ClusterView, frozen=True):
     created: str = ""
 
 
-class DeviceRequest(NamedTuple):
-    """A request for devices of one class."""
+class Selector(NamedTuple):
+    """A class, and the CEL selectors that a request adds to those of the class."""
 
     device_class: str
-    selectors: tuple[str, ...]
+    expressions: tuple[str, ...] = ()
+
+
+# The devices that any of these match. Only a prioritised list has several.
+Selection = tuple[Selector, ...]
+
+
+class DeviceRequest(NamedTuple):
+    """A request for devices."""
+
+    selection: Selection
     # None asks for all that match on a node.
     amount: int | None
 
@@ -69,7 +80,7 @@ class DeviceRequest(NamedTuple):
 class ClaimTemplate(ClusterView, frozen=True):
     """A ResourceClaimTemplate."""
 
-    # Those that take devices from others, and that every allocation must meet.
+    # The least that every allocation takes from others.
     requests: tuple[DeviceRequest, ...]
     # What else it asks for. Each entry completes "the pod has ...".
     unmodelled: tuple[str, ...] = ()
@@ -281,7 +292,7 @@ def _why_uncounted(device: _Device, spec: _SliceSpec) -> str:
     if not spec.node_name:
         return "devices that are not one node's own"
     if device.consumes_counters:
-        return "partitionable devices"
+        return PARTITIONABLE
     return "devices that can be allocated several times" if device.allow_multiple_allocations else ""
 
 
@@ -306,15 +317,17 @@ def decode_claim_template(raw: bytes | Raw) -> ClaimTemplate:
         alternatives = (request.exactly,) if request.exactly else request.first_available
         by_size = sorted(alternatives, key=lambda each: each.most)
         charged += {each.device_class_name: each.most for each in by_size}.items()
-        if (exactly := request.exactly) is None:
+        reasons = [why for each in alternatives if (why := each.unmodelled())]
+        if request.exactly is None:
             unmodelled.append("a prioritised list of devices" if alternatives else "an unknown kind of claim")
-        elif why := exactly.unmodelled():
-            unmodelled.append(why)
-        else:
-            amount = None if exactly.allocation_mode == "All" else max(exactly.count, 1)
-            requests.append(DeviceRequest(exactly.device_class_name, _expressions(exactly.selectors), amount))
-    reasons = tuple(dict.fromkeys(unmodelled))
-    return ClaimTemplate(*found.metadata.identity(), _shared(tuple(requests)), reasons, tuple(charged))
+        unmodelled += reasons
+        if alternatives and not reasons:
+            selection = tuple(Selector(e.device_class_name, _expressions(e.selectors)) for e in alternatives)
+            fewest = min(1 if each.allocation_mode == "All" else max(each.count, 1) for each in alternatives)
+            takes_all = request.exactly is not None and request.exactly.allocation_mode == "All"
+            requests.append(DeviceRequest(selection, None if takes_all else fewest))
+    said = tuple(dict.fromkeys(unmodelled))
+    return ClaimTemplate(*found.metadata.identity(), _shared(tuple(requests)), said, tuple(charged))
 
 
 def decode_resource_claim(raw: bytes | Raw) -> ResourceClaim:

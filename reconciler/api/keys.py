@@ -121,7 +121,7 @@ RECREATIONS: Final = "stormray.dev/recreations"
 # Label on a pod that claims from a ComputeDomain: a hash of that one's namespace and name.
 COMPUTE_DOMAIN: Final = "stormray.dev/compute-domain"
 # What the name of a ComputeDomain's claim template adds to that of its RoleSet.
-CHANNEL_SUFFIX: Final = "-compute-domain-channel"
+CHANNEL_SUFFIX: Final = "-stormray-channel"
 
 # The DeviceClass from which NVIDIA's driver has a ComputeDomain's pods claim their channels.
 CHANNEL_CLASS: Final = "compute-domain-default-channel.nvidia.com"

@@ -174,10 +174,11 @@ class Engine:
 
     def release(self, uid: str, now: float) -> None:
         """Forgets a group or a service. Its pods take their capacity for as long as they exist."""
+        if group := self._by_uid.get(uid):
+            self._devices.release(group)
         self._disruptions.release(uid, now)
         self._scheduler.release(uid, now)
         self._deferrals.forget(uid)
-        self._devices.release(uid)
 
     def tick(self, now: float) -> set[str]:
         """The groups and services whose decision has changed since their shard last heard."""

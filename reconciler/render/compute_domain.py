@@ -15,7 +15,7 @@ API_VERSION = "resource.nvidia.com/v1beta1"
 _CONTAINERS = ("containers", "initContainers")
 _TEMPLATE = "resourceClaimTemplateName"
 # Stands for the RoleSet's own template in what is hashed, so it must not change.
-_PLACEHOLDER = "<compute domain>"
+PLACEHOLDER = "<compute domain>"
 
 
 class _Claim(Model):
@@ -72,7 +72,7 @@ def with_claim(template: Json, name: str, path: str) -> Json:
         }
 
     containers = {field: list(map(claiming, spec[field])) for field in _CONTAINERS if field in spec}
-    claims = [*spec.get("resourceClaims", ()), {"name": name, _TEMPLATE: _PLACEHOLDER}]
+    claims = [*spec.get("resourceClaims", ()), {"name": name, _TEMPLATE: PLACEHOLDER}]
     return template | {"spec": spec | containers | {"resourceClaims": claims}}
 
 

@@ -126,7 +126,7 @@ def plan(
             cluster, workloads = asyncio.run(read(workloads))
         else:
             cluster = applied_to(read_dump(cluster_file), given, namespace or "default")
-            cluster.notes += missing_kinds(cluster, any(each.has_claims for each in workloads))
+            cluster.notes += missing_kinds(cluster, [each.roleset_spec for each in workloads])
         lost = nodes_with(cluster.nodes, labels)
         results = simulate_plan(cluster, workloads, config, lost, headroom)
     except StormrayError as error:

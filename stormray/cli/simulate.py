@@ -121,7 +121,7 @@ def simulate(
     else:
         workloads, history = read_files("default")
         cluster = applied_to(read_dump(cluster_file), given, namespace or "default")
-        cluster.notes += missing_kinds(cluster, any(each.has_claims for each in workloads))
+        cluster.notes += missing_kinds(cluster, [each.roleset_spec for each in workloads])
     outcome = replay(cluster, workloads, history, config, start_seconds, _progress())
     outcome.notes[:0] = notes
     if output == "json":

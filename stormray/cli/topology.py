@@ -73,7 +73,7 @@ def topology(
             return await read_cluster(scope.client, (NODES, PODS, *DRA_KINDS)), in_use
 
     cluster, in_use = asyncio.run(read()) if cluster_file is None else (read_dump(cluster_file), set())
-    cluster.notes += missing_kinds(cluster, claiming=False)
+    cluster.notes += missing_kinds(cluster)
     levels = checked_levels(cluster.nodes, asked) or default_levels(cluster.nodes, in_use)
     tree = topology_tree(cluster, levels, None if all_namespaces else namespace)
     if html is not None:

@@ -6,7 +6,10 @@ from dataclasses import replace
 from reconciler.api.device_views import ClaimTemplate, DeviceClass, ResourceClaim, ResourceSlice
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.models.parse import without_nulls
+from reconciler.api.pods.shape import shape_of
 from reconciler.kube.resources import CLAIM_TEMPLATES, DEVICE_CLASSES
+from reconciler.render.compute_domain import PLACEHOLDER
+from reconciler.render.specs import ValidRoleSetSpec
 from stormray.common.manifests import Manifest
 from stormray.inventory.dump import view_of
 from stormray.inventory.snapshot import ClusterSnapshot
@@ -32,13 +35,19 @@ def applied_to(cluster: ClusterSnapshot, manifests: Iterable[Manifest], namespac
     return replace(cluster, catalog=[*kept, *found.values()])
 
 
-def missing_kinds(cluster: ClusterSnapshot, claiming: bool) -> Sequence[str]:
-    """A note if a dump lacks what it takes to count devices. `claiming` if a workload has claims."""
+def missing_kinds(cluster: ClusterSnapshot, specs: Iterable[ValidRoleSetSpec] = ()) -> Sequence[str]:
+    """A note if a dump lacks what it takes to count its own pods' devices, or those of the specs."""
+    shapes = [shape_of(role.spec.template["spec"]) for spec in specs for role in spec.roles.values()]
+    claiming = any(each.has_claims for each in shapes)
     running = any(pod.node and pod.extras.resource_claims and not pod.finished for pod in cluster.pods)
     present = set(map(type, cluster.catalog))
     needed = {"resourceslices": ResourceSlice, "deviceclasses": DeviceClass}
     needed |= {"resourceclaims": ResourceClaim} if running else {}
-    needed |= {"resourceclaimtemplates": ClaimTemplate} if claiming else {}
+    needed |= (
+        {"resourceclaimtemplates": ClaimTemplate}
+        if any(set(e.claim_templates) - {PLACEHOLDER} for e in shapes)
+        else {}
+    )
     absent = [name for name, kind in needed.items() if kind not in present]
     if not (cluster.dumped and absent and (claiming or running)):
         return []

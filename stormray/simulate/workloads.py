@@ -45,10 +45,6 @@ class Workload:
         """Whether a new pod template brings new RoleSets, and not new pods in the present ones."""
         return self.service is not None and self.service.spec.update_strategy.type == "RollingUpdate"
 
-    @property
-    def has_claims(self) -> bool:
-        return any(role.has_claims for role in self.roleset_spec.roles.values())
-
     def roleset(self, name: str, index: int, counts: Mapping[str, int] | None = None) -> Document:
         """`counts` are those of the roles that have scalers."""
         if self.service is None:

@@ -161,7 +161,8 @@ async def test_they_agree_on_whether_each_pod_fits(space, nodes, seed):
     pools = {name: some_slices(chance, name) for name in names}
     classes = [device_class(name, *selectors) for name, selectors in CLASSES.items()]
     async with published(space, [*classes, *(each for slices, _ in pools.values() for each in slices)]):
-        await nodes([*map(SimNode, names), by_plugin])
+        # A device plugin that has been removed leaves its resource at 0.
+        await nodes([SimNode(names[0], resources={GPU: 0}), *map(SimNode, names[1:]), by_plugin])
         for node, (_, devices) in pools.items():
             if held := chance.sample(devices, chance.choice([0, 0, 1, 2])):
                 await create(space, claim(node, exactly(len(held), of="everything")))

@@ -7,7 +7,7 @@ import pytest
 from reconciler.api import keys
 from reconciler.api.quotas import class_quota
 from reconciler.render.canonical import role_hash
-from tests.simulate.test_replay import HOUR, URGENT, outcome_of
+from tests.simulate.test_replay import HOUR, URGENT, outcome_of, run
 from tests.support.devices import DRIVER, allocated, claiming, exactly, template
 from tests.support.dumps import dra_fleet, fleet, group, pod
 from tests.support.manifests import BY_RACK, role, service
@@ -149,3 +149,16 @@ def test_a_replay_with_claims_has_the_outcome_of_one_with_limits(desk, flags):
 
     assert found == expected
     assert found["services"][0]["waitingGpuHours"] > 0
+
+
+def test_a_replay_refuses_a_service_whose_template_is_missing(desk):
+    said = run(desk, [racked()], CLUSTER, [(0, "chat", 1)]).complaint
+    assert "StormService chat: role decode names ResourceClaimTemplate eight, which does not exist" in said
+
+
+@pytest.mark.parametrize("policy", [{"topologyPolicy": BY_RACK}, {}], ids=["delegated", "unplanned"])
+def test_in_a_replay_no_two_compute_domains_share_a_node(desk, policy):
+    wanted = service(role(gpus=1), replicas=0, computeDomain={"claimName": "imex"}, **policy)
+    outcome = outcome_of(desk, [wanted], fleet(zones=1), [(0, "chat", 6), (HOUR, "chat", 6)])
+    assert outcome["services"][0]["waitingGpuHours"] == 2 * 2
+    assert not any("resourceclaimtemplates" in each for each in outcome["notes"])

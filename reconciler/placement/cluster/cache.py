@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from reconciler.api.cluster_views import ClusterView, Node
-from reconciler.api.pods.requests import HostPort
+from reconciler.api.pods.requests import Amounts, HostPort
 from reconciler.placement.cluster.allocations import ASSUMED, RESERVED, Allocation, AllocationIndex
 from reconciler.placement.cluster.arrays import Ints
 from reconciler.placement.cluster.capacity import NodeTable
@@ -82,6 +83,12 @@ class ClusterCache:
         if before.status is not ASSUMED and old.labels != new.labels:
             # Anti-affinity may have kept other pods away from the old labels.
             self.events.capacity_freed = True
+
+    def resize(self, allocation: Allocation, requests: Amounts) -> None:
+        """Has an allocation that is in the cache take these amounts instead."""
+        with Transaction(self, without=[allocation]):
+            allocation.pod = replace(allocation.pod, requests=requests)
+        self.events.capacity_freed = True
 
     def recount(self, allocations: Iterable[Allocation] = ()) -> None:
         """Follows a change outside the cache in how spread counts these allocations, or pods without one."""

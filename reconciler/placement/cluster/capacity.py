@@ -142,6 +142,12 @@ class NodeTable:
         if not (before and node and replace(before, version=node.version, uid=node.uid) == node):
             self.topology = NodeTopology(self.nodes)
 
+    def drop_unused(self) -> None:
+        """Forgets the resources that count sets of devices, where no node has one and no pod takes one."""
+        for name in [name for name, column in self._free.items() if " " in name and not column.any()]:
+            del self._free[name], self._views[name]
+            self.topology.memo.clear()
+
     def _log_change(self, row: int) -> None:
         self._changed.append(row)
         if len(self._changed) > 2 * _REPLAYED:

@@ -1,5 +1,6 @@
 """A shape completed with what the cluster adds to it: classes, bound volumes and devices."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,6 +80,12 @@ class PodInfoResolver:
         """Drops what it has resolved, because something that it was resolved from has changed."""
         self._resolved.clear()
         self._recent.clear()
+        self._recent_in.clear()
+
+    def forget_naming(self, templates: Container[tuple[str, str]]) -> None:
+        """Drops what it has resolved from these claim templates, each a namespace and a name."""
+        for key in [key for key in self._resolved if any((key[0], e) in templates for e in key[1].templates)]:
+            del self._resolved[key]
         self._recent_in.clear()
 
     def resolve(self, namespace: str, shape: Shape) -> PodInfo:

@@ -1,5 +1,6 @@
 """Checks the pins that were given earlier. A pin reserves nothing in Kubernetes, so any can go stale."""
 
+from reconciler.api.pods.requests import Amounts
 from reconciler.api.text import noun
 from reconciler.placement.cluster.allocations import ASSUMED, BOUND, TERMINATING, Allocation
 from reconciler.placement.cluster.cache import Transaction
@@ -95,13 +96,28 @@ def _objection(state: State, group: Group, tracked: TrackedPod) -> str:
         # Where kube-scheduler is preempting for it, the other pods are about to go.
         rivals = () if pod.nominated_node else _LASTING
         if why := check_pin(
-            state.cache, PinnedPod(allocation, (pod.required_nodes, pod.extras.tolerations, ()), rivals)
+            state.cache,
+            PinnedPod(
+                allocation,
+                (pod.required_nodes, pod.extras.tolerations, _offered(state, group, tracked)),
+                rivals,
+            ),
         ):
             return why
         domain = state.cache.table.label(allocation.node, key)
     if domain is not None and _outside_domain(state, group, tracked.role, domain):
         return f"its group is not in {noun(key)} {domain}"
     return ""
+
+
+def _offered(state: State, group: Group, tracked: TrackedPod) -> Amounts:
+    """The devices that the pod's node must have, if it claims what its role does."""
+    role, templates = group.request.roles.get(tracked.role), tracked.pod.extras.resource_claims
+    if not (templates and role and role.shape.templates == templates):
+        return ()
+    info = state.pod_info(group.request, role.shape)
+    # Its claims outlive the template that they were made from.
+    return () if info.missing else info.shape.offered
 
 
 def _is_refused(state: State, tracked: TrackedPod, now: float) -> bool:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from reconciler.api import keys
 from reconciler.api.device_views import (
     CLAIM_DEVICES,
@@ -11,10 +13,12 @@ from reconciler.api.device_views import (
     DeviceClass,
     DeviceRequest,
     ResourceSlice,
+    Selection,
+    Selector,
 )
 from reconciler.api.pods.requests import Amounts, summed
 from reconciler.api.quotas import CLAIM_COUNT, class_quota
-from reconciler.placement.devices.inventory import Inventory, Pool, Selection
+from reconciler.placement.devices.inventory import Inventory, Pool
 from reconciler.placement.devices.resources import Counted, DeviceResources, Need
 from reconciler.placement.devices.selectors import DeviceSelector
 
@@ -65,7 +69,6 @@ class DeviceCatalog:
         # Each with whether it takes all devices: those that are counted, and those that demands have used.
         self._known: set[tuple[Selection, bool]] = set()
         self._used: set[tuple[Selection, bool]] = set()
-        self._named: set[_Key] = set()
         self._changed: set[_Key] = set()
         self._reselect = self._recount = False
         self._demands: dict[object, Demand] = {}
@@ -85,16 +88,15 @@ class DeviceCatalog:
         if isinstance(view, ResourceSlice):
             self.inventory.put(view, present)
         elif isinstance(view, DeviceClass):
-            self.classes[view.name], self._reselect = view, True
-            if not present:
-                del self.classes[view.name]
+            before = self.classes.pop(view.name, None)
+            self._reselect |= not (present and before and replace(before, version=view.version) == view)
+            if present:
+                self.classes[view.name] = view
         else:
             self._templates[key := (view.namespace, view.name)] = view
             if not present:
                 del self._templates[key]
-            if key in self._named:
-                self._named.remove(key)
-                self._changed.add(key)
+            self._changed.add(key)
 
     def count_plugins(self, allocatable: Amounts, step: int) -> None:
         """Counts a node's own resources in (+1) or out (-1)."""
@@ -112,13 +114,16 @@ class DeviceCatalog:
             self._select(extended)
         nodes, pools = self.inventory.refresh()
         plugins = frozenset(name for name in extended if self._plugins[name] > 0)
-        everything |= (
-            self._recount or profiles != set(self.inventory.profiles) or plugins != self.resources.plugins
-        )
-        if everything:
+        everything |= self._recount
+        if everything or profiles != set(self.inventory.profiles) or plugins != self.resources.plugins:
             whole = {selection for selection, takes_all in self._known if takes_all}
-            self.resources = DeviceResources(self.inventory.profiles, extended, plugins, whole)
-            self._used, self._named = set(), set()
+            before, self.resources = (
+                self.resources,
+                DeviceResources(self.inventory.profiles, extended, plugins, whole),
+            )
+            everything |= not self.resources.counts_like(before)
+        if everything:
+            self._used = set()
         changes = Changes(everything, nodes, pools, self._changed)
         if everything or self._changed:
             self._demands.clear()
@@ -142,20 +147,15 @@ class DeviceCatalog:
         needs = [Need(self._serving(name), amount, name) for name, amount in extended]
         unmodelled, missing = list[str](), list[str]()
         for name in templates:
-            self._named.add((namespace, name))
             if (template := self._templates.get((namespace, name)) or self._foreseen(name)) is None:
                 missing.append(_missing_template(name))
                 continue
-            own = [
-                Need(Selection(each.device_class, each.selectors), each.amount) for each in template.requests
-            ]
+            own = [Need(*each) for each in template.requests]
             needs += own
             unmodelled += template.unmodelled + _too_large(own)
-        absent = [
-            each.selection.device_class for each in needs if each.selection.device_class not in self.classes
-        ]
+        absent = [name for each in needs for name in self._absent(each.selection)]
         missing += (f"claims DeviceClass {name}, which does not exist" for name in absent)
-        needs = [each for each in needs if each.selection.device_class in self.classes]
+        needs = [each for each in needs if not self._absent(each.selection)]
         used = {(each.selection, each.amount is None) for each in needs}
         self._used |= used
         if used <= self._known:
@@ -168,16 +168,18 @@ class DeviceCatalog:
     def charges(self, namespace: str, extended: Amounts, templates: tuple[str, ...]) -> Amounts:
         """What quotas charge for such a pod's claims. It gets none for what a device plugin may serve."""
         plugins = self.resources.plugins
-        devices = [(self._serving(name).device_class, n) for name, n in extended if name not in plugins]
+        devices = [(self._serving(name)[0].device_class, n) for name, n in extended if name not in plugins]
         claims = len(templates) + bool(devices)
         for name in templates:
-            self._named.add((namespace, name))
             template = self._templates.get((namespace, name))
             devices += template.charged if template else ()
         return summed([(CLAIM_COUNT, claims)], [(class_quota(name), amount) for name, amount in devices])
 
     def _serving(self, extended: str) -> Selection:
-        return self.resources.extended.get(extended) or Selection(extended.removeprefix(_IMPLICIT))
+        return self.resources.extended.get(extended) or (Selector(extended.removeprefix(_IMPLICIT)),)
+
+    def _absent(self, selection: Selection) -> list[str]:
+        return [each.device_class for each in selection if each.device_class not in self.classes]
 
     def _foreseen(self, name: str) -> ClaimTemplate | None:
         """The template that NVIDIA's driver would make for a ComputeDomain."""
@@ -185,26 +187,32 @@ class DeviceCatalog:
             return None
         if keys.CHANNEL_CLASS not in self.classes:
             return ClaimTemplate("", name, "", "", ())
-        return ClaimTemplate("", name, "", "", (DeviceRequest(keys.CHANNEL_CLASS, (), 1),))
+        return ClaimTemplate("", name, "", "", (DeviceRequest((Selector(keys.CHANNEL_CLASS),), 1),))
 
     def _extended(self) -> dict[str, Selection]:
         """Of the classes that name one resource, Kubernetes takes the newest, then the first by name."""
         naming = sorted((e for e in self.classes.values() if e.extended_resource), key=lambda e: e.name)
         naming.sort(key=lambda each: each.created, reverse=True)
-        return {each.extended_resource: Selection(each.name) for each in reversed(naming)}
+        return {each.extended_resource: (Selector(each.name),) for each in reversed(naming)}
 
     def _select(self, extended: dict[str, Selection]) -> None:
         kept = self._known if len(self._known) < _KEPT else set()
         self._known = kept | self._used | {(each, False) for each in extended.values()}
-        expressions = {
-            each: self.classes[each.device_class].selectors + each.selectors
-            for each, _ in self._known
-            if each.device_class in self.classes
-        }
-        texts = {text for each in expressions.values() for text in each}
-        self._selectors = {text: self._selectors.get(text) or DeviceSelector(text) for text in texts}
+        before, self._selectors = self._selectors, {}
+
+        def compiled(texts: tuple[str, ...]) -> list[DeviceSelector]:
+            for text in texts:
+                self._selectors[text] = self._selectors.get(text) or before.get(text) or DeviceSelector(text)
+            return [self._selectors[text] for text in texts]
+
         self.inventory.select(
-            {each: [self._selectors[text] for text in own] for each, own in expressions.items()}
+            {
+                selection: [
+                    (compiled(self.classes[name].selectors), compiled(own)) for name, own in selection
+                ]
+                for selection, _ in self._known
+                if not self._absent(selection)
+            }
         )
 
 

@@ -4,15 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from reconciler.api.device_views import Device, DeviceId, ResourceSlice
+from reconciler.api.device_views import PARTITIONABLE, Attribute, Device, DeviceId, ResourceSlice, Selection
 from reconciler.placement.devices.selectors import DeviceSelector, only
-
-
-class Selection(NamedTuple):
-    """The devices of a class that also match a request's own selectors."""
-
-    device_class: str
-    selectors: tuple[str, ...] = ()
 
 
 class DeviceKind(NamedTuple):
@@ -28,7 +21,12 @@ class DeviceKind(NamedTuple):
 
     @property
     def counted(self) -> bool:
-        return not (self.unmodelled or self.tainted)
+        """A partitionable device is, although it may look free when it is not."""
+        return not self.tainted and self.unmodelled in ("", PARTITIONABLE)
+
+
+# For each alternative of a selection, the selectors of its class and its own.
+Compiled = Sequence[tuple[Sequence[DeviceSelector], Sequence[DeviceSelector]]]
 
 
 # How many devices of each kind a node has.
@@ -45,7 +43,7 @@ class Inventory:
         self._slices: dict[Pool, dict[str, ResourceSlice]] = {}
         self._pool_of: dict[str, Pool] = {}
         self._stale: set[Pool] = set()
-        self._selections: Mapping[Selection, Sequence[DeviceSelector]] = {}
+        self._selections: Mapping[Selection, Compiled] = {}
         self._reads: frozenset[str] | None = frozenset()
         self._kinds: dict[object, DeviceKind] = {}
         # By pool and name, each device's node and kind.
@@ -63,9 +61,10 @@ class Inventory:
             self._slices.setdefault(pool, {})[view.name] = view
             self._stale.add(pool)
 
-    def select(self, selections: Mapping[Selection, Sequence[DeviceSelector]]) -> None:
+    def select(self, selections: Mapping[Selection, Compiled]) -> None:
         """Has the devices sorted anew, by these selections and the selectors of each."""
-        reads = [each.reads for selectors in selections.values() for each in selectors]
+        parts = (part for compiled in selections.values() for pair in compiled for part in pair)
+        reads = [each.reads for part in parts for each in part]
         known = [each for each in reads if each is not None]
         self._reads = frozenset([_TYPE]).union(*known) if len(known) == len(reads) else None
         self._selections, self._kinds = selections, {}
@@ -118,17 +117,30 @@ class Inventory:
         attributes = only(device.attributes, self._reads)
         if (kind := self._kinds.get(key := (driver, attributes, device.unmodelled, device.tainted))) is None:
             matched, failed = list[Selection](), list[tuple[Selection, str]]()
-            for selection, selectors in self._selections.items():
-                # As in kube-scheduler, the first that does not match ends the evaluation.
-                verdicts = (each.verdict(driver, attributes) for each in selectors)
-                if (verdict := next((each for each in verdicts if each is not True), True)) is True:
-                    matched.append(selection)
-                elif isinstance(verdict, str):
-                    failed.append((selection, verdict))
-            types = (each.value for each in attributes if each[:3] == (driver, _TYPE, "string"))
-            family = driver if (name := next(types, "gpu")) == "gpu" else f"{driver}:{name}"
+            for selection, compiled in self._selections.items():
+                for of_class, own in compiled:
+                    in_class = _verdict(of_class, driver, attributes)
+                    verdict = _verdict(own, driver, attributes) if in_class is True else in_class
+                    # What fails here may not fail for kube-scheduler, so it may be any device of its class.
+                    matched += [selection] * (in_class is True and verdict is not False)
+                    failed += [(selection, verdict)] if isinstance(verdict, str) else []
+            family = _family(driver, attributes, device.unmodelled == PARTITIONABLE)
             kind = DeviceKind(
                 family, frozenset(matched), frozenset(failed), device.unmodelled, device.tainted
             )
             self._kinds[key] = kind = self._kinds.setdefault(kind, kind)
         return kind
+
+
+def _verdict(
+    selectors: Sequence[DeviceSelector], driver: str, attributes: tuple[Attribute, ...]
+) -> bool | str:
+    """As in kube-scheduler, the first that does not match ends the evaluation."""
+    verdicts = (each.verdict(driver, attributes) for each in selectors)
+    return next((each for each in verdicts if each is not True), True)
+
+
+def _family(driver: str, attributes: tuple[Attribute, ...], partitionable: bool) -> str:
+    """A GPU can be cut in many ways that are all published, so those must not count as accelerators."""
+    name = next((each.value for each in attributes if each[:3] == (driver, _TYPE, "string")), "gpu")
+    return driver if name == "gpu" else f"{driver}:{name}" + " partitions" * partitionable

@@ -1,6 +1,7 @@
 """The handlers of DRA's watch events, which count devices among nodes' resources and pods' requests."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from reconciler.api.device_views import ClaimTemplate, DeviceClass, ResourceClai
 from reconciler.api.encoded import interner
 from reconciler.api.pods.requests import Amounts, summed
 from reconciler.api.quotas import is_claim_quota
+from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.devices.catalog import Changes, DeviceCatalog
 from reconciler.placement.devices.inventory import Pool
 from reconciler.placement.groups.events import observe_node, observe_pod
@@ -52,8 +54,8 @@ class DeviceEvents:
         self._in_pool: dict[Pool, set[Key]] = {}
         # The claims whose pod has ended, the oldest first, with until when their deallocation is expected.
         self._releasing: dict[Key, float] = {}
-        # The pods that are counted by their templates.
-        self._unallocated: set[Key] = set()
+        # The pods that are counted by their templates, with those.
+        self._unallocated: dict[Key, tuple[str, ...]] = {}
         self._located: dict[Key, tuple[str, Amounts]] = {}
         self._counts: dict[_Inputs, tuple[Amounts, Amounts | None, bool]] = {}
         self._stale_claims: set[Key] = set()
@@ -65,6 +67,13 @@ class DeviceEvents:
         if present:
             self._nodes[node.name] = node
             self._catalog.count_plugins(node.allocatable, 1)
+        if self._catalog.resources.extended and (before and before.allocatable) != (
+            present and node.allocatable
+        ):
+            # Which of their resources DRA serves depends on the node's device plugin.
+            self._stale_pods.update(
+                (each.namespace, each.name) for each in self._state.cache.allocations(node.name)
+            )
         observe_node(self._state, self._with_devices(node) if self._catalog.visible else node, present)
 
     def observe_pod(self, pod: ClusterPod, present: bool, now: float) -> None:
@@ -81,7 +90,7 @@ class DeviceEvents:
             elif self._is_holder(pod, claim) and self._state.pod(*_stand_in(own)) is None:
                 continue
             self._stale_claims.add(own)
-        self._unallocated.discard(key)
+        self._unallocated.pop(key, None)
         observe_pod(self._state, self._counted(pod) if present else pod, present, now)
 
     def observe(
@@ -128,7 +137,11 @@ class DeviceEvents:
             self._stale_claims.update(self._in_pool.get(pool, ()))
         if changes.everything or changes.templates:
             self._counts.clear()
-            self._stale_pods |= self._unallocated
+            self._stale_pods.update(
+                key
+                for key, names in self._unallocated.items()
+                if any((key[0], e) in changes.templates for e in names)
+            )
         claims, self._stale_claims = sorted(self._stale_claims), set()
         for key in claims:
             if claim := self._claims.get(key):
@@ -137,12 +150,22 @@ class DeviceEvents:
         pods, self._stale_pods = sorted(self._stale_pods), set()
         for key in pods:
             if (tracked := state.pod(*key)) and tracked.pod.extras is not _STAND_IN:
-                self._unallocated.discard(key)
+                self._unallocated.pop(key, None)
                 if (counted := self._counted(tracked.pod)) is not tracked.pod:
                     observe_pod(state, counted, True, now)
         for key in claims:
             self._sync_stand_in(key, now)
         return changes
+
+    def recount(self, allocations: Iterable[Allocation]) -> None:
+        """Has the capacity of pods that do not exist follow a change in how their devices are counted."""
+        for each in allocations:
+            extras = each.pod.extras
+            charged = each.requests if extras.charged is None else extras.charged
+            inputs = _Inputs(charged, (), each.namespace, extras.resource_claims, (), True)
+            if (requests := _count(self._catalog, inputs)[0]) != each.requests:
+                self._state.cache.resize(each, requests)
+                each.pod = replace(each.pod, extras=replace(extras, charged=charged))
 
     def _index(self, claim: ResourceClaim, present: bool) -> None:
         pod = claim.namespace, claim.pod
@@ -156,7 +179,9 @@ class DeviceEvents:
 
     def _with_devices(self, node: Node) -> Node:
         catalog = self._catalog
-        allocatable = catalog.resources.allocatable(catalog.inventory.profile(node.name), node.allocatable)
+        allocatable = catalog.resources.allocatable(
+            catalog.inventory.profile(node.name), node.allocatable, node.zero_is_absent
+        )
         return node if allocatable == node.allocatable else replace(node, allocatable=allocatable)
 
     def _counted(self, pod: ClusterPod) -> ClusterPod:
@@ -178,7 +203,7 @@ class DeviceEvents:
             known = self._counts[inputs] = _count(self._catalog, inputs)
         requests, charged, by_templates = known
         if by_templates:
-            self._unallocated.add(key)
+            self._unallocated[key] = extras.resource_claims
         if (requests, charged) == (pod.requests, extras.charged):
             return pod
         return replace(pod, requests=requests, extras=_shared(replace(extras, charged=charged)))

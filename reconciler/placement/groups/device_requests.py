@@ -1,7 +1,7 @@
 """What the cluster's devices mean for the groups that claim them: their demand, and whether they get pins."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from msgspec.structs import replace
@@ -11,8 +11,9 @@ from reconciler.api.pins import PinMode
 from reconciler.api.placement import GroupRequest
 from reconciler.api.pods.requests import summed
 from reconciler.api.pods.shape import Shape
-from reconciler.placement.devices.catalog import Changes
+from reconciler.placement.cluster.allocations import RESERVED
 from reconciler.placement.groups.device_events import DeviceEvents
+from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.quota import update_claim
 from reconciler.placement.groups.state import State
 
@@ -30,14 +31,21 @@ class DeviceRequests:
         self._catalog.foresees_channels = advisory
         # By UID, the pin that a group has asked for, where it has been given another.
         self._asked: dict[str, PinMode] = {}
+        # The claim templates that each group names, and the groups that name each template.
+        self._named_by: dict[Key, set[Key]] = {}
+        self._naming: dict[Key, set[Key]] = {}
 
     def sync(self, now: float) -> None:
         """Brings the nodes, the pods and the groups up to date. No transaction may be open."""
         while self._events.is_due(now):
             changes = self._events.flush(now)
-            if changes.everything or changes.templates:
-                self._state.cache.resolver.forget()
-                self._review(changes)
+            if changes.everything:
+                self._review_all()
+            elif changes.templates:
+                self._state.cache.resolver.forget_naming(changes.templates)
+                self._review(
+                    sorted({key for each in changes.templates for key in self._naming.get(each, ())})
+                )
 
     def admit(self, requests: Sequence[GroupRequest], now: float) -> Sequence[GroupRequest]:
         """The requests, each with the pin that it gets. The selectors that they use are evaluated first."""
@@ -62,30 +70,55 @@ class DeviceRequests:
             if not catalog.stale:
                 return replace(request, demand=summed(demand.items())) if request.claims else request
 
-    def release(self, uid: str) -> None:
-        self._asked.pop(uid, None)
+    def release(self, group: Group) -> None:
+        self._asked.pop(group.request.uid, None)
+        self._index(group.key, set())
 
-    def _review(self, changes: Changes) -> None:
+    def _review_all(self) -> None:
+        state, serves = self._state, self._catalog.serves
+        state.cache.resolver.forget()
+        self._review(
+            [
+                key
+                for key, group in state.groups.items()
+                if group.request.uid in self._asked
+                or _has_claims(group.request)
+                or any(serves(name) for each in _shapes(group.request) for name, _ in each.requests)
+            ]
+        )
+        kept = (each for name in state.cache.table.row for each in state.cache.allocations(name))
+        self._events.recount([each for each in kept if each.status is RESERVED])
+        state.cache.table.drop_unused()
+
+    def _review(self, keys: Iterable[Key]) -> None:
         state = self._state
-        for group in state.groups.values():
+        for group in filter(None, map(state.groups.get, keys)):
             request = group.request
-            named = {(request.namespace, name) for each in _shapes(request) for name in each.templates}
-            served = (self._catalog.serves(name) for each in _shapes(request) for name, _ in each.requests)
-            concerned = named or request.uid in self._asked or any(served)
-            if not (concerned if changes.everything else named & changes.templates):
-                continue
             group.request = self._pinned(request, self._asked.get(request.uid, request.pin))
             if group.request.pin != request.pin:
                 group.cancel(state.cache, group.reservations)
+            self._events.recount(each.allocation for each in group.all_reservations() if each.allocation)
             update_claim(state, group)
             group.needs_validation, group.fit_message = True, None
             state.dirty[group] = None
-        state.cache.events.capacity_freed = True
+            state.cache.events.capacity_freed = True
+
+    def _index(self, group: Key, templates: set[Key]) -> None:
+        before = self._named_by.pop(group, set())
+        for each in before - templates:
+            self._naming[each].remove(group)
+            if not self._naming[each]:
+                del self._naming[each]
+        for each in templates - before:
+            self._naming.setdefault(each, set()).add(group)
+        if templates:
+            self._named_by[group] = templates
 
     def _pinned(self, request: GroupRequest, asked: PinMode) -> GroupRequest:
         pod_info, pin = self._state.pod_info, asked
-        for shape in _shapes(request):
-            pod_info(request, shape)
+        shapes = [pod_info(request, shape).shape for shape in _shapes(request)]
+        named = {(request.namespace, name) for shape in shapes for name in shape.templates}
+        self._index((request.namespace, request.name), named)
         if asked != "None" and has_unmodelled_claims(self._state, request):
             pin = "Domain" if request.needs_pins or self._advisory else "None"
         self._asked.pop(request.uid, None)

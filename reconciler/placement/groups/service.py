@@ -64,7 +64,13 @@ class SuccessorCapacity(Struct, eq=False):
 
     def keep(self, cache: ClusterCache, role: str, like: Allocation) -> None:
         """Takes as much of a node as `like` does. It has no labels, so no spread or affinity counts it."""
-        extras = Extras(host_ports=like.host_ports, compute_domain=like.pod.extras.compute_domain)
+        own = like.pod.extras
+        extras = Extras(
+            host_ports=own.host_ports,
+            resource_claims=own.resource_claims,
+            compute_domain=own.compute_domain,
+            charged=own.charged,
+        )
         pod = AssumedPod(like.namespace, {}, like.requests, extras, None)
         self.allocations.append(allocation := Allocation(pod, like.node, RESERVED))
         self.nodes.setdefault(role, []).append(like.node)

@@ -71,6 +71,10 @@ class Filter(Plugin):
         """Says so if it leaves the pods no node, however empty the cluster were."""
         return ""
 
+    def wastes(self, cache: ClusterCache, pods: PodClass) -> Mask | None:
+        """The nodes for which it is to blame, although they lack one of the pod's resources too."""
+        return None
+
     def exclusive_keys(self, pods: PodClass) -> Sequence[str]:
         """The node labels of which no two of the pods may share a value."""
         return ()
@@ -234,6 +238,12 @@ class ComputeDomains(Filter):
         for each in cache.pod_index.of_group(pods.namespace, pods.labels[keys.ROLESET_NAME]):
             others[row[each.node]] -= each.pod.extras.compute_domain
         return np.asarray(others[rows] == 0)
+
+    def wastes(self, cache: ClusterCache, pods: PodClass) -> Mask | None:
+        """The other group has the node's channel too."""
+        resource, amount, access = pods.info.devices
+        enough = cache.table.topology.usable(*access) & (cache.table.free(resource or "pods") >= amount)
+        return enough & ~self.passes(cache, pods, EVERY)
 
     def objection(self, cache: ClusterCache, pinned: PinnedPod, node: Node) -> str:
         def group(each: Allocation) -> tuple[str, str | None]:

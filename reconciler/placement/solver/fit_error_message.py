@@ -143,7 +143,8 @@ class FitError(Struct, frozen=True):
             left = free
             for each, mask in passes.items():
                 # Other pods are blamed only for a node that would otherwise do.
-                if ((left if each.reads_other_pods else free) & ~mask).any():
+                blamed, wasted = (left if each.reads_other_pods else free) & ~mask, each.wastes(cache, pods)
+                if blamed.any() or (wasted is not None and (wasted & area.nodes()).any()):
                     reasons[each.reason] = None
                 left = left & mask
         return f", not counting nodes ruled out by {' and by '.join(reasons)}" if reasons else ""

@@ -128,15 +128,18 @@ def pod_classes_of(
         key = (signature, replica) if name in nested else signature
         if (pod_class := classes.get(key)) is None:
             anti_affinity = _carried(shape.anti_affinity, namespace, labels)
+            info = state.pod_info(request, shape)
             pod_class = classes[key] = PodClass(
                 namespace,
                 name,
-                state.pod_info(request, shape),
+                info,
                 labels,
                 Extras(
                     host_ports=shape.host_ports,
                     anti_affinity=anti_affinity,
+                    resource_claims=shape.templates,
                     compute_domain=bool(shape.channel),
+                    charged=info.shape.charged,
                 ),
                 _carried(shape.preferred_pods, namespace, labels),
                 kept=returning.get(name, {}),

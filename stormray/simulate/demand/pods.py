@@ -157,12 +157,23 @@ class Pods:
             hopeless.add(info)
             return ""
         feasible &= topology.selected(self._pinned_to(slot))
+        if info.shape.channel:
+            feasible[self._in_other_compute_domains(slot)] = False
         if not len(rows := np.flatnonzero(self._beside_its_peers(slot, feasible))):
             return ""
         free = [
             self._column(each)[rows] / np.maximum(topology.allocatable(each)[rows], 1) for each in _SCORED
         ]
         return self._table.at(rows[np.lexsort((-free[2], -(free[0] + free[1])))[0]]).name
+
+    def _in_other_compute_domains(self, slot: Slot) -> list[int]:
+        own = slot.group.template.sample.namespace, slot.group.roleset.name
+        members = (
+            each.pod for on in self._on.values() for each in on.values() if each.pod.extras.compute_domain
+        )
+        return [
+            self._table.row[e.node] for e in members if (e.namespace, e.labels.get(keys.ROLESET_NAME)) != own
+        ]
 
     def _beside_its_peers(self, slot: Slot, feasible: Mask) -> Mask:
         """The pod affinity of a topology policy. The first pod may go to any labelled node."""

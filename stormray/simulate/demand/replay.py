@@ -9,10 +9,12 @@ from itertools import count
 
 from reconciler.api import keys
 from reconciler.api.cluster_views import ClusterPod
+from reconciler.api.errors import StormrayError
 from reconciler.api.placement import Decision
 from reconciler.api.text import listed
 from reconciler.placement.engine import Engine, Timing
 from reconciler.placement.groups.device_requests import has_unmodelled_claims
+from reconciler.placement.solver.fit_error_message import missing_objects
 from reconciler.runtime.config import Config
 from stormray.inventory.snapshot import ClusterSnapshot
 from stormray.simulate.demand.groups import Group, Template
@@ -67,6 +69,10 @@ class _Replay:
             admissions = cluster.admissions.get(workload.document.namespace, {})
             template = Template(workload, config.defaults, admissions)
             self._engine.foresee([template.sample], self._now)
+            if missing := missing_objects(self._engine.state, template.sample, template.sample.roles):
+                raise StormrayError(
+                    f"StormService {template.key[1]}: {missing}; add it to a file or to the cluster"
+                )
             gpus = gpus_of(self._engine.state, template.sample)
             self._services[template.key] = Service(workload, template, config.defaults, gpus)
         templates = [each.template for each in self._services.values()]

@@ -9,7 +9,7 @@ from reconciler.api import keys
 from reconciler.api.quotas import CLAIM_COUNT, Quota, QuotaLimit, class_quota
 from reconciler.placement.diagnostics.stats import gpus_by_pool
 from reconciler.placement.engine import Engine
-from tests.placement.builders import GPU, RoleSet, group, role
+from tests.placement.builders import GPU, RoleSet, group, node, role
 from tests.placement.devices.clusters import EIGHT, bind, claiming, cluster, free
 from tests.placement.world import TIMING, nodes_of
 from tests.support.devices import (
@@ -218,7 +218,7 @@ def test_groups_are_admitted_exactly_while_every_request_can_have_devices_of_its
 def test_a_pod_that_takes_any_device_is_created_after_a_choosier_one_has_its_own():
     world = cluster()
     world.engine = Engine(TIMING, defer_delegation=True)
-    world.put_node(cluster([[]])._raw["node/r0n0"])
+    world.put_node(node("r0n0", 0))
     world.put(
         device_class(), gpus("r0n0", *MIXED), template("2", exactly(2)), template("h", exactly(2, H100))
     )
@@ -323,3 +323,83 @@ def test_a_quota_on_the_extended_resource_is_not_charged_for_claims():
     world.act(claiming("claims", 1, "8"))
     assert world.ask(group("limits", 1, 8)).placed
     assert "ResourceQuota" in world.ask(group("more", 1, 1)).message
+
+
+RENAMINGS = {
+    "another selector": [template("also", exactly(2, f"{H100} && true"))],
+    "an extended resource": [device_class(extended=GPU), template("also", exactly(2, H100))],
+}
+
+
+@pytest.mark.parametrize("change", RENAMINGS)
+@pytest.mark.parametrize("promise", ["pin", "replacement"])
+def test_promised_devices_stay_promised_when_they_come_to_be_counted_otherwise(change, promise):
+    world = cluster([MIXED])
+    world.put(template("h", exactly(2, H100)))
+    first = world.ask(ours := claiming("g", 1, "h"))
+    if promise == "replacement":
+        world.act(ours)
+        own = bind(world, "g-w-0", "r0n0", [0, 1])
+        ours.has_been_ready = True
+        world.ask(ours)
+        world.remove("g-w-0")
+        world.drop(own)
+
+    world.put(*RENAMINGS[change])
+
+    assert not world.ask(claiming("other", 1, "also", service="other")).placed
+    assert world.ask(ours).pins == first.pins
+
+
+def test_a_message_shows_no_selector_of_another_group():
+    world = cluster([MIXED])
+    world.put(template("h", exactly(2, H100)), template("secret", exactly(2, f'{H100} && "secret" != ""')))
+    world.ask(claiming("first", 1, "secret"))
+    assert "secret" not in world.ask(claiming("g", 1, "h")).text
+
+
+def test_a_pin_goes_stale_when_its_node_gets_other_devices():
+    world = cluster([EIGHT], [EIGHT])
+    world.put(template("h", exactly(8, H100)))
+    world.act(ours := claiming("g", 1, "h"))
+    world.put(gpus("r0n0", *["A100"] * 8))
+    world.ask(ours)
+    world.now += TIMING.misfit
+    assert [each.why for each in world.ask(ours).stale] == [
+        "node r0n0 no longer has the devices that the pod claims"
+    ]
+
+
+def test_a_pod_is_the_plugins_again_once_that_has_restarted():
+    world = cluster([8], [8], extended=GPU)
+    world.put_node(node("r0n0", 0))
+    world.engine.tick(0)
+    world.stranger("theirs", "r0n0", 8)
+    world.put_node(node("r0n0", 8))
+    assert world.engine.state.pod("ns", "theirs").pod == world.pods["theirs"]
+
+
+def test_a_node_that_joins_and_a_class_that_is_written_again_have_no_group_reviewed():
+    world = cluster([EIGHT])
+    world.ask(claiming("g", 1, "8"))
+    world.put_node(node("new", 0))
+    for each in (gpus("new", "H100"), gpus("new", *EIGHT), device_class(), template("unused")):
+        world.put(each)
+        assert not world.engine.state.dirty
+
+
+def test_the_columns_of_selectors_that_are_no_longer_used_are_dropped():
+    world = cluster([MIXED])
+    for number in range(120):
+        world.put(template("t", exactly(1, f"{H100} && {number} >= 0")))
+        assert world.ask(claiming("g", 1, "t")).placed
+        world.release("g")
+    assert len(world.engine.state.cache.table._free) < 80
+
+
+@pytest.mark.parametrize(("version", "served"), [("v1.34.3-eks-1", False), ("v1.35.0", True)])
+def test_a_resource_that_a_removed_plugin_left_at_zero_is_served_from_kubernetes_1_35(version, served):
+    world, upgraded = cluster([EIGHT], extended=GPU), node("r0n0", 0)
+    world.put_node(upgraded | {"status": upgraded["status"] | {"nodeInfo": {"kubeletVersion": version}}})
+    assert world.ask(group("limits", 1, 4)).placed == served
+    assert world.ask(claiming("claims", 1, "4")).placed

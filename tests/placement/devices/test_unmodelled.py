@@ -1,5 +1,7 @@
 """Claims that cannot be counted, and claims of what does not exist."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
@@ -19,14 +21,16 @@ from tests.support.devices import (
     template,
 )
 
+TAINTED = {"taints": [{"key": "broken", "effect": "NoSchedule"}]}
 _SPECIAL = exactly(1, f"has({ATTRIBUTES}.special)")
 _LIST = {"firstAvailable": [{"name": "a", "deviceClassName": DRIVER}]}
 _ANYWHERE = resource_slice("pool", [device("far", type="gpu", special=True)])
 _ANYWHERE["spec"] |= {"nodeName": "", "allNodes": True}
 
 
-def special(**fields):
-    return resource_slice("r1n0", [device("d", type="gpu", special=True) | fields], name="special")
+def special(count=1, **fields):
+    devices = [device(f"d{number}", type="gpu", special=True) | fields for number in range(count)]
+    return resource_slice("r1n0", devices, name="special")
 
 
 UNMODELLED = {
@@ -39,7 +43,7 @@ UNMODELLED = {
     f"a selector for class {DRIVER} that fails (": [template("t", exactly(1, f"{ATTRIBUTES}.absent == 1"))],
     "a claim for partitionable devices": [
         template("t", _SPECIAL),
-        special(consumesCounters=[{"counterSet": "s"}]),
+        special(2, consumesCounters=[{"counterSet": "s"}]),
     ],
     "a claim for devices that can be allocated several times": [
         template("t", _SPECIAL),
@@ -95,15 +99,59 @@ def test_pins_follow_the_template_without_a_new_request():
     assert {each.kind for each in world.engine.state.groups["ns", "g"].decision.pins.values()} == {"Node"}
 
 
-def test_an_extended_resource_that_partitions_serve_is_not_held_for_lack_of_it():
+def test_partitions_that_serve_an_extended_resource_get_no_pins_and_no_more_pods_than_there_are():
     world = cluster([[]], [[]], extended=GPU)
     world.put(special(consumesCounters=[{"counterSet": "s"}]))
     assert [each.kind for each in world.ask(group("g", 1, 1)).pins.values()] == ["None"]
+    assert not world.ask(group("more", 1, 1)).placed
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        [special(consumesCounters=[{"counterSet": "s"}])],
+        [special(allowMultipleAllocations=True)],
+        [_ANYWHERE],
+        [special(attributes={})],
+    ],
+    ids=["partitionable", "shared", "not local", "failing"],
+)
+def test_such_devices_cost_a_device_plugins_users_nothing(odd):
+    world = cluster([8], [[]], extended=GPU)
+    world.put(*odd)
+    assert [(each.kind, each.node) for each in world.ask(group("g", 1, 8)).pins.values()] == [
+        ("Node", "r0n0")
+    ]
+    assert not world.ask(group("more", 1, 1)).placed
+
+
+@pytest.mark.parametrize(
+    "reason", [each for each in UNMODELLED if re.search("list|fails|constraints|partition", each)]
+)
+def test_the_domain_of_a_spread_policy_is_one_that_may_have_the_devices(reason):
+    world = cluster([[]], [EIGHT], [[]])
+    world.put(*UNMODELLED[reason])
+    decision = world.ask(claiming("g", 1, "t", spread=(Spread(ZONE),), colocation=None))
+    assert [each.labels for each in decision.pins.values()] == [((ZONE, "r1"),)]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [[device(f"d{n}", type="gpu") for n in range(25)], [device("d", type="gpu") | TAINTED]],
+    ids=["33", "tainted"],
+)
+def test_all_keeps_off_a_node_on_which_it_cannot_be_allocated(odd):
+    world = cluster([EIGHT], [EIGHT])
+    world.put(template("all", exactly("All")), resource_slice("r0n0", odd, name="odd"))
+    assert [(each.kind, each.node) for each in world.ask(claiming("g", 1, "all")).pins.values()] == [
+        ("Node", "r1n0")
+    ]
+    assert not world.ask(claiming("more", 1, "all")).placed
 
 
 def test_a_tainted_device_is_not_free():
     world = cluster([[]], [[]])
-    world.put(special(taints=[{"key": "broken", "effect": "NoSchedule"}]))
+    world.put(special(**TAINTED))
     assert not world.ask(claiming("g", 1, "1")).placed
 
 
@@ -176,9 +224,23 @@ def test_groups_with_compute_domains_share_no_node_but_share_one_with_others():
     assert world.engine.tick(0) == {"c"}
 
 
+@pytest.mark.parametrize(("taken", "blamed"), [(1, True), (8, False)])
+def test_another_compute_domain_is_blamed_for_the_free_gpus_of_the_node_whose_channel_it_has(taken, blamed):
+    world = cluster([8])
+    world.put(
+        device_class("channel", "true"), resource_slice("r0n0", [device("c")], driver="channels.example.com")
+    )
+    world.put(*(template(each + keys.CHANNEL_SUFFIX, exactly(1, of="channel")) for each in "ab"))
+    world.ask(in_compute_domain("a", 1, taken))
+    assert ("other ComputeDomains" in world.ask(in_compute_domain("b", 1, 1)).message) == blamed
+
+
+def test_a_template_that_is_named_as_in_nvidias_examples_is_the_users_own():
+    decision = cluster([8]).ask(claiming("g", 1, "test-compute-domain-channel"))
+    assert decision.message.endswith("which does not exist")
+
+
 def test_a_group_waits_for_the_driver_to_make_its_channels_template():
     decision = cluster([8]).ask(in_compute_domain("a", 1, 1, hold=False))
     assert decision.pins == {}
-    assert (
-        "waits for NVIDIA's driver to make ResourceClaimTemplate a-compute-domain-channel" in decision.message
-    )
+    assert "waits for NVIDIA's driver to make ResourceClaimTemplate a-stormray-channel" in decision.message
