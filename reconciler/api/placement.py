@@ -144,10 +144,15 @@ class GroupRequest(Struct, frozen=True):
         """The key of its topology policy, if that is required. Otherwise empty."""
         return self.colocation.key if self.colocation and self.colocation.required else ""
 
+    @property
+    def own_labels(self) -> dict[str, str]:
+        """The labels that all its pods have."""
+        service = {keys.SERVICE_NAME: self.service} if self.service else {}
+        return {**service, keys.ROLESET_NAME: self.name}
+
     def labelled(self, role: str, labels: Mapping[str, str]) -> dict[str, str]:
         """A pod's labels, with those that tie it to the group whatever its template says."""
-        service = {keys.SERVICE_NAME: self.service} if self.service else {}
-        return {**labels, **service, keys.ROLESET_NAME: self.name, keys.ROLE_NAME: role}
+        return {**labels, **self.own_labels, keys.ROLE_NAME: role}
 
     def delegated_pin(self, domains: Mapping[str, str], by_affinity: bool, role: str = "") -> Pin | None:
         """The pin that leaves a pod to kube-scheduler inside `domains`. None if that could break a policy.

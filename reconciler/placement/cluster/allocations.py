@@ -94,8 +94,9 @@ class AllocationIndex(dict[str, tuple[Allocation, ...] | dict[Allocation, None]]
     """Allocations under names, in order of arrival. A short bucket is a tuple, to save memory."""
 
     def put(self, name: str, allocation: Allocation) -> None:
-        bucket = self.get(name, ())
-        if isinstance(bucket, dict):
+        if (bucket := self.get(name)) is None:
+            self[name] = (allocation,)
+        elif type(bucket) is dict:
             bucket[allocation] = None
         else:
             self[name] = (

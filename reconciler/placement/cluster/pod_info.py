@@ -89,20 +89,19 @@ class PodInfoResolver:
         self._recent_in.clear()
 
     def resolve(self, namespace: str, shape: Shape) -> PodInfo:
-        if known := self._recent.get(id(shape)) or self._recent_in.get((namespace, id(shape))):
+        if known := self._recent.get(id(shape)):
             return known[1]
-        namespaced = shape.claims or shape.templates
+        namespaced = shape.claims or shape.claim_templates or shape.channel
+        if namespaced and (known := self._recent_in.get((namespace, id(shape)))):
+            return known[1]
         if (info := self._resolved.get(key := (namespace if namespaced else "", shape))) is None:
             if len(self._resolved) >= _RESOLVED:
                 self._resolved.clear()
             info = self._resolved[key] = self._resolve(namespace, shape)
-        if len(self._recent) + len(self._recent_in) >= _RECENT_SHAPES:
-            self._recent.clear()
-            self._recent_in.clear()
-        if namespaced:
-            self._recent_in[namespace, id(shape)] = shape, info
-        else:
-            self._recent[id(shape)] = shape, info
+        recent: dict[Any, tuple[Shape, PodInfo]] = self._recent_in if namespaced else self._recent
+        if len(recent) >= _RECENT_SHAPES:
+            recent.clear()
+        recent[(namespace, id(shape)) if namespaced else id(shape)] = shape, info
         return info
 
     def _resolve(self, namespace: str, shape: Shape) -> PodInfo:

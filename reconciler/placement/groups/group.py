@@ -238,7 +238,7 @@ class Group(Struct, eq=False, gc=False):
         for tracked in self.pods.values():
             if tracked.allocation and tracked.active:
                 yield tracked.role, tracked.allocation
-        for reservation in self.all_reservations():
+        for reservation in self.all_reservations() if self.reservations or self.unseen else ():
             if reservation.allocation:
                 yield reservation.pod.role, reservation.allocation
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from reconciler.api import keys
 from reconciler.api.placement import GroupRequest
 from reconciler.placement.groups.colocation import is_service_wide
 from reconciler.placement.groups.group import Group
@@ -18,12 +19,14 @@ def accept(state: State, group: Group, request: GroupRequest, now: float) -> Non
     group.request = request if request.wanted else interned(request, group)
     if group.reservations is NOTHING:
         group.reservations, group.unseen = {}, {}
+    own = request.own_labels.items()
     for pod in request.wanted:
         # A namesake that is not on its way out is this very pod, which the shard has yet to see.
         namesake = group.pods.get(pod.name)
         if namesake is None or not namesake.active:
-            labels = request.labelled(pod.role, pod.labels)
-            labels = pod.labels if labels == pod.labels else labels
+            labels = pod.labels
+            if not (own <= labels.items() and labels.get(keys.ROLE_NAME) == pod.role):
+                labels = request.labelled(pod.role, labels)
             # Each pod arrives with its own copy of its shape, and equal copies are slow to compare.
             group.pending[pod.name] = replace(pod, shape=shared_shape(pod.shape), labels=labels)
     if before.waiting != request.waiting:

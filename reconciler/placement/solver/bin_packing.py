@@ -200,8 +200,11 @@ class TentativeAssignment:
         """What `_fill` comes to when only capacity counts."""
         table, requests = self.cache.table, pods.info.shape.requests
         free, usable = table.views(pods.info.scarce), filter_nodes(self.cache, pods, rows).tolist()
-        candidates = [row for row in compress(rows.tolist(), usable) if free[row] >= pods.info.size[0]]
-        for row in sorted(candidates, key=lambda row: free[row] if free[row] < PLENTY else PLENTY):
+        least, usable_rows = pods.info.size[0], compress(rows.tolist(), usable)
+        candidates = [row for row in usable_rows if free[row] >= least]
+        if len(candidates) > 1:
+            candidates.sort(key=lambda row: free[row] if free[row] < PLENTY else PLENTY)
+        for row in candidates:
             while table.fits(row, requests):
                 if pods.spread and not pods.spread.admits(row):
                     return False
