@@ -162,3 +162,10 @@ def test_in_a_replay_no_two_compute_domains_share_a_node(desk, policy):
     outcome = outcome_of(desk, [wanted], fleet(zones=1), [(0, "chat", 6), (HOUR, "chat", 6)])
     assert outcome["services"][0]["waitingGpuHours"] == 2 * 2
     assert not any("resourceclaimtemplates" in each for each in outcome["notes"])
+
+
+def test_pods_that_fit_one_node_but_for_its_channel_are_told_so(desk):
+    roles = role("prefill", gpus=4), role("decode", gpus=4)
+    wanted = service(*roles, topologyPolicy=BY_RACK, computeDomain={"claimName": "imex"})
+    (answer,) = desk.groups(wanted, [*dra_fleet(zones=1, racks=1), allocated("theirs", NODES[0], range(5))])
+    assert "each pod takes a node's only compute-domain.nvidia.com:channel" in answer["message"]

@@ -1,5 +1,6 @@
 """Why pods did not fit, and the words for it in a `Placed` condition."""
 
+from collections import Counter
 from collections.abc import Container, Sequence
 
 import numpy as np
@@ -130,6 +131,11 @@ class FitError(Struct, frozen=True):
         for each in CHANGING_AS_PODS_LAND:
             if any(each.applies(cache, pods) for pods in self.classes):
                 return f"{each.reason} need more nodes than have room"
+        asked = Counter(each for pods in self.classes for each in pods.info.shape.requests)
+        for (name, amount), classes in asked.items():
+            extra = not (_is_standard(name) or is_accelerator(name))
+            if classes > 1 and extra and cache.table.topology.allocatable(name).max() == amount == 1:
+                return f"each pod takes a node's only {name}, and too few nodes have room"
         return "what is free is scattered over nodes in pieces that do not fit the pods together"
 
     def _ruled_out(self, cache: ClusterCache, area: "_Area") -> str:

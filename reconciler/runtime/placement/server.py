@@ -85,6 +85,10 @@ def _decode(kind: str, decode: Decoder, raw: bytes | Raw) -> views.ClusterView:
         return views.ClusterView(known.namespace, known.name, known.uid, known.version)
 
 
+def _lenient(kind: str, decode: Decoder) -> Decoder:
+    return partial(_decode, kind, decode)
+
+
 def _log_fault(request: Request, error: Exception, doing: str = "placing RoleSet %s/%s") -> None:
     with about(*owner_of(request)):
         log.error(doing, request.namespace, request.name, exc_info=error)
@@ -106,15 +110,13 @@ class PlacementServer:
             each: Informer(
                 client,
                 each,
-                partial(_decode, each.kind, decode),
+                _lenient(each.kind, decode),
                 Store(self._observe),
                 without_right=_OPTIONAL.get(each, ""),
             )
             for each, decode in _WATCHED.items()
         }
-        self._devices = DeviceWatches(
-            client, partial(partial, _decode), self._observe, self._engine.observe_device_api
-        )
+        self._devices = DeviceWatches(client, _lenient, self._observe, self._engine.observe_device_api)
         self.informers |= self._devices.informers
         self._subscriptions = Subscriptions()
         self._arrivals: asyncio.Queue[tuple[PlacementCall, asyncio.Future[PlacementAnswer]]] = asyncio.Queue()
