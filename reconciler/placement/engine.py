@@ -211,6 +211,6 @@ class Engine:
         self._devices.sync(now)
         self._scheduler.faulty.clear()
         self._disruptions.begin_call()
-        self._state.memo.clear()
+        self._state.begin_call(now)
         self._state.cache.pod_index.trim()
         self._state.expire_deletions(now)

@@ -226,3 +226,31 @@ async def test_a_movable_group_makes_room(space, nodes, templates):
 
     await space.ready_pods(3)
     assert len(space.created) == 4
+
+
+@pytest.mark.parametrize("limit", [class_quota(DRIVER), f"requests.{GPU}"])
+async def test_a_rollout_keeps_its_quota_from_a_smaller_group_that_waits(space, nodes, templates, limit):
+    def release(replicas, image="engine:1", **fields):
+        by_claims = limit == class_quota(DRIVER)
+        decode = (
+            claiming("decode", replicas, "gpus-4", image=image)
+            if by_claims
+            else role("decode", replicas, image=image, gpus=4)
+        )
+        return service(decode, topologyPolicy=BY_RACK, **fields)
+
+    await nodes(Topology(1, 2, 2, dra=True).build())
+    await space.create(QUOTAS, {"metadata": {"name": "gpus"}, "spec": {"hard": {limit: "8"}}})
+    await space.until(QUOTAS, lambda found: found[0].get("status", {}).get("used"))
+    old = await space.run(release(2))
+    await space.apply(release(1, name="rival"))
+    await space.until(
+        ROLESETS,
+        lambda found: any("ResourceQuota" in condition(e, "Placed").get("message", "") for e in found),
+    )
+
+    await space.apply(release(2, "engine:2"))
+
+    await space.until(PODS, lambda pods: pods and all(map(is_ready, pods)) and not uids(pods) & uids(old))
+    assert {each.labels[keys.SERVICE_NAME] for each in space.created} == {"chat"}
+    await space.settled()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 from reconciler.api.cluster_views import ClusterPod
 from reconciler.api.pods.shape import Shape
@@ -10,6 +11,13 @@ from reconciler.api.text import amount_text
 
 # So many pods of each shape.
 Demand = Mapping[Shape, int]
+
+
+class Rollouts(NamedTuple):
+    """The old pods whose share rollouts will use again. A quota's status may still count those `going`."""
+
+    going: Counter[Shape]
+    gone: Counter[Shape]
 
 
 class NamespaceQuotas:
@@ -41,7 +49,7 @@ class NamespaceQuotas:
         self._claimed -= Counter(before)
         return any(count > demand.get(shape, 0) for shape, count in before.items())
 
-    def shortfall(self, owner: Hashable, demand: Demand, freed: Demand) -> str:
+    def shortfall(self, owner: Hashable, demand: Demand, freed: Demand, rollouts: Rollouts) -> str:
         """Names the first quota that cannot admit `demand` in place of the owner's claim. Empty if all can.
 
         `freed` are pods that exist and would be deleted first.
@@ -52,7 +60,9 @@ class NamespaceQuotas:
                     continue
                 counted = 0 if quota.scopes or limit.of_limits else self._requested[limit.resource]
                 own = _charge(quota, limit, self._claims.get(owner, {})) + _charge(quota, limit, freed)
-                left = limit.hard - max(limit.used, counted) - _charge(quota, limit, self._claimed) + own
+                used = max(limit.used, counted + _charge(quota, limit, rollouts.going))
+                promised = _charge(quota, limit, self._claimed) + _charge(quota, limit, rollouts.gone)
+                left = limit.hard - used - promised + own
                 if needed > left:
                     needs, has, hard = (
                         amount_text(limit.resource, max(n, 0)) for n in (needed, left, limit.hard)

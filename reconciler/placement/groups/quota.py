@@ -7,7 +7,8 @@ from typing import NamedTuple
 from reconciler.api.placement import PendingPod
 from reconciler.api.pods.shape import Shape
 from reconciler.api.quotas import Quota
-from reconciler.placement.cluster.quotas import NamespaceQuotas
+from reconciler.placement.cluster.allocations import Allocation
+from reconciler.placement.cluster.quotas import NamespaceQuotas, Rollouts
 from reconciler.placement.groups.group import Group, TrackedPod
 from reconciler.placement.groups.state import State
 
@@ -61,7 +62,10 @@ def quota_shortfall(
     known = group.pods_by_role()
     later = {name: role.pods - known.get(name, 0) for name, role in group.request.roles.items() if whole}
     return quotas.shortfall(
-        group, _demand(state, group, asked.values(), later), _freed(state, group, deleted)
+        group,
+        _demand(state, group, asked.values(), later),
+        _freed(state, group, deleted),
+        _rollouts(state, group),
     )
 
 
@@ -78,7 +82,7 @@ def quota_shortfall_afresh(
     freed = _freed(state, group, deleted)
     if inherits and (yielded := yielded_to(state, group)) and yielded.owner not in deleted:
         freed.update(_demand(state, yielded.owner, (), Counter(each.role for each in yielded.pods)))
-    return quotas.shortfall(group, _demand(state, group, (), whole), freed)
+    return quotas.shortfall(group, _demand(state, group, (), whole), freed, _rollouts(state, group))
 
 
 def yielded_to(state: State, successor: Group) -> Yielded | None:
@@ -88,6 +92,28 @@ def yielded_to(state: State, successor: Group) -> Yielded | None:
         return None
     pods = [each for each in old.unpinned_pending() if not (each.allocation or each.pod.extras.gated)]
     return Yielded(old, pods) if pods else None
+
+
+def _rollouts(state: State, group: Group) -> Rollouts:
+    """What the rollouts of other services will use again, unless the group outranks them."""
+    found, request, priority = Rollouts(Counter(), Counter()), group.request, state.priority(group)
+    for service, asked in state.service_requests.items():
+        if not asked.incoming or asked.namespace != request.namespace or asked.name == request.service:
+            continue
+        for kept in state.successors.get(service, {}).values():
+            if kept.rollout and kept.priority >= priority:
+                found.gone.update(map(_charged, kept.allocations))
+        for name in asked.outgoing:
+            for each in state.members.get((asked.namespace, name), {}).values():
+                going = each.pod.terminating and state.now < each.overdue_at(state.timing)
+                if going and each.allocation and each.pod.extras.priority >= priority:
+                    found.going[_charged(each.allocation)] += 1
+                    state.quota_kept_until = min(state.quota_kept_until, each.overdue_at(state.timing))
+    return found
+
+
+def _charged(allocation: Allocation) -> Shape:
+    return Shape(allocation.requests, charged=allocation.pod.extras.charged)
 
 
 def _freed(state: State, group: Group, deleted: Iterable[Group]) -> Counter[Shape]:

@@ -57,6 +57,10 @@ class State:
         self.terminating: dict[TrackedPod, None] = {}
         # Answers that read the whole cluster, and are good until the engine's next call.
         self.memo: dict[Hashable, Any] = {}
+        # When the engine's current call began.
+        self.now = 0.0
+        # When a pod whose quota is kept for a rollout can first no longer be expected to go.
+        self.quota_kept_until = float("inf")
 
     @property
     def topology(self) -> NodeTopology:
@@ -157,6 +161,12 @@ class State:
             self.deletions.record(owner, deletion)
             self._recount_deleted(deletion)
         return before
+
+    def begin_call(self, now: float) -> None:
+        self.now = now
+        self.memo.clear()
+        if now >= self.quota_kept_until:
+            self.quota_kept_until, self.cache.events.capacity_freed = float("inf"), True
 
     def expire_deletions(self, now: float) -> None:
         while (owner := self.deletions.first_expired(now)) is not None:

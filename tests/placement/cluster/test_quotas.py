@@ -3,9 +3,10 @@
 import pytest
 from msgspec.json import encode
 
+from reconciler.api.disruption import ServiceRequest
 from reconciler.api.quotas import decode_quota
 from tests.placement.builders import GPU, RoleSet, group, racks, role
-from tests.placement.world import World
+from tests.placement.world import TIMING, World
 
 GPUS = f"requests.{GPU}"
 URGENT = {
@@ -76,3 +77,35 @@ def test_a_held_group_starts_when_the_quota_is_deleted():
     world.run()
 
     assert world.hosts("g") == ["r0n0"]
+
+
+def rolling(hard):
+    world = limited({GPUS: hard})
+    world.run(group("old", 2, 4, service="chat"))
+    world.engine.decide_service(ServiceRequest("chat", "ns", "chat", outgoing=("old",), incoming=1), 0)
+    world.release("old")
+    for name in list(world.pods):
+        world.terminate(name)
+    return world
+
+
+@pytest.mark.parametrize("gone", [0, 1, 2])
+@pytest.mark.parametrize(("hard", "spare"), [("8", False), ("12", True)])
+def test_a_rollout_keeps_the_share_of_its_old_pods_whether_they_are_going_or_gone(gone, hard, spare):
+    world = rolling(hard)
+    world.remove(*list(world.pods)[:gone])
+
+    assert world.ask(group("rival", 1, 4, service="other")).placed == spare
+    assert world.ask(group("new", 2, 4, service="chat")).placed
+
+
+@pytest.mark.parametrize("gone", [0, 1, 2])
+def test_a_rollout_that_stalls_gives_up_its_share(gone):
+    world = rolling("8")
+    world.remove(*list(world.pods)[:gone])
+    world.run(group("rival", 2, 4, service="other"))
+    assert world.hosts("rival") == []
+
+    world.wait(TIMING.terminating + 2 * TIMING.spare)
+
+    assert len(world.hosts("rival")) == 2
