@@ -57,6 +57,8 @@ class Extras(Struct, frozen=True, gc=False, kw_only=True):
     # The ResourceClaimTemplates that it names, and whether one is that of a ComputeDomain of ours.
     resource_claims: tuple[str, ...] = ()
     compute_domain: bool = False
+    # For an assumed pod: whether its role waits its turn to start.
+    starts_later: bool = False
     # What quotas charge for it, once the engine has put DRA devices among its requests.
     charged: Amounts | None = None
     # The rest is kept only while it is unbound.

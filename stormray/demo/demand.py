@@ -10,7 +10,7 @@ import msgspec
 from reconciler.api.keys import API_VERSION, HOSTNAME
 from reconciler.api.pods.requests import Amounts, host_ports_of, requests_of
 from reconciler.api.pods.scheduling_rules import Selector
-from reconciler.api.pods.spec import PodSpec, Wire
+from reconciler.api.pods.spec import PodSpec, Present, Wire
 from stormray.common.manifests import Manifest
 
 MAX_PODS = 2000
@@ -58,6 +58,7 @@ class _Policy(Wire):
 class _RoleSet(Wire):
     roles: tuple[_Role, ...] = ()
     topology_policy: _Policy = msgspec.field(default_factory=_Policy)
+    compute_domain: Present | None = None
 
 
 class _RoleSetTemplate(Wire):
@@ -115,6 +116,8 @@ def demand_of(manifest: Manifest) -> ManifestDemand:
     else:
         podset = msgspec.structs.replace(_read(manifest, _Role), replicas=1)
         groups, roleset, at = 1, _RoleSet((podset,)), ""
+    if roleset.compute_domain or any(role.template.spec.resource_claims for role in roleset.roles):
+        raise manifest.error("needs DRA, which the demo does not have; run it on `stormray sandbox --dra`")
     counts = [max(role.replicas, 0) * max(role.pod_group_size, 1) for role in roleset.roles]
     if (total := max(groups, 1) * max(sum(counts), 1)) > MAX_PODS:
         raise manifest.error(f"asks for {total:,} pods, and the demo runs at most {MAX_PODS:,}")

@@ -1,7 +1,6 @@
 """A stand-in for NVIDIA's DRA driver: its classes, its nodes' slices, and its ComputeDomains' templates."""
 
 import asyncio
-import contextlib
 import uuid
 from collections.abc import Mapping
 
@@ -11,7 +10,7 @@ from reconciler.api.views import Document, as_json, decode_document
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.store import Store
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError
+from reconciler.kube.errors import ApiError, Conflict
 from reconciler.kube.resources import (
     CLAIM_TEMPLATES,
     COMPUTE_DOMAINS,
@@ -25,6 +24,7 @@ CHANNEL_DRIVER = "compute-domain.nvidia.com"
 CONTROLLER = "resourceclaim-controller"
 # It lets a class serve an extended resource, and is alpha in the sandbox's version.
 FEATURE_GATE = "DRAExtendedResource=true"
+_RETRY_SECONDS = 1.0
 
 _GROUP, _, _VERSION = COMPUTE_DOMAINS.api_version.partition("/")
 # It takes any spec. NVIDIA's own CRD can be installed in its place.
@@ -101,9 +101,15 @@ async def make_channel_templates(client: Client) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(Informer(client, COMPUTE_DOMAINS, decode_document, store).run())
         while True:
-            # Its namespace may be going, or its spec may name no template.
-            with contextlib.suppress(ApiError, KeyError, TypeError):
-                await client.create(CLAIM_TEMPLATES, _channel_template(await new.get()))
+            domain = await new.get()
+            try:
+                await client.create(CLAIM_TEMPLATES, _channel_template(domain))
+            except Conflict:
+                # A predecessor's has yet to be collected.
+                if (latest := store.get(domain.namespace, domain.name)) and latest.uid == domain.uid:
+                    asyncio.get_running_loop().call_later(_RETRY_SECONDS, new.put_nowait, domain)
+            except (ApiError, KeyError, TypeError):
+                pass  # Its namespace is going, or its spec names no template.
 
 
 def _channel_template(domain: Document) -> Json:

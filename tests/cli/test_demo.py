@@ -23,6 +23,8 @@ from stormray.sandbox import GPU
 from stormray.sandbox.identity import ADMIN
 from tests.cli.workloads import role, service, written
 from tests.support.command import alive, stormray
+from tests.support.devices import claiming
+from tests.support.dumps import as_yaml
 from tests.support.manifests import roleset
 from tests.support.waiting import eventually
 
@@ -127,3 +129,11 @@ async def test_a_misspelt_field_is_reported_at_its_line(client, tmp_path):
     with pytest.raises(ManifestError) as raised:
         await prerequisites.create(client, STORMSERVICES, demand.manifest, dry_run=True)
     assert str(raised.value) == f'{file}:{line}: StormService chat: unknown field "spec.pasued"'
+
+
+@pytest.mark.parametrize(
+    "fields", [{"computeDomain": {"claimName": "imex"}}, {"roles": [claiming("a", 1, "gpus")]}]
+)
+async def test_a_file_that_needs_dra_is_refused_at_once(tmp_path, fields):
+    (path := tmp_path / "app.yaml").write_text(as_yaml(roleset(**fields)))
+    assert "run it on `stormray sandbox --dra`" in (await stormray("demo", "-f", path)).complaint

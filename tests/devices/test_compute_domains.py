@@ -158,3 +158,23 @@ async def test_one_that_was_orphaned_is_adopted(space, cliques):
 
     after = await space.until(COMPUTE_DOMAINS, lambda found: found[0]["metadata"].get("ownerReferences"))
     assert uids(after) == uids(before)
+
+
+async def test_one_that_lingers_keeps_only_gpu_pods_from_being_replaced_and_is_named(space, cliques):
+    manifest = roleset(role("router"), role(gpus=8), **IMEX, whenUnplaceable="Hold")
+    await space.run(manifest)
+    await space.patch({"metadata": {"finalizers": ["example.com/driver"]}}, "solo", COMPUTE_DOMAINS)
+    await space.delete("solo", COMPUTE_DOMAINS)
+    said = "ComputeDomain solo is being deleted"
+    await space.says("ReplicaFailure", said, "solo", ROLESETS)
+
+    (router,) = await space.pods("router")
+    await space.delete(name_of(router), PODS)
+    await space.ready_pods(2, but=uids([router]))
+
+    await space.delete("solo", ROLESETS)
+    await space.until(ROLESETS, lambda found: not found)
+    await space.apply(manifest)
+    await space.says("Placed", f"Held: {said}", "solo", ROLESETS)
+    await space.patch({"metadata": {"finalizers": None}}, "solo", COMPUTE_DOMAINS)
+    await space.settled("solo", ROLESETS)

@@ -15,7 +15,8 @@ from reconciler.placement.cluster.node_health import DRAINING, has_taint
 from reconciler.placement.cluster.pod_index import PodIndex
 from reconciler.placement.cluster.pod_info import PodInfoResolver
 
-# A column of the table that counts up. No resource has a space in its name.
+# Columns of the table that count up. No resource has a space in its name.
+_CLAIMANTS = "pods that await devices"
 _MEMBERS = "members of ComputeDomains"
 
 
@@ -73,6 +74,16 @@ class ClusterCache:
             self.remove(before)
             self.add(after)
             return
+        if old.extras.charged is not None or new.extras.charged is not None:
+            self._apply(before, -1)
+            self._apply(after, 1)
+            self.events.counts_changed = True
+            # Which devices it has is now known, so others need not allow for the worst.
+            allocated = before.status is not after.status and self.resolver.devices.resources.has_sets
+            self.events.capacity_freed |= allocated or (
+                before.status is not ASSUMED and old.labels != new.labels
+            )
+            return
         self._on.put(after.node, after)
         self._on.take(before.node, before)
         self.assumed += (after.status is ASSUMED) - (before.status is ASSUMED)
@@ -84,10 +95,12 @@ class ClusterCache:
             # Anti-affinity may have kept other pods away from the old labels.
             self.events.capacity_freed = True
 
-    def resize(self, allocation: Allocation, requests: Amounts) -> None:
-        """Has an allocation that is in the cache take these amounts instead."""
+    def resize(self, allocation: Allocation, requests: Amounts, charged: Amounts) -> None:
+        """Has an allocation that is in the cache take these amounts, with their devices, instead."""
         with Transaction(self, without=[allocation]):
-            allocation.pod = replace(allocation.pod, requests=requests)
+            allocation.pod = replace(
+                allocation.pod, requests=requests, extras=replace(allocation.pod.extras, charged=charged)
+            )
         self.events.capacity_freed = True
 
     def recount(self, allocations: Iterable[Allocation] = ()) -> None:
@@ -131,6 +144,10 @@ class ClusterCache:
         """By row, how many allocations are in a ComputeDomain, as a live view."""
         return self.table.free(_MEMBERS)
 
+    def device_claimants(self) -> Ints:
+        """By row, how many assumed and reserved allocations take DRA devices, as a live view."""
+        return self.table.free(_CLAIMANTS)
+
     def _apply(self, allocation: Allocation, step: int) -> None:
         """Puts the allocation in (+1) or takes it out (-1), and raises no event."""
         table = self.table
@@ -140,9 +157,12 @@ class ClusterCache:
         if (row := table.row.get(allocation.node)) is None:
             return
         table.take(row, allocation.pod.requests, step)
-        if allocation.pod.extras.compute_domain:
+        extras = allocation.pod.extras
+        if extras.compute_domain:
             table.take(row, ((_MEMBERS, -1),), step)
-        for used in allocation.pod.extras.host_ports:
+        if extras.charged is not None and allocation.status >= ASSUMED:
+            table.take(row, ((_CLAIMANTS, -1),), step)
+        for used in extras.host_ports:
             for port, column in self._conflicts.items():
                 if ports_conflict(port, used):
                     column[row] += step

@@ -3,17 +3,14 @@
 from msgspec.structs import replace
 
 from reconciler.api.placement import Decision
-from reconciler.placement.cluster.allocations import ASSUMED, Allocation
+from reconciler.placement.cluster.allocations import ASSUMED, RESERVED, Allocation
 from reconciler.placement.cycle.delegation import LONGEST_SECONDS
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.state import State
 
 
 class DeviceOrder:
-    """The groups whose pins are held back until choosier pods on the same nodes have their devices.
-
-    kube-scheduler gives a pod the first devices that match, even those that are another's only choice.
-    """
+    """The groups whose pins are held back until choosier pods on the same nodes have their devices."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -45,7 +42,11 @@ class DeviceOrder:
         resources = cache.resolver.devices.resources
 
         def is_choosier(other: Allocation, own: Allocation) -> bool:
-            return other.status is ASSUMED and resources.is_choosier(other.requests, own.requests)
+            return (
+                other.status in (ASSUMED, RESERVED)
+                and not other.pod.extras.starts_later
+                and resources.is_choosier(other.requests, own.requests)
+            )
 
         for name, each in group.reservations.items() if resources.has_sets else ():
             if (own := each.allocation) and any(is_choosier(e, own) for e in cache.allocations(own.node)):

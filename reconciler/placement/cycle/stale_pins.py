@@ -92,6 +92,10 @@ def _objection(state: State, group: Group, tracked: TrackedPod) -> str:
     """Why waiting will not help the pod. Capacity that a terminating pod holds is no such reason."""
     pod, allocation, key = tracked.pod, tracked.allocation, group.request.required_key
     domain = required_value(pod, key)
+    if pod.extras.compute_domain and (role := group.request.roles.get(tracked.role)):
+        missing = state.pod_info(group.request, role.shape).missing
+        if missing and state.cache.resolver.devices.awaits((pod.namespace, role.shape.channel)):
+            return f"its role {missing}"
     if pod.pin == "Node" and allocation:
         # Where kube-scheduler is preempting for it, the other pods are about to go.
         rivals = () if pod.nominated_node else _LASTING

@@ -59,8 +59,8 @@ class DeviceCatalog:
         self.inventory, self.resources = Inventory(), DeviceResources()
         # Whether DRA's objects can be read at all.
         self.visible = self.stale = False
-        # Whether a ComputeDomain's template may be one that will only exist once its RoleSet does.
-        self.foresees_channels = False
+        # The templates of ComputeDomains that the driver has had long enough to make.
+        self._overdue: set[_Key] = set()
         self.classes: dict[str, DeviceClass] = {}
         self._templates: dict[_Key, ClaimTemplate] = {}
         # By extended resource, how many nodes have it from a device plugin.
@@ -96,7 +96,19 @@ class DeviceCatalog:
             self._templates[key := (view.namespace, view.name)] = view
             if not present:
                 del self._templates[key]
+            self._overdue.discard(key)
             self._changed.add(key)
+
+    def awaits(self, template: _Key) -> bool:
+        """Whether it is a ComputeDomain's template that does not exist."""
+        return self.visible and template[1].endswith(keys.CHANNEL_SUFFIX) and template not in self._templates
+
+    def set_overdue(self, template: _Key, overdue: bool) -> None:
+        """Has a template that it `awaits` count as missing, or as about to be made."""
+        if overdue != (template in self._overdue):
+            self._overdue ^= {template}
+            self._changed.add(template)
+            self.stale = True
 
     def count_plugins(self, allocatable: Amounts, step: int) -> None:
         """Counts a node's own resources in (+1) or out (-1)."""
@@ -147,7 +159,9 @@ class DeviceCatalog:
         needs = [Need(self._serving(name), amount, name) for name, amount in extended]
         unmodelled, missing = list[str](), list[str]()
         for name in templates:
-            if (template := self._templates.get((namespace, name)) or self._foreseen(name)) is None:
+            if (
+                template := self._templates.get((namespace, name)) or self._foreseen(namespace, name)
+            ) is None:
                 missing.append(_missing_template(name))
                 continue
             own = [Need(*each) for each in template.requests]
@@ -181,9 +195,9 @@ class DeviceCatalog:
     def _absent(self, selection: Selection) -> list[str]:
         return [each.device_class for each in selection if each.device_class not in self.classes]
 
-    def _foreseen(self, name: str) -> ClaimTemplate | None:
-        """The template that NVIDIA's driver would make for a ComputeDomain."""
-        if not (self.foresees_channels and name.endswith(keys.CHANNEL_SUFFIX)):
+    def _foreseen(self, namespace: str, name: str) -> ClaimTemplate | None:
+        """The template that NVIDIA's driver is expected to make for a ComputeDomain."""
+        if not name.endswith(keys.CHANNEL_SUFFIX) or (namespace, name) in self._overdue:
             return None
         if keys.CHANNEL_CLASS not in self.classes:
             return ClaimTemplate("", name, "", "", ())

@@ -102,6 +102,7 @@ class DeviceResources:
             each: {other for other, kinds in self._kinds.items() if kinds & self._kinds[each]}
             for each in self._exclusive
         }
+        self._could_take: dict[tuple[Profile, Amounts], dict[str, int]] = {}
         self._allocatable: dict[tuple[Profile, Amounts, bool], Amounts] = {}
 
     def counts_like(self, other: "DeviceResources") -> bool:
@@ -123,6 +124,30 @@ class DeviceResources:
         sets = {*self._sets.values(), *self._main.values()}
         first, second = ({name for name, _ in each if name in sets} for each in (one, other))
         return bool(second) and first > second
+
+    def could_take(self, profile: Profile, requests: Amounts) -> Mapping[str, int]:
+        """By set, how many of its devices a pod could be given on such a node, beyond what it counts for."""
+        if (known := self._could_take.get((profile, requests))) is None:
+            present = {kind for kind, _ in profile if kind.counted}
+            kinds = {
+                main: {e for e in present if self._main[e] == main}
+                for main in map(self._main.__getitem__, present)
+            }
+            kinds |= {
+                name: {e for e in present if e.matched & members} for members, name in self._sets.items()
+            }
+            # A request counts toward every set that holds its own, so the smallest sets tell the requests.
+            asked: list[tuple[set[DeviceKind], int]] = []
+            for name, amount in sorted(
+                (e for e in requests if kinds.get(e[0])), key=lambda e: len(kinds[e[0]])
+            ):
+                asked.append((kinds[name], max(amount - sum(n for own, n in asked if own <= kinds[name]), 0)))
+            known = self._could_take[profile, requests] = {
+                name: amount
+                for name in self._sets.values()
+                if (amount := sum(n for own, n in asked if own & kinds[name] and not own <= kinds[name]))
+            }
+        return known
 
     def allocatable(self, profile: Profile, own: Amounts, zero_is_absent: bool) -> Amounts:
         """A node's resources with its devices. What its device plugin serves is not counted again."""

@@ -164,8 +164,7 @@ class DeviceEvents:
             charged = each.requests if extras.charged is None else extras.charged
             inputs = _Inputs(charged, (), each.namespace, extras.resource_claims, (), True)
             if (requests := _count(self._catalog, inputs)[0]) != each.requests:
-                self._state.cache.resize(each, requests)
-                each.pod = replace(each.pod, extras=replace(extras, charged=charged))
+                self._state.cache.resize(each, requests, charged)
 
     def _index(self, claim: ResourceClaim, present: bool) -> None:
         pod = claim.namespace, claim.pod

@@ -23,12 +23,17 @@ class DeviceRequests:
 
     A group whose claims are not modelled is treated as if it had `pin: None`: any domain that we chose for
     it could be one where kube-scheduler finds no devices. An `advisory` engine still chooses one.
+
+    A group with a ComputeDomain is placed as if the driver had made its template, so that it does not lose
+    its turn or its capacity meanwhile. If that takes longer than capacity is kept, it gives its nodes up.
     """
 
     def __init__(self, state: State, events: DeviceEvents, advisory: bool) -> None:
         self._state, self._events, self._advisory = state, events, advisory
         self._catalog = state.cache.resolver.devices
-        self._catalog.foresees_channels = advisory
+        self._now = 0.0
+        # The templates that groups expect from NVIDIA's driver, the oldest first, and until when.
+        self._awaited: dict[Key, float] = {}
         # By UID, the pin that a group has asked for, where it has been given another.
         self._asked: dict[str, PinMode] = {}
         # The claim templates that each group names, and the groups that name each template.
@@ -37,6 +42,10 @@ class DeviceRequests:
 
     def sync(self, now: float) -> None:
         """Brings the nodes, the pods and the groups up to date. No transaction may be open."""
+        self._now = now
+        while self._awaited and self._awaited[template := next(iter(self._awaited))] <= now:
+            del self._awaited[template]
+            self._catalog.set_overdue(template, True)
         while self._events.is_due(now):
             changes = self._events.flush(now)
             if changes.everything:
@@ -109,8 +118,15 @@ class DeviceRequests:
             self._naming[each].remove(group)
             if not self._naming[each]:
                 del self._naming[each]
+                self._awaited.pop(each, None)
+                self._catalog.set_overdue(each, False)
         for each in templates - before:
             self._naming.setdefault(each, set()).add(group)
+        for each in templates:
+            if self._advisory or not self._catalog.awaits(each):
+                self._awaited.pop(each, None)
+            else:
+                self._awaited.setdefault(each, self._now + self._state.timing.spare)
         if templates:
             self._named_by[group] = templates
 

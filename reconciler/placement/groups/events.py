@@ -182,8 +182,8 @@ def _counts_alike(before: ClusterPod | AssumedPod, after: ClusterPod) -> bool:
         and before.labels is after.labels
         and (
             old is new
-            or (old.host_ports, old.anti_affinity, old.adopted_hash, old.compute_domain)
-            == (new.host_ports, new.anti_affinity, new.adopted_hash, new.compute_domain)
+            or (old.host_ports, old.anti_affinity, old.adopted_hash, old.compute_domain, old.charged)
+            == (new.host_ports, new.anti_affinity, new.adopted_hash, new.compute_domain, new.charged)
         )
     )
 

@@ -22,6 +22,7 @@ from reconciler.placement.cluster.capacity import Access
 from reconciler.placement.cluster.domain_counts import DomainCounts
 from reconciler.placement.cluster.topology import HARD_EFFECTS
 from reconciler.placement.devices.resources import offered_text
+from reconciler.placement.solver.device_contention import is_contested
 from reconciler.placement.solver.pod_classes import PodClass
 
 _AnyPod = PodClass | ClusterPod | AssumedPod
@@ -279,6 +280,24 @@ class NodeResourcesFit(Filter):
         return f"node {node.name} no longer has enough {short[0]}" if short else ""
 
 
+class ContestedDevices(Filter):
+    """Pods whose selectors overlap share a node only if all get devices, whichever each is given."""
+
+    reason = "overlapping device selectors"
+    # A node is tested again after each pod.
+    reads_other_pods = changes_other_nodes = True
+
+    def applies(self, cache: ClusterCache, pods: PodClass) -> bool:
+        return pods.extras.charged is not None and cache.resolver.devices.resources.has_sets
+
+    def passes(self, cache: ClusterCache, pods: PodClass, rows: Rows) -> Mask:
+        numbers = np.arange(len(cache.table.nodes))[rows]
+        mask = cache.device_claimants()[rows] == 0
+        for place in np.flatnonzero(~mask).tolist():
+            mask[place] = not is_contested(cache, pods, int(numbers[place]))
+        return np.asarray(mask)
+
+
 class PodAntiAffinity(Filter):
     """The pod's required anti-affinity keeps it out of the domains of the pods that it selects."""
 
@@ -343,6 +362,7 @@ FILTERS: tuple[Filter, ...] = (
     NodePorts(),
     ComputeDomains(),
     _RESOURCES := NodeResourcesFit(),
+    ContestedDevices(),
     PodAntiAffinity(),
     ExistingPodsAntiAffinity(),
 )

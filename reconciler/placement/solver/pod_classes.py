@@ -140,6 +140,7 @@ def pod_classes_of(
                     resource_claims=shape.templates,
                     compute_domain=bool(shape.channel),
                     charged=info.shape.charged,
+                    starts_later=name in request.waiting,
                 ),
                 _carried(shape.preferred_pods, namespace, labels),
                 kept=returning.get(name, {}),

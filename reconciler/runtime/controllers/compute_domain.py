@@ -6,10 +6,13 @@ from reconciler.api import keys
 from reconciler.api.views import Document
 from reconciler.kube.errors import KubeError
 from reconciler.kube.resources import COMPUTE_DOMAINS
-from reconciler.plan.roleset.snapshot import Snapshot
+from reconciler.plan.roleset.new_replicas import Missing
+from reconciler.plan.roleset.snapshot import ObservedRoleSet, Snapshot
+from reconciler.plan.roleset.status import may_serve
 from reconciler.render.compute_domain import compute_domain
 from reconciler.render.specs import ValidRoleSetSpec
 from reconciler.runtime.access.freeze import Frozen
+from reconciler.runtime.access.writer import NameTaken
 from reconciler.runtime.controllers.context import ReconcileContext
 
 NO_CRD = (
@@ -43,15 +46,27 @@ async def sync_compute_domain(
                 "RoleSet", roleset, "ComputeDomainCreated", f"created ComputeDomain {roleset.name}"
             )
         elif present and present.terminating and wanted:
-            return f"ComputeDomain {present.name} is being deleted, and is made again once it has gone"
+            return _being_deleted(roleset)
         elif present and not (wanted or present.terminating or _is_claimed(snapshot)):
             with suppress(Frozen):
                 await ctx.writer.delete(COMPUTE_DOMAINS, present)
     except KubeError as error:
         if not wanted:
             raise
+        if isinstance(error, NameTaken) and error.holder.terminating:
+            return _being_deleted(roleset)
         return f"ComputeDomain {roleset.name} was not created: {error}"
     return ""
+
+
+def _being_deleted(roleset: Document) -> str:
+    return f"ComputeDomain {roleset.name} is being deleted, and is made again once it has gone"
+
+
+def creatable_without(observed: ObservedRoleSet, missing: Missing) -> Missing:
+    """What can be created while there is no ComputeDomain: a serving group's replicas that do not use it."""
+    serving = may_serve(observed.roleset, observed.spec, observed.snapshot)
+    return Missing([each for each in missing.named if serving and not each.role.in_compute_domain])
 
 
 def _is_claimed(snapshot: Snapshot) -> bool:

@@ -94,7 +94,7 @@ def test_admin_access_holds_nothing():
     assert free(world) == 8
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["claim", "bind", "restart"]), ids="-".join)
+@pytest.mark.parametrize("order", list(itertools.permutations(["claim", "bind", "restart"])), ids="-".join)
 def test_a_pod_and_its_claim_count_once_in_whichever_order_they_are_seen(order):
     world = cluster([EIGHT])
     world.act(claiming("g", 1, "4"))
@@ -189,30 +189,95 @@ def can_be_matched(wanted, devices):
     return any(can_be_matched(wanted[1:], rest) for rest in rests)
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_groups_are_admitted_exactly_while_every_request_can_have_devices_of_its_own(seed):
-    chance = Random(seed)
+def some_pods(chance, world, options):
+    """Six templates `t0` and so on, and for each the products that each of its devices may be."""
+    wanted = []
+    for number in range(6):
+        requests = [(chance.randint(1, 2), chance.choice(options)) for _ in range(chance.randint(1, 2))]
+        selected = (exactly(count, f"{ATTRIBUTES}.productName in {list(of)}") for count, of in requests)
+        world.put(template(f"t{number}", *selected))
+        wanted.append([of for count, of in requests for _ in range(count)])
+    return wanted
+
+
+def some_node(chance):
     products = [chance.choice("abcd") for _ in range(7)]
     world, taken = cluster([products]), chance.sample(range(7), chance.randrange(3))
     world.put(allocated("theirs", "r0n0", taken))
-    left, promised = [each for number, each in enumerate(products) if number not in taken], []
-    asked = [
-        [
-            (chance.randint(1, 2), chance.sample("abcd", chance.randint(1, 3)))
-            for _ in range(chance.randint(1, 2))
-        ]
-        for _ in range(6)
-    ]
-    for number, requests in enumerate(asked):
-        world.put(
-            template(f"t{number}", *(exactly(n, f"{ATTRIBUTES}.productName in {of}") for n, of in requests))
-        )
-    for number, requests in enumerate(asked):
-        wanted = promised + [of for count, of in requests for _ in range(count)]
-        fits = can_be_matched(wanted, left)
+    return world, [each for number, each in enumerate(products) if number not in taken]
+
+
+OVERLAPPING = ["".join(each) for size in (1, 2, 3) for each in itertools.combinations("abcd", size)]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_one_pod_fits_exactly_if_each_of_its_requests_can_have_devices_of_its_own(seed):
+    world, left = some_node(chance := Random(seed))
+    for number, wanted in enumerate(some_pods(chance, world, OVERLAPPING)):
+        assert world.ask(claiming("g", 1, f"t{number}")).placed == can_be_matched(wanted, left)
+        world.release("g")
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_groups_are_never_promised_one_device_twice(seed):
+    (world, left), promised = some_node(chance := Random(seed)), []
+    for number, wanted in enumerate(some_pods(chance, world, OVERLAPPING)):
         world.act(claiming(f"g{number}", 1, f"t{number}"))
-        assert world.decisions[f"g{number}"].placed == fits, (left, promised, requests)
-        promised = wanted if fits else promised
+        promised += wanted * world.decisions[f"g{number}"].placed
+        assert can_be_matched(promised, left)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_groups_whose_selectors_do_not_overlap_are_admitted_exactly_while_they_fit(seed):
+    (world, left), promised = some_node(chance := Random(seed)), []
+    for number, wanted in enumerate(some_pods(chance, world, ["a", "bc", "d"])):
+        world.act(claiming(f"g{number}", 1, f"t{number}"))
+        assert world.decisions[f"g{number}"].placed == can_be_matched(promised + wanted, left)
+        promised += wanted * world.decisions[f"g{number}"].placed
+
+
+def any_and_choosy(**options):
+    roles = {name: role(1, 0, resourceClaims=claims(each)) for name, each in (("any", "2"), ("choosy", "h"))}
+    return RoleSet("g", roles, **options)
+
+
+@pytest.mark.parametrize(("products", "fits"), [(MIXED, False), ([*MIXED, "H100", "H100"], True)])
+def test_a_role_that_starts_later_must_fit_whichever_devices_the_earlier_one_gets(products, fits):
+    world = cluster([products])
+    world.put(template("h", exactly(2, H100)))
+    decision = world.ask(any_and_choosy(waiting=("choosy",)))
+    assert (decision.placed, "overlapping device selectors" in decision.message) == (fits, not fits)
+
+
+@pytest.mark.parametrize(("wanted", "fits"), [("2", False), ("a", True)])
+def test_no_pod_goes_where_it_could_be_given_what_is_kept_for_another(wanted, fits):
+    world = cluster([MIXED])
+    world.put(template("h", exactly(2, H100)), template("a", exactly(2, A100)))
+    world.act(ours := claiming("g", 1, "h"))
+    own = bind(world, "g-w-0", "r0n0", [0, 1])
+    ours.has_been_ready = True
+    world.ask(ours)
+    world.remove("g-w-0")
+    world.drop(own)
+    assert world.ask(claiming("other", 1, wanted, service="other")).placed == fits
+
+
+def test_of_two_pods_that_could_each_take_the_others_devices_one_waits_until_the_other_has_its_own():
+    world = cluster([["a", "b", "c"]])
+    world.put(
+        *(
+            template(each, exactly(n, f"{ATTRIBUTES}.productName in {list(each)}"))
+            for each, n in (("ab", 1), ("bc", 2))
+        )
+    )
+    world.act(claiming("first", 1, "ab"))
+    assert not world.ask(claiming("second", 1, "bc")).placed
+    world.engine.tick(0)
+
+    bind(world, "first-w-0", "r0n0", [0])
+
+    assert "second" in world.engine.tick(0)
+    assert world.ask(world.groups["second"]).placed
 
 
 def test_a_pod_that_takes_any_device_is_created_after_a_choosier_one_has_its_own():
@@ -222,8 +287,7 @@ def test_a_pod_that_takes_any_device_is_created_after_a_choosier_one_has_its_own
     world.put(
         device_class(), gpus("r0n0", *MIXED), template("2", exactly(2)), template("h", exactly(2, H100))
     )
-    roles = {name: role(1, 0, resourceClaims=claims(each)) for name, each in (("any", "2"), ("choosy", "h"))}
-    world.act(ours := RoleSet("g", roles))
+    world.act(ours := any_and_choosy())
     world.act(ours)
     assert list(world.pods) == ["g-choosy-0"]
 

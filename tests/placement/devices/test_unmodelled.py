@@ -9,7 +9,7 @@ from reconciler.api import keys
 from reconciler.api.placement import Spread
 from tests.placement.builders import GPU, ZONE, RoleSet, group, racks, role
 from tests.placement.devices.clusters import EIGHT, claiming, cluster
-from tests.placement.world import World, nodes_of
+from tests.placement.world import TIMING, World, nodes_of
 from tests.support.devices import (
     ATTRIBUTES,
     DRIVER,
@@ -240,7 +240,30 @@ def test_a_template_that_is_named_as_in_nvidias_examples_is_the_users_own():
     assert decision.message.endswith("which does not exist")
 
 
-def test_a_group_waits_for_the_driver_to_make_its_channels_template():
-    decision = cluster([8]).ask(in_compute_domain("a", 1, 1, hold=False))
-    assert decision.pins == {}
-    assert "waits for NVIDIA's driver to make ResourceClaimTemplate a-stormray-channel" in decision.message
+@pytest.mark.parametrize("hold", [True, False])
+def test_a_group_keeps_its_nodes_while_the_driver_makes_its_template_but_not_for_ever(hold):
+    world = cluster([8])
+    world.act(ours := in_compute_domain("a", 1, 8, hold=hold))
+    world.restart()
+    world.put(device_class())
+    world.ask(ours, waiting := group("waiting", 1, 8, service="other"))
+    assert world.decisions["waiting"].pins == {}
+
+    def wait(seconds):
+        for _ in range(int(seconds)):
+            world.now += 1
+            world.engine.tick(world.now)
+            world.act(ours, waiting)
+
+    wait(TIMING.spare - 1)
+    assert list(world.pods) == ["a-w-0"]
+    wait(2 * TIMING.settle)
+    assert list(world.pods) == ["waiting-w-0"]
+    assert (
+        "waits for NVIDIA's driver to make ResourceClaimTemplate a-stormray-channel"
+        in world.decisions["a"].message
+    )
+
+    world.delete("waiting")
+    world.put(template("a" + keys.CHANNEL_SUFFIX))
+    assert nodes_of(world.ask(ours)) == ["r0n0"]

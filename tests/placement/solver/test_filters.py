@@ -11,6 +11,7 @@ from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.groups.backoff import Failures
 from reconciler.placement.solver.filters import (
     FILTERS,
+    ContestedDevices,
     NominatedNodes,
     PinnedPod,
     TopologyLabels,
@@ -79,5 +80,7 @@ def test_a_filter_objects_to_a_pin_exactly_where_it_would_not_place_the_pod(rule
     found = [(passes, why) for seed in range(25) for each, passes, why in verdicts(seed) if each is rule]
 
     assert all(passes == (not why) for passes, why in found)
-    # Labels for spread and nesting, nominations and moves are a matter for placing alone.
-    assert any(why for _, why in found) != isinstance(rule, TopologyLabels | NominatedNodes | VacatedNodes)
+    # Labels for spread and nesting, nominations, moves and contested devices are a matter for placing alone.
+    assert any(why for _, why in found) != isinstance(
+        rule, TopologyLabels | NominatedNodes | VacatedNodes | ContestedDevices
+    )

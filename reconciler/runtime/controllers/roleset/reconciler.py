@@ -31,7 +31,7 @@ from reconciler.runtime.access.admission_check import VERDICT_SECONDS
 from reconciler.runtime.access.admitted_shapes import REFRESH_SECONDS
 from reconciler.runtime.access.writer import StaleCache
 from reconciler.runtime.controllers import adoption
-from reconciler.runtime.controllers.compute_domain import sync_compute_domain
+from reconciler.runtime.controllers.compute_domain import creatable_without, sync_compute_domain
 from reconciler.runtime.controllers.context import ReconcileContext, RequeueAfter
 from reconciler.runtime.controllers.drain import apply_drain, follow_request
 from reconciler.runtime.controllers.pdb import sync_roleset_pdbs
@@ -96,14 +96,15 @@ class RoleSetReconciler:
         ctx, snapshot = self._ctx, self._ctx.caches.group(roleset)
         trouble = await ctx.pod_groups.sync(KIND, roleset, outer_gangs(roleset, spec))
         dropped = await ctx.admission.dropped_fields(roleset, spec)
-        dropped = dropped or await sync_compute_domain(ctx, roleset, spec, snapshot)
+        lacking = await sync_compute_domain(ctx, roleset, spec, snapshot)
+        refusal = dropped or lacking
         rejection = await self._rejection(roleset, spec, snapshot)
-        if dropped or rejection:
+        if refusal or rejection:
             self._requeue_after(VERDICT_SECONDS)
         if ctx.caches.group(roleset) != snapshot or not ctx.caches.rolesets.is_unchanged(roleset):
             raise StaleCache("the group changed while the API server was being asked")
         limits = Limits(
-            ctx.freeze.holds(roleset), ctx.caches.outage, blocked=bool(dropped or rejection), now=time.time()
+            ctx.freeze.holds(roleset), ctx.caches.outage, blocked=bool(refusal or rejection), now=time.time()
         )
         waiting = waiting_roles(spec, snapshot, roleset_status(roleset.status))
         observed = ObservedRoleSet(roleset, spec, snapshot, self._requests is not None, waiting)
@@ -118,7 +119,9 @@ class RoleSetReconciler:
         if trouble:
             self._requeue_after(VERDICT_SECONDS)
         at_rest = not missing.named and not steps.delete and all(pod.ready for pod in snapshot.all_pods)
-        decision = await self._create(observed, Missing() if dropped else missing, limits, at_rest)
+        if refusal:
+            missing = Missing() if dropped else creatable_without(observed, missing)
+        decision = await self._create(observed, missing, limits, at_rest, refusal)
         if not ctx.caches.rolesets.is_unchanged(roleset):
             raise StaleCache("the spec changed during the reconcile")
         final = admissible_roleset_steps(steps, observed, limits, decision)
@@ -129,7 +132,7 @@ class RoleSetReconciler:
 
         self._reporter.announce(observed, final)
         self._reporter.disruption = await sync_roleset_pdbs(ctx, self._requeue_after, roleset, spec)
-        return dropped or rejection or self._creator.backoffs.refusal(missing.named) or trouble
+        return refusal or rejection or self._creator.backoffs.refusal(missing.named) or trouble
 
     def _missing(self, observed: ObservedRoleSet, steps: RoleSetSteps) -> Missing:
         """A large group that waits for placement asks by count, and names only one replica of each role."""
@@ -147,10 +150,13 @@ class RoleSetReconciler:
         return await self._ctx.admission.pod_rejection(roleset, spec)
 
     async def _create(
-        self, observed: ObservedRoleSet, missing: Missing, limits: Limits, at_rest: bool
+        self, observed: ObservedRoleSet, missing: Missing, limits: Limits, at_rest: bool, refusal: str
     ) -> Decision | None:
-        """Returns placement's decision, if the group is planned and that has arrived."""
-        backing_off = self._creator.backoffs.backing_off(missing.named)
+        """Returns placement's decision, if the group is planned and that has arrived.
+
+        `refusal` says why the replicas that `missing` leaves out cannot be created, if it leaves any out.
+        """
+        backing_off = refusal or self._creator.backoffs.backing_off(missing.named)
         missing, pause = self._creator.backoffs.due(missing, whole=observed.planned)
         if pause:
             self._requeue_after(pause)
