@@ -95,8 +95,10 @@ def yielded_to(state: State, successor: Group) -> Yielded | None:
 
 
 def _rollouts(state: State, group: Group) -> Rollouts:
-    """What the rollouts of other services will use again, unless the group outranks them."""
+    """What the rollouts of other services will use again, unless the group serves or outranks them."""
     found, request, priority = Rollouts(Counter(), Counter()), group.request, state.priority(group)
+    if request.has_been_ready:
+        return found
     for service, asked in state.service_requests.items():
         if not asked.incoming or asked.namespace != request.namespace or asked.name == request.service:
             continue

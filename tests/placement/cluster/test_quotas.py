@@ -109,3 +109,10 @@ def test_a_rollout_that_stalls_gives_up_its_share(gone):
     world.wait(TIMING.terminating + 2 * TIMING.spare)
 
     assert len(world.hosts("rival")) == 2
+
+
+def test_a_serving_group_is_completed_from_a_rollouts_share():
+    world = rolling("8")
+    world.remove(*world.pods)
+
+    assert world.ask(group("rival", 1, 4, service="other", has_been_ready=True)).placed
