@@ -65,6 +65,7 @@ class Transport:
         await self._credentials.current()
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(self._about_to_send)
+        tracing.on_request_chunk_sent.append(self._about_to_send)
         self._calls, self._watches = (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=limit),
@@ -77,9 +78,15 @@ class Transport:
         )
 
     async def _about_to_send(
-        self, _: object, __: object, sending: aiohttp.TraceRequestHeadersSentParams
+        self,
+        _: object,
+        __: object,
+        sending: aiohttp.TraceRequestHeadersSentParams | aiohttp.TraceRequestChunkSentParams,
     ) -> None:
-        """Despite its name, the hook runs before the first byte: after connecting, and for each retry."""
+        """Despite their names, both hooks run before the first byte: after connecting, and for each retry.
+
+        A request with a body may go out a turn of the event loop after the first, which can take long.
+        """
         if self._may_write and sending.method != "GET":
             self._may_write()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import time
 
 import pytest
@@ -141,6 +142,26 @@ async def test_no_byte_of_a_write_is_sent_without_the_lease(sandbox, namespace):
             await client.get(NAMESPACES, None, namespace)
 
         assert [each.verb for each in proxy.seen()] == ["get", "get"]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="aiohttp sends the body in the turn of the check")
+async def test_a_write_is_not_sent_if_the_lease_lapses_in_the_loops_turn_after_its_check(sandbox, namespace):
+    lapsed = asyncio.Event()
+
+    def check():
+        if lapsed.is_set():
+            raise NotHeld
+        asyncio.get_running_loop().call_soon(lapsed.set)
+
+    async with FaultProxy(sandbox) as proxy:
+        client = Client(proxy.access)
+        client.transport.act_as("test", check)
+        async with client:
+            with pytest.raises(NotHeld):
+                await client.delete(NAMESPACES, None, namespace)
+            await client.get(NAMESPACES, None, namespace)
+
+        assert [each.verb for each in proxy.seen()] == ["get"]
 
 
 async def test_a_second_process_for_one_shard_waits_for_the_first(config, client, namespace):
