@@ -9,7 +9,7 @@ from reconciler.placement.disruption import orders, victims
 from reconciler.placement.groups import quota, state
 from tests.placement.builders import ZONE, group, racks
 from tests.placement.cluster.test_quotas import limited
-from tests.placement.world import World
+from tests.placement.world import TIMING, World
 
 MANY = 8
 
@@ -98,6 +98,18 @@ def test_a_drain_of_many_services_is_looked_at_over_several_rounds(monkeypatch):
         told.append(sum(uid.startswith("uid-") for uid in world.engine.tick(world.now)))
     assert told == [5, MANY - 5]
     assert all("is to move" in each.waiting for each in tell(world, movable=True).values())
+
+
+def test_every_service_of_a_drain_gets_its_turn_while_the_first_are_due_again(monkeypatch, calls):
+    world = serving(World(racks([8])), 1)
+    monkeypatch.setattr(orders, "_SEARCHES_PER_ROUND", 1)
+    tell(world, movable=True)
+    searches = calls(orders, "first_that_fits")
+    world.put_node(racks([8])[0] | {"spec": {"unschedulable": True}})
+    for _ in range(MANY):
+        world.now += TIMING.review / 2
+        world.engine.tick(world.now)
+    assert {service[1] for _, service, *_ in searches} == {f"s{number}" for number in range(MANY)}
 
 
 def test_a_service_that_spreads_no_more_forgets_its_past_groups(monkeypatch):

@@ -3,6 +3,7 @@
 An order is given only straight after what it serves has been checked. It is withdrawn at any time.
 """
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -67,8 +68,8 @@ class Orders:
         self._moving: dict[Key, _Move] = {}
         # By service: why its maintenance waits, and when to look again.
         self._waiting: dict[Key, tuple[str, float]] = {}
-        # The services whose maintenance the last round had no time for.
-        self._postponed: set[Key] = set()
+        # By service whose maintenance the last round had no time for: since when it has had no turn.
+        self._postponed: dict[Key, float] = {}
         # By service whose successors have failed: how many in a row, and until when it moves nothing.
         self._failures: dict[Key, tuple[int, float]] = {}
         self._asking: dict[Key, ServiceRequest] = {}
@@ -193,10 +194,10 @@ class Orders:
     def _maintain(self, before: dict[Key, MoveOrder], now: float) -> bool:
         state, waiting, self._waiting = self._state, self._waiting, {}
         wanted, in_vain = wanted_moves(state, self._asking), 0
-        postponed, self._postponed = self._postponed, set()
+        postponed, self._postponed = self._postponed, {}
         for service in sorted(
             wanted.keys() - self._moving.keys(),
-            key=lambda each: (each not in before, each not in postponed, each),
+            key=lambda each: (each not in before, postponed.get(each, math.inf), each),
         ):
             orders, (text, again) = wanted[service], waiting.get(service, ("", now))
             if obstacle := self._obstacle(service, now):
@@ -205,7 +206,7 @@ class Orders:
                 self._waiting[service] = text, again
             elif in_vain >= _SEARCHES_PER_ROUND and service not in before:
                 self._waiting[service] = text, again
-                self._postponed.add(service)
+                self._postponed[service] = postponed.get(service, now)
             elif isinstance(found := first_that_fits(state, service, orders, now), str):
                 self._waiting[service], in_vain = (found, now + state.timing.review), in_vain + 1
             else:
