@@ -18,6 +18,7 @@ from typing import Annotated
 
 import typer
 
+from load_tests.reference.installation import import_env
 from reconciler.api import keys
 from reconciler.api.errors import StormrayError
 from reconciler.api.jsontypes import Json
@@ -82,7 +83,9 @@ async def _run(trials: int, lease_seconds: int, restart_after: int, results: lis
 
         async def start(delay: int = 0) -> ControllerProcess:
             await asyncio.sleep(delay)
-            job = ControllerProcess(box.controller_kubeconfig, "--lease-duration", str(lease_seconds))
+            job = ControllerProcess(
+                box.controller_kubeconfig, "--lease-duration", str(lease_seconds), env=import_env()
+            )
             return await stack.enter_async_context(job)
 
         leader, standby = await start(), await start()

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import psutil
 
 from load_tests.chaos.gateway import Gateway
+from load_tests.reference.installation import import_env
 from stormray.launch import ControllerProcess
 
 MOST_SHARDS = 3
@@ -18,7 +19,7 @@ class ControllerJob(ControllerProcess):
     """One `stormray run`, whose driver and actors can be found as processes."""
 
     def __init__(self, name: str, kubeconfig: str, shards: int, flags: list[str]) -> None:
-        super().__init__(kubeconfig, "--shards", str(shards), *flags)
+        super().__init__(kubeconfig, "--shards", str(shards), *flags, env=import_env())
         self.name, self.shards = name, shards
 
     @property

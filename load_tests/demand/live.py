@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from load_tests.demand.excerpt import Excerpt, Key, key_of
 from load_tests.demand.observer import Observer
 from load_tests.demand.tally import SAMPLES_PER_STEP, Sample, Tally, Terms
+from load_tests.reference.installation import import_env
 from load_tests.results import Cluster
 from load_tests.targets.limits import RAISED
 from load_tests.targets.target import alongside, server_version
@@ -55,7 +56,9 @@ class LiveRun:
                 await stack.enter_async_context(alongside(work()))
             await self._create_services()
             self.state = "starting the controller"
-            self._controller = ControllerProcess(box.controller_kubeconfig, *_flags(self._terms))
+            self._controller = ControllerProcess(
+                box.controller_kubeconfig, *_flags(self._terms), env=import_env()
+            )
             await stack.enter_async_context(self._controller)
             self.state = "filling the fleet"
             await self._fill()

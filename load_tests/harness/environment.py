@@ -17,7 +17,7 @@ from load_tests.harness.processes import tree_memory
 from load_tests.harness.settings import Settings
 from load_tests.harness.workload import LoadService, Manifests, claim_template
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK
-from load_tests.reference.installation import Installation
+from load_tests.reference.installation import Installation, import_env
 from load_tests.targets import Target
 from load_tests.targets.leftovers import Leftovers, find_leftovers, remove_leftovers
 from load_tests.targets.target import alongside
@@ -150,7 +150,7 @@ class TrialEnvironment:
                 kubeconfig, *flags, env=other.env, python=other.python, cwd=other.folder
             )
         else:
-            controller = MeteredController(kubeconfig, *flags)
+            controller = MeteredController(kubeconfig, *flags, env=import_env())
         await controller.start()
         self._controller = controller
 

@@ -18,6 +18,11 @@ T = TypeVar("T")
 OWN_TREE = Path(__file__).parents[2]
 
 
+def import_env(tree: Path = OWN_TREE) -> dict[str, str]:
+    """The variables with which a child process imports Stormray from `tree`, whatever is installed."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(tree), os.environ.get("PYTHONPATH"))))}
+
+
 @dataclass(frozen=True)
 class Installation:
     """An interpreter, and where it is to find Stormray."""
@@ -33,8 +38,7 @@ class Installation:
     @property
     def env(self) -> dict[str, str]:
         """The variables that put it ahead of an editable install, and of the caller's PYTHONPATH."""
-        paths = (str(self.tree), os.environ.get("PYTHONPATH")) if self.tree else ()
-        return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        return import_env(self.tree) if self.tree else {"PYTHONPATH": ""}
 
     def execute(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import aiohttp
 from aiohttp import web
 from msgspec import json
 
+from load_tests.reference.installation import import_env
 from load_tests.replay import actor
 from load_tests.replay.actor import ActorConfig, ActorReading
 from load_tests.replay.server import ReplayServer
@@ -105,6 +107,7 @@ async def _process(settings: ActorConfig) -> AsyncIterator[None]:
         "-m",
         actor.__name__,
         stdin=asyncio.subprocess.PIPE,
+        env=os.environ | import_env(),
         pass_fds=[settings.descriptor],
         start_new_session=True,
     )

@@ -1,6 +1,7 @@
 """`--against`: finding and comparing another Stormray. `run` and `replay` are tested elsewhere."""
 
 import subprocess
+import sys
 import sysconfig
 import venv
 from pathlib import Path
@@ -146,3 +147,19 @@ def test_fields_that_other_crds_drop_are_found():
     stored = {"spec": {"roles": [{"name": "a", "replicas": 1}]}, "status": {}}
     assert list(pruned(sent, stored)) == [".spec.movable", ".spec.roles[0].drain"]
     assert list(pruned(sent, sent)) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("command", "actor"),
+    [
+        ("replay --pods=60 --flaps=2 --deletions=1 --burst=1", "load_tests.replay.actor"),
+        ("run burst --services=1 --baselines=none --repeats=1 --quiet=0.2", "ray::"),
+    ],
+    ids=["replay", "run"],
+)
+def test_a_checkout_measures_its_own_code_beside_an_installed_one(tmp_path, monkeypatch, command, actor):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    checkout = copy_of_stormray(tmp_path)
+    subprocess.run([sys.executable, "-m", "load_tests", *command.split()], cwd=checkout, check=True)
+    assert sum(actor in each for each in importers(checkout)) == 3
