@@ -197,16 +197,19 @@ class TrialEnvironment:
                 await self._controller.check()
             await asyncio.sleep(POLL_SECONDS)
 
-    async def poll(self, holds: Callable[[], Awaitable[object]]) -> None:
-        """Asks less often the longer an answer takes, so that listing a large fleet does not hold it up."""
+    async def poll(self, holds: Callable[[], Awaitable[object]], timed: bool = False) -> None:
+        """Asks less often the longer an answer takes, so that listing a large fleet does not hold it up.
+
+        If the wait is `timed`, the pauses stay short, because the last one ends up in the figure.
+        """
         while True:
             asked = time.monotonic()
             if await holds():
                 return
-            took = time.monotonic() - asked
+            rest = 0 if timed else REST_PER_SECOND * (time.monotonic() - asked)
             if self._controller:
                 await self._controller.check()
-            await asyncio.sleep(max(min(LIST_SECONDS, self.settings.quiet), REST_PER_SECOND * took))
+            await asyncio.sleep(max(min(LIST_SECONDS, self.settings.quiet), rest))
 
     async def converged(self) -> float:
         """When exactly the wanted pods came to exist, all Ready."""

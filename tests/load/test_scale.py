@@ -3,9 +3,11 @@
 import itertools
 import time
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
+from load_tests.harness import environment
 from load_tests.harness.controller import ControllerReading
 from load_tests.harness.meter import ActorTotals, metered
 from load_tests.harness.plan import Size, plan, time_limit
@@ -101,6 +103,21 @@ async def test_a_phase_that_fails_keeps_what_it_had_sampled():
 def test_growth_leaves_out_the_warm_up():
     samples = [Sample(at, 6, {"flat": min(at, 30) * 100, "leak": 500 + 2 * at}) for at in range(0, 91, 7)]
     assert growth(samples, 30, 90) == pytest.approx({"flat": 0, "leak": 120})
+
+
+def test_growth_leaves_out_the_wait_for_the_last_changes():
+    samples = [Sample(at, 6, {"leak": min(at, 1800)}) for at in range(0, 2400, 15)]
+    assert growth(samples, 600, 1800) == pytest.approx({"leak": 1200})
+
+
+@pytest.mark.parametrize(("timed", "pause"), [(False, 20), (True, 0.5)])
+async def test_a_slow_answer_lengthens_only_a_wait_that_is_not_timed(monkeypatch, timed, pause):
+    sleep, clock = AsyncMock(), itertools.count(step=5)
+    monkeypatch.setattr(environment, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(environment, "time", SimpleNamespace(monotonic=clock.__next__))
+    env = SimpleNamespace(settings=Settings(), _controller=None)
+    await environment.TrialEnvironment.poll(env, AsyncMock(side_effect=[False, True]), timed)
+    sleep.assert_awaited_once_with(pause)
 
 
 @pytest.mark.long

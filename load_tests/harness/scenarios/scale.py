@@ -63,7 +63,7 @@ async def restart(env: TrialEnvironment, run: Run) -> None:
         # How long it takes is what is measured, so only the run's own limit applies.
         await env.controller_ready(math.inf)
         ready, env.phase = time.monotonic(), "waiting for the first reconciles"
-        await env.poll(has_caught_up)
+        await env.poll(has_caught_up, timed=True)
         run.figures["seconds"] = figures.seconds(time.monotonic() - began, 1)
         run.figures["seconds_to_ready"] = figures.seconds(ready - began, 1)
 

@@ -68,7 +68,7 @@ async def crowded(env: TrialEnvironment, run: Run) -> None:
 
     env.phase, began = "deleting the large service", time.monotonic()
     await client.delete(STORMSERVICES, env.namespace, _LARGEST.name)
-    await env.poll(is_gone)
+    await env.poll(is_gone, timed=True)
     run.figures["seconds_to_delete"] = figures.seconds(time.monotonic() - began, 1)
 
 

@@ -51,8 +51,12 @@ async def soak(env: TrialEnvironment, run: Run) -> None:
 
 
 def growth(samples: Sequence[Sample], start: float, end: float) -> dict[str, float]:
-    """By process, how much a least-squares line through the samples from `start` on rises until `end`."""
-    kept = [each for each in samples if each.seconds >= start]
+    """By process, how much a least-squares line through the samples from `start` to `end` rises.
+
+    Later samples count only to make two: they are of a fleet that comes to rest, and would hide a leak.
+    """
+    warm = [each for each in samples if each.seconds >= start]
+    kept = warm[:2] + [each for each in warm[2:] if each.seconds <= end]
     times = [each.seconds for each in kept]
     return {
         name: statistics.linear_regression(times, [each.memory_bytes[name] for each in kept]).slope
