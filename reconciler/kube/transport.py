@@ -198,10 +198,10 @@ class Transport:
                     if response.status < 300:
                         yield response
                         return
-                    wait = response.headers.get("Retry-After")
-                    error = refusal(response.status, await response.read(), wait)
-                if error.code != 401:
-                    raise error
+                    answer = await response.read()
+                if response.status != 401:
+                    # Held in a variable, it would form a cycle that keeps every caller's frame alive.
+                    raise refusal(response.status, answer, response.headers.get("Retry-After"))
                 if may_renew:
                     identity = await self._credentials.renew(identity)
             message = f"the API server at {identity.server} refused the credentials"

@@ -1,7 +1,9 @@
 """Reads and writes against the real API server, over a connection that fails."""
 
 import asyncio
+import gc
 import time
+import weakref
 
 import pytest
 
@@ -65,6 +67,20 @@ async def test_a_failed_page_fails_the_list(connect, proxy, maps, fault, error, 
 async def test_an_unknown_kind_is_not_an_empty_list(client):
     with pytest.raises(NotFound):
         await client.list(Resource("example.com/v1", "widgets", "Widget"))
+
+
+@pytest.mark.parametrize("code", [403, 404, 409])
+async def test_a_refusal_is_freed_without_the_cycle_collector(connect, proxy, maps, code):
+    client = await connect()
+    proxy.inject(refuse(code))
+    gc.disable()
+    try:
+        await client.raw.get(MAPS, maps.namespace, "a")
+    except ApiError as error:
+        seen, held = error.code, weakref.ref(error)
+    finally:
+        gc.enable()
+    assert (seen, held()) == (code, None)
 
 
 async def test_selectors_narrow_a_list(client, maps):
