@@ -32,6 +32,13 @@ async def asked(space):
     return shapes
 
 
+async def test_templates_that_admission_treats_alike_share_what_is_kept(space):
+    first, second = [(await asked(space))._answers[space.name, "hash"] for _ in range(2)]
+    assert first.trusted
+    assert first.shape is second.shape
+    assert first.traits is second.traits
+
+
 @pytest.mark.parametrize("key", [f"requests.{GPU}", "requests.cpu", "limits.memory"])
 async def test_the_added_toleration_is_learnt_under_a_full_quota(space, key):
     await fill_quota(space, key)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec.json import Decoder
+from msgspec.json import Decoder, encode
 
 from reconciler.api import keys
+from reconciler.api.encoded import interner
 from reconciler.api.jsontypes import Json
 from reconciler.api.pods.requests import requests_of
 from reconciler.api.pods.shape import Shape
@@ -43,12 +44,15 @@ class _Pod(Wire):
 
 
 _pods = Decoder(_Pod)
+# Answers outlive their templates, and most templates differ only in what these leave out.
+_shared_shape: Callable[[Shape], Shape] = interner(256)
+_shared_traits: Callable[[bytes], bytes] = interner(256)
 
 
 @dataclass
 class _Answer:
     shape: Shape | None = None
-    traits: object = None
+    traits: bytes = b""
     asked_at: float = -math.inf
     # False if the last dry run failed, or a real pod has come out otherwise since.
     trusted: bool = False
@@ -117,7 +121,7 @@ class AdmittedShapes:
     async def _ask(self, answer: _Answer, sent: Json, example: str | None) -> None:
         try:
             stored = await self._writer.dry_run_create(PODS, sent)
-            answer.shape, answer.traits = admission_of(sent, as_json(stored)), _traits(stored)
+            answer.shape, answer.traits = _shared_shape(admission_of(sent, as_json(stored))), _traits(stored)
             answer.trusted = answer.accepted = True
         except (KubeError, ValueError) as error:
             # A real create will meet the same refusal, and report it. Until then the last answer serves.
@@ -147,7 +151,14 @@ class AdmittedShapes:
         return admission_without_devices(sent, as_json(stored), nor)
 
 
-def _traits(pod: bytes) -> object:
+def _traits(pod: bytes) -> bytes:
     """What admission most often changes, and a pin never does."""
     spec = _pods.decode(pod).spec
-    return requests_of(spec), spec.tolerations, spec.node_selector, spec.scheduler_name, spec.scheduling_gates
+    found = (
+        requests_of(spec),
+        spec.tolerations,
+        spec.node_selector,
+        spec.scheduler_name,
+        spec.scheduling_gates,
+    )
+    return _shared_traits(encode(found, order="sorted"))
