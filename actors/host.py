@@ -6,11 +6,15 @@ import os
 from collections.abc import Mapping
 from typing import Generic, Protocol, TypeVar
 
+import psutil
+
 from actors.local_ray.driver_watch import follow_driver
 from actors.logs import Line, Outbox, set_level, trace_of
 from reconciler.api.errors import StormrayError
 from reconciler.runtime.gc_tuning import tune_gc
 from reconciler.runtime.metrics.instruments import ActorReport
+
+TRIM_SECONDS = 15.0
 
 
 class HostedService(Protocol):
@@ -37,6 +41,7 @@ class Host(Generic[S]):
         self.service = service
         self._outbox = Outbox()
         self._running: asyncio.Task[None] | None = None
+        self._trimming: asyncio.Task[None] | None = None
 
     async def start(self, environment: Mapping[str, str], log_level: int) -> int:
         """Start the service, and return the process id."""
@@ -47,6 +52,7 @@ class Host(Generic[S]):
         logging.captureWarnings(True)
         set_level(log_level)
         self._running = asyncio.create_task(self.service.run(), name="service")
+        self._trimming = asyncio.create_task(_trim_heap(), name="trim heap")
         return os.getpid()
 
     async def ended(self) -> tuple[str, str]:
@@ -77,3 +83,14 @@ class Host(Generic[S]):
 
     async def report(self) -> ActorReport:
         return self.service.report()
+
+
+async def _trim_heap() -> None:
+    """Gives the allocator's free pages back to the system, now and then.
+
+    TLS takes buffers of 256 KiB. Small objects split the holes that those leave, so the heap grows while
+    what it holds does not, and by itself glibc gives back only its top.
+    """
+    while True:
+        await asyncio.sleep(TRIM_SECONDS)
+        psutil.heap_trim()
