@@ -9,7 +9,7 @@ from reconciler.api import keys
 from reconciler.api.errors import InvalidSpec
 from reconciler.api.jsontypes import Json
 from reconciler.api.pods.drain import drain_request, is_draining
-from reconciler.api.views import Document, PodView, View, decode_document
+from reconciler.api.views import Document, PodView, View, decode_document, decode_pod
 from reconciler.kube.events import timestamp
 from reconciler.kube.resources import PODS, ROLESETS, STORMSERVICES
 from reconciler.plan.roleset import drain
@@ -26,11 +26,13 @@ _SERVICE_CHECK_SECONDS = 2.0
 async def apply_drain(ctx: ReconcileContext, roleset: View, steps: DrainSteps) -> None:
     async def mark(target: tuple[PodView, Json]) -> None:
         pod, annotations = target
-        await ctx.writer.patch(PODS, pod, {"metadata": {"annotations": annotations}})
+        stored = await ctx.writer.patch(PODS, pod, {"metadata": {"annotations": annotations}})
         if keys.DRAIN_START in annotations:
             ctx.events.normal("RoleSet", roleset, "PodDrainStarted", f"draining pod {pod.name}")
             # The pod got requests for as long as that write took, however long ago it was planned.
-            if pod.ready and (stored_by := timestamp()) > annotations[keys.DRAIN_START]:
+            # Only the answer shows one that became ready meanwhile.
+            serving = pod.ready or decode_pod(stored).ready
+            if serving and (stored_by := timestamp()) > annotations[keys.DRAIN_START]:
                 await ctx.writer.patch(
                     PODS, pod, {"metadata": {"annotations": {keys.DRAIN_START: stored_by}}}
                 )
