@@ -62,6 +62,8 @@ class Recorder:
 
     def __init__(self) -> None:
         self._series: dict[Event, _Series] = {}
+        # The keys of `_series`, by the UID of their object.
+        self._about: dict[str, set[Event]] = {}
         self._backlog: asyncio.Queue[tuple[Event, _Series]] = asyncio.Queue(BACKLOG)
 
     def normal(self, kind: str, about: View, reason: str, message: str) -> None:
@@ -70,17 +72,29 @@ class Recorder:
     def warning(self, kind: str, about: View, reason: str, message: str) -> None:
         self._record(Event(kind, about.namespace, about.name, about.uid, True, reason, message[:1024]))
 
+    def forget(self, gone: View) -> None:
+        """Drops the series of an object that no longer exists. What is in the backlog is still sent."""
+        for event in self._about.pop(gone.uid, ()):
+            del self._series[event]
+
     def _record(self, event: Event) -> None:
         series = self._series.pop(event, None) or _Series(_name_for(event))
         self._series[event] = series
+        self._about.setdefault(event.uid, set()).add(event)
         if len(self._series) > REMEMBERED:
-            del self._series[next(iter(self._series))]
+            self._evict(next(iter(self._series)))
         series.count += 1
         if time.monotonic() - series.queued_at >= REPEAT_SECONDS and not self._backlog.full():
             series.queued_at = time.monotonic()
             self._backlog.put_nowait((event, series))
             if event.warning:
                 log.warning("%s", event.message, extra=event.subject)
+
+    def _evict(self, event: Event) -> None:
+        del self._series[event]
+        self._about[event.uid].remove(event)
+        if not self._about[event.uid]:
+            del self._about[event.uid]
 
     async def warn_now(self, verbs: Verbs, kind: str, about: View, reason: str, message: str) -> None:
         """Returns once the event is stored or lost, for one whose evidence is about to be deleted."""

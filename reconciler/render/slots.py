@@ -7,7 +7,7 @@ from functools import lru_cache
 SLOTS = 64
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=1024)
 def slot_of(namespace: str, name: str) -> int:
     return hashlib.sha256(f"{namespace}/{name}".encode()).digest()[0] % SLOTS
 

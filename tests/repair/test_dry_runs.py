@@ -33,7 +33,8 @@ async def asked(space):
 
 
 async def test_templates_that_admission_treats_alike_share_what_is_kept(space):
-    first, second = [(await asked(space))._answers[space.name, "hash"] for _ in range(2)]
+    shards = [await asked(space) for _ in range(2)]
+    first, second = (shapes._answers[space.name, "hash"] for shapes in shards)
     assert first.trusted
     assert first.shape is second.shape
     assert first.traits is second.traits

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import math
 import time
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from msgspec.json import Decoder, encode
 
@@ -36,7 +37,8 @@ log = logging.getLogger(__name__)
 REFRESH_SECONDS = 60.0
 # A slow webhook holds reconciles up for this long. They then go on with the last answer.
 PATIENCE_SECONDS = 5.0
-_KEPT = 4096
+# The newest answers stay without a group too, for a group that is replaced or comes back.
+_KEPT = 256
 
 
 class _Pod(Wire):
@@ -44,7 +46,7 @@ class _Pod(Wire):
 
 
 _pods = Decoder(_Pod)
-# Answers outlive their templates, and most templates differ only in what these leave out.
+# Most templates differ only in what these leave out.
 _shared_shape: Callable[[Shape], Shape] = interner(256)
 _shared_traits: Callable[[bytes], bytes] = interner(256)
 
@@ -71,13 +73,23 @@ class AdmittedShapes:
 
     def __init__(self, verbs: Verbs, writer: Writer) -> None:
         self._verbs, self._writer = verbs, writer
-        # The least recently used first.
-        self._answers = OrderedDict[tuple[str, str], _Answer]()
+        self._answers = WeakValueDictionary[tuple[str, str], _Answer]()
+        self._newest = deque[_Answer](maxlen=_KEPT)
 
     def close(self) -> None:
         for answer in self._answers.values():
             if answer.asking:
                 answer.asking.cancel()
+
+    def keep(self, namespace: str, hashes: Iterable[str]) -> object:
+        """A handle on the answers for these templates, present and future. They last while it is held."""
+        return [self._answer(namespace, hashed) for hashed in hashes]
+
+    def _answer(self, namespace: str, hashed: str) -> _Answer:
+        if (answer := self._answers.get((namespace, hashed))) is None:
+            self._answers[namespace, hashed] = answer = _Answer()
+            self._newest.append(answer)
+        return answer
 
     async def ask(
         self,
@@ -89,16 +101,13 @@ class AdmittedShapes:
         """Makes the dry runs that are due. Both maps are by hash, and `examples` is from `examples_of`."""
         asking, deadline = [], -math.inf
         for hashed, sample in samples.items():
-            answer = self._answers.setdefault(key := (namespace, hashed), _Answer())
-            self._answers.move_to_end(key)
+            answer = self._answer(namespace, hashed)
             if answer.asking is None and answer.is_due(refresh):
                 answer.asking = asyncio.create_task(self._ask(answer, sample(), examples.get(hashed)))
                 answer.asked_at = time.monotonic()
             if answer.asking:
                 asking.append(answer.asking)
                 deadline = max(deadline, answer.asked_at + PATIENCE_SECONDS)
-        while len(self._answers) > _KEPT:
-            self._answers.popitem(last=False)
         if (patience := deadline - time.monotonic()) > 0:
             await asyncio.wait(asking, timeout=patience)
 

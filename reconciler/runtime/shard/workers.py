@@ -72,6 +72,7 @@ class Workers:
         self._disowned.discard(gone.uid)
         if cache is self._context.caches.owners.get(cache.resource.kind):
             self._restores.gone(cache.resource.kind, gone)
+            self._context.events.forget(gone)
 
     async def work(self) -> None:
         """The loop of one worker. Any number may run at once."""

@@ -56,6 +56,8 @@ class RoleSetReconciler:
         self._uid, self._generation = "", 0
         # Whether placement's last answer had capacity for any of its pods.
         self._pinning = False
+        # Holds the answers to the dry runs of its templates.
+        self._answers: object = None
 
     def close(self) -> None:
         self._ctx.placement.release(self._uid)
@@ -221,6 +223,7 @@ class RoleSetReconciler:
         ask = short or observed.spec.spreads or (last is not None and last.reason == "Split")
         samples, waits = requests.samples(roleset, missing), short and last is not None and not last.placed
         shapes, namespace, roles = self._ctx.shapes, roleset.namespace, observed.spec.roles
+        self._answers = shapes.keep(namespace, samples)
         if ask:
             await shapes.ask(namespace, samples, examples_of(observed.snapshot.all_pods), refresh=waits)
         admissions = shapes.known(namespace, samples)
