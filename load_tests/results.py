@@ -35,6 +35,8 @@ THROUGHPUT: Final = "pods_per_second"
 LOST_REQUESTS: Final = "lost"
 # In a sample, all of the controller's processes together.
 TREE: Final = "tree"
+# The memory of those processes that no file backs.
+ANONYMOUS: Final = "anonymous"
 
 Better = Literal["higher", "lower", "neither"]
 # Bounded, so that sums and ratios of what a file holds stay finite.
@@ -69,7 +71,7 @@ class Sample(Struct):
     # Since the run began.
     seconds: Amount
     pods: Count
-    # Resident memory by actor, and the proportional set size of all the controller's processes as `TREE`.
+    # Resident memory by actor, the proportional set size of `TREE`, and `ANONYMOUS`.
     memory_bytes: dict[str, Count]
 
 

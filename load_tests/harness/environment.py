@@ -13,7 +13,7 @@ from load_tests.harness.contenders import contender
 from load_tests.harness.controller import ControllerReading, MeteredController
 from load_tests.harness.plan import Trial
 from load_tests.harness.pods import PodTracker, decode_pod
-from load_tests.harness.processes import tree_memory
+from load_tests.harness.processes import anonymous_memory, tree_memory
 from load_tests.harness.settings import Settings
 from load_tests.harness.workload import LoadService, Manifests, claim_template
 from load_tests.mixed_fleet import GPUS_ON_NODE, NODES_IN_RACK
@@ -181,6 +181,10 @@ class TrialEnvironment:
     def tree_memory(self) -> int:
         """In bytes, or 0 if it is not known."""
         return tree_memory(self._controller.pid) if self._controller else 0
+
+    def anonymous_memory(self) -> int:
+        """In bytes, or 0 if it is not known."""
+        return anonymous_memory(self._controller.pid) if self._controller else 0
 
     async def read_counters(self) -> Counters:
         calls, usage, pods = await read_calls(self.target.client), await self.usage(), self.pods

@@ -10,7 +10,7 @@ from load_tests.harness import figures
 from load_tests.harness.controller import ControllerReading
 from load_tests.harness.environment import TrialEnvironment
 from load_tests.harness.processes import usage_of
-from load_tests.results import TREE, Figure, Run, Sample, Usage
+from load_tests.results import ANONYMOUS, TREE, Figure, Run, Sample, Usage
 from load_tests.targets.target import alongside
 
 # About as often as Prometheus would. Answering costs the actors CPU.
@@ -51,7 +51,7 @@ class Meter:
         self._totals.add(reading := await self._env.usage())
         memory = {name: each.memory_bytes for name, each in reading.actors.items()}
         if tree := self._env.tree_memory():
-            memory[TREE] = tree
+            memory |= {TREE: tree, ANONYMOUS: self._env.anonymous_memory()}
         self._run.samples.append(Sample(round(reading.at - self.began, 3), len(self._env.pods.store), memory))
 
     async def keep_sampling(self, period: float) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import psutil
 
@@ -15,6 +15,20 @@ def tree_memory(leader: int) -> int:
 
     A page that N processes share counts as 1/N in each, so the sum counts no page twice.
     """
+    return _sum_over_tree(leader, lambda process: process.memory_full_info().pss)
+
+
+def anonymous_memory(leader: int) -> int:
+    """The resident memory of the same processes that no file backs, which the kernel cannot drop at will."""
+
+    def of(process: psutil.Process) -> int:
+        memory = process.memory_info()
+        return int(memory.rss - memory.shared)
+
+    return _sum_over_tree(leader, of)
+
+
+def _sum_over_tree(leader: int, size: Callable[[psutil.Process], int]) -> int:
     if sys.platform != "linux":
         return 0
     members, total = set(), 0
@@ -24,7 +38,7 @@ def tree_memory(leader: int) -> int:
         with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
             # One whose parent has gone is no longer a descendant, but is still in the session.
             if pid in members or os.getsid(pid) == leader:
-                total += psutil.Process(pid).memory_full_info().pss
+                total += size(psutil.Process(pid))
     return total
 
 

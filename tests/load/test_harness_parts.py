@@ -10,7 +10,7 @@ from load_tests.harness.calls import parse_calls, writes
 from load_tests.harness.figures import percentile
 from load_tests.harness.plan import Size, plan
 from load_tests.harness.pods import PodTracker, WatchedPod
-from load_tests.harness.processes import tree_memory
+from load_tests.harness.processes import anonymous_memory, tree_memory
 from load_tests.harness.ratios import add_ratios
 from load_tests.harness.scenarios import DRIVERS
 from load_tests.harness.settings import PHASES, SCENARIOS, Settings
@@ -90,6 +90,21 @@ def test_a_trees_memory_includes_a_process_whose_parent_has_gone():
     ) as shell:
         shell.stdout.readline()
         assert 2**26 < tree_memory(shell.pid) < 2**26 + 2**25
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what a file backs")
+def test_anonymous_memory_leaves_out_mapped_files(tmp_path):
+    (file := tmp_path / "mapped").write_bytes(b"x" * 2**26)
+    script = (
+        "import mmap, os, sys; mapped = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0);"
+        " copy = mapped.read(); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-S", "-c", script, file], start_new_session=True, **pipes
+    ) as child:
+        child.stdout.readline()
+        assert 2**26 < anonymous_memory(child.pid) < 2**26 + 2**25 < 2**27 < tree_memory(child.pid)
 
 
 def test_a_percentile_is_a_sample_that_so_many_do_not_exceed():

@@ -145,6 +145,7 @@ async def test_one_fleet_goes_through_every_phase(tmp_path):
         assert each["actor_restarts"] == 0
         assert each["seconds"] > 0
         assert each["peak_memory tree"] > each["peak_memory shard-0"] > 0
+        assert each["peak_memory tree"] > each["peak_memory anonymous"] > 0
     assert min(phases["restart"][f"cpu {actor}"] for actor in ("shard-0", "placement")) > 0
     assert phases["burst"]["other_cpu kube-apiserver"] > 0
     assert (tmp_path / "log").read_text().count("serving ") == 2
