@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 REFRESH_SECONDS = 60.0
 # A slow webhook holds reconciles up for this long. They then go on with the last answer.
 PATIENCE_SECONDS = 5.0
-# The newest answers stay without a group too, for a group that is replaced or comes back.
+# The answers to so many of the latest dry runs stay without a group too: it may soon be created again.
 _KEPT = 256
 
 
@@ -88,7 +88,6 @@ class AdmittedShapes:
     def _answer(self, namespace: str, hashed: str) -> _Answer:
         if (answer := self._answers.get((namespace, hashed))) is None:
             self._answers[namespace, hashed] = answer = _Answer()
-            self._newest.append(answer)
         return answer
 
     async def ask(
@@ -140,6 +139,7 @@ class AdmittedShapes:
                 answer.shape = answer.shape or await self._infer(sent, example)
         finally:
             answer.asked_at, answer.asking = time.monotonic(), None
+            self._newest.append(answer)
 
     async def _infer(self, sent: Json, example: str | None) -> Shape:
         """A full quota refuses even a dry run, and repair must still know where the pods could go."""
