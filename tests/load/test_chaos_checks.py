@@ -405,6 +405,18 @@ def test_the_budget_may_be_spent_on_a_replica_that_flaps_and_one_that_never_star
     assert history.found == []
 
 
+@pytest.mark.parametrize(
+    ("restarts", "short", "found"), [(1, True, []), (0, True, ["budget"]), (1, False, ["budget"])]
+)
+def test_a_member_that_has_restarted_may_go_once_its_podset_is_short(history, restarts, short, found):
+    history.probe("g0-decode-0-0", ready=True, restarts=restarts)
+    if short:
+        history.vanish("g0-decode-0-1")
+        history.observer.violations.clear()
+    history.delete("g0-decode-0-0")
+    assert history.found == found
+
+
 @pytest.mark.parametrize(("restarted", "found"), [(True, []), (False, ["budget"])])
 def test_a_pod_that_is_patched_is_out_of_service_until_it_runs_the_new_image(history, restarted, found):
     history.respec("g0", image=2)

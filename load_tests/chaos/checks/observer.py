@@ -16,7 +16,7 @@ from load_tests.chaos.checks.demands import ReplicaDemand, demands, is_replaced_
 from load_tests.chaos.checks.drains import DrainLedger
 from load_tests.chaos.checks.operations import early_start, eviction
 from load_tests.chaos.checks.partitions import departure, record_arrival
-from load_tests.chaos.checks.restarts import has_crashed, record_doom
+from load_tests.chaos.checks.restarts import has_crashed, is_replaced_as_unhealthy, record_doom
 from load_tests.chaos.checks.room import Breach, RoomLedger, predecessor_of
 from reconciler.api.jsontypes import Json
 from stormray.sandbox import Change
@@ -123,7 +123,7 @@ class Observer:
             return
         if any(each.terminating for each in line) or self._is_move(victim):
             return
-        if victim.doomed and fate == "deleted":
+        if fate == "deleted" and (victim.doomed or is_replaced_as_unhealthy(cluster, victim)):
             return
         others = [
             each for each in siblings(cluster, line[1], victim) if each is not victim and not each.terminating

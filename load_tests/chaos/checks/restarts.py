@@ -1,4 +1,4 @@
-"""Which pods `onContainerRestart` lets the controller delete, outside the budgets and without a drain."""
+"""Which pods a restart lets the controller delete, outside the budgets and without a drain."""
 
 from load_tests.chaos.checks.cluster import ObservedCluster, ObservedObject
 from reconciler.api.jsontypes import Json
@@ -12,6 +12,13 @@ def has_crashed(pod: ObservedObject, body: Json) -> bool:
         for each in body.get("status", {}).get("containerStatuses", ())
         for old in [before.get(each["name"], each | {"restartCount": 0})]
     )
+
+
+def is_replaced_as_unhealthy(cluster: ObservedCluster, pod: ObservedObject) -> bool:
+    """A PodSet that has lost a member also replaces those that have ever restarted."""
+    restarted = any(each["restartCount"] for each in pod.status.get("containerStatuses", ()))
+    owner = cluster.owner(pod)
+    return restarted and owner is not None and owner.incomplete
 
 
 def record_doom(cluster: ObservedCluster, changed: ObservedObject) -> None:
