@@ -4,6 +4,17 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class ServiceAccount:
+    """Where a pod finds the API server, and the files that it reaches it with."""
+
+    # The values of the variables from which `server` was made.
+    environment: tuple[str | None, ...]
+    server: str
+    authority_file: str
+    token_file: str
+
+
+@dataclass(frozen=True)
 class Access:
     """Which kubeconfig and context to use, and how fast requests may be sent."""
 
@@ -15,6 +26,8 @@ class Access:
     burst: int = 1000
     # Whether a credential plugin may use this process's terminal. The controller's never may.
     terminal: bool = False
+    # The pod's, if it has been found already. It counts only where no kubeconfig does.
+    service_account: ServiceAccount | None = None
 
 
 @dataclass(frozen=True)

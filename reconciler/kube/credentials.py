@@ -17,6 +17,7 @@ from reconciler.api.errors import one_line
 from reconciler.kube.access import Access
 from reconciler.kube.auth.proxies import proxy_for
 from reconciler.kube.auth.secret import Secret
+from reconciler.kube.auth.service_account import find_service_account, present_token
 from reconciler.kube.auth.tls import tls_context
 from reconciler.kube.auth.user import impersonation, secret_of
 from reconciler.kube.errors import KubeError
@@ -82,8 +83,9 @@ class Credentials:
         paths = kubeconfig_paths(self._access)
         try:
             if paths is None:
-                cluster, secret = _service_account()
-                return self._identity_for(cluster, *_route(cluster), [], secret)
+                account = find_service_account(self._access.service_account)
+                cluster = Cluster(account.server, certificate_authority=account.authority_file)
+                return self._identity_for(cluster, *_route(cluster), [], present_token(account))
             context = read_context(paths, self._access.context)
             # `kubectl config use-context` must not move a running controller to another cluster.
             self._access = replace(self._access, context=context.name)
@@ -130,6 +132,13 @@ def kubeconfig_paths(access: Access) -> str | None:
     return chosen
 
 
+def with_service_account(access: Access) -> Access:
+    """The same access, with the pod's service account if that is in use, so that no actor need find it."""
+    if kubeconfig_paths(access) is not None:
+        return access
+    return replace(access, service_account=find_service_account(access.service_account))
+
+
 def _route(cluster: Cluster) -> tuple[str, URL | None]:
     """What the path of each request is added to, and the proxy that leads there."""
     server = URL()
@@ -138,18 +147,3 @@ def _route(cluster: Cluster) -> tuple[str, URL | None]:
     if server.scheme not in ("http", "https") or not server.host:
         raise ValueError("its server address is not a URL such as https://HOST:6443 or https://[::1]:6443")
     return str(server).rstrip("/"), proxy_for(server, cluster.proxy_url)
-
-
-def _service_account() -> tuple[Cluster, Secret]:
-    # Importing these loads every generated model, which only a pod need pay for.
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import incluster_config
-
-    config = Configuration()
-    incluster_config.InClusterConfigLoader(
-        incluster_config.SERVICE_TOKEN_FILENAME,
-        incluster_config.SERVICE_CERT_FILENAME,
-        try_refresh_token=False,
-    ).load_and_set(config)
-    cluster = Cluster(str(config.host), certificate_authority=str(config.ssl_ca_cert))
-    return cluster, Secret(config.api_key["BearerToken"].strip())

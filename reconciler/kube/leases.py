@@ -85,7 +85,7 @@ class Leases:
     def __init__(self, access: Access, timing: LeaseTiming) -> None:
         self.timing = timing
         patience = timing.deadline / 2
-        unlimited = Access(access.kubeconfig, access.context)
+        unlimited = Access(access.kubeconfig, access.context, service_account=access.service_account)
         self.client = Client(unlimited, Timeouts(connect=patience, request=patience, attempts=1))
         self._first_seen: dict[tuple[str, str], tuple[tuple[str, str], float]] = {}
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -322,6 +323,7 @@ async def _run(
 ) -> "DryRunSummary | None":
     from actors.cluster import surrounding_cluster
     from actors.supervisor import readiness, run_controller
+    from reconciler.kube.credentials import with_service_account
     from stormray.common import preflight
 
     if log_readiness:
@@ -333,4 +335,5 @@ async def _run(
         if ray_address:
             await preflight.check_ray(ray_address)
         await preflight.check_cluster(config)
+        config = replace(config, access=with_service_account(config.access))
         return await run_controller(config, listener, ray_address, selector)
