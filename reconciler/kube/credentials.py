@@ -17,7 +17,7 @@ from reconciler.api.errors import one_line
 from reconciler.kube.access import Access
 from reconciler.kube.auth.proxies import proxy_for
 from reconciler.kube.auth.secret import Secret
-from reconciler.kube.auth.service_account import find_service_account, present_token
+from reconciler.kube.auth.service_account import find_service_account, read_service_account
 from reconciler.kube.auth.tls import tls_context
 from reconciler.kube.auth.user import impersonation, secret_of
 from reconciler.kube.errors import KubeError
@@ -83,9 +83,8 @@ class Credentials:
         paths = kubeconfig_paths(self._access)
         try:
             if paths is None:
-                account = find_service_account(self._access.service_account)
-                cluster = Cluster(account.server, certificate_authority=account.authority_file)
-                return self._identity_for(cluster, *_route(cluster), [], present_token(account))
+                cluster, secret = read_service_account(find_service_account(self._access.service_account))
+                return self._identity_for(cluster, *_route(cluster), [], secret)
             context = read_context(paths, self._access.context)
             # `kubectl config use-context` must not move a running controller to another cluster.
             self._access = replace(self._access, context=context.name)
@@ -96,8 +95,7 @@ class Credentials:
             secret = await secret_of(context, self._access.terminal, refused)
             return self._identity_for(context.cluster, *route, headers, secret)
         except Exception as error:  # The libraries raise whatever their input happens to cause.
-            source = f"kubeconfig {paths}" if paths else "the pod's service account"
-            raise BadCredentials(f"cannot use {source}: {one_line(error)}") from error
+            raise _unusable(paths, error) from error
 
     def _identity_for(
         self, cluster: Cluster, server: str, proxy: URL | None, headers: list[tuple[str, str]], secret: Secret
@@ -136,7 +134,15 @@ def with_service_account(access: Access) -> Access:
     """The same access, with the pod's service account if that is in use, so that no actor need find it."""
     if kubeconfig_paths(access) is not None:
         return access
-    return replace(access, service_account=find_service_account(access.service_account))
+    try:
+        return replace(access, service_account=find_service_account(access.service_account))
+    except Exception as error:  # Naming the library's own would import it.
+        raise _unusable(None, error) from error
+
+
+def _unusable(paths: str | None, error: Exception) -> BadCredentials:
+    source = f"kubeconfig {paths}" if paths else "the pod's service account"
+    return BadCredentials(f"cannot use {source}: {one_line(error)}")
 
 
 def _route(cluster: Cluster) -> tuple[str, URL | None]:

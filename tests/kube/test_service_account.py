@@ -57,12 +57,20 @@ async def test_a_kubeconfig_goes_before_it(in_pod, configs, monkeypatch):
     assert await user_of(drivers) == ADMIN
 
 
-@pytest.mark.parametrize(("content", "words"), [(None, "No such file"), ("\n", "is empty")])
-async def test_a_token_that_has_gone_since_is_explained(in_pod, tmp_path, content, words):
+@pytest.mark.parametrize("name", ["SERVICE_TOKEN_FILENAME", "SERVICE_CERT_FILENAME"])
+@pytest.mark.parametrize(("content", "words"), [(None, "No such file"), ("", "is empty"), ("\n", "is empty")])
+async def test_a_file_that_has_gone_since_is_explained(in_pod, tmp_path, name, content, words):
     in_pod("127.0.0.1", 1)
-    drivers, token = with_service_account(Access()), tmp_path / "SERVICE_TOKEN_FILENAME"
-    token.unlink()
-    if content:
-        token.write_text(content)
+    drivers = with_service_account(Access())
+    (tmp_path / name).unlink()
+    if content is not None:
+        (tmp_path / name).write_text(content)
     with pytest.raises(KubeError, match=f"cannot use the pod's service account: .*{words}"):
         await user_of(drivers)
+
+
+def test_one_that_cannot_be_found_is_explained(in_pod, tmp_path):
+    in_pod("127.0.0.1", 1)
+    (tmp_path / "SERVICE_TOKEN_FILENAME").unlink()
+    with pytest.raises(KubeError, match=r"cannot use the pod's service account: .*does not exist"):
+        with_service_account(Access())

@@ -1,10 +1,12 @@
-"""A pod's service account: where it is, and its present token."""
+"""A pod's service account: where it is, and what its files hold."""
 
+import base64
 import os
 from pathlib import Path
 
 from reconciler.kube.access import ServiceAccount
 from reconciler.kube.auth.secret import Secret, bearer
+from reconciler.kube.kubeconfig import Cluster
 
 _VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 
@@ -25,7 +27,15 @@ def find_service_account(known: ServiceAccount | None) -> ServiceAccount:
     return ServiceAccount(environment, str(config.host), str(config.ssl_ca_cert), token_file)
 
 
-def present_token(account: ServiceAccount) -> Secret:
-    if not (authorization := bearer(Path(account.token_file).read_text())):
-        raise ValueError(f"{account.token_file} is empty")
-    return Secret(authorization)
+def read_service_account(account: ServiceAccount) -> tuple[Cluster, Secret]:
+    """What its files hold now."""
+    authority = base64.b64encode(_content(account.authority_file)).decode()
+    token = _content(account.token_file).decode()
+    return Cluster(account.server, certificate_authority_data=authority), Secret(bearer(token))
+
+
+def _content(path: str) -> bytes:
+    """Never empty: without an authority a client would trust the system's, and without a token be nobody."""
+    if not (content := Path(path).read_bytes()).strip():
+        raise ValueError(f"{path} is empty")
+    return content
