@@ -11,7 +11,11 @@ from load_tests.results import read
 
 
 @pytest.mark.long
-def test_every_group_of_a_nearly_full_cluster_runs_whole_and_no_pod_is_placed_twice(tmp_path):
+def test_a_burst_holds_a_group_only_if_no_rack_has_devices_and_no_pod_is_placed_twice(tmp_path):
+    """How many fit depends on the order in which they reach the planner.
+
+    tests/devices/test_packing.py fixes that order, and then all of this fleet must run.
+    """
     flags = ["--dra", "--nodes", "64", "--baselines", "none", "--repeats", "1", "--quiet", "0.5"]
     command = [sys.executable, "-m", "load_tests", "run", "packing", *flags, "--json", tmp_path / "run.json"]
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -19,8 +23,9 @@ def test_every_group_of_a_nearly_full_cluster_runs_whole_and_no_pod_is_placed_tw
 
     (run,) = read(tmp_path / "run.json").runs
     assert run.figures["gpus_asked_for"].value >= 98
-    assert (run.packing.whole, run.figures["pods_deleted"].value) == (run.sizes["services"], 0)
-    assert run.api_calls["POST"]["resourceclaims"] >= run.sizes["pods"]
+    faults = ("groups_partial", "groups_overlooked", "pods_pending", "pods_deleted")
+    assert {name: run.figures[name].value for name in faults} == dict.fromkeys(faults, 0)
+    assert run.api_calls["POST"]["resourceclaims"] >= len(run.ready_seconds) > 0
 
 
 def test_it_is_refused_on_a_cluster_that_is_not_the_harnesss_own():
