@@ -22,6 +22,10 @@ def validate_pins(state: State, group: Group, now: float) -> None:
     """Marks the pinned pods that will not be bound, and cancels the reservations whose pods would not be."""
     state.dirty.pop(group, None)
     expire(state, group, now)
+    if group.request.standalone and group.key in state.preempted:
+        # Deleting its pods does not free what it holds for those that have yet to be created.
+        group.cancel(state.cache, group.reservations)
+        group.reserved.trim(state.cache, {})
     if state.nominations and (victims := foreign_victims(state, group)):
         # It is pinned to their nodes so that kube-scheduler preempts them.
         with Transaction(state.cache, without=victims):

@@ -11,7 +11,7 @@ from reconciler.api.text import listed, plural
 from reconciler.placement.cluster.allocations import TERMINATING
 from reconciler.placement.cycle.kept_capacity import is_landing
 from reconciler.placement.cycle.queue import queue_sort_key
-from reconciler.placement.cycle.withdrawal import withdraw_all
+from reconciler.placement.cycle.withdrawal import unplaced_pods, withdraw_all
 from reconciler.placement.disruption.remedies import goals_of, is_beyond_quota, least_harmful, may_act_for
 from reconciler.placement.disruption.search import Room, RoomSearch
 from reconciler.placement.disruption.successors import keep_landings
@@ -94,7 +94,8 @@ class Nominator:
         if is_landing(state, group):
             return None
         if not goals_of(state, group):
-            return state.end_nomination(key)
+            nomination.confirmed = False
+            return None if self._will_ask_again(group, nomination, now) else state.end_nomination(key)
         # The quota that it lacks may be what a successor uses for as long as its move lasts.
         if is_beyond_quota(state, group) and not (busy and nomination.nominated.reason == "Moving"):
             return state.end_nomination(key)
@@ -197,6 +198,17 @@ class Nominator:
         )
         return search.is_oversubscribed(rivals) and not self.survey(now).preemptible(group)
 
+    def _will_ask_again(self, group: Group, nomination: Nomination, now: float) -> bool:
+        """Whether a group for which others are harmed asks for nothing only until its own pods have gone."""
+        request, timing = group.request, self._state.timing
+        if not (nomination.harms and group.shortage) or nomination.restored or unplaced_pods(group):
+            return False
+        if request.keeps_pods or request.backing_off or group.key in self._state.preempted:
+            return False
+        if group.terminating(now, timing):
+            nomination.progressed = nomination.needed = now
+        return now < nomination.needed + timing.spare
+
     def _fits(self, group: Group, now: float) -> bool:
         """Whether its room has been made, and it has yet to take it."""
         return any(search.fit() is not None for search in self._searches(group, now))
@@ -231,6 +243,7 @@ class Nominator:
             now,
             room.in_the_way,
             made=same.made if same and same.harms else now,
+            needed=now,
             moves=by_way["Moved"],
             preemptions=by_way["Preempted"],
             pods=by_way["Foreign"],

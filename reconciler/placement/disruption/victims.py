@@ -201,6 +201,8 @@ class VictimSurvey:
         # A rollout that raises its own priority is still bound by its budget.
         own = request.namespace, request.service or None
         found = [e for e in self._groups if e.priority < priority and (e.key[0], e.service) != own]
+        if spared := _successors_making_room(state, priority):
+            found = [each for each in found if each.key not in spared]
         # kube-scheduler compares pod with pod.
         lowest = min(each.priority for each in infos if each.scarce or not devices_of(state, group))
         foreign = [each for each in self._foreign if each.priority < lowest]
@@ -329,6 +331,13 @@ class VictimSurvey:
         # One that is restored has its whole domain only until it is reviewed.
         nodes = [node for e in self._state.nominations.values() if not e.restored for node in e.nodes]
         return ~nodes_named(self._state, nodes) if nodes else None
+
+
+def _successors_making_room(state: State, priority: int) -> set[Key]:
+    """The successors of the moves under way for nominees of at least this priority. Those rely on them."""
+    moved = {key for each in state.nominations.values() if each.priority >= priority for key in each.vacating}
+    moves = ((namespace, each.moving) for (namespace, _), each in state.moving.items() if each.moving)
+    return {(space, move.successor) for space, move in moves if (space, move.order.roleset) in moved}
 
 
 def taken_before(state: State, foreign: Victim) -> set[Key]:

@@ -1,0 +1,89 @@
+"""Room for which groups are moved or preempted goes to the group that it is made for."""
+
+import pytest
+
+from reconciler.api import keys
+from stormray.simulate.virtual import facts
+from stormray.simulate.virtual.trial import run_trial
+from stormray.simulate.virtual.workload import RACK
+from tests.simulate.room.fleet import MODES, MOVABLE, PREEMPTS, Fleet, engines
+from tests.support.manifests import BY_RACK, role, roleset
+
+
+def preempting_from_a_partial_start():
+    """`big` has given up the one pod that kube-scheduler had bound, and `rival` would fit in its place."""
+    fleet = Fleet(r0=2)
+    fleet.serve("old", gpus=7, priority="low")
+    fleet.settle()
+    fleet.occupy("other", *fleet.nodes_of("old"), 1)
+    fleet.freeze("old")
+    pair = engines(priorityClassName="urgent") | {"podGroupSize": 2}
+    for name in ("big", "rival"):
+        fleet.serve(name, roles=[pair], whenUnplaceable="Delegate")
+        fleet.start_watching()
+    fleet.freeze("old", False)
+    fleet.run_until(lambda: fleet.deleted)
+    return fleet
+
+
+@pytest.mark.parametrize("seconds", [5, 200])
+def test_a_nomination_stands_while_its_groups_own_pods_go(seconds):
+    fleet = preempting_from_a_partial_start()
+    fleet.run(1)
+    fleet.slow_to_stop(r0n0=seconds, r0n1=seconds)
+
+    for _ in range(seconds - 1):
+        fleet.run(1)
+        assert fleet.says("big", "Nominated").startswith("Preempting")
+    fleet.settle()
+
+    assert (fleet.ready(), fleet.deleted) == ({"big": 1}, ["old"])
+
+
+def test_a_nomination_ends_if_its_groups_own_pod_never_goes():
+    fleet = preempting_from_a_partial_start()
+    fleet.run(1)
+    fleet.slow_to_stop(r0n1=10_000)
+
+    fleet.run(450)
+
+    assert not fleet.says("big", "Nominated").startswith("Preempting")
+
+
+@MODES
+def test_a_standalone_victim_gives_up_what_is_reserved_for_roles_that_have_yet_to_start(mode):
+    fleet = Fleet(r0=2)
+    fleet.kubelets.start_seconds = (600, 600)
+    order = {"decode": {"startsAfter": ["router"]}}
+    options = {"roleOptions": order, "topologyPolicy": BY_RACK | {"key": RACK}, "whenUnplaceable": mode}
+    fleet.apply(roleset(role("router"), engines(replicas=2), **options), "default")
+    fleet.run(10)
+
+    fleet.serve("big", pods=2, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run(60)
+
+    own = [pod for pod in fleet.api.list("Pod") if facts.label(pod, keys.SERVICE_NAME) == "big"]
+    assert sorted(map(facts.node_of, own)) == ["r0n0", "r0n1"]
+    assert fleet.disruptions.preemptions <= 1
+
+
+@pytest.mark.parametrize(("priority", "first"), [("middle", "big"), ("urgent", "late")])
+def test_a_moves_successor_is_preempted_only_for_a_higher_priority_than_the_move_is_for(priority, first):
+    fleet = Fleet(r0=2, r1=1)
+    fleet.serve_in("r0", "mover", priority="low", spec=MOVABLE)
+    fleet.start_watching()
+    fleet.kubelets.start_seconds = (40, 40)
+    fleet.serve("big", pods=2, priority="middle")
+    fleet.run_until(lambda: "mover" in fleet.created)
+    fleet.run(3)
+
+    only_r1 = engines(nodeSelector={RACK: "r1"}, priorityClassName=priority)
+    fleet.serve("late", roles=[only_r1], preemptionPolicy="PreemptLowerPriority")
+    fleet.run_until(lambda: fleet.nodes_of("big") or fleet.nodes_of("late"))
+
+    assert fleet.ready()[first] == 1
+
+
+@pytest.mark.parametrize(("seed", "fleet"), [(7115, "room"), (7201, "room"), (9054, "serving")])
+def test_nothing_is_harmed_in_vain_in_a_history_with_such_a_rival(seed, fleet):
+    assert run_trial(seed, 40, **{fleet: True}).failure == ""
