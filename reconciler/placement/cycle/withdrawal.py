@@ -74,18 +74,19 @@ def nodes_afresh(
     """The nodes that the whole group would get if it and the victims had no pods, and on what terms."""
     if quota_shortfall_afresh(state, group, [group, *victims]):
         return None
-    return search_afresh(state, group, now, victims)
+    found = search_afresh(state, group, now, victims)
+    return found and (frozenset(each.node for each in found[0]), found[1])
 
 
 def search_afresh(
     state: State, group: Group, now: float, victims: Sequence[Group] = ()
-) -> tuple[frozenset[str], Relaxation] | None:
-    """`nodes_afresh`, quotas aside."""
+) -> tuple[list[Allocation], Relaxation] | None:
+    """What the pods of `nodes_afresh` would take, quotas aside."""
     with simulate(state, without=[*group.terminating(now, state.timing), *allocations_of([group, *victims])]):
         for each in (Relaxation(whole=True), *relaxations(group.request, whole=True)):
             relaxation = replace(each, afresh=True)
-            if (nodes := Attempt(state, group, [], relaxation, now).nodes()) is not None:
-                return nodes, relaxation
+            if (taken := Attempt(state, group, [], relaxation, now).allocations()) is not None:
+                return taken, relaxation
     return None
 
 

@@ -12,6 +12,7 @@ from reconciler.placement.disruption.nominator import Nominator
 from reconciler.placement.disruption.orders import Orders
 from reconciler.placement.disruption.successors import keep_what_was_freed
 from reconciler.placement.groups.group import Group, Key
+from reconciler.placement.groups.shortage import Nomination
 from reconciler.placement.groups.state import State
 
 # A round is followed by this pause, or by ten times the cost of the placements that it simulated
@@ -109,7 +110,7 @@ class DisruptionController:
     def _round(self, now: float) -> None:
         state, nominator, orders = self._state, self._nominator, self._orders
         self.changed = False
-        for key in sorted(state.nominations, key=lambda key: -state.nominations[key].priority):
+        for key, _ in sorted(state.nominations.items(), key=lambda each: _review_order(each[1])):
             review = partial(nominator.review, key, orders.may_plan_moves(key), bool(orders.advancing), now)
             self._isolate(key, review)
         reviewed, nominator.attempts = nominator.attempts, 0
@@ -180,6 +181,11 @@ class DisruptionController:
             self._state.end_nomination(key)
             self._on_fault(group.request, error)
             return None
+
+
+def _review_order(nomination: Nomination) -> tuple[bool, float, bool]:
+    """Those that others share go first. After a restart, only their reason still tells which those are."""
+    return nomination.shared, -nomination.priority, nomination.restored and not nomination.harms
 
 
 def _frees_more(state: State, roleset: Key, now: float) -> bool:

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from reconciler.api.backoff import backoff
 from reconciler.api.placement import Nominated, NominationReason, StoredGroup
 from reconciler.api.text import listed, plural
-from reconciler.placement.cluster.allocations import TERMINATING
+from reconciler.placement.cluster.allocations import TERMINATING, reserved_like
 from reconciler.placement.cycle.kept_capacity import is_landing
 from reconciler.placement.cycle.queue import queue_sort_key
 from reconciler.placement.cycle.withdrawal import unplaced_pods, withdraw_all
 from reconciler.placement.disruption.remedies import goals_of, is_beyond_quota, least_harmful, may_act_for
 from reconciler.placement.disruption.search import Room, RoomSearch
+from reconciler.placement.disruption.sharing import shared_room
 from reconciler.placement.disruption.successors import keep_landings
 from reconciler.placement.disruption.victims import Movables, VictimSurvey, taken_before
 from reconciler.placement.groups.group import Group, Key
@@ -102,6 +103,8 @@ class Nominator:
         if not may_act_for(state, group, now):
             nomination.confirmed = False
             return None
+        if nomination.shared and self._share_again(group, nomination, now):
+            return None
         if self.nominate(group, may_move, now) or self.nominate_starving(group, now):
             return None
         nomination.priority = state.priority(group)
@@ -137,7 +140,7 @@ class Nominator:
             for search in self._searches(group, now):
                 moves = may_move and not self._is_better_left_waiting(group, search, now)
                 if room := least_harmful(search, self.survey(now), group, moves, planned):
-                    return room
+                    return (room.harms and shared_room(state, group, search, self.survey(now))) or room
             if not planned:
                 self._hopeless.add(kind)
         return None
@@ -145,7 +148,7 @@ class Nominator:
     def nominate(self, group: Group, may_move: bool, now: float) -> bool:
         """Nominates the least harmful room, if there is one that something must make way for."""
         room = self.find(group, may_move, now)
-        if room is None or not room.victims:
+        if room is None or not (room.victims or room.shared):
             return False
         self._adopt(group, room, now)
         return True
@@ -198,6 +201,15 @@ class Nominator:
         )
         return search.is_oversubscribed(rivals) and not self.survey(now).preemptible(group)
 
+    def _share_again(self, group: Group, nomination: Nomination, now: float) -> bool:
+        """Renews a shared nomination, if the others still leave enough over."""
+        nomination.shared = False
+        for search in self._searches(group, now):
+            if room := shared_room(self._state, group, search, self.survey(now)):
+                self._adopt(group, room, now)
+                return True
+        return False
+
     def _will_ask_again(self, group: Group, nomination: Nomination, now: float) -> bool:
         """Whether a group for which others are harmed asks for nothing only until its own pods have gone."""
         request, timing = group.request, self._state.timing
@@ -249,10 +261,13 @@ class Nominator:
             pods=by_way["Foreign"],
             vacating=frozenset(each.key for each in room.victims if each.key in state.groups),
             confirmed=group.request.nominated == room.place,
+            planned=() if nominated.reason == "Starving" else tuple(map(reserved_like, room.planned)),
+            shared=room.shared,
         )
         alike = before and not before.restored and before.starving == nomination.starving
         # Pods that drain or are within their grace period are on their way, however long that is.
-        ending = any(
+        # So are the nominations that it shares, for as long as they last.
+        ending = room.shared or any(
             (one.status is TERMINATING and each.harmless)
             or (one.pod.extras.draining and each.way != "Awaited")
             for each in room.victims
@@ -321,6 +336,8 @@ def _worded(state: State, room: Room, by_way: dict[str, tuple[Key, ...]]) -> Nom
     """It names no victim: those may be another tenant's, and learn of it from their own events."""
     if any(each.way == "Awaited" for each in room.victims):
         return Nominated(room.place, "Starving", "it has waited long, so what is freed there is kept for it")
+    if room.shared:
+        return Nominated(room.place, "Terminating", "it waits for what is freed for another group too")
     under_way = {
         (namespace, request.moving.order.roleset)
         for (namespace, _), request in state.moving.items()

@@ -58,6 +58,13 @@ class Room(NamedTuple):
     cost: int
     in_the_way: int
     landings: Landings
+    # What the group's pods would take, and whether that is what other nominees leave over.
+    planned: Sequence[Allocation]
+    shared: bool = False
+
+    @property
+    def harms(self) -> bool:
+        return not all(each.harmless for each in self.victims)
 
 
 class _Domain(NamedTuple):
@@ -161,6 +168,26 @@ class RoomSearch:
 
         any_left = few.on or len(left_out) < len(crowd.victims)
         return self._best(self._domains(free, removable, cost), on) if any_left else None
+
+    def with_room_left(self, going: Iterable[Allocation], coming: Sequence[Allocation]) -> frozenset[str]:
+        """The nodes that would have enough for a pod of the group after these changes."""
+        table, free = self._state.cache.table, self._free(going)
+        self.read += len(coming)
+        for allocation in (each for each in coming if each.node in table.row):
+            free[table.row[allocation.node]] -= self._amount(allocation)
+        rows = np.flatnonzero((free >= self._step) & self._pools)
+        return frozenset(table.at(row).name for row in rows.tolist())
+
+    def without_harm(self, going: Sequence[Victim]) -> Room | None:
+        """The room that is free or that these leave, under the nominations as they are now."""
+        search = RoomSearch(self._state, self._group, self._goal, self._now)
+        if (planned := search.fit()) is None:
+            room = search.among(going)
+        else:
+            rooms = (search._room(Place(key, ""), planned, []) for key in (*self._keys(), ""))
+            room = next(each for each in rooms if each.place.domain or not each.place.key)
+        self.attempts, self.read = self.attempts + search.attempts, self.read + search.read
+        return room
 
     def nearest(self, survey: VictimSurvey, only: Place | None, shunned: Container[Place]) -> Room | None:
         """The room for which the least would have to end by itself. `shunned` domains are the last resort."""
@@ -272,8 +299,8 @@ class RoomSearch:
         confined = spare and single_domain_key(self._group.request) and self._fits_nowhere
         least = self.total - sum(map(self._amount, self._own)) if confined else 0
         with simulate(state), Transaction(state.cache) as without:
-            nodes = None
-            while nodes is None:
+            planned = None
+            while planned is None:
                 if cleared >= len(domain.rows):
                     return None
                 rows, cleared = (
@@ -285,7 +312,7 @@ class RoomSearch:
                     victims[victim] = None
                     for allocation in victim.allocations:
                         without.apply(allocation, -1)
-                nodes = self.fit()
+                planned = self.fit()
             # The most important is spared first, as by kube-scheduler.
             harmed = (each for each in victims if spare and not each.harmless)
             for victim in sorted(harmed, key=self._importance, reverse=True):
@@ -293,23 +320,27 @@ class RoomSearch:
                     without.apply(allocation, 1)
                 free = np.maximum(state.cache.table.free(self.resource)[domain.rows], 0).sum()
                 if free >= least and (found := self.fit()) is not None:
-                    nodes = found
+                    planned = found
                     del victims[victim]
                 else:
                     for _ in victim.allocations:
                         without.undo()
+        nodes = {each.node for each in planned}
         needed = [
             each
             for each in victims
             if (spare and not each.harmless) or any(one.node in nodes for one in each.allocations)
         ]
-        cost = sum(self._held(each) for each in needed if not each.harmless)
+        return self._room(domain.place, planned, needed)
+
+    def _room(self, searched: Place, planned: list[Allocation], victims: list[Victim]) -> Room:
+        cost = sum(self._held(each) for each in victims if not each.harmless)
         # A router's node, say, has nothing that is worth keeping others off.
-        has, row = state.topology.allocatable(self.resource), state.cache.table.row
-        nodes = frozenset(each for each in nodes if has[row[each]])
-        return Room(
-            self._place_of(nodes, domain.place), nodes, needed, cost, sum(map(self._held, needed)), {}
-        )
+        has, row = self._state.topology.allocatable(self.resource), self._state.cache.table.row
+        planned = [each for each in planned if has[row[each.node]]]
+        nodes = frozenset(each.node for each in planned)
+        in_the_way = sum(map(self._held, victims))
+        return Room(self._place_of(nodes, searched), nodes, victims, cost, in_the_way, {}, planned)
 
     @cached_property
     def _fits_nowhere(self) -> bool:
@@ -329,17 +360,17 @@ class RoomSearch:
             state.nominations = real
         return None if isinstance(landings, str) else room._replace(landings=landings)
 
-    def fit(self) -> frozenset[str] | None:
-        """The nodes that the group would get as the cache is now."""
+    def fit(self) -> list[Allocation] | None:
+        """What the group would take as the cache is now."""
         state, group, now = self._state, self._group, self._now
         self.attempts += 1
         if self._goal == "Afresh":
             return found[0] if (found := search_afresh(state, group, now)) else None
         with simulate(state, without=self._own) as simulation:
             if self._goal == "InPlace":
-                return attempt_in_place(state, group, now).nodes()
+                return attempt_in_place(state, group, now).allocations()
             successor = simulation.add(successor_of(group.request), schedule_without_preempting, now)
-            return None if successor.blocked else frozenset(each.node for each in allocations_of([successor]))
+            return None if successor.blocked else allocations_of([successor])
 
     def _demand(self) -> Counter[PodInfo]:
         """The pods that must find room in one domain."""

@@ -20,6 +20,7 @@ from reconciler.placement.cycle.repair import is_modelled
 from reconciler.placement.cycle.withdrawal import allocations_of, devices_of
 from reconciler.placement.groups.group import Group, Key, TrackedPod
 from reconciler.placement.groups.rollouts import rollout_of
+from reconciler.placement.groups.shortage import Nomination
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.exclusions import nodes_named
 from reconciler.placement.solver.prefilter import with_enough_devices
@@ -180,6 +181,13 @@ class VictimSurvey:
                 doomed = (state.groups.get(key) for key in nomination.preemptions)
                 found += [_whole(state, "Freed", each) for each in doomed if each]
         return [each for each in found if each.key != group.key]
+
+    def doomed(self, nomination: Nomination) -> list[Victim]:
+        """The victims that another group's nomination names, as going anyway."""
+        state = self._state
+        groups = (state.groups.get(key) for key in (*nomination.moves, *nomination.preemptions))
+        pods = (state.pod(*key) for key in nomination.pods)
+        return [_whole(state, "Freed", e) for e in groups if e] + [_pod("Freed", e) for e in pods if e]
 
     @cached_property
     def movable(self) -> "Crowd":

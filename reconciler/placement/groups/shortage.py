@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from reconciler.api.placement import Nominated, Place, Stuck
+from reconciler.placement.cluster.allocations import Allocation
 
 
 class Shortage(Struct, eq=False, gc=False):
@@ -63,6 +64,10 @@ class Nomination(Struct, eq=False):
     confirmed: bool = False
     # It is known only from a stored status, so `nodes` is its whole domain.
     restored: bool = False
+    # What its group's pods would take on those nodes. Empty if the group is starving.
+    planned: tuple[Allocation, ...] = ()
+    # Whether that is what other nominations leave over.
+    shared: bool = False
 
     @property
     def harms(self) -> bool:

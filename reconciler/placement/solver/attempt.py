@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from reconciler.api.placement import PendingPod
 from reconciler.api.pods.scheduling_rules import PodTerm
+from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.arrays import EVERY, Floats, Ints, Mask
 from reconciler.placement.cluster.cache import Transaction
 from reconciler.placement.cluster.topology import Domains
@@ -96,10 +97,12 @@ class Attempt:
 
     def nodes(self) -> frozenset[str] | None:
         """The nodes that the pods would get. None if they do not fit."""
+        return None if (found := self.allocations()) is None else frozenset(each.node for each in found)
+
+    def allocations(self) -> list[Allocation] | None:
+        """What the pods would take. None if they do not fit."""
         with self._transaction:
-            if self._run():
-                return None
-            return frozenset(each.allocation.node for each in self._tentative.assignments)
+            return None if self._run() else [each.allocation for each in self._tentative.assignments]
 
     def why_not(self) -> tuple[str, str]:
         """What is missing, for the pods that have no names yet too, and the advice. Empty if nothing is."""

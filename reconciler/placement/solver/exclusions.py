@@ -26,12 +26,14 @@ def nominated_to_others(
     request, keeps_out = group.request, _rule_for(state, group)
     own_keys = {group.key, (request.namespace, request.succeeds), *_next_in_line(state, group)}
     nominee = group.key in state.nominations
+    mine = state.nominations.get(group.key) or state.nominations.get((request.namespace, request.succeeds))
     others = [
         each
         for key, each in state.nominations.items()
         # Of two that are restored, neither may shut the other out.
         if key not in own_keys
         and not (each.restored and nominee)
+        and not (each.shared and mine)
         and (each.harms or each.starving or not guarded)
         and keeps_out(each)
     ]
@@ -42,6 +44,9 @@ def nominated_to_others(
         # kube-scheduler may bind such a pod anywhere in its domain.
         for place in {each.nominated.place for each in others if each.nominated.place.key}:
             mask |= nodes_in(state, place) & loose
+    elif mine and mine.shared and len(mine.nodes) == 1:
+        # On one node it can only take what it was found to have room for, so it need not wait its turn.
+        own = (*own, *mine.nodes)
     return mask & ~nodes_named(state, own)
 
 
@@ -59,9 +64,16 @@ def _next_in_line(state: State, group: Group) -> list[Key]:
 def _rule_for(state: State, group: Group) -> Callable[[Nomination], bool]:
     """Which nominations keep the group out."""
     request, priority = group.request, state.priority(group)
+    since = group.shortage.waiting_since if group.shortage else state.waited_since.get(group.key, np.inf)
     if request.has_been_ready and not request.only_grows and any(group.allocations()):
-        # It replaces what it has lost. Only where it would be a victim itself is it better left broken.
-        return lambda each: each.harms and each.priority > priority
+        # It replaces what it has lost since the nomination was made, unless it would be a victim itself.
+        # Equals that one fault has hit are heard of a little apart.
+        return lambda each: (
+            each.harms
+            and (
+                each.priority > priority or since < each.made + state.timing.lag * (each.priority == priority)
+            )
+        )
     predecessor = state.groups.get((request.namespace, request.succeeds))
     if predecessor and any(predecessor.key in each.vacating for each in state.nominations.values()):
         # A move that makes room for one group must not take it from another, whatever their priorities.
@@ -71,7 +83,6 @@ def _rule_for(state: State, group: Group) -> Callable[[Nomination], bool]:
     # A starving group may wait for long, and a rollout gives back what it takes.
     service = state.service_request(group)
     rolls = bool(service and service.outgoing and request.name not in service.outgoing)
-    since = group.shortage.waiting_since if group.shortage else state.waited_since.get(group.key, np.inf)
     # A higher priority does not help one that was waiting already, and could not clear the nodes itself.
     return lambda each: (
         each.priority >= priority + (rolls and each.starving) or (each.harms and since < each.made)

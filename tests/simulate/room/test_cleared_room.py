@@ -67,6 +67,38 @@ def test_a_standalone_victim_gives_up_what_is_reserved_for_roles_that_have_yet_t
     assert fleet.disruptions.preemptions <= 1
 
 
+def with_a_short_group(mode, priority):
+    """`short` serves, and lacks a pod of 2 GPUs for which it may not preempt. The cluster is full."""
+    fleet = Fleet(r0=2)
+    fleet.serve("old", priority="low")
+    fleet.settle()
+    options = {"priority": priority, "preemptionPolicy": "Never", "whenUnplaceable": mode}
+    fleet.serve("short", pods=4, gpus=2, **options)
+    fleet.settle()
+    lost = next(pod for pod in fleet.api.list("Pod") if facts.label(pod, keys.SERVICE_NAME) == "short")
+    fleet.api.remove(lost)
+    fleet.occupy("other", facts.node_of(lost), 2)
+    fleet.run(90)
+    fleet.start_watching()
+    return fleet
+
+
+@MODES
+@pytest.mark.parametrize("priority", ["middle", "urgent"])
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_serving_group_that_was_short_already_does_not_take_it(mode, priority, restarted):
+    fleet = with_a_short_group(mode, priority)
+    fleet.kubelets.stop_seconds = (15, 15)
+
+    fleet.serve("big", **PREEMPTS | {"priority": "middle"})
+    fleet.run_until(lambda: fleet.deleted)
+    if restarted:
+        fleet.restart()
+    fleet.settle()
+
+    assert (fleet.ready()["big"], fleet.deleted, len(fleet.nodes_of("short"))) == (1, ["old"], 3)
+
+
 @pytest.mark.parametrize(("priority", "first"), [("middle", "big"), ("urgent", "late")])
 def test_a_moves_successor_is_preempted_only_for_a_higher_priority_than_the_move_is_for(priority, first):
     fleet = Fleet(r0=2, r1=1)
@@ -84,6 +116,8 @@ def test_a_moves_successor_is_preempted_only_for_a_higher_priority_than_the_move
     assert fleet.ready()[first] == 1
 
 
-@pytest.mark.parametrize(("seed", "fleet"), [(7115, "room"), (7201, "room"), (9054, "serving")])
+@pytest.mark.parametrize(
+    ("seed", "fleet"), [(7115, "room"), (7201, "room"), (9019, "serving"), (9054, "serving")]
+)
 def test_nothing_is_harmed_in_vain_in_a_history_with_such_a_rival(seed, fleet):
     assert run_trial(seed, 40, **{fleet: True}).failure == ""
