@@ -90,18 +90,6 @@ class Allocation(Struct, eq=False, gc=False):
         return index_in(self.pod.labels, keys.REPLICA_INDEX)
 
 
-def reserved_like(like: Allocation) -> Allocation:
-    """As much of a node as `like` takes. It has no labels, so no spread or affinity counts it."""
-    own = like.pod.extras
-    extras = Extras(
-        host_ports=own.host_ports,
-        resource_claims=own.resource_claims,
-        compute_domain=own.compute_domain,
-        charged=own.charged,
-    )
-    return Allocation(AssumedPod(like.namespace, {}, like.requests, extras, None), like.node, RESERVED)
-
-
 class AllocationIndex(dict[str, tuple[Allocation, ...] | dict[Allocation, None]]):
     """Allocations under names, in order of arrival. A short bucket is a tuple, to save memory."""
 

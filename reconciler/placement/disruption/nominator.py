@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from reconciler.api.backoff import backoff
 from reconciler.api.placement import Nominated, NominationReason, StoredGroup
 from reconciler.api.text import listed, plural
-from reconciler.placement.cluster.allocations import TERMINATING, reserved_like
+from reconciler.placement.cluster.allocations import TERMINATING
 from reconciler.placement.cycle.kept_capacity import is_landing
 from reconciler.placement.cycle.queue import queue_sort_key
 from reconciler.placement.cycle.withdrawal import unplaced_pods, withdraw_all
 from reconciler.placement.disruption.remedies import goals_of, is_beyond_quota, least_harmful, may_act_for
 from reconciler.placement.disruption.search import Room, RoomSearch
-from reconciler.placement.disruption.sharing import shared_room
+from reconciler.placement.disruption.sharing import is_being_freed, shared_room
 from reconciler.placement.disruption.successors import keep_landings
 from reconciler.placement.disruption.victims import Movables, VictimSurvey, taken_before
 from reconciler.placement.groups.group import Group, Key
@@ -139,8 +139,12 @@ class Nominator:
         if may_act_for(state, group, now):
             for search in self._searches(group, now):
                 moves = may_move and not self._is_better_left_waiting(group, search, now)
-                if room := least_harmful(search, self.survey(now), group, moves, planned):
-                    return (room.harms and shared_room(state, group, search, self.survey(now))) or room
+                room = least_harmful(search, self.survey(now), group, moves, planned)
+                # Sharing spares a victim, or spares a serving group the wait for the others' victims.
+                if room.harms if room else group.request.has_been_ready:
+                    room = shared_room(state, group, search, self.survey(now)) or room
+                if room:
+                    return room
             if not planned:
                 self._hopeless.add(kind)
         return None
@@ -203,6 +207,12 @@ class Nominator:
 
     def _share_again(self, group: Group, nomination: Nomination, now: float) -> bool:
         """Renews a shared nomination, if the others still leave enough over."""
+        # Hundreds may share at once, and a search for each in every round would hold up all others.
+        recent = now < nomination.needed + self._state.timing.spare
+        same = len(nomination.planned) == len(unplaced_pods(group))
+        if recent and same and is_being_freed(self._state, nomination):
+            nomination.confirmed = group.request.nominated == nomination.nominated.place
+            return True
         nomination.shared = False
         for search in self._searches(group, now):
             if room := shared_room(self._state, group, search, self.survey(now)):
@@ -261,7 +271,7 @@ class Nominator:
             pods=by_way["Foreign"],
             vacating=frozenset(each.key for each in room.victims if each.key in state.groups),
             confirmed=group.request.nominated == room.place,
-            planned=() if nominated.reason == "Starving" else tuple(map(reserved_like, room.planned)),
+            planned=() if nominated.reason == "Starving" else tuple(room.planned),
             shared=room.shared,
         )
         alike = before and not before.restored and before.starving == nomination.starving

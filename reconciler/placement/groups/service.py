@@ -2,7 +2,8 @@
 
 from msgspec import Struct, field
 
-from reconciler.placement.cluster.allocations import Allocation, reserved_like
+from reconciler.api.cluster_views import Extras
+from reconciler.placement.cluster.allocations import RESERVED, Allocation, AssumedPod
 from reconciler.placement.cluster.cache import ClusterCache
 from reconciler.placement.cluster.domain_counts import Counts
 from reconciler.placement.cluster.topology import NodeTopology
@@ -64,7 +65,15 @@ class SuccessorCapacity(Struct, eq=False):
     pinned: set[str] = set()
 
     def keep(self, cache: ClusterCache, role: str, like: Allocation) -> None:
-        """Takes as much of a node as `like` does."""
-        self.allocations.append(allocation := reserved_like(like))
+        """Takes as much of a node as `like` does. It has no labels, so no spread or affinity counts it."""
+        own = like.pod.extras
+        extras = Extras(
+            host_ports=own.host_ports,
+            resource_claims=own.resource_claims,
+            compute_domain=own.compute_domain,
+            charged=own.charged,
+        )
+        pod = AssumedPod(like.namespace, {}, like.requests, extras, None)
+        self.allocations.append(allocation := Allocation(pod, like.node, RESERVED))
         self.nodes.setdefault(role, []).append(like.node)
         cache.add(allocation)

@@ -52,7 +52,7 @@ class Nomination(Struct, eq=False):
     progressed: float
     in_the_way: int = 0
     made: float = 0.0
-    # When its group was last seen to need it.
+    # When its group was last found to need it, by a search or because its own pods were going.
     needed: float = 0.0
     # The groups to move, those to preempt, and the other owners' pods that kube-scheduler is to preempt.
     moves: tuple[tuple[str, str], ...] = ()

@@ -64,16 +64,21 @@ def _next_in_line(state: State, group: Group) -> list[Key]:
 def _rule_for(state: State, group: Group) -> Callable[[Nomination], bool]:
     """Which nominations keep the group out."""
     request, priority = group.request, state.priority(group)
-    since = group.shortage.waiting_since if group.shortage else state.waited_since.get(group.key, np.inf)
-    if request.has_been_ready and not request.only_grows and any(group.allocations()):
-        # It replaces what it has lost since the nomination was made, unless it would be a victim itself.
-        # Equals that one fault has hit are heard of a little apart.
-        return lambda each: (
-            each.harms
-            and (
-                each.priority > priority or since < each.made + state.timing.lag * (each.priority == priority)
-            )
+
+    def would_waste(nomination: Nomination, short: Group | None) -> bool:
+        """Whether victims would die in vain, if a group that was short before took their place.
+
+        Equals that one fault has hit are heard of a little apart.
+        """
+        if short is None or nomination.nominated.reason != "Preempting":
+            return False
+        return _waits_since(state, short) < nomination.made + state.timing.lag * (
+            nomination.priority == priority
         )
+
+    if request.has_been_ready and not request.only_grows and any(group.allocations()):
+        # It replaces what it has lost, unless it would be a victim itself.
+        return lambda each: (each.harms and each.priority > priority) or would_waste(each, group)
     predecessor = state.groups.get((request.namespace, request.succeeds))
     if predecessor and any(predecessor.key in each.vacating for each in state.nominations.values()):
         # A move that makes room for one group must not take it from another, whatever their priorities.
@@ -83,10 +88,17 @@ def _rule_for(state: State, group: Group) -> Callable[[Nomination], bool]:
     # A starving group may wait for long, and a rollout gives back what it takes.
     service = state.service_request(group)
     rolls = bool(service and service.outgoing and request.name not in service.outgoing)
+    since = _waits_since(state, group)
     # A higher priority does not help one that was waiting already, and could not clear the nodes itself.
     return lambda each: (
-        each.priority >= priority + (rolls and each.starving) or (each.harms and since < each.made)
+        each.priority >= priority + (rolls and each.starving)
+        or (each.harms and since < each.made)
+        or would_waste(each, predecessor)
     )
+
+
+def _waits_since(state: State, group: Group) -> float:
+    return group.shortage.waiting_since if group.shortage else state.waited_since.get(group.key, np.inf)
 
 
 def hosts_to_vacate(state: State, vacated: Mask, info: PodInfo, labels: Labels) -> tuple[str, ...]:

@@ -67,17 +67,22 @@ def test_a_standalone_victim_gives_up_what_is_reserved_for_roles_that_have_yet_t
     assert fleet.disruptions.preemptions <= 1
 
 
-def with_a_short_group(mode, priority):
+def lose_a_pod(fleet, gpus):
+    """Of `short`. Another owner takes its place."""
+    lost = next(pod for pod in fleet.api.list("Pod") if facts.label(pod, keys.SERVICE_NAME) == "short")
+    fleet.api.remove(lost)
+    fleet.occupy("other", facts.node_of(lost), gpus)
+
+
+def with_a_short_group(mode, priority, victims=1):
     """`short` serves, and lacks a pod of 2 GPUs for which it may not preempt. The cluster is full."""
-    fleet = Fleet(r0=2)
-    fleet.serve("old", priority="low")
+    fleet = Fleet(r0=victims + 1)
+    fleet.serve("old", groups=victims, priority="low")
     fleet.settle()
     options = {"priority": priority, "preemptionPolicy": "Never", "whenUnplaceable": mode}
     fleet.serve("short", pods=4, gpus=2, **options)
     fleet.settle()
-    lost = next(pod for pod in fleet.api.list("Pod") if facts.label(pod, keys.SERVICE_NAME) == "short")
-    fleet.api.remove(lost)
-    fleet.occupy("other", facts.node_of(lost), 2)
+    lose_a_pod(fleet, gpus=2)
     fleet.run(90)
     fleet.start_watching()
     return fleet
@@ -97,6 +102,56 @@ def test_a_serving_group_that_was_short_already_does_not_take_it(mode, priority,
     fleet.settle()
 
     assert (fleet.ready()["big"], fleet.deleted, len(fleet.nodes_of("short"))) == (1, ["old"], 3)
+
+
+@MODES
+@pytest.mark.parametrize("priority", ["middle", "urgent"])
+def test_such_a_group_is_repaired_in_place_if_there_is_enough_for_both(mode, priority):
+    fleet = with_a_short_group(mode, priority)
+    fleet.kubelets.stop_seconds = (15, 15)
+
+    fleet.serve("big", gpus=6, **PREEMPTS | {"priority": "middle"})
+    fleet.run(28)
+
+    assert (fleet.ready()["big"], fleet.deleted, len(fleet.nodes_of("short"))) == (1, ["old"], 4)
+
+
+@MODES
+def test_nor_does_its_successor_take_the_node_that_is_cleared_first(mode):
+    fleet = with_a_short_group(mode, "urgent", victims=2)
+    fleet.kubelets.stop_seconds = (15, 15)
+
+    fleet.serve("big", pods=2, **PREEMPTS | {"priority": "middle"})
+    fleet.run(4)
+    fleet.slow_to_stop(r0n0=2, r0n1=28)
+    fleet.settle()
+
+    assert (fleet.ready()["big"], fleet.deleted) == (1, ["old", "old"])
+
+
+@MODES
+def test_a_move_may_last_long_and_so_keeps_no_serving_group_short(mode):
+    fleet = Fleet(r0=2)
+    fleet.serve("mover", pods=2, gpus=3, spec=MOVABLE)
+    fleet.settle()
+    leaving = fleet.occupy("leaving", "r0n0", 2)
+    fleet.serve("short", pods=8, gpus=1, whenUnplaceable=mode)
+    fleet.settle()
+    fleet.add(r1=2)
+    for name, gpus in (("r1n0", 4), ("r1n1", 5)):
+        fleet.occupy(name, name, gpus)
+    fleet.kubelets.start_seconds = (500, 500)
+    fleet.serve("big", gpus=5)
+    fleet.run(2)
+    lose_a_pod(fleet, gpus=1)
+    fleet.run(30)
+    assert (len(fleet.rolesets("mover")), len(fleet.nodes_of("short"))) == (2, 7)
+
+    fleet.kubelets.start_seconds = (2, 2)
+    fleet.api.remove(leaving)
+    fleet.run(5)
+
+    assert len(fleet.nodes_of("short")) == 8
 
 
 @pytest.mark.parametrize(("priority", "first"), [("middle", "big"), ("urgent", "late")])

@@ -75,6 +75,70 @@ def test_one_that_cannot_use_what_is_left_over_preempts_at_once():
     assert fleet.deleted == ["old", "far"]
 
 
+def apart_from(service, **role):
+    term = {"topologyKey": keys.HOSTNAME, "labelSelector": {"matchLabels": {keys.SERVICE_NAME: service}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return engines(priorityClassName="urgent", affinity=affinity, **role)
+
+
+@MODES
+@pytest.mark.parametrize(("shunned", "groups"), [("nobody", 2), ("small", 1)])
+def test_what_is_freed_first_is_not_taken_from_the_group_that_it_is_freed_for(mode, shunned, groups):
+    fleet = full(2)
+    fleet.add(r1=1)
+    fleet.serve("far", priority="middle")
+    fleet.start_watching()
+    fleet.serve("large", roles=[apart_from(shunned, replicas=2, gpus=5)], whenUnplaceable=mode, **PREEMPTS)
+    fleet.run(3)
+
+    fleet.serve("small", gpus=3, groups=groups, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run(3)
+    fleet.slow_to_stop(r0n0=5, r0n1=25)
+    fleet.run(40)
+
+    assert (fleet.nodes_of("large"), fleet.ready()["small"]) == (["r0n0", "r0n1"], groups)
+    assert fleet.lowest["far"] == (shunned == "nobody")
+
+
+@MODES
+def test_groups_that_keep_apart_from_each_other_preempt_all_at_once(mode):
+    fleet = full()
+
+    fleet.serve("new", roles=[apart_from("new", gpus=1)], groups=4, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run(38)
+
+    assert fleet.ready() == {"new": 4}
+
+
+@pytest.mark.parametrize("spread", ["Required", "Preferred"])
+def test_groups_that_spread_do_not_share_with_their_siblings(spread):
+    fleet = Fleet(r0=1, r1=1, r2=1)
+    fleet.serve("old", groups=3, priority="low")
+    fleet.start_watching()
+    fleet.kubelets.stop_seconds = (20, 20)
+
+    fleet.serve("new", gpus=2, groups=3, spreadPolicy=[{"key": RACK, "mode": spread}], **PREEMPTS)
+    fleet.run(38)
+
+    assert fleet.racks_of("new") == ["r0", "r1", "r2"]
+
+
+def test_one_that_can_no_longer_use_the_node_preempts_as_soon_as_the_victim_there_has_gone():
+    fleet = full(2)
+    tolerant = engines(
+        gpus=4, priorityClassName="urgent", tolerations=[{"key": "closed", "operator": "Exists"}]
+    )
+    fleet.serve("first", roles=[tolerant], **PREEMPTS)
+    fleet.run(3)
+    fleet.serve("second", gpus=4, **PREEMPTS)
+    fleet.run(3)
+
+    fleet.set_taints("r0n0", [{"key": "closed", "effect": "NoSchedule"}])
+    fleet.run(22)
+
+    assert fleet.deleted == ["old", "old"]
+
+
 def test_the_one_that_waits_gets_the_room_if_the_other_is_deleted():
     fleet = full()
     for name in ("first", "second"):
