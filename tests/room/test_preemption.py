@@ -133,3 +133,17 @@ async def test_a_victim_drains_before_it_goes(residents, newcomers, nodes):
 
     await report_drained(residents, victims)
     await newcomers.settled(chat)
+
+
+@pytest.mark.long
+@MODES
+async def test_small_groups_share_what_one_victim_frees(residents, newcomers, nodes, mode):
+    await nodes(racks("r1", "r2"))
+    await residents.start("batch", racked(engines(priority="low"), replicas=4))
+    before = await residents.pods()
+
+    small = engines(gpus=2, priority="urgent")
+    await newcomers.start("chat", racked(small, mode, replicas=4, preemptionPolicy="PreemptLowerPriority"))
+
+    assert len(newcomers.ever_bound()) == 1
+    assert len(uids(await residents.serving()) & uids(before)) == 3
