@@ -26,9 +26,8 @@ def shared_room(state: State, group: Group, search: RoomSearch, survey: VictimSu
     real = state.nominations
     if not (others := {key: each for key, each in real.items() if each.planned and key != group.key}):
         return None
-    own = real.get(group.key)
-    if own and own.harms and any(each.shared and each.nodes & own.nodes for each in others.values()):
-        return None  # Others count on its victims.
+    if group.key in real and real[group.key].harms:
+        return None  # Others may count on its victims, whose drains would be called off.
     harmless = survey.harmless(group)
     doomed = {key: survey.doomed(each) for key, each in others.items() if each.harms}
     coming = {key: _coming(state, key, each) for key, each in others.items()}
@@ -36,9 +35,8 @@ def shared_room(state: State, group: Group, search: RoomSearch, survey: VictimSu
     left_over = search.with_room_left(going, list(chain(*coming.values())))
     # A spread policy counts only the groups that have a place, so it would not keep nominees apart.
     siblings = {(group.key[0], name) for name in group.service.names} if group.request.spread else ()
-    if not (
-        opened := [key for key, each in others.items() if each.nodes & left_over and key not in siblings]
-    ):
+    opened = [key for key, each in others.items() if each.nodes & left_over and key not in siblings]
+    if not opened:
         return None
     # The rest keep it out, whether or not they are shared.
     state.nominations = {

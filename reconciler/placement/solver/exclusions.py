@@ -33,7 +33,8 @@ def nominated_to_others(
         # Of two that are restored, neither may shut the other out.
         if key not in own_keys
         and not (each.restored and nominee)
-        and not (each.shared and mine)
+        # One that shares what is left over shuts out nobody with whom it shares.
+        and not (each.shared and mine and not mine.nodes.isdisjoint(each.nodes))
         and (each.harms or each.starving or not guarded)
         and keeps_out(each)
     ]

@@ -139,6 +139,66 @@ def test_one_that_can_no_longer_use_the_node_preempts_as_soon_as_the_victim_ther
     assert fleet.deleted == ["old", "old"]
 
 
+@MODES
+def test_groups_do_not_trade_victims_that_drain_without_end(mode):
+    fleet = Fleet(r0=2, r1=1)
+    fleet.serve_in("r0", "prod", pods=2, gpus=2, priority="urgent")
+    for rack, seconds in (("r0", 30), ("r1", 90)):
+        victim = engines(replicas=2, gpus=4, priorityClassName="low") | {"drain": {"timeoutSeconds": seconds}}
+        fleet.serve_in(rack, f"in-{rack}", roles=[victim])
+    fleet.serve_in("r0", "filler", gpus=4, priority="urgent")
+    fleet.start_watching()
+    fleet.serve("first", gpus=4, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run(16)
+
+    fleet.serve("later", gpus=4, groups=2, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run(130)
+
+    assert (fleet.ready()["first"], fleet.ready()["later"]) == (1, 2)
+
+
+@MODES
+def test_one_that_has_victims_keeps_to_them_and_takes_nothing_from_a_lower_nominee(mode):
+    fleet = Fleet(r0=2, r1=2)
+    fleet.serve_in("r1", "whole", priority="low")
+    fleet.serve_in("r1", "part", gpus=6, priority="low")
+    fleet.serve_in("r1", "fixed", gpus=2, priority="urgent")
+    fleet.serve("old", groups=2, priority="low")
+    fleet.start_watching()
+    fleet.kubelets.stop_seconds = (20, 20)
+    fleet.serve("large", pods=2, gpus=5, whenUnplaceable=mode, **PREEMPTS | {"priority": "middle"})
+
+    fleet.serve("small", gpus=3, whenUnplaceable=mode, **PREEMPTS)
+    fleet.run(38)
+
+    assert (fleet.racks_of("large"), fleet.ready()["small"]) == (["r1"], 1)
+
+
+@MODES
+def test_what_is_left_over_is_kept_from_other_nominees(mode):
+    def serve(name, racks, replicas, gpus, groups=1):
+        term = {"matchExpressions": [{"key": RACK, "operator": "In", "values": racks}]}
+        affinity = {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        }
+        only = engines(replicas=replicas, gpus=gpus, priorityClassName="urgent", affinity=affinity)
+        fleet.serve(name, roles=[only], groups=groups, whenUnplaceable=mode, **PREEMPTS)
+        fleet.run(3)
+
+    fleet = full(2)
+    fleet.add(r1=1, r2=1)
+    fleet.serve("far", groups=2, priority="middle")
+    fleet.start_watching()
+    serve("large", ["r0"], 1, 5, groups=2)
+    serve("pair", ["r0", "r2"], 2, 3)
+    serve("late", ["r0", "r1"], 1, 3)
+
+    fleet.slow_to_stop(r0n0=3, r0n1=20, r1n0=20)
+    fleet.settle()
+
+    assert (fleet.racks_of("pair"), fleet.racks_of("late"), fleet.lowest["far"]) == (["r0"], ["r1"], 1)
+
+
 def test_the_one_that_waits_gets_the_room_if_the_other_is_deleted():
     fleet = full()
     for name in ("first", "second"):
