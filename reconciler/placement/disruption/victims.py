@@ -176,8 +176,10 @@ class VictimSurvey:
         ]
         found += [victim for theirs, victim in self._partial if theirs <= priority]
         self.read += len(self._outgoing) + len(state.successors)
+        # Taking a lower nominee's room ends its nomination, so its victims are no substitute for one's own.
+        lowest = priority if own and own.preemptions else -math.inf
         for nomination in state.nominations.values():
-            if nomination is not own and nomination.confirmed:
+            if nomination is not own and nomination.confirmed and nomination.priority >= lowest:
                 doomed = (state.groups.get(key) for key in nomination.preemptions)
                 found += [_whole(state, "Freed", each) for each in doomed if each]
         return [each for each in found if each.key != group.key]

@@ -199,6 +199,24 @@ def test_what_is_left_over_is_kept_from_other_nominees(mode):
     assert (fleet.racks_of("pair"), fleet.racks_of("late"), fleet.lowest["far"]) == (["r0"], ["r1"], 1)
 
 
+def test_one_that_has_victims_does_not_trade_them_for_those_of_a_lower_nominee():
+    fleet = Fleet(r0=1, r1=2)
+    for rack, gpus in (("r0", 4), ("r1", 8)):
+        victim = engines(replicas=2, gpus=gpus, priorityClassName="low") | {"drain": {"timeoutSeconds": 90}}
+        fleet.serve_in(rack, f"in-{rack}", roles=[victim])
+    fleet.start_watching()
+    fleet.serve("high", gpus=6, **PREEMPTS)
+    fleet.serve("lower", pods=2, gpus=2, pin="Domain", **PREEMPTS | {"priority": "middle"})
+    fleet.serve("small", pods=2, gpus=1, **PREEMPTS | {"priority": "middle"})
+
+    for _ in range(60):
+        fleet.run(1)
+        assert fleet.says("high", "Nominated").startswith(f"Preempting: {RACK}=r0")
+    fleet.run(55)
+
+    assert [fleet.ready()[name] for name in ("high", "lower", "small")] == [1, 1, 1]
+
+
 def test_the_one_that_waits_gets_the_room_if_the_other_is_deleted():
     fleet = full()
     for name in ("first", "second"):
