@@ -272,7 +272,7 @@ def test_writing_without_a_lease(later, writer, at, objection):
 def evicted(history, name):
     body = history.bodies[name]
     mark = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
-    history.put(name, body | {"status": {"conditions": [*READY["conditions"], mark]}})
+    history.put(name, body | {"status": {"conditions": [*body["status"].get("conditions", ()), mark]}})
     history.put(name, None)
 
 
@@ -286,6 +286,49 @@ def test_evictions_may_break_one_group_only(second, found):
     evicted(history, second)
 
     assert history.found == found
+
+
+@pytest.mark.parametrize(
+    ("then", "found"),
+    [
+        pytest.param([], [], id="it may not have been seen"),
+        pytest.param([("delete", "g0-router-1")], ["budget"], id="it excuses one deletion"),
+        pytest.param(
+            [("pod", "later", "g0", "router", None, 2), ("delete", "g0-router-1")],
+            ["budget"],
+            id="whoever sees a later pod get ready has seen it",
+        ),
+    ],
+)
+def test_a_surge_pod_may_be_evicted_just_as_the_one_that_it_replaces_goes(then, found):
+    history = rolling_with_an_evicted_surge_pod(ready=True)
+
+    history.delete("g0-router-0")
+    history.vanish("g0-router-0")
+    for step, *arguments in then:
+        getattr(history, step)(*arguments)
+
+    assert history.found == found
+
+
+@pytest.mark.parametrize("ready", [False, True])
+def test_an_evicted_surge_pod_excuses_nothing_if_it_was_never_ready_or_all_has_converged_since(ready):
+    history = rolling_with_an_evicted_surge_pod(ready)
+    if ready:
+        history.cluster.mark_converged()
+
+    history.delete("g0-router-0")
+
+    assert history.found == ["budget"]
+
+
+def rolling_with_an_evicted_surge_pod(ready):
+    history = History(replace(CHAT, budget=(1, 0)))
+    history.respec("g0", image=2)
+    history.pod("surge", "g0", "router", image=2, node="a2", ready=ready)
+    history.put("a2", history.bodies["a2"] | {"spec": {"unschedulable": True}})
+    evicted(history, "surge")
+    return history
 
 
 @pytest.mark.parametrize(("ready", "found"), [(True, []), (False, ["order"])])

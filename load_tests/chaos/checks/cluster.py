@@ -34,6 +34,8 @@ class ObservedObject:
     refused: bool = False
     # It has lost a pod to an eviction since it last became ready.
     evicted: bool = False
+    # For a RoleSet: its own pods that were ready when they were evicted, each with the revision of that.
+    evicted_ready: list[tuple[int, "ObservedObject"]] = field(default_factory=list)
     # For a StormService or a RoleSet: the revision at which its template or its roles last changed.
     revised_at: int = 0
     # For a RoleSet that was put on an earlier revision of its service: the `since` of the spec in force.
@@ -199,6 +201,7 @@ class ObservedCluster:
         for item in self.by_key.values():
             item.hit, item.refused = False, item.refused and not item.ready
             item.crashed = item.doomed = False
+            item.evicted_ready.clear()
             item.asked_to_drain = item.asked_to_drain and bool(item.draining_at)
 
     def store(self, key: str, body: Json) -> ObservedObject:

@@ -242,7 +242,10 @@ def _objection(
         if len(equals) < (1 if index else wanted) and not crowded:
             return Violation("budget", f", although {owner} wants it as it is")
     # The controller cannot know at once of a node that fails, so a replica counts once it has been ready.
-    serving = {replica_index(owner, each) or each.uid for each in others if each.ready_at}
+    # Nor of an eviction, until a later event of the same watch has made another replica ready.
+    latest = max((each.first_ready_at for each in others), default=0)
+    unseen = [each for at, each in owner.evicted_ready if at > latest and each.role == victim.role]
+    serving = {replica_index(owner, each) or each.uid for each in (*others, *unseen) if each.ready_at}
     # Readiness that came after the spec may have come after the decision too.
     if len(serving) >= demand.floor or index in serving or victim.first_ready_at > demand.since:
         return None

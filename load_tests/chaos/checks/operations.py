@@ -15,6 +15,8 @@ def eviction(cluster: ObservedCluster, pod: ObservedObject) -> Iterator[str]:
     *_, group, service = [pod, *cluster.owner_chain(pod)]
     protected = group.ready and group.ready_at <= cluster.converged_at
     group.evicted = True
+    if pod.ready and cluster.owner(pod) is group:
+        group.evicted_ready.append((cluster.revision, pod))
     specs = [spec for _, spec in service.specs.values()]
     if not protected or service.terminating or not all("disruptionTolerance" in spec for spec in specs):
         return
