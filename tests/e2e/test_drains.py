@@ -161,6 +161,7 @@ async def test_the_budget_is_raised_before_a_scaler_adds_pods(space, fleet):
     await space.run(tolerating(service(replicas=2, roleOptions=scalers("decode")), 1))
     await scaler_at(space, 2)
     await enforced(space, allowed=1, healthy=2)
+    await space.at_rest()
     before = len(space.writes())
 
     await scale(space, 6, "decode")

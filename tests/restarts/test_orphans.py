@@ -41,6 +41,10 @@ def guarded(**group):
     return manifest | {"spec": manifest["spec"] | {"disruptionTolerance": {"maxUnavailable": 1}}}
 
 
+def verdicts(item):
+    return {each["type"]: each["status"] for each in item["status"].get("conditions", ())}
+
+
 async def wipe(space):
     for kind in OWNERS_FIRST:
         await eventually(lambda kind=kind: _purge(space.client, kind, space.name))
@@ -107,6 +111,7 @@ async def test_what_was_deleted_without_its_children_adopts_them_when_applied_ag
     top, name = OUR_KINDS[manifest["kind"]], name_of(manifest)
     async with controller(3):
         await space.run(manifest)
+        await space.at_rest()
         before, since = await contents(space), len(space.writes())
         await space.delete(name, top, propagation="Orphan")
         await space.until(top, lambda found: not found)
@@ -116,6 +121,7 @@ async def test_what_was_deleted_without_its_children_adopts_them_when_applied_ag
 
         await assert_adopted(space, before, top, name)
         assert pod_writes(space, since) == []
+        assert verdicts(await space.get(name, top)) == verdicts(before[top][0])
         assert await space.unprompted_requests() == []
         await space.delete(name, top)
         await space.until(PODS, lambda found: not found)

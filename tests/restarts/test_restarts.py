@@ -12,7 +12,7 @@ from tests.support.space import by_group, image_of, label, name_of, uids
 async def test_a_restart_with_any_number_of_shards_writes_nothing(space, fleet, controller):
     async with controller(shards=1):
         await space.run(service(*three_forms(), replicas=3, topologyPolicy=BY_RACK))
-        await space.barrier()
+        await space.at_rest()
     before = len(space.writes())
 
     async with controller(shards=3):

@@ -18,10 +18,15 @@ from reconciler.api.views import decode_pod
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.store import Store
 from reconciler.kube.resources import EVENTS, OUR_KINDS, PODS, PODSETS, ROLESETS, STORMSERVICES
+from reconciler.runtime.access.status_writer import COALESCE_SECONDS
+from reconciler.runtime.placement.client import ROUTINE_SECONDS
 from stormray.sandbox import CONTROLLER
 from tests.support import manifests
 from tests.support.shipped import ACCOUNT
 from tests.support.waiting import eventually
+
+# How long a shard puts off what is not urgent: a request to placement, and then the status with its answer.
+DEFERRED_SECONDS = ROUTINE_SECONDS + COALESCE_SECONDS
 
 _barriers = itertools.count()
 
@@ -196,14 +201,17 @@ class Space:
         return (await eventually(lambda: self.events(reason)))[0]
 
     async def barrier(self):
-        """Takes another service through its whole life, on every shard.
+        """Takes another service through its whole life, after which a test can assert what did not happen.
 
-        That is long enough for the controller to have done whatever it was going to do, so a test
-        can then assert that it did not.
+        Its start shows that the controller has seen what came before. Its end shows that the controller
+        has also run since the timers of its deferred work were due. What that work causes may still be
+        to come, so call `at_rest` before counting every write.
         """
         name = f"barrier-{next(_barriers)}"
         await self.apply(manifests.service(manifests.role(replicas=0), name=name, replicas=2))
         await self.says("Ready", "Ready", name)
+        # A shard's timers cannot be seen from outside, and this service's life is shorter than they are.
+        await asyncio.sleep(DEFERRED_SECONDS)
         await self.patch({"spec": {"replicas": 3}}, name)
         await self.until(
             ROLESETS,
@@ -212,6 +220,17 @@ class Space:
         )
         await self.delete(name)
         await self.until(STORMSERVICES, lambda found: name not in map(name_of, found))
+
+    async def at_rest(self):
+        """Waits until the controller writes nothing for a whole barrier. Each status can prompt another."""
+
+        async def is_silent():
+            before = len(self.writes())
+            await self.barrier()
+            assert self.writes()[before:] == []
+            return True
+
+        await eventually(is_silent, 60)
 
     def requests(self):
         """What the controller has asked of the API server in this namespace, barriers aside.
@@ -228,7 +247,7 @@ class Space:
 
     async def unprompted_requests(self):
         """Has every object reconciled again, and returns the requests that those reconciles made."""
-        await self.barrier()
+        await self.at_rest()
         before = len(self.requests())
         for resource in (STORMSERVICES, ROLESETS, PODSETS, PODS):
             for each in await self.list(resource):
