@@ -14,14 +14,17 @@ from reconciler.kube.errors import NotFound
 from reconciler.kube.resources import (
     LEASES,
     NAMESPACES,
+    NODES,
     OUR_KINDS,
     PODS,
+    RESOURCE_SLICES,
     ROLESCALERS,
     SERVICE_ACCOUNTS,
     Resource,
 )
 from stormray.sandbox import Sandbox, SimNode
 from tests.support.dumps import Desk
+from tests.support.shared_controller import seen_by_placement
 from tests.support.waiting import eventually
 
 AddNodes = Callable[[Iterable[SimNode]], Awaitable[list[SimNode]]]
@@ -112,8 +115,13 @@ async def nodes(sandbox: Sandbox) -> AsyncIterator[AddNodes]:
         batch = list(new)
         added.extend(batch)
         await sandbox.add_nodes(batch)
+        await seen_by_placement(sandbox, NODES)
+        if any(each.dra_gpus for each in batch):
+            await seen_by_placement(sandbox, RESOURCE_SLICES)
         return batch
 
+    # The last test's nodes had the same names, and its pods would still seem to be on them.
+    await seen_by_placement(sandbox, NODES, PODS)
     yield add
     await sandbox.remove_nodes(added)
     sandbox.kubelet.reset()

@@ -3,8 +3,8 @@
 import pytest
 
 from stormray.sandbox import Sandbox
-from tests.support.command import Controller
 from tests.support.fixtures import account, fleet, no_crash, no_denial, space
+from tests.support.shared_controller import shared_controller
 from tests.support.third_party import documents
 
 __all__ = ["account", "fleet", "no_crash", "no_denial", "space"]
@@ -23,5 +23,5 @@ def client(sandbox):
 
 @pytest.fixture(scope="package")
 async def controller(account):
-    async with Controller(account.kubeconfig, *account.flags, "--watch-timeout", "4") as running:
+    async with shared_controller(account, "--watch-timeout", "4") as running:
         yield running

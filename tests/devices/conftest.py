@@ -5,8 +5,8 @@ import pytest
 from reconciler.api.crds import definitions
 from stormray.sandbox import Sandbox
 from tests.support import third_party
-from tests.support.command import Controller
 from tests.support.fixtures import account, space
+from tests.support.shared_controller import shared_controller
 
 __all__ = ["account", "space"]
 
@@ -27,5 +27,5 @@ def client(sandbox):
 
 @pytest.fixture(scope="package")
 async def controller(account):
-    async with Controller(account.kubeconfig, *account.flags, "--repair-after", "2") as running:
+    async with shared_controller(account, "--repair-after", "2") as running:
         yield running

@@ -7,8 +7,8 @@ import pytest
 
 from stormray.sandbox import Sandbox
 from tests.repair.stages import REPAIR_AFTER
-from tests.support.command import Controller
 from tests.support.fixtures import account, no_crash, no_denial, space
+from tests.support.shared_controller import shared_controller
 
 __all__ = ["account", "no_crash", "no_denial", "space"]
 
@@ -28,5 +28,5 @@ def client(sandbox):
 @pytest.fixture(scope="package")
 async def controller(account):
     flags = "--shards", "1", "--repair-after", str(REPAIR_AFTER)
-    async with Controller(account.kubeconfig, *account.flags, *flags) as running:
+    async with shared_controller(account, *flags) as running:
         yield running

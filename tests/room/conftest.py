@@ -9,8 +9,8 @@ from reconciler.kube.resources import PRIORITY_CLASSES
 from stormray.sandbox import Sandbox
 from tests import conftest
 from tests.room.tenants import PRIORITIES, SHARDS, STARVATION_AFTER, Tenant
-from tests.support.command import Controller
 from tests.support.fixtures import account, no_crash, no_denial
+from tests.support.shared_controller import shared_controller
 
 __all__ = ["account", "no_crash", "no_denial"]
 
@@ -34,7 +34,7 @@ def client(sandbox):
 @pytest.fixture(scope="package")
 async def controller(account):
     flags = "--shards", str(SHARDS), "--repair-after", "2", "--starvation-after", str(STARVATION_AFTER)
-    async with Controller(account.kubeconfig, *account.flags, *flags) as running:
+    async with shared_controller(account, *flags) as running:
         yield running
 
 

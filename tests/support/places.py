@@ -6,6 +6,7 @@ from reconciler.api import keys
 from reconciler.kube.resources import PODS
 from stormray.sandbox import GPU, RACK, SimNode
 from tests.support.manifests import pod_template
+from tests.support.shared_controller import seen_by_placement
 from tests.support.space import is_ready, label, name_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -35,6 +36,7 @@ def domains(space, pods, key, by=keys.ROLESET_NAME):
 async def squat(space, name, on, gpus):
     await space.create(PODS, {"metadata": {"name": name}} | pod_template(gpus=gpus, nodeName=on))
     await space.until(PODS, lambda pods: any(name_of(pod) == name and is_ready(pod) for pod in pods))
+    await seen_by_placement(space.sandbox, PODS)
 
 
 def count_by_domain(space, pods, key):

@@ -50,12 +50,12 @@ class Account:
     flags = ("--lease-namespace", NAMESPACE)
 
     def __init__(self, sandbox):
-        self._sandbox, self._read = sandbox, 0
+        self.sandbox, self._read = sandbox, 0
         self.kubeconfig = str(sandbox.folder / "service-account.kubeconfig")
 
     async def install(self, objects):
         """Applies the RBAC among `objects`, and asks for a token as the kubelet would."""
-        sandbox, client = self._sandbox, self._sandbox.client
+        sandbox, client = self.sandbox, self.sandbox.client
         await apply(sandbox, [each for each in objects if each["kind"] in RBAC_KINDS])
         request = json.dumps({"spec": {"expirationSeconds": 6 * 3600}}).encode()
         path = SERVICE_ACCOUNTS.path(NAMESPACE, NAME, "token")
@@ -71,7 +71,7 @@ class Account:
 
     def denials(self):
         """Its requests since the last call that lacked a right. A quota or a dying namespace says 403 too."""
-        with (self._sandbox.folder / "audit.log").open("rb") as log:
+        with (self.sandbox.folder / "audit.log").open("rb") as log:
             log.seek(self._read)
             lines = log.read().split(b"\n")[:-1]
         self._read += sum(map(len, lines)) + len(lines)

@@ -1,0 +1,36 @@
+"""The `stormray run` that a package's tests share, and waiting until it has seen what a test has set up.
+
+Placement watches each kind separately. An owner that is applied right after its nodes can reach it before
+they do, and is then placed on a cluster that the test does not describe.
+"""
+
+import contextlib
+
+from tests.support.command import Controller
+from tests.support.waiting import eventually
+
+_by_sandbox = {}
+
+
+@contextlib.asynccontextmanager
+async def shared_controller(account, *flags):
+    async with Controller(account.kubeconfig, *account.flags, *flags) as running:
+        _by_sandbox[account.sandbox] = running
+        try:
+            yield running
+        finally:
+            del _by_sandbox[account.sandbox]
+
+
+async def seen_by_placement(sandbox, *resources):
+    """Waits until placement has as many of each as the server. One that starts later lists them anyway."""
+
+    async def counts_agree():
+        scrape = await _by_sandbox[sandbox].metrics()
+        for each in resources:
+            cached = scrape.total("stormray_cached_objects", actor="placement", kind=each.kind)
+            assert cached == len(await sandbox.client.list(each)), each.kind
+        return True
+
+    if sandbox in _by_sandbox:
+        await eventually(counts_agree, 60, interval=0.01)
