@@ -43,6 +43,17 @@ async def one_rack_of_four(nodes, templates):
     return await nodes(SimNode(f"r{r}-n{n}", {RACK: f"r{r}"}, dra_gpus=8 * (r == 3)) for r, n in racks)
 
 
+async def take_four_gpus(space, controller):
+    """With another owner's pod. Returns once placement counts 12 of the rack's 16 as free."""
+    await space.create(PODS, {"metadata": {"name": "theirs"}} | claiming("x", 1, "gpus-4")["template"])
+    await space.ready_pods(1)
+
+    async def counted():
+        return (await controller.metrics()).total("stormray_placement_free_gpus") == 12
+
+    await eventually(counted)
+
+
 def hosts(pods):
     return sorted(pod["spec"]["nodeName"] for pod in pods)
 
@@ -113,9 +124,8 @@ async def test_a_rollout_of_a_full_cluster_reuses_the_devices_that_it_frees(spac
     assert len(space.created) == 4
 
 
-async def test_a_group_waits_for_the_devices_of_another_owners_pod(space, one_rack_of_four):
-    await space.create(PODS, {"metadata": {"name": "theirs"}} | claiming("x", 1, "gpus-4")["template"])
-    await space.ready_pods(1)
+async def test_a_group_waits_for_the_devices_of_another_owners_pod(space, one_rack_of_four, controller):
+    await take_four_gpus(space, controller)
 
     await space.apply(
         roleset(claiming("decode", 2, "gpus-8"), topologyPolicy=BY_RACK, whenUnplaceable="Hold")
@@ -194,13 +204,12 @@ async def test_a_quota_on_a_device_class_admits_whole_groups(space, one_rack_of_
 
 
 async def test_a_group_of_ours_is_preempted_for_its_devices_and_another_owners_pod_is_not(
-    space, one_rack_of_four
+    space, one_rack_of_four, controller
 ):
     """kube-scheduler would not preempt that pod, so counting on it would leave the group pending."""
     urgent = {"apiVersion": PRIORITY_CLASSES.api_version, "kind": PRIORITY_CLASSES.kind, "value": 100}
     await space.client.apply(PRIORITY_CLASSES, urgent | {"metadata": {"name": "urgent"}})
-    await space.create(PODS, {"metadata": {"name": "theirs"}} | claiming("x", 1, "gpus-4")["template"])
-    await space.ready_pods(1)
+    await take_four_gpus(space, controller)
     await space.run(
         service(claiming("decode", 1, "gpus-8"), name="batch", topologyPolicy=BY_RACK, whenUnplaceable="Hold")
     )

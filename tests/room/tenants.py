@@ -5,11 +5,12 @@ import itertools
 import pytest
 
 from reconciler.api import keys
-from reconciler.kube.resources import OUR_KINDS, ROLESETS
+from reconciler.kube.resources import OUR_KINDS, PODS, ROLESETS
 from reconciler.render.slots import slot_of
 from stormray.sandbox import GPU, RACK, SimNode
 from tests.support.manifests import BY_RACK, pod_template, role, service
 from tests.support.places import node_of
+from tests.support.shared_controller import seen_by_placement
 from tests.support.space import Space, by_group, condition, is_ready, label, name_of
 from tests.support.waiting import eventually
 
@@ -62,6 +63,7 @@ class Tenant(Space):
     async def start(self, stem, manifest):
         name = await self.submit(stem, manifest)
         await self.settled(name, OUR_KINDS[manifest["kind"]])
+        await seen_by_placement(self.sandbox, PODS)
         return name
 
     async def groups(self, service):

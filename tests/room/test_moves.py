@@ -3,6 +3,7 @@
 import asyncio
 
 from reconciler.api import keys
+from reconciler.kube.resources import ROLESETS, STORMSERVICES
 from stormray.sandbox import RACK
 from tests.room.tenants import MODES, assert_on_different_shards, engines, machines, nodes_of, racked, racks
 from tests.support.evictions import enforced, tolerating, with_spec
@@ -38,8 +39,8 @@ async def test_a_small_group_moves_so_that_a_large_one_runs(sandbox, residents, 
     for reason in ("Moving", "Moved"):
         message = (await residents.event(reason))["message"]
         assert all(each in message for each in (for_whom, name_of(successor)))
-    assert not condition(await residents.get(small), "Moving")
-    assert not condition((await newcomers.groups(large))[0], "Nominated")
+    await residents.until(STORMSERVICES, lambda found: not condition(found[0], "Moving"))
+    await newcomers.until(ROLESETS, lambda found: not condition(found[0], "Nominated"))
     assert_on_different_shards(residents, newcomers)
 
 

@@ -1,5 +1,7 @@
 """Backing a namespace up and restoring it, as a backup tool does."""
 
+from http import HTTPStatus
+
 from reconciler.kube.resources import (
     DISRUPTION_BUDGETS,
     PODS,
@@ -54,4 +56,6 @@ async def assert_adopted(space, expected, top=STORMSERVICES, name="chat"):
 
 
 def pod_writes(space, since=0):
-    return [each for each in space.writes()[since:] if each.resource == "pods" and each.verb != "patch"]
+    """Creates and deletes, except a delete whose precondition saved a pod that had just been orphaned."""
+    writes = (each for each in space.writes()[since:] if each.resource == "pods" and each.verb != "patch")
+    return [each for each in writes if (each.verb, each.code) != ("delete", HTTPStatus.CONFLICT)]

@@ -17,16 +17,31 @@ from reconciler.api import keys
 from reconciler.api.views import decode_pod
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.store import Store
-from reconciler.kube.resources import EVENTS, OUR_KINDS, PODS, PODSETS, ROLESETS, STORMSERVICES
+from reconciler.kube.resources import (
+    CLAIM_TEMPLATES,
+    CLAIMS,
+    EVENTS,
+    OUR_KINDS,
+    PODS,
+    PODSETS,
+    QUOTAS,
+    RESOURCE_CLAIMS,
+    ROLESETS,
+    STORMSERVICES,
+)
 from reconciler.runtime.access.status_writer import COALESCE_SECONDS
 from reconciler.runtime.placement.client import ROUTINE_SECONDS
 from stormray.sandbox import CONTROLLER
 from tests.support import manifests
+from tests.support.shared_controller import seen_by_placement
 from tests.support.shipped import ACCOUNT
 from tests.support.waiting import eventually
 
 # How long a shard puts off what is not urgent: a request to placement, and then the status with its answer.
 DEFERRED_SECONDS = ROUTINE_SECONDS + COALESCE_SECONDS
+
+# What a test creates for placement to take into account.
+_SURROUNDINGS = QUOTAS, CLAIMS, CLAIM_TEMPLATES, RESOURCE_CLAIMS
 
 _barriers = itertools.count()
 
@@ -120,7 +135,10 @@ class Space:
     async def create(self, resource, body):
         identity = {"apiVersion": resource.api_version, "kind": resource.kind}
         metadata = body["metadata"] | {"namespace": self.name}
-        return await self.client.create(resource, identity | body | {"metadata": metadata})
+        created = await self.client.create(resource, identity | body | {"metadata": metadata})
+        if resource in _SURROUNDINGS:
+            await seen_by_placement(self.sandbox, resource)
+        return created
 
     async def run(self, manifest):
         """Applies it, waits until it has settled, and returns the namespace's pods."""
