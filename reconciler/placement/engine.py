@@ -159,11 +159,7 @@ class Engine:
         if self._startup.holds_back(now) or len(known) < len(groups):
             return None
         self._begin_call(now)
-        rebalancer = Rebalancer(self._state, now)
-        if survey.move:
-            move = rebalancer.gain(*(self._state.groups[survey.namespace, name] for name in survey.move))
-            return (move,) if move else ()
-        return rebalancer.moves(known, most)
+        return Rebalancer(self._state, now).answer(survey, known, most)
 
     def explain(self, uid: str, now: float) -> Explanation:
         """Why a group is where it is, or what it lacks. It changes nothing."""

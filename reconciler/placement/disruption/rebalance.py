@@ -9,11 +9,12 @@ groups plus the sum of each domain's squared count, which is why rebalancing end
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from reconciler.api.placement import Relocation
+from reconciler.api.placement import RebalanceRequest, Relocation
 from reconciler.placement.cycle.assign import schedule
 from reconciler.placement.cycle.decision import build_decision
 from reconciler.placement.groups.group import Group
 from reconciler.placement.groups.location import current_domains
+from reconciler.placement.groups.pending_deletions import PendingDeletion
 from reconciler.placement.groups.simulation import Simulation, simulate, successor_of
 from reconciler.placement.groups.state import State
 from reconciler.placement.spread.policy import GroupSkew
@@ -28,7 +29,20 @@ class Rebalancer:
     def __init__(self, state: State, now: float) -> None:
         self._state, self._now = state, now
 
-    def moves(self, groups: Sequence[Group], most: int) -> tuple[Relocation, ...]:
+    def answer(self, request: RebalanceRequest, groups: Sequence[Group], most: int) -> tuple[Relocation, ...]:
+        """`groups` are those that it names. The service has deleted any other, whatever is still seen."""
+        state, namespace = self._state, request.namespace
+        service = state.services.get((namespace, request.name))
+        deleted = set(service.names if service else ()).difference(request.groups)
+        with simulate(state) as simulation:
+            deletion = PendingDeletion(namespace, "RoleSet", request.name, deleted, self._now)
+            simulation.mark_for_deletion(request.uid, deletion)
+            if not request.move:
+                return self._moves(groups, most)
+            move = self._gain(*(state.groups[namespace, name] for name in request.move))
+            return (move,) if move else ()
+
+    def _moves(self, groups: Sequence[Group], most: int) -> tuple[Relocation, ...]:
         """Up to `most` moves, each found as if those before it had been made."""
         unmoved, found = list(groups), list[Relocation]()
         with simulate(self._state) as made:
@@ -37,7 +51,7 @@ class Rebalancer:
                 unmoved = [group for group in unmoved if group.request.name != move.roleset]
         return tuple(found)
 
-    def gain(self, group: Group, successor: Group) -> Relocation | None:
+    def _gain(self, group: Group, successor: Group) -> Relocation | None:
         """The move from one to the other, if it is one."""
         landed = successor.decision or build_decision(self._state, successor, self._now).decision
         if group.decision is None or landed.reason != "Planned":
@@ -65,7 +79,7 @@ class Rebalancer:
         """The best move, which is added to those that have been `made`."""
         for group in islice(self._candidates(groups), _SIMULATIONS_PER_MOVE):
             with simulate(self._state) as trial:
-                if move := self.gain(group, trial.add(successor_of(group.request), schedule, self._now)):
+                if move := self._gain(group, trial.add(successor_of(group.request), schedule, self._now)):
                     trial.delete(group, self._now)
                     made.take_over(trial)
                     return move

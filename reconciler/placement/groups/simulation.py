@@ -27,12 +27,16 @@ class Simulation:
 
     def delete(self, group: Group, now: float) -> None:
         """As if the group had been deleted and its pods had gone."""
-        state, request = self._state, group.request
-        owner = simulated_name(request.uid, "deleted")
+        request = group.request
         deletion = PendingDeletion(request.namespace, "RoleSet", request.service, {request.name}, now)
-        state.mark_for_deletion(owner, deletion)
-        self._undo.callback(state.mark_for_deletion, owner, None)
-        self._undo.enter_context(Transaction(state.cache, [each for _, each in group.allocations()]))
+        self.mark_for_deletion(request.uid, deletion)
+        self._undo.enter_context(Transaction(self._state.cache, [each for _, each in group.allocations()]))
+
+    def mark_for_deletion(self, uid: str, deletion: PendingDeletion) -> None:
+        """As if the owner of this UID were deleting these. Spread omits them, but they keep capacity."""
+        owner = simulated_name(uid, "deleted")
+        self._state.mark_for_deletion(owner, deletion)
+        self._undo.callback(self._state.mark_for_deletion, owner, None)
 
     def add(self, request: GroupRequest, schedule: Step, now: float) -> Group:
         """As if a new group had asked and been scheduled. Whatever it is given is taken back with it."""

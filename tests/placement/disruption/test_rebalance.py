@@ -86,6 +86,29 @@ def test_a_successor_that_landed_beside_its_group_is_no_gain():
     assert advice(world, move=(move.roleset, "next")) == ()
 
 
+@pytest.mark.parametrize("released", [False, True])
+def test_a_group_that_the_service_has_deleted_does_not_count_while_its_pods_are_still_seen(released):
+    """The service's shard can be ahead of placement's watch, and of the shard that had the group."""
+    world = skewed((3, 1, 1), Spread(ZONE))
+    (move,) = advice(world)
+    del world.groups[move.roleset]
+    if released:
+        world.engine.release(move.roleset, world.now)
+
+    assert advice(world) == ()
+
+
+def test_a_successor_is_no_gain_over_a_group_that_the_service_has_deleted():
+    world = skewed((3, 1), Spread(ZONE))
+    (move,) = advice(world)
+    world.run(replace(world.groups[move.roleset], name="next", has_been_ready=False, succeeds=move.roleset))
+    assert advice(world, move=(move.roleset, "next")) == (move,)
+
+    del world.groups[next(name for name in ("g0", "g1") if name != move.roleset)]
+
+    assert advice(world, move=(move.roleset, "next")) == ()
+
+
 def test_a_split_group_is_joined_in_its_own_zone():
     world = World(zones(a=[4, 4], b=[8]))
     policy = {"colocation": within(required=False), "spread": (Spread(ZONE, required=True),)}
