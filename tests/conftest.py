@@ -24,7 +24,7 @@ from reconciler.kube.resources import (
 )
 from stormray.sandbox import Sandbox, SimNode
 from tests.support.dumps import Desk
-from tests.support.shared_controller import seen_by_placement
+from tests.support.shared_controller import CONSTRAINTS, adding, seen_by_placement
 from tests.support.waiting import eventually
 
 AddNodes = Callable[[Iterable[SimNode]], Awaitable[list[SimNode]]]
@@ -100,7 +100,7 @@ async def namespace(sandbox: Sandbox, client: Client) -> AsyncIterator[str]:
     sandbox.kubelet.reset()
     await client.delete(NAMESPACES, None, name)
     # Kubernetes would take seconds over this, and would wait for finalizers that nothing will release.
-    for resource in (*OUR_KINDS.values(), ROLESCALERS, PODS):
+    for resource in (*OUR_KINDS.values(), ROLESCALERS, PODS, *CONSTRAINTS):
         await eventually(lambda resource=resource: _purge(client, resource, name))
     # One that a killed or cut-off controller left held would compete with a later test's job.
     await client.delete(LEASES, "default", f"stormray.ns.{name}")
@@ -114,14 +114,13 @@ async def nodes(sandbox: Sandbox) -> AsyncIterator[AddNodes]:
     async def add(new: Iterable[SimNode]) -> list[SimNode]:
         batch = list(new)
         added.extend(batch)
-        await sandbox.add_nodes(batch)
-        await seen_by_placement(sandbox, NODES)
-        if any(each.dra_gpus for each in batch):
-            await seen_by_placement(sandbox, RESOURCE_SLICES)
+        kinds = (NODES, RESOURCE_SLICES) if any(each.dra_gpus for each in batch) else (NODES,)
+        async with adding(sandbox, *kinds):
+            await sandbox.add_nodes(batch)
         return batch
 
     # The last test's nodes had the same names, and its pods would still seem to be on them.
-    await seen_by_placement(sandbox, NODES, PODS)
+    await seen_by_placement(sandbox, PODS)
     yield add
     await sandbox.remove_nodes(added)
     sandbox.kubelet.reset()

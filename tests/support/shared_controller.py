@@ -6,8 +6,12 @@ they do, and is then placed on a cluster that the test does not describe.
 
 import contextlib
 
+from reconciler.kube.resources import CLAIM_TEMPLATES, CLAIMS, QUOTAS, RESOURCE_CLAIMS
 from tests.support.command import Controller
 from tests.support.waiting import eventually
+
+# The kinds, other than pods, that a test creates in its namespace for placement to take into account.
+CONSTRAINTS = QUOTAS, CLAIMS, CLAIM_TEMPLATES, RESOURCE_CLAIMS
 
 _by_sandbox = {}
 
@@ -34,3 +38,11 @@ async def seen_by_placement(sandbox, *resources):
 
     if sandbox in _by_sandbox:
         await eventually(counts_agree, 60, interval=0.01)
+
+
+@contextlib.asynccontextmanager
+async def adding(sandbox, *resources):
+    """Ends once placement has what the block creates, for which it must first have seen all deletions."""
+    await seen_by_placement(sandbox, *resources)
+    yield
+    await seen_by_placement(sandbox, *resources)

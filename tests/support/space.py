@@ -18,14 +18,10 @@ from reconciler.api.views import decode_pod
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.store import Store
 from reconciler.kube.resources import (
-    CLAIM_TEMPLATES,
-    CLAIMS,
     EVENTS,
     OUR_KINDS,
     PODS,
     PODSETS,
-    QUOTAS,
-    RESOURCE_CLAIMS,
     ROLESETS,
     STORMSERVICES,
 )
@@ -33,15 +29,12 @@ from reconciler.runtime.access.status_writer import COALESCE_SECONDS
 from reconciler.runtime.placement.client import ROUTINE_SECONDS
 from stormray.sandbox import CONTROLLER
 from tests.support import manifests
-from tests.support.shared_controller import seen_by_placement
+from tests.support.shared_controller import CONSTRAINTS, adding
 from tests.support.shipped import ACCOUNT
 from tests.support.waiting import eventually
 
 # How long a shard puts off what is not urgent: a request to placement, and then the status with its answer.
 DEFERRED_SECONDS = ROUTINE_SECONDS + COALESCE_SECONDS
-
-# What a test creates for placement to take into account.
-_SURROUNDINGS = QUOTAS, CLAIMS, CLAIM_TEMPLATES, RESOURCE_CLAIMS
 
 _barriers = itertools.count()
 
@@ -135,10 +128,8 @@ class Space:
     async def create(self, resource, body):
         identity = {"apiVersion": resource.api_version, "kind": resource.kind}
         metadata = body["metadata"] | {"namespace": self.name}
-        created = await self.client.create(resource, identity | body | {"metadata": metadata})
-        if resource in _SURROUNDINGS:
-            await seen_by_placement(self.sandbox, resource)
-        return created
+        async with adding(self.sandbox, resource) if resource in CONSTRAINTS else contextlib.nullcontext():
+            return await self.client.create(resource, identity | body | {"metadata": metadata})
 
     async def run(self, manifest):
         """Applies it, waits until it has settled, and returns the namespace's pods."""
