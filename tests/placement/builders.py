@@ -101,6 +101,7 @@ class RoleSet:
     waiting: tuple[str, ...] = ()
     succeeds: str = ""
     exempt: tuple[str, ...] = ()
+    standalone: bool = False
 
 
 def group(name: str, replicas: int, gpus: int, **options) -> RoleSet:

@@ -131,7 +131,15 @@ class World:
         fleet = (group.service_replicas, group.has_been_ready, group.spread, group.cohort)
         succeeds = "" if group.has_been_ready else group.succeeds
         return GroupRequest(
-            group.name, "ns", group.name, *terms, *fleet, group.waiting, succeeds, exempt=group.exempt
+            group.name,
+            "ns",
+            group.name,
+            *terms,
+            *fleet,
+            group.waiting,
+            succeeds,
+            exempt=group.exempt,
+            standalone=group.standalone,
         )
 
     def scale_in(

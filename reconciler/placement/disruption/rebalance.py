@@ -30,17 +30,22 @@ class Rebalancer:
         self._state, self._now = state, now
 
     def answer(self, request: RebalanceRequest, groups: Sequence[Group], most: int) -> tuple[Relocation, ...]:
-        """`groups` are those that it names. The service has deleted any other, whatever is still seen."""
+        """The moves, or the gain, that the request asks about. `groups` are those that it names."""
         state, namespace = self._state, request.namespace
-        service = state.services.get((namespace, request.name))
-        deleted = set(service.names if service else ()).difference(request.groups)
         with simulate(state) as simulation:
-            deletion = PendingDeletion(namespace, "RoleSet", request.name, deleted, self._now)
+            deletion = PendingDeletion(namespace, "RoleSet", request.name, self._deleted(request), self._now)
             simulation.mark_for_deletion(request.uid, deletion)
             if not request.move:
                 return self._moves(groups, most)
             move = self._gain(*(state.groups[namespace, name] for name in request.move))
             return (move,) if move else ()
+
+    def _deleted(self, request: RebalanceRequest) -> set[str]:
+        """The service's groups that it names no more, and that their own shards have yet to release."""
+        state, namespace = self._state, request.namespace
+        service = state.services.get((namespace, request.name))
+        unnamed = set(service.names if service else ()).difference(request.groups, request.move or ())
+        return {name for name in unnamed if not state.groups[namespace, name].request.standalone}
 
     def _moves(self, groups: Sequence[Group], most: int) -> tuple[Relocation, ...]:
         """Up to `most` moves, each found as if those before it had been made."""

@@ -27,9 +27,8 @@ def skewed(counts, policy, gpus=16):
 
 def advice(world, most=1, move=None):
     before = world.engine.stats()
-    moves = world.engine.survey(
-        RebalanceRequest("chat", "ns", "chat", tuple(world.groups), move), world.now, most
-    )
+    owned = tuple(name for name, each in world.groups.items() if not each.standalone)
+    moves = world.engine.survey(RebalanceRequest("chat", "ns", "chat", owned, move), world.now, most)
     assert world.engine.stats() == before, "a survey reserves nothing"
     return moves
 
@@ -107,6 +106,21 @@ def test_a_successor_is_no_gain_over_a_group_that_the_service_has_deleted():
     del world.groups[next(name for name in ("g0", "g1") if name != move.roleset)]
 
     assert advice(world, move=(move.roleset, "next")) == ()
+
+
+def test_a_standalone_group_with_the_services_label_counts_as_it_does_for_a_successor():
+    world = skewed((2, 1, 1), Spread(ZONE))
+
+    world.run(replace(world.groups["g3"], standalone=True))
+
+    assert advice(world) == ()
+
+
+def test_a_successor_counts_although_only_the_move_names_it():
+    world = skewed((2, 2), Spread(ZONE))
+    request = RebalanceRequest("chat", "ns", "chat", ("g0", "g1", "g2"), ("g0", "g3"))
+
+    assert world.engine.survey(request, world.now) == ()
 
 
 def test_a_split_group_is_joined_in_its_own_zone():
