@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.kube.resources import NAMESPACES, PODS, ROLESETS, STORMSERVICES
 from tests.support.aibrix import rival
-from tests.support.backups import assert_adopted, contents, pod_writes
+from tests.support.backups import assert_adopted, contents, pod_writes_after_orphaning
 from tests.support.command import stormray
 from tests.support.manifests import service, three_forms
 from tests.support.space import image_of, name_of, uids
@@ -28,7 +28,7 @@ async def test_a_service_deleted_without_its_children_adopts_them_when_applied_a
     await space.apply(manifest)
 
     await assert_adopted(space, before)
-    assert pod_writes(space, since) == []
+    assert pod_writes_after_orphaning(space, since) == []
 
 
 @pytest.mark.long

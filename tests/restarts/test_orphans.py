@@ -26,10 +26,11 @@ from tests.support.backups import (
     contents,
     controller_of,
     pod_writes,
+    pod_writes_after_orphaning,
     restore,
 )
 from tests.support.manifests import BY_RACK, podset, role, roleset, service, three_forms
-from tests.support.space import name_of, uids
+from tests.support.space import DEFERRED_SECONDS, name_of, uids
 from tests.support.waiting import eventually
 
 long = pytest.mark.long
@@ -63,7 +64,7 @@ async def wipe(space):
 async def test_a_restored_backup_is_adopted(space, fleet, controller, monkeypatch, maker, order, running):
     if maker == "aibrix":
         # Its revisions and its Service have no slot, and are found only when the wait ends.
-        monkeypatch.setattr(restores, "PATIENCE_SECONDS", 6)
+        monkeypatch.setattr(restores, "PATIENCE_SECONDS", 6 + 2 * DEFERRED_SECONDS)
         await AIBrix(space).deploy(service(*three_forms(1), replicas=2), indexes=(0, 1))
     else:
         async with controller():
@@ -120,7 +121,7 @@ async def test_what_was_deleted_without_its_children_adopts_them_when_applied_ag
         await space.apply(manifest)
 
         await assert_adopted(space, before, top, name)
-        assert pod_writes(space, since) == []
+        assert pod_writes_after_orphaning(space, since) == []
         assert verdicts(await space.get(name, top)) == verdicts(before[top][0])
         assert await space.unprompted_requests() == []
         await space.delete(name, top)
@@ -156,7 +157,7 @@ async def test_a_podset_deleted_without_its_members_returns_to_them(space, fleet
         await assert_adopted(
             space, {PODS: pods, PODSETS: await space.list(PODSETS), ROLESETS: await space.list(ROLESETS)}
         )
-    assert pod_writes(space, since) == []
+    assert pod_writes_after_orphaning(space, since) == []
 
 
 async def test_only_a_pod_without_a_controller_is_adopted(space, fleet, controller):

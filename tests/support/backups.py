@@ -56,6 +56,10 @@ async def assert_adopted(space, expected, top=STORMSERVICES, name="chat"):
 
 
 def pod_writes(space, since=0):
-    """Creates and deletes, except a delete whose precondition saved a pod that had just been orphaned."""
-    writes = (each for each in space.writes()[since:] if each.resource == "pods" and each.verb != "patch")
-    return [each for each in writes if (each.verb, each.code) != ("delete", HTTPStatus.CONFLICT)]
+    return [each for each in space.writes()[since:] if each.resource == "pods" and each.verb != "patch"]
+
+
+def pod_writes_after_orphaning(space, since):
+    """A teardown that is behind the garbage collector sends deletes, which their precondition refuses."""
+    refused = "delete", HTTPStatus.CONFLICT
+    return [each for each in pod_writes(space, since) if (each.verb, each.code) != refused]
