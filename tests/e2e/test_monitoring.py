@@ -96,7 +96,13 @@ async def test_more_services_add_no_series(space, fleet, controller):
         kept = (family for family in found if family.name != "stormray_api_requests")
         return {(each.name, *sorted(each.labels.items())) for family in kept for each in family.samples}
 
-    before = await shows(controller, services=0, placement_zone_gpus=("zone", {"z1": 32, "z2": 32}))
+    async def emptied():
+        """The last test's troubles are cached apart from its counts, and can outlast them."""
+        found = await shows(controller, services=0, placement_zone_gpus=("zone", {"z1": 32, "z2": 32}))
+        assert not [each for each in series(found) if dict(each[1:]).get("service_name")]
+        return found
+
+    before = await eventually(emptied)
     await asyncio.gather(*(space.apply(service(name=f"s{n}", topologyPolicy=BY_RACK)) for n in range(10)))
     after = await shows(controller, services=("state", {"Ready": 10}), groups=10, pods=10)
     assert series(after) == series(before)
