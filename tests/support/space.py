@@ -17,14 +17,7 @@ from reconciler.api import keys
 from reconciler.api.views import decode_pod
 from reconciler.kube.cache.informer import Informer
 from reconciler.kube.cache.store import Store
-from reconciler.kube.resources import (
-    EVENTS,
-    OUR_KINDS,
-    PODS,
-    PODSETS,
-    ROLESETS,
-    STORMSERVICES,
-)
+from reconciler.kube.resources import EVENTS, OUR_KINDS, PODS, PODSETS, ROLESETS, STORMSERVICES
 from reconciler.runtime.access.status_writer import COALESCE_SECONDS
 from reconciler.runtime.placement.client import ROUTINE_SECONDS
 from stormray.sandbox import CONTROLLER
