@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -256,11 +257,25 @@ def test_the_example_is_what_its_generator_writes(tmp_path):
         assert (tmp_path / name).read_text() == (EXAMPLE / name).read_text()
 
 
-def test_the_example_gains_by_moves_whatever_the_hash_seed(desk):
-    command = ["simulate", "-f", str(EXAMPLE / "services.yaml"), "--cluster", str(EXAMPLE / "cluster.json")]
-    command += ["--demand", str(EXAMPLE / "demand.csv"), "-o", "json"]
-    still, moving = desk.run(*command).stdout, desk.run(*command, "--movable").stdout
-    assert json.loads(moving)["avoidableGpuHours"] < json.loads(still)["avoidableGpuHours"]
-    again = [sys.executable, "-m", "stormray", *command, "--movable"]
+def example(demand=EXAMPLE / "demand.csv"):
+    files = "-f", EXAMPLE / "services.yaml", "--cluster", EXAMPLE / "cluster.json", "--demand", demand
+    return ["simulate", *map(str, files), "-o", "json"]
+
+
+def test_the_example_waits_less_with_moves_whatever_the_hash_seed(desk):
+    still, moving = desk.run(*example()).stdout, desk.run(*example(), "--movable").stdout
+    assert json.loads(moving)["waitingGpuHours"] < json.loads(still)["waitingGpuHours"]
+    again = [sys.executable, "-m", "stormray", *example(), "--movable"]
     seeded = os.environ | {"PYTHONHASHSEED": "7"}
     assert subprocess.run(again, env=seeded, capture_output=True, text=True, check=True).stdout == moving
+
+
+@pytest.mark.long
+def test_moves_leave_less_avoidable_waiting_over_many_days_like_the_example(desk):
+    """A few episodes decide a day on so few nodes, and about one day in three is no better with moves."""
+    demand, still, moving = runpy.run_path(str(EXAMPLE / "generate.py"))["demand"], 0, 0
+    for seed in range(1, 25):
+        Path("day.csv").write_text("\n".join(demand(Random(seed))))
+        still += json.loads(desk.run(*example("day.csv")).stdout)["avoidableGpuHours"]
+        moving += json.loads(desk.run(*example("day.csv"), "--movable").stdout)["avoidableGpuHours"]
+    assert moving < still

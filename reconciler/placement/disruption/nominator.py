@@ -172,6 +172,8 @@ class Nominator:
                 if room and room.victims:
                     self._adopt(group, room, now)
                     return True
+                if room and known:
+                    return False  # It fits, and keeps its nodes until it has taken them.
         if not known:
             self._hopeless.add(kind)
         return False
@@ -284,7 +286,9 @@ class Nominator:
             for one in each.allocations
         )
         if before and alike and before.in_the_way <= room.in_the_way and not ending:
-            nomination.progressed, nomination.in_the_way = before.progressed, before.in_the_way
+            nomination.progressed = before.progressed
+            # What was in the way elsewhere says nothing of progress on these nodes.
+            nomination.in_the_way = before.in_the_way if same else room.in_the_way
         if before and (before.nodes - room.nodes or before.starving != nomination.starving):
             state.cache.events.capacity_freed = True
         if before is None or (before.nominated, before.confirmed) != (

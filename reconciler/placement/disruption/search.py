@@ -193,10 +193,13 @@ class RoomSearch:
         """The room for which the least would have to end by itself. `shunned` domains are the last resort."""
         table, free = self._state.cache.table, self._free()
         held = np.maximum(self._state.topology.allocatable(self.resource) - free, 0)
+        # An attempt frees what is reserved for the group and its service by itself.
+        reserved = (*self._group.reserved.by_role.values(), *self._group.service.reserved.by_role.values())
+        ours = self._ours.union(*reserved)
 
         def residents(row: int) -> list[Victim]:
             found = survey.residents(table.at(row).name, self.resource)
-            return [each for each in found if each.allocations[0] not in self._ours]
+            return [each for each in found if each.allocations[0] not in ours]
 
         domains = list(self._domains(free, held, held, only))
         for domain in sorted(domains, key=lambda each: each.place in shunned)[:_TRIED]:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from reconciler.api import keys
 from reconciler.api.pods.requests import is_accelerator
-from reconciler.placement.cluster.allocations import BOUND, RESERVED, Allocation
+from reconciler.placement.cluster.allocations import BOUND, Allocation
 from reconciler.placement.cluster.arrays import Mask
 from reconciler.placement.cluster.pod_info import Devices
 from reconciler.placement.cycle.queue import single_domain_key
@@ -26,7 +26,7 @@ from reconciler.placement.solver.exclusions import nodes_named
 from reconciler.placement.solver.prefilter import with_enough_devices
 
 # `Freed` goes anyway, `Partial` serves nobody, and `Kept` is a successor's. `Moved` and `Preempted` are
-# groups of ours, `Foreign` is a pod for kube-scheduler to preempt, and `Awaited` one that may end by itself.
+# groups of ours, `Foreign` is a pod for kube-scheduler to preempt, and `Awaited` may end by itself.
 Way = Literal["Freed", "Partial", "Kept", "Moved", "Preempted", "Foreign", "Awaited"]
 
 
@@ -228,8 +228,8 @@ class VictimSurvey:
         return sum(each is not group and not each.is_short() for each in siblings) > service.floor
 
     def residents(self, node: str, resource: str) -> list[Victim]:
-        """Every pod that holds the resource on the node."""
-        held = (each for each in self._state.cache.allocations(node) if each.status is not RESERVED)
+        """Whatever holds the resource on the node: a pod, or what is kept for one that has yet to come."""
+        held = self._state.cache.allocations(node)
         return [Victim("Awaited", ("", ""), [each]) for each in held if resource in dict(each.requests)]
 
     @cached_property

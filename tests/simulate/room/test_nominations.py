@@ -1,8 +1,12 @@
 """Nominations: whom they keep out, that they survive, and that they lapse."""
 
+from random import Random
+
 import pytest
 
-from tests.simulate.room.fleet import MODES, Fleet
+from reconciler.api import keys
+from stormray.simulate.virtual import facts
+from tests.simulate.room.fleet import MODES, Fleet, engines
 
 
 def starving(mode="Hold"):
@@ -16,6 +20,20 @@ def starving(mode="Hold"):
     fleet.run(15)
     assert fleet.says("big", "Nominated").startswith("Starving: example.com/rack=r0")
     return fleet
+
+
+def nominations(fleet, seconds):
+    """What `Nominated` says of the large group's reason and domain in that time, second by second."""
+    said = set()
+    for _ in range(seconds):
+        fleet.run(1)
+        said.add(" ".join(fleet.says("big", "Nominated").replace("example.com/rack=", "").split(": ")[:2]))
+    return said
+
+
+def ready_pods(fleet, name):
+    own = (pod for pod in fleet.api.list("Pod") if facts.label(pod, keys.SERVICE_NAME) == name)
+    return list(filter(facts.is_ready, own))
 
 
 @MODES
@@ -52,6 +70,77 @@ def test_a_group_that_serves_on_a_nominated_node_replaces_its_pod_there():
     fleet.run(20)
 
     assert fleet.nodes_of("a") == before
+
+
+@MODES
+def test_it_stands_while_capacity_is_reserved_there_for_a_lost_pod(mode):
+    fleet = starving(mode)
+    fleet.occupy("neighbour", *fleet.nodes_of("a"), 2)
+    fleet.serve("small", gpus=4, whenUnplaceable=mode)
+    fleet.run(15)
+
+    fleet.controller.stalled_until["shard"] = fleet.api.now + 25
+    fleet.api.delete(*ready_pods(fleet, "a"))
+
+    assert nominations(fleet, 60) == {"Starving r0"}
+    assert (fleet.racks_of("a"), fleet.racks_of("small")) == (["r0"], [])
+
+
+def test_it_stands_while_capacity_is_kept_there_for_a_rollout():
+    fleet = Fleet(starvation_after=100, r0=2, r1=2)
+    fleet.serve_in("r1", "b", pods=2)
+    fleet.serve("a", pods=2, gpus=5, spec={"updateStrategy": {"maxSurge": 0, "maxUnavailable": 1}})
+    fleet.run(15)
+    fleet.serve("big", pods=2)
+    fleet.run(105)
+
+    fleet.set_image("a", "engine:2")
+    fleet.run(1)
+    fleet.slow_to_stop(r0n0=1, r0n1=20)
+
+    assert nominations(fleet, 60) == {"Starving r0"}
+    assert (fleet.deleted, fleet.nodes_of("a")) == (["a"], ["r0n0", "r0n1"])
+
+
+def test_a_group_that_has_capacity_reserved_for_itself_can_starve():
+    """Both pods of a replica are lost, and another owner takes the node of one."""
+    fleet = Fleet(starvation_after=4, r0=3)
+    fleet.serve("big", roles=[engines("prefill"), engines() | {"podGroupSize": 2}])
+    fleet.settle()
+    lost = [pod for pod in ready_pods(fleet, "big") if facts.label(pod, keys.ROLE_NAME) == "decode"]
+
+    for pod in lost:
+        fleet.api.delete(pod)
+    fleet.occupy("squatter", facts.node_of(lost[0]), 8)
+
+    assert "Starving r0" in nominations(fleet, 20)
+
+
+def test_it_stands_until_kube_scheduler_has_bound_the_delegated_group():
+    fleet = starving("Delegate")
+    fleet.serve("small", gpus=4, whenUnplaceable="Delegate")
+    fleet.run(15)
+
+    fleet.edit("a", replicas=0)
+
+    assert nominations(fleet, 40) <= {"Starving r0", "Terminating r0", ""}
+    assert (fleet.racks_of("big"), fleet.racks_of("small")) == (["r0"], [])
+
+
+def test_progress_counts_in_a_domain_that_it_has_had_to_change_to():
+    fleet = Fleet(starvation_after=100, r0=2, r1=2)
+    fleet.serve_in("r0", "a", gpus=4)
+    fleet.serve_in("r1", "b", gpus=4, groups=4)
+    fleet.serve("big", pods=2)
+    fleet.run(105)
+    assert nominations(fleet, 1) == {"Starving r0"}
+
+    fleet.cordon("r0n0")
+    fleet.run(15)
+
+    for left in (3, 2, 1):
+        fleet.edit("b", replicas=left)
+        assert nominations(fleet, 200) == {"Starving r1"}
 
 
 @MODES
@@ -96,3 +185,24 @@ def test_a_stream_of_small_groups_does_not_starve_a_large_one(mode):
         assert turn > 8 or not fleet.ready()["big"]
 
     assert fleet.ready()["big"] == 1
+
+
+@MODES
+@pytest.mark.parametrize("seed", range(6))
+def test_it_keeps_to_one_domain_while_small_groups_end_and_lose_pods(mode, seed):
+    fleet, random = Fleet(starvation_after=100, r0=2, r1=2), Random(seed)
+    fleet.serve("small", gpus=4, groups=7, whenUnplaceable=mode)
+    fleet.run(20)
+    fleet.serve("big", pods=2, whenUnplaceable=mode)
+    fleet.run(105)
+    said = nominations(fleet, 1)
+
+    while not fleet.ready()["big"] and fleet.api.now < 600:
+        pods = ready_pods(fleet, "small")
+        running = {facts.label(pod, keys.ROLESET_NAME) for pod in pods}
+        oldest = next(each for each in fleet.rolesets("small") if facts.name_of(each) in running)
+        fleet.controller.stalled_until["shard"] = fleet.api.now + random.randint(0, 10)
+        fleet.api.delete(random.choice([oldest, oldest, random.choice(pods)]))
+        said |= nominations(fleet, random.randint(12, 20))
+
+    assert {each.split()[1] for each in said if each} == set(fleet.racks_of("big"))
