@@ -287,8 +287,9 @@ class Nominator:
         )
         if before and alike and before.in_the_way <= room.in_the_way and not ending:
             nomination.progressed = before.progressed
-            # What was in the way elsewhere says nothing of progress on these nodes.
-            nomination.in_the_way = before.in_the_way if same else room.in_the_way
+            # What was in the way in another domain says nothing of progress in this one.
+            if before.nominated.place == room.place:
+                nomination.in_the_way = before.in_the_way
         if before and (before.nodes - room.nodes or before.starving != nomination.starving):
             state.cache.events.capacity_freed = True
         if before is None or (before.nominated, before.confirmed) != (

@@ -28,7 +28,7 @@ from reconciler.placement.cycle.withdrawal import (
     search_afresh,
     unplaced_pods,
 )
-from reconciler.placement.disruption.successors import Landings, land_successors
+from reconciler.placement.disruption.successors import Landings, land_successors, landing_nodes
 from reconciler.placement.disruption.victims import Crowd, Holdings, Victim, VictimSurvey
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.location import current_domains
@@ -191,20 +191,32 @@ class RoomSearch:
 
     def nearest(self, survey: VictimSurvey, only: Place | None, shunned: Container[Place]) -> Room | None:
         """The room for which the least would have to end by itself. `shunned` domains are the last resort."""
-        table, free = self._state.cache.table, self._free()
-        held = np.maximum(self._state.topology.allocatable(self.resource) - free, 0)
+        state, free = self._state, self._free()
+        held = np.maximum(state.topology.allocatable(self.resource) - free, 0)
         # An attempt frees what is reserved for the group and its service by itself.
         reserved = (*self._group.reserved.by_role.values(), *self._group.service.reserved.by_role.values())
-        ours = self._ours.union(*reserved)
+        ours, own = self._ours.union(*reserved), state.nominations.get(self._group.key)
+        # To nominate one of these would call off the move, in the next round.
+        landings = landing_nodes(state).difference(own.nodes if own else ())
 
         def residents(row: int) -> list[Victim]:
-            found = survey.residents(table.at(row).name, self.resource)
+            found = survey.residents(state.cache.table.at(row).name, self.resource)
             return [each for each in found if each.allocations[0] not in ours]
 
-        domains = list(self._domains(free, held, held, only))
+        def cleared(domain: _Domain, rows: Ints) -> Room | None:
+            room = self._clear(domain._replace(rows=rows), residents, spare=False)
+            return room if room and room.nodes.isdisjoint(landings) else None
+
+        allowed = ~nodes_named(state, landings)
+        domains = list(self._domains(free * allowed, held * allowed, held, only))
         for domain in sorted(domains, key=lambda each: each.place in shunned)[:_TRIED]:
-            if room := self._clear(domain, residents, spare=False):
-                return room
+            if (room := cleared(domain, domain.rows)) is None:
+                continue
+            if only and own and not room.nodes <= own.nodes and room.in_the_way >= own.in_the_way:
+                # Its own nodes have been as near, and may be fuller only for a while.
+                elsewhere = ~nodes_named(state, own.nodes)[domain.rows]
+                return cleared(domain, domain.rows[np.argsort(elsewhere, kind="stable")]) or room
+            return room
         return None
 
     def _best(self, domains: Iterator[_Domain], on: Callable[[int], list[Victim]]) -> Room | None:

@@ -58,6 +58,13 @@ def keep_landings(state: State, landings: Landings, now: float) -> None:
         known.expires = now + state.timing.spare
 
 
+def landing_nodes(state: State) -> set[str]:
+    """The nodes on which capacity is kept for the successors of groups that make room for a nominee."""
+    vacating = (state.groups.get(key) for each in state.nominations.values() for key in each.vacating)
+    kept = (state.successors.get(_service(each), {}).get(each.request.name) for each in vacating if each)
+    return {one.node for each in kept if each and not each.rollout for one in each.allocations}
+
+
 def keep_what_was_freed(state: State, request: ServiceRequest, now: float) -> None:
     """Keeps accelerators in place of those that a rollout's pods freed before this engine started.
 

@@ -127,6 +127,90 @@ def test_it_stands_until_kube_scheduler_has_bound_the_delegated_group():
     assert (fleet.racks_of("big"), fleet.racks_of("small")) == (["r0"], [])
 
 
+@MODES
+def test_it_keeps_to_a_node_that_a_surge_fills_for_a_while(mode):
+    fleet = Fleet(starvation_after=100, r0=2)
+    fleet.occupy("stays", "r0n1", 7)
+    fleet.serve("a", gpus=4, spec={"updateStrategy": {"maxSurge": 1, "maxUnavailable": 0}})
+    fleet.run(15)
+    fleet.serve("big", whenUnplaceable=mode)
+    fleet.run(105)
+    fleet.serve("small", gpus=4, whenUnplaceable=mode)
+    fleet.run(15)
+
+    fleet.set_image("a", "engine:2")
+    fleet.run(60)
+    fleet.edit("a", replicas=0)
+    fleet.run(60)
+
+    assert (fleet.nodes_of("big"), fleet.nodes_of("small")) == (["r0n0"], [])
+
+
+def test_it_changes_to_a_node_of_its_domain_that_has_come_nearer():
+    fleet = Fleet(starvation_after=100, r0=2)
+    fleet.occupy("stays", "r0n0", 5)
+    first, last = fleet.occupy("first", "r0n1", 4), fleet.occupy("last", "r0n1", 3)
+    fleet.serve("big")
+    fleet.run(105)
+
+    fleet.api.delete(first)
+    fleet.run(15)
+    fleet.serve("small", gpus=4)
+    fleet.run(15)
+    fleet.api.delete(last)
+    fleet.run(30)
+
+    assert (fleet.nodes_of("big"), fleet.nodes_of("small")) == (["r0n1"], [])
+
+
+def test_a_pod_that_comes_and_goes_on_its_node_is_no_progress():
+    fleet = Fleet(starvation_after=100, r0=2)
+    fleet.occupy("stays", "r0n0", 4)
+    fleet.occupy("stays-too", "r0n1", 6)
+    fleet.serve("big")
+    fleet.run(105)
+
+    said = set()
+    for turn in range(4):
+        job = fleet.occupy(f"job-{turn}", "r0n0", 3)
+        said |= nominations(fleet, 20)
+        fleet.api.delete(job)
+        said |= nominations(fleet, 70)
+
+    assert said == {"Starving r0", ""}
+
+
+@MODES
+def test_a_second_starving_group_is_not_nominated_where_a_move_for_the_first_will_land(mode):
+    fleet = Fleet(starvation_after=100, r0=2, r1=2, r2=1)
+    fleet.serve_in("r0", "a", gpus=5, groups=2)
+    for node, taken in {"r1n0": 1, "r1n1": 1, "r2n0": 3}.items():
+        fleet.occupy(node, node, taken)
+    fleet.serve("big", pods=2, groups=2, whenUnplaceable=mode)
+    fleet.run(110)
+
+    fleet.edit("a", movable=True)
+    fleet.run(120)
+
+    assert fleet.ready() == {"a": 2, "big": 1}
+
+
+def test_nor_is_one_that_would_fit_beside_that_successor():
+    fleet = Fleet(starvation_after=100, r0=2, r1=1, r2=1)
+    fleet.serve_in("r0", "a", gpus=1, groups=2)
+    fleet.occupy("x", "r1n0", 4)
+    fleet.occupy("y", "r2n0", 8)
+    fleet.serve("big", pods=2)
+    fleet.run(105)
+    fleet.serve("medium", gpus=6)
+    fleet.run(105)
+
+    fleet.edit("a", movable=True)
+    fleet.run(120)
+
+    assert fleet.ready() == {"a": 2, "big": 1}
+
+
 def test_progress_counts_in_a_domain_that_it_has_had_to_change_to():
     fleet = Fleet(starvation_after=100, r0=2, r1=2)
     fleet.serve_in("r0", "a", gpus=4)
