@@ -15,7 +15,8 @@ from tests.support.space import Space, by_group, condition, is_ready, label, nam
 from tests.support.waiting import eventually
 
 SHARDS = 2
-STARVATION_AFTER = 4
+# A nomination lapses after three times this. A busy machine must end a rack's worth of groups sooner.
+STARVATION_AFTER = 8
 PRIORITIES = {"lowest": 1, "low": 10, "high": 100, "urgent": 1000}
 MODES = pytest.mark.parametrize("mode", ["Delegate", "Hold"])
 

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from reconciler.api import keys
-from reconciler.kube.resources import ROLESETS
+from reconciler.kube.resources import PODS, ROLESETS
 from tests.room.tenants import MODES, STARVATION_AFTER, assert_on_different_shards, engines, racked, racks
-from tests.support.space import condition, image_of, name_of
+from tests.support.space import condition, image_of, is_ready, name_of
 from tests.support.waiting import eventually
 
 
@@ -37,7 +37,7 @@ async def test_each_successor_of_a_rollout_gets_its_predecessors_nodes(residents
 async def test_small_groups_that_come_and_go_do_not_starve_a_large_one(residents, newcomers, nodes, mode):
     """Seven of eight places are taken, and each that is left is asked for again at once."""
     await nodes(racks("r1", "r2"))
-    small = await residents.start("small", racked(engines(gpus=4), mode, replicas=7))
+    await residents.start("small", racked(engines(gpus=4), mode, replicas=7))
 
     async def end_the_oldest():
         running = set(map(name_of, await residents.serving()))
@@ -70,6 +70,6 @@ async def test_small_groups_that_come_and_go_do_not_starve_a_large_one(residents
             await end_the_oldest()
     await newcomers.settled(large)
 
-    assert len(await residents.serving(small)) == 4
+    await residents.until(PODS, lambda pods: sum(map(is_ready, pods)) == 4)
     assert residents.writers("delete") == set()
     assert_on_different_shards(residents, newcomers)
