@@ -16,6 +16,7 @@ from tests.room.tenants import (
 )
 from tests.support.manifests import BY_RACK, pod_template, roleset
 from tests.support.pod_drains import FOR_EVER, draining, report_drained
+from tests.support.shared_controller import seen_by_placement
 from tests.support.space import annotation, is_ready, name_of, uids
 from tests.support.waiting import eventually
 
@@ -25,6 +26,7 @@ async def run_bare_pod(tenant, node, priority):
     template = pod_template(gpus=8, nodeName=node, priorityClassName=priority)
     await tenant.create(PODS, {"metadata": {"name": f"on-{node}"}} | template)
     await tenant.until(PODS, lambda pods: all(map(is_ready, pods)))
+    await seen_by_placement(tenant.sandbox, PODS)
 
 
 def deleted_by_us(tenant):
