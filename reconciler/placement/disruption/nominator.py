@@ -1,12 +1,12 @@
 """Nominations: which waiting group gets one, keeping it true, and letting it lapse."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from reconciler.api.backoff import backoff
-from reconciler.api.placement import Nominated, NominationReason, StoredGroup
+from reconciler.api.placement import Nominated, NominationReason, Place, StoredGroup
 from reconciler.api.text import listed, plural
 from reconciler.placement.cluster.allocations import TERMINATING
 from reconciler.placement.cycle.kept_capacity import is_landing
@@ -15,7 +15,7 @@ from reconciler.placement.cycle.withdrawal import unplaced_pods, withdraw_all
 from reconciler.placement.disruption.remedies import goals_of, is_beyond_quota, least_harmful, may_act_for
 from reconciler.placement.disruption.search import Room, RoomSearch
 from reconciler.placement.disruption.sharing import is_being_freed, shared_room
-from reconciler.placement.disruption.successors import keep_landings
+from reconciler.placement.disruption.successors import keep_landings, without_landings
 from reconciler.placement.disruption.victims import Movables, VictimSurvey, taken_before
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.quota import update_claim
@@ -166,17 +166,25 @@ class Nominator:
             return False
         if not known and (kind := _kind(group, "starving")) in self._hopeless:
             return False
-        for search in self._searches(group, now):
-            for only in (known.nominated.place, None) if known else (None,):
-                room = search.nearest(self.survey(now), only, group.shortage.lapsed_in)
-                if room and room.victims:
-                    self._adopt(group, room, now)
-                    return True
-                if room and known:
-                    return False  # It fits, and keeps its nodes until it has taken them.
+        with without_landings(state, known.nodes if known else (), now):
+            room = self._nearest(group, known, group.shortage.lapsed_in, now)
+        if room and room.victims:
+            self._adopt(group, room, now)
+            return True
         if not known:
             self._hopeless.add(kind)
         return False
+
+    def _nearest(
+        self, group: Group, known: Nomination | None, shunned: Container[Place], now: float
+    ) -> Room | None:
+        for search in self._searches(group, now):
+            for only in (known.nominated.place, None) if known else (None,):
+                room = search.nearest(self.survey(now), only, shunned)
+                # A nominee that fits keeps its nodes until it has taken them.
+                if room and (room.victims or known):
+                    return room
+        return None
 
     def _searches(self, group: Group, now: float) -> Iterator[RoomSearch]:
         for goal in goals_of(self._state, group):
@@ -285,11 +293,12 @@ class Nominator:
             for each in room.victims
             for one in each.allocations
         )
-        if before and alike and before.in_the_way <= room.in_the_way and not ending:
-            nomination.progressed = before.progressed
-            # What was in the way in another domain says nothing of progress in this one.
-            if before.nominated.place == room.place:
-                nomination.in_the_way = before.in_the_way
+        if before and alike and not ending:
+            if nomination.starving and before.nominated.place != room.place:
+                # A change of domain is no progress, and from then on the new one is what counts.
+                nomination.progressed = before.progressed
+            elif before.in_the_way <= room.in_the_way:
+                nomination.progressed, nomination.in_the_way = before.progressed, before.in_the_way
         if before and (before.nodes - room.nodes or before.starving != nomination.starving):
             state.cache.events.capacity_freed = True
         if before is None or (before.nominated, before.confirmed) != (

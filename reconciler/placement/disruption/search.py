@@ -28,12 +28,12 @@ from reconciler.placement.cycle.withdrawal import (
     search_afresh,
     unplaced_pods,
 )
-from reconciler.placement.disruption.successors import Landings, land_successors, landing_nodes
+from reconciler.placement.disruption.successors import Landings, land_successors
 from reconciler.placement.disruption.victims import Crowd, Holdings, Victim, VictimSurvey
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.location import current_domains
 from reconciler.placement.groups.shortage import Nomination
-from reconciler.placement.groups.simulation import simulate, successor_of
+from reconciler.placement.groups.simulation import as_if_nominated, simulate, successor_of
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.exclusions import nodes_named, nominated_to_others
 
@@ -196,26 +196,26 @@ class RoomSearch:
         # An attempt frees what is reserved for the group and its service by itself.
         reserved = (*self._group.reserved.by_role.values(), *self._group.service.reserved.by_role.values())
         ours, own = self._ours.union(*reserved), state.nominations.get(self._group.key)
-        # To nominate one of these would call off the move, in the next round.
-        landings = landing_nodes(state).difference(own.nodes if own else ())
 
         def residents(row: int) -> list[Victim]:
             found = survey.residents(state.cache.table.at(row).name, self.resource)
             return [each for each in found if each.allocations[0] not in ours]
 
-        def cleared(domain: _Domain, rows: Ints) -> Room | None:
-            room = self._clear(domain._replace(rows=rows), residents, spare=False)
-            return room if room and room.nodes.isdisjoint(landings) else None
-
-        allowed = ~nodes_named(state, landings)
-        domains = list(self._domains(free * allowed, held * allowed, held, only))
+        domains = list(self._domains(free, held, held, only))
         for domain in sorted(domains, key=lambda each: each.place in shunned)[:_TRIED]:
-            if (room := cleared(domain, domain.rows)) is None:
+            if (room := self._clear(domain, residents, spare=False)) is None:
                 continue
-            if only and own and not room.nodes <= own.nodes and room.in_the_way >= own.in_the_way:
-                # Its own nodes have been as near, and may be fuller only for a while.
-                elsewhere = ~nodes_named(state, own.nodes)[domain.rows]
-                return cleared(domain, domain.rows[np.argsort(elsewhere, kind="stable")]) or room
+            # A surge fills its own nodes only for a while, so they still count as near as they were.
+            if (
+                only
+                and own
+                and room.in_the_way >= own.in_the_way
+                and _is_rolling_on(state, own.nodes - room.nodes)
+            ):
+                own_first = np.argsort(~nodes_named(state, own.nodes)[domain.rows], kind="stable")
+                return (
+                    self._clear(domain._replace(rows=domain.rows[own_first]), residents, spare=False) or room
+                )
             return room
         return None
 
@@ -366,13 +366,11 @@ class RoomSearch:
         state, key = self._state, self._group.key
         if not (moved := [state.groups[each.key] for each in room.victims if each.way == "Moved"]):
             return room
-        real, vacating = state.nominations, frozenset(each.key for each in moved)
+        vacating = frozenset(each.key for each in moved)
         trial = Nomination(Nominated(room.place, "Moving", ""), room.nodes, 0, self._now, vacating=vacating)
-        state.nominations, self.attempts = real | {key: trial}, self.attempts + len(moved)
-        try:
+        self.attempts += len(moved)
+        with as_if_nominated(state, key, trial):
             landings = land_successors(state, moved, self._now)
-        finally:
-            state.nominations = real
         return None if isinstance(landings, str) else room._replace(landings=landings)
 
     def fit(self) -> list[Allocation] | None:
@@ -433,3 +431,10 @@ class RoomSearch:
 
     def _held(self, victim: Victim) -> int:
         return sum(map(self._amount, victim.allocations))
+
+
+def _is_rolling_on(state: State, nodes: Iterable[str]) -> bool:
+    """Whether one of the nodes has a pod of a service whose rollout is under way."""
+    held = (each for node in nodes for each in state.cache.allocations(node))
+    services = ((each.namespace, each.labels.get(keys.SERVICE_NAME, "")) for each in held)
+    return any(each and each.outgoing for each in map(state.service_requests.get, services))

@@ -1,12 +1,15 @@
 """Where the successors of healthy groups would go, and keeping that capacity until they ask for it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from msgspec.structs import replace
 
 from reconciler.api.cluster_views import Extras
 from reconciler.api.disruption import ServiceRequest
+from reconciler.api.placement import Nominated, Place
 from reconciler.api.pods.requests import is_accelerator
 from reconciler.api.pods.scheduling_rules import NodeTerm
 from reconciler.placement.cluster.allocations import RESERVED, Allocation, AssumedPod
@@ -16,7 +19,8 @@ from reconciler.placement.cycle.withdrawal import devices_of
 from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.quota import update_claim
 from reconciler.placement.groups.service import SuccessorCapacity
-from reconciler.placement.groups.simulation import simulate, successor_of
+from reconciler.placement.groups.shortage import Nomination
+from reconciler.placement.groups.simulation import as_if_nominated, simulate, simulated_name, successor_of
 from reconciler.placement.groups.state import State
 from reconciler.placement.solver.exclusions import nodes_named
 
@@ -58,11 +62,13 @@ def keep_landings(state: State, landings: Landings, now: float) -> None:
         known.expires = now + state.timing.spare
 
 
-def landing_nodes(state: State) -> set[str]:
-    """The nodes on which capacity is kept for the successors of groups that make room for a nominee."""
+def without_landings(state: State, but: Iterable[str], now: float) -> AbstractContextManager[None]:
+    """Closes the nodes on which the moves that make room will land. To nominate one would call a move off."""
     vacating = (state.groups.get(key) for each in state.nominations.values() for key in each.vacating)
     kept = (state.successors.get(_service(each), {}).get(each.request.name) for each in vacating if each)
-    return {one.node for each in kept if each and not each.rollout for one in each.allocations}
+    nodes = frozenset(one.node for each in kept if each and not each.rollout for one in each.allocations)
+    closed = Nomination(Nominated(Place("", ""), "Moving", ""), nodes.difference(but), math.inf, now)
+    return as_if_nominated(state, ("", simulated_name("", "landings")), closed) if nodes else nullcontext()
 
 
 def keep_what_was_freed(state: State, request: ServiceRequest, now: float) -> None:

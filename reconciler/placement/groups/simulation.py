@@ -9,10 +9,11 @@ from reconciler.api import keys
 from reconciler.api.placement import GroupRequest, PendingPod
 from reconciler.placement.cluster.allocations import Allocation
 from reconciler.placement.cluster.cache import Transaction
-from reconciler.placement.groups.group import Group
+from reconciler.placement.groups.group import Group, Key
 from reconciler.placement.groups.pending_deletions import PendingDeletion
 from reconciler.placement.groups.requests import accept
 from reconciler.placement.groups.reservations import ReservedCapacity
+from reconciler.placement.groups.shortage import Nomination
 from reconciler.placement.groups.state import State, Step
 
 
@@ -76,6 +77,17 @@ def simulate(state: State, without: Sequence[Allocation] = ()) -> Iterator[Simul
         outer.callback(setattr, state.cache, "events", state.cache.take_events())
         outer.enter_context(Transaction(state.cache, without))
         yield Simulation(state, outer.enter_context(ExitStack()))
+
+
+@contextmanager
+def as_if_nominated(state: State, key: Key, nomination: Nomination) -> Iterator[None]:
+    """The state with this nomination, in place of any that the group has."""
+    real = state.nominations
+    state.nominations = real | {key: nomination}
+    try:
+        yield
+    finally:
+        state.nominations = real
 
 
 def simulated_name(name: str, part: str) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api import keys
 from stormray.simulate.virtual import facts
-from tests.simulate.room.fleet import MODES, Fleet, engines
+from tests.simulate.room.fleet import MODES, MOVABLE, Fleet, engines
 
 
 def starving(mode="Hold"):
@@ -163,6 +163,41 @@ def test_it_changes_to_a_node_of_its_domain_that_has_come_nearer():
     assert (fleet.nodes_of("big"), fleet.nodes_of("small")) == (["r0n1"], [])
 
 
+@MODES
+def test_it_changes_from_a_node_that_another_owner_has_filled(mode):
+    fleet = Fleet(starvation_after=100, r0=2)
+    fleet.occupy("stays", "r0n0", 1)
+    job = fleet.occupy("job", "r0n1", 2)
+    fleet.serve("big", whenUnplaceable=mode)
+    fleet.run(105)
+
+    fleet.occupy("other", "r0n0", 7)
+    fleet.run(15)
+    fleet.serve("small", gpus=4)
+    fleet.run(15)
+    fleet.api.delete(job)
+    fleet.run(30)
+
+    assert (fleet.nodes_of("big"), fleet.nodes_of("small")) == (["r0n1"], [])
+
+
+def test_being_driven_from_domain_to_domain_is_no_progress():
+    fleet = Fleet(starvation_after=100, r0=1, r1=1)
+    fleet.occupy("x", "r0n0", 2)
+    fleet.occupy("y", "r1n0", 4)
+    fleet.serve("big")
+    fleet.run(105)
+
+    said = set()
+    for node in ["r0n0", "r1n0"] * 2:
+        fleet.cordon(node)
+        said |= nominations(fleet, 15)
+        fleet.set_taints(node, [])
+        said |= nominations(fleet, 80)
+
+    assert said == {"Starving r0", "Starving r1", ""}
+
+
 def test_a_pod_that_comes_and_goes_on_its_node_is_no_progress():
     fleet = Fleet(starvation_after=100, r0=2)
     fleet.occupy("stays", "r0n0", 4)
@@ -209,6 +244,24 @@ def test_nor_is_one_that_would_fit_beside_that_successor():
     fleet.run(120)
 
     assert fleet.ready() == {"a": 2, "big": 1}
+
+
+@MODES
+def test_it_stays_in_its_domain_when_a_move_lands_on_another_node_there(mode):
+    fleet = Fleet(starvation_after=100, r0=2, r1=3, r2=2)
+    fleet.serve_in("r0", "a", gpus=3, spec=MOVABLE)
+    for node, taken in {"r1n0": 4, "r1n1": 3, "r1n2": 3, "r2n0": 7, "r2n1": 6}.items():
+        fleet.occupy(node, node, taken)
+    for node in ("r0n0", "r0n1"):
+        fleet.set_taints(node, [{"key": "pool", "effect": "NoSchedule"}])
+    fleet.serve("big", roles=[engines("prefill", gpus=1), engines()], whenUnplaceable=mode)
+    fleet.run(105)
+
+    tolerant = engines(replicas=2, tolerations=[{"key": "pool", "operator": "Exists"}])
+    fleet.serve("second", roles=[tolerant], whenUnplaceable=mode)
+
+    assert nominations(fleet, 60) == {"Starving r1"}
+    assert (fleet.racks_of("second"), fleet.racks_of("a")) == (["r0"], ["r1"])
 
 
 def test_progress_counts_in_a_domain_that_it_has_had_to_change_to():
