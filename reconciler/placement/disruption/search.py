@@ -206,16 +206,10 @@ class RoomSearch:
             if (room := self._clear(domain, residents, spare=False)) is None:
                 continue
             # A surge fills its own nodes only for a while, so they still count as near as they were.
-            if (
-                only
-                and own
-                and room.in_the_way >= own.in_the_way
-                and _is_rolling_on(state, own.nodes - room.nodes)
-            ):
-                own_first = np.argsort(~nodes_named(state, own.nodes)[domain.rows], kind="stable")
-                return (
-                    self._clear(domain._replace(rows=domain.rows[own_first]), residents, spare=False) or room
-                )
+            given_up = own.nodes - room.nodes if only and own and own.in_the_way <= room.in_the_way else ()
+            if own and _is_rolling_on(state, given_up):
+                rows = domain.rows[np.argsort(~nodes_named(state, own.nodes)[domain.rows], kind="stable")]
+                return self._clear(domain._replace(rows=rows), residents, spare=False) or room
             return room
         return None
 
